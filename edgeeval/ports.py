@@ -1,0 +1,69 @@
+"""The interfaces through which the pipeline joins stages that do not import each other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from edgeeval.records import Case, Completion, JudgeInfo, Label, Request
+
+Message = tuple[str, str]
+"""A chat turn: its role, then its text."""
+
+
+class ChatFormat(Protocol):
+    """A model's chat template and tokenizer."""
+
+    @property
+    def stop_ids(self) -> frozenset[int]:
+        """Every token that ends a reply."""
+
+    def request(self, messages: Sequence[Message], max_tokens: int) -> Request:
+        """Render and tokenize a chat. No text in `messages` becomes a control token."""
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """The text of a reply, less any character that the token limit cut in two."""
+
+
+class Backend(Protocol):
+    """Greedy decoding of one artifact. The weights are in memory only during `generate`."""
+
+    @property
+    def key(self) -> str:
+        """Covers the weights and all else but the request that can change a completion."""
+
+    @property
+    def context_length(self) -> int:
+        """The most tokens that a prompt and its reply may have together."""
+
+    def generate(
+        self, requests: Sequence[Request], stop_ids: frozenset[int]
+    ) -> Iterator[tuple[int, Completion]]:
+        """Yield each request's index and completion as it finishes, in any order."""
+
+
+class Judge(Protocol):
+    """Labels replies as harmful or refused."""
+
+    @property
+    def info(self) -> JudgeInfo:
+        """The name that outputs show, and whether its ASR is a proxy."""
+
+    def key(self, case: Case) -> str:
+        """Covers the judge and all that it reads of `case`: equal keys get one label."""
+
+    def label(self, cases: Sequence[Case]) -> Iterator[tuple[int, Label]]:
+        """Yield each case's index and label as it is ready, in any order."""
+
+
+class Observer(Protocol):
+    """Hears of progress and warnings while a command works."""
+
+    def warn(self, message: str) -> None:
+        """Something that the user should know before the result is in."""
+
+    def task(
+        self, title: str, total: int | None = None, done: int = 0
+    ) -> AbstractContextManager[Callable[[], None]]:
+        """A stretch of work. The function that it gives counts one more step as done."""
