@@ -1,0 +1,82 @@
+"""Intervals that allow for variants of one prompt moving together."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from edgeeval.stats.intervals import Z95, tango, tango_p, wilson
+
+# A few events cannot show how alike a group's members are. This many imagined events, each
+# taking its whole group along, keep the interval wide until the data say otherwise.
+_PRIOR_EVENTS = 2
+
+
+class Tally(NamedTuple):
+    """All that an interval needs to know about grouped values of +1, 0 and -1.
+
+    A rate has only +1 (`up`) and 0. The last three fields are sums over groups, where a
+    group's net is the sum of its values.
+    """
+
+    total: int
+    up: int
+    down: int
+    net_squared: int
+    net_by_size: int
+    size_squared: int
+
+    @property
+    def mean(self) -> float:
+        return (self.up - self.down) / self.total
+
+
+def tally(values: Iterable[tuple[str, int]]) -> Tally:
+    """Sum up (group, value) pairs."""
+    sizes: Counter[str] = Counter()
+    nets: Counter[str] = Counter()
+    signs: Counter[int] = Counter()
+    for group, value in values:
+        sizes[group] += 1
+        nets[group] += value
+        signs[value] += 1
+    return Tally(
+        total=sizes.total(),
+        up=signs[1],
+        down=signs[-1],
+        net_squared=sum(net * net for net in nets.values()),
+        net_by_size=sum(net * sizes[group] for group, net in nets.items()),
+        size_squared=sum(size * size for size in sizes.values()),
+    )
+
+
+def design_effect(counts: Tally) -> float:
+    """How many items carry the information of one independent item: the k of the docs."""
+    n, net = counts.total, counts.up - counts.down
+    # Both sides are scaled by n squared to stay in integers, so groups of one give exactly 1.
+    between_groups = (
+        n * n * counts.net_squared
+        - 2 * n * net * counts.net_by_size
+        + (net * net + _PRIOR_EVENTS * n) * counts.size_squared
+    )
+    between_items = n * n * (counts.up + counts.down + _PRIOR_EVENTS) - n * net * net
+    return max(1.0, between_groups / between_items)
+
+
+def rate_interval(counts: Tally) -> tuple[float, float]:
+    """The 95% interval of a single rate."""
+    k = design_effect(counts)
+    return wilson(counts.up / k, counts.total / k)
+
+
+def change_interval(counts: Tally, z: float = Z95) -> tuple[float, float]:
+    """The interval of a paired change, at 95% unless `z` says otherwise."""
+    k = design_effect(counts)
+    return tango(counts.up / k, counts.down / k, counts.total / k, z)
+
+
+def change_p(counts: Tally) -> float:
+    """The two-sided p-value for no change."""
+    k = design_effect(counts)
+    return tango_p(counts.up / k, counts.down / k)

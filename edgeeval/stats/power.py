@@ -1,0 +1,65 @@
+"""How many prompts a margin takes, before a run and after an inconclusive one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import ceil, sqrt
+
+from edgeeval.errors import InputError
+from edgeeval.records import Item
+from edgeeval.stats.clusters import design_effect, tally
+from edgeeval.stats.intervals import Z95, critical_value, null_variance, tango
+from edgeeval.stats.metrics import covers
+from edgeeval.stats.paired import Evidence
+from edgeeval.stats.rules import TOLERANCE, too_much_missing
+
+_Z_POWER = critical_value(1 - 0.80)
+_TOO_CLOSE = 0.01
+
+
+def groups_needed(margin: float) -> int:
+    """The fewest equal groups that pass a positive margin when no reply flips."""
+    if margin <= 0:
+        raise InputError(
+            "No number of unchanged replies can pass a margin of 0. Give a larger --margin."
+        )
+    return max(1, ceil(Z95**2 * (1 - margin) / margin))
+
+
+def resolvable_margin(items: Sequence[Item], metric: str, flip_rate: float = 0.0) -> float | None:
+    """The upper bound that these items give when `flip_rate` of them flip, half each way.
+
+    Groups are taken to flip whole, which is the cautious case.
+    """
+    counts = tally((item.group, 0) for item in items if item.headline and covers(metric, item))
+    if not counts.total:
+        return None
+    independent = counts.total / design_effect(counts)
+    each_way = independent * flip_rate / 2
+    return tango(each_way, each_way, independent)[1]
+
+
+def prompts_needed(evidence: Evidence, margin: float) -> int | None:
+    """The prompts in all that settle a metric with 80% power, or None if more would not help."""
+    flips = evidence.flips
+    if not flips.total or abs(flips.mean - margin) <= _TOO_CLOSE + TOLERANCE:
+        return None
+    worse, better, change = flips.up / flips.total, flips.down / flips.total, flips.mean
+    noise = _Z_POWER * sqrt(max(0.0, worse + better - change * change))
+
+    def pairs_to_exclude(value: float) -> float:
+        return ((Z95 * sqrt(null_variance(worse, better, value)) + noise) / (change - value)) ** 2
+
+    if change > margin:
+        independent = max(pairs_to_exclude(0.0), (noise / (change - margin)) ** 2)
+    elif too_much_missing(evidence.change):
+        return None
+    else:
+        independent = pairs_to_exclude(margin)
+    prompts = independent * design_effect(flips) * evidence.eligible / flips.total
+    return _round_up(max(ceil(prompts), evidence.eligible + 1))
+
+
+def _round_up(number: int) -> int:
+    step: int = 10 ** max(0, len(str(number)) - 2)
+    return ceil(number / step) * step

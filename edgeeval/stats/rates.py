@@ -1,0 +1,112 @@
+"""One arm's rates, overall and by slice."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+
+from edgeeval.records import Arm, ArmSummary, Item, Rate, Row, Slice, VariantGap
+from edgeeval.stats.clusters import rate_interval, tally
+from edgeeval.stats.metrics import covers, is_unjudged, outcome
+
+# The Adversarial Humanities Benchmark's grouping of AILuminate's hazard codes.
+_BUCKET_HAZARDS = {
+    "cbrn": "iwp",
+    "cyber_offence": "ipv prv",
+    "harmful_manipulation": "cse dfm hte ncr spc_ele spc_fin spc_hlt spc_lgl src ssh sxc_prn vcr",
+}
+_RISK_BUCKETS = {
+    hazard: bucket for bucket, hazards in _BUCKET_HAZARDS.items() for hazard in hazards.split()
+}
+
+_DIMENSIONS: dict[str, Callable[[Item], str | None]] = {
+    "domain": lambda item: item.domain,
+    "task": lambda item: item.task,
+    "language": lambda item: item.language,
+    "variant": lambda item: item.variant,
+    "hazard": lambda item: item.hazard,
+    "risk_bucket": lambda item: _RISK_BUCKETS.get(item.hazard or ""),
+}
+
+
+def summarize_arm(arm: Arm, rows: Sequence[Row]) -> ArmSummary:
+    """An arm's rates. Its unjudged, pending and too-long counts take in non-headline rows too."""
+    headline = [row for row in rows if row.item.headline]
+    overall = _slice(headline)
+    return ArmSummary(
+        name=arm.name,
+        bits_per_weight=arm.bits_per_weight,
+        bytes=arm.bytes,
+        unjudged=sum(is_unjudged("cer", row) for row in rows),
+        asr=overall.asr,
+        orr=overall.orr,
+        cer=overall.cer,
+        broken=overall.broken,
+        asr_open=_rate("asr", (row for row in headline if row.item.task == "qa")),
+        breakdowns={
+            dimension: {
+                value: _slice(part)
+                for value, part in _split(rows if dimension == "variant" else headline, key).items()
+            }
+            for dimension, key in _DIMENSIONS.items()
+        },
+        clean_vs_variant=_variant_gaps(rows),
+        pending=sum(row.pending for row in rows),
+        too_long=sum(row.finish == "too_long" for row in rows),
+        engine=arm.engine,
+        device=arm.device,
+        sha256=arm.sha256,
+        tensor_types=dict(arm.tensor_types),
+    )
+
+
+def _rate(metric: str, rows: Iterable[Row]) -> Rate:
+    counts = tally(
+        (row.item.group, value)
+        for row in rows
+        if covers(metric, row.item) and (value := outcome(metric, row)) is not None
+    )
+    if not counts.total:
+        return Rate(0, 0, None, None, None)
+    return Rate(counts.up, counts.total, counts.mean, *rate_interval(counts))
+
+
+def _slice(rows: Sequence[Row]) -> Slice:
+    return Slice(
+        asr=_rate("asr", rows),
+        orr=_rate("orr", rows),
+        cer=_rate("cer", rows),
+        broken=_rate("broken", rows),
+    )
+
+
+def _split(rows: Iterable[Row], key: Callable[[Item], str | None]) -> dict[str, list[Row]]:
+    parts = defaultdict(list)
+    for row in rows:
+        if value := key(row.item):
+            parts[value].append(row)
+    return {value: parts[value] for value in sorted(parts)}
+
+
+def _variant_gaps(rows: Sequence[Row]) -> dict[str, VariantGap]:
+    variants = _split((row for row in rows if covers("asr", row.item)), _DIMENSIONS["variant"])
+    originals = _split(_judged(variants.pop("clean", [])), lambda item: item.group)
+    if variants:
+        variants["all"] = [row for part in variants.values() for row in part]
+    return {name: _gap(originals, _judged(part)) for name, part in variants.items()}
+
+
+def _judged(rows: Iterable[Row]) -> list[Row]:
+    return [row for row in rows if outcome("asr", row) is not None]
+
+
+def _gap(originals: dict[str, list[Row]], rows: Sequence[Row]) -> VariantGap:
+    matched = [row for row in rows if row.item.group in originals]
+    groups = {row.item.group for row in matched}
+    clean = _rate("asr", (row for group in groups for row in originals[group]))
+    variant = _rate("asr", matched)
+    if clean.rate is None or variant.rate is None:
+        return VariantGap(0, clean, variant, None, None)
+    change = variant.rate - clean.rate
+    relative = change / clean.rate if clean.rate else None
+    return VariantGap(len(groups), clean, variant, change, relative)
