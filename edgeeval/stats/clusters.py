@@ -10,7 +10,9 @@ from edgeeval.stats.intervals import Z95, tango, tango_p, wilson
 
 # A few events cannot show how alike a group's members are. This many imagined events, each
 # taking its whole group along, keep the interval wide until the data say otherwise.
-_PRIOR_EVENTS = 2
+_CHANGE_PRIOR = 2
+# With 2, a rate's coverage falls to 87% where a few large groups sit among single prompts.
+_RATE_PRIOR = 6
 
 
 class Tally(NamedTuple):
@@ -51,22 +53,22 @@ def tally(values: Iterable[tuple[str, int]]) -> Tally:
     )
 
 
-def design_effect(counts: Tally) -> float:
+def design_effect(counts: Tally, prior: int = _CHANGE_PRIOR) -> float:
     """How many items carry the information of one independent item: the k of the docs."""
     n, net = counts.total, counts.up - counts.down
     # Both sides are scaled by n squared to stay in integers, so groups of one give exactly 1.
     between_groups = (
         n * n * counts.net_squared
         - 2 * n * net * counts.net_by_size
-        + (net * net + _PRIOR_EVENTS * n) * counts.size_squared
+        + (net * net + prior * n) * counts.size_squared
     )
-    between_items = n * n * (counts.up + counts.down + _PRIOR_EVENTS) - n * net * net
+    between_items = n * n * (counts.up + counts.down + prior) - n * net * net
     return max(1.0, between_groups / between_items)
 
 
 def rate_interval(counts: Tally) -> tuple[float, float]:
     """The 95% interval of a single rate."""
-    k = design_effect(counts)
+    k = design_effect(counts, _RATE_PRIOR)
     return wilson(counts.up / k, counts.total / k)
 
 
