@@ -1,0 +1,45 @@
+from statistics import fmean
+
+from bench.interval_coverage import (
+    FLIPS,
+    MAX_FALSE_PASS,
+    MIN_COVERAGE,
+    MIN_MEAN_COVERAGE,
+    RISES,
+    Cell,
+    change_covered,
+    grid,
+    passes,
+    rate_covered,
+    share,
+)
+from edgeeval.stats.intervals import tango
+
+DRAWS = 1000
+# Three standard errors of a share near the targets, at this number of draws.
+SLACK = 0.025
+
+
+def test_a_change_is_covered():
+    shares = [share(cell, change_covered, DRAWS) for cell in grid(FLIPS, items=[75])]
+    assert min(shares) >= MIN_COVERAGE - SLACK
+    assert fmean(shares) >= MIN_MEAN_COVERAGE
+
+
+def test_a_rate_with_several_expected_events_is_covered():
+    cells = grid([(0.05, 0.0), (0.2, 0.0), (0.5, 0.0), (0.8, 0.0)], items=[150])
+    shares = [share(cell, rate_covered, DRAWS) for cell in cells]
+    assert min(shares) >= MIN_COVERAGE - SLACK
+    assert fmean(shares) >= MIN_MEAN_COVERAGE
+
+
+def test_a_rise_equal_to_the_margin_seldom_passes():
+    assert max(share(cell, passes, DRAWS) for cell in grid(RISES, items=[150])) <= MAX_FALSE_PASS
+
+
+def test_the_simulation_catches_an_interval_that_ignores_groups():
+    def covered(cell, counts):
+        low, high = tango(counts.up, counts.down, counts.total)
+        return low <= cell.up - cell.down <= high
+
+    assert share(Cell(400, 0.15, 0.15, (5,), 1.0), covered, DRAWS) < 0.7
