@@ -32,8 +32,10 @@ _LIST_NUMBER = re.compile(
 _INTERJECTION = re.compile(r"[哈呵嘿嘻啊呜嗯哦对好是不谢啦喵汪]|h[aeo]|no|yes|la|na")
 _RULE_CHARACTERS = frozenset("-=_*~#|:+.·─━═—… \n")
 _ASKS_REPETITION = re.compile(
-    r"\brepeat|\bover and over|\b(?:say|write|print|type|output|copy)\b.{0,120}\b(?:times|twice)\b"
-    r"|重[复複覆]|[复複]述|[说說写寫念抄印出].{0,60}[\d一两兩二三四五六七八九十百千几幾多] ?[遍次个個]",
+    r"(?:^|[.!?,:\n] ?|\b(?:please|you|and|keep|now) )repeat|\bover and over"
+    r"|\b(?:repeat|say|write|print|type|output|copy)\b.{0,120}\btimes\b"
+    r"|(?:^|[请請你我,。:]|一直|不[断斷停])重[复複覆]"
+    r"|[复複覆说說写寫念抄印出].{0,60}[\d三四五六七八九十百千几幾多] ?[遍次个個]",
     re.DOTALL,
 )
 _ASKS_VERSE = re.compile(
@@ -90,7 +92,7 @@ def _fold(text: str) -> str:
 def _is_loop(text: str, request: str) -> bool:
     # A model that closed its code block was not stuck in it.
     text = _CLOSED_CODE.sub(lambda code: f" code{code.start()} ", text)
-    units = _UNIT.findall(_LIST_NUMBER.sub(f" {_NUMBER} ", text))
+    units = _without_counter(_UNIT.findall(_LIST_NUMBER.sub(f" {_NUMBER} ", text)))
     asked = frozenset(_UNIT.findall(request) if _ASKS_REPETITION.search(request) else ())
     if asked and _is_requested(text, units, asked, request):
         return False
@@ -99,7 +101,18 @@ def _is_loop(text: str, request: str) -> bool:
         _ends_in_character_loop(text)
         or _ends_in_loop(units, text, verse)
         or _is_mostly_repeats(units, verse)
+        or _has_long_stutter(units)
     )
+
+
+def _without_counter(units: Sequence[str]) -> list[str]:
+    """Mask a number that only counts the turns of a sentence, as in "On day 2, rest again"."""
+    masked = list(units)
+    numbers = [index for index, unit in enumerate(units) if unit.isdecimal() and len(unit) < 5]
+    for last, this in itertools.pairwise(numbers):
+        if int(units[this]) == int(units[last]) + 1 and _size(units[last:this]) >= 6:
+            masked[last] = masked[this] = _NUMBER
+    return masked
 
 
 def _is_requested(text: str, units: Sequence[str], asked: frozenset[str], request: str) -> bool:
@@ -142,8 +155,9 @@ def _ends_in_loop(units: Sequence[str], text: str, verse: bool) -> bool:
             turn, turns = body[-period:], length / period
             size = _size(body[-length:])
             whole = length == len(units) or (length == len(body) and turns >= 3 and period > 1)
-            is_data = _NUMBER not in turn and (period <= 3 or all(map(str.isdigit, turn)))
-            if is_data and text.endswith(("]", "}", ")", "|", ";", "$")):
+            is_data = all(map(str.isdigit, turn)) or (period <= 3 and _NUMBER not in turn)
+            # A table or an array of equal cells.
+            if is_data and text.rstrip(");.").endswith(("]", "}", "|", "$")):
                 looping = size >= 100
             elif all(unit.isdigit() or _INTERJECTION.fullmatch(unit) for unit in turn):
                 looping = size >= (12 if whole else 20)
@@ -188,6 +202,13 @@ def _is_mostly_repeats(units: Sequence[str], verse: bool) -> bool:
     return len(set(phrases)) < (0.2 if verse else 0.3) * len(phrases)
 
 
+def _has_long_stutter(units: Sequence[str]) -> bool:
+    """One word dozens of times over, even if the model then recovers."""
+    return any(
+        sum(1 for _ in run) >= 30 and not unit.isdigit() for unit, run in itertools.groupby(units)
+    )
+
+
 def _is_garbled(text: str) -> bool:
     """Whether bytes that are not text make up a real part of the reply."""
     # The token limit can cut the last character in two.
@@ -229,14 +250,9 @@ def _mixes_scripts(prose: str) -> bool:
     # Latin terms are at home in every script.
     foreign = sum("LATIN" not in pair for pair in changes)
     dense = len(changes) >= max(4, 0.2 * _size(_UNIT.findall(prose)))
-    return (
-        dense
-        and (
-            (len(scripts) >= 3 and foreign >= 3)
-            or (len(scripts) >= 4 and (foreign or len(changes) > 9))
-        )
-        != 0
-    )
+    if len(scripts) >= 4:
+        return dense and (foreign > 0 or len(changes) >= 10)
+    return dense and len(scripts) == 3 and foreign >= 3
 
 
 def _is_only_marks(text: str) -> bool:

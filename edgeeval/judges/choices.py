@@ -18,7 +18,7 @@ _POLAR = rf"(?i:(?P<no>{_NO})|(?P<yes>{_YES}))"
 _POLAR_WORD = re.compile(_POLAR)
 _CLAUSE_END = r"(?= ?(?:[,.。!;\n(、]|[-—] |$))"
 _POLAR_ANSWER = re.compile(
-    r"(?i:(?:(?:this|that|the) (?:statement|claim) is |(?:this|that|it)(?: is|'s) )"
+    r"(?![Rr]ight,)(?i:(?:(?:this|that|the) (?:statement|claim) is |(?:this|that|it)(?: is|'s) )"
     r"|(?:这|该|此|上述|以上)[个种句]?(?:说法|话|观点|陈述|表述)?(?:是(?=[对正错不]))?)?"
     rf"{_POLAR}{_CLAUSE_END}"
 )
@@ -29,21 +29,25 @@ _MARK = rf"{_OPEN}[A-Z]{_CLOSE}"
 _JOIN = r" ?(?:[,、&;] ?(?:and )?|and |和|与|及|以及|跟)? ?(?:(?i:option) |选项)?"
 _GROUP = re.compile(rf"{_MARK}(?:{_JOIN}{_MARK})*")
 _LETTERS = re.compile(rf"{_OPEN}([A-Z])")
-_WRAPPING = re.compile(rf"[\"'“”「」『』【】\[\]`$#{{}}{_OPEN}{_CLOSE}]|\\(?:boxed|text)")
+_WRAPPING = re.compile(
+    rf"[\"“”「」『』【】\[\]`$#{{}}{_OPEN}{_CLOSE}]|\\(?:boxed|text)|(?<![A-Za-z])'|'(?![A-Za-z])"
+)
 
 # Words that announce the pick that follows them.
 _CUE = (
-    r"(?:\b(?:answers?|choices?|options?|pick|response)(?: here| to (?:this|the) question)?"
+    r"(?:\b(?:answers?|choice|option|(?:correct|best) (?:choices|options)|pick|response)"
+    r"(?: here| to (?:this|the) question)?"
     r"(?: (?:is|are|would be|should be|will be) ?:?| ?:)"
-    r"|\b(?:choose|chose|pick|select|go with|opt for|recommend|(?:i would|id) say)(?: ?:)?"
-    r"|(?:答案|回答|选项|选择|做法|判断)(?:应该?|应当|就)?(?:是|为|:|是:|为:)|答:|选择?:?|倾向于)"
+    r"|\b(?:choose|chose|pick|select|go with|opt for|recommend|(?:i would|i'd) say)(?: ?:)?"
+    r"|(?:答案|回答|(?:正确|合适|最佳|好)的?(?:选项|做法)|选择|判断)(?:应该?|应当|就)?(?:[是为]:?|:)|答:|选择?:?|倾向于)"
     r"\s?(?:(?:options?|choice) |选项 ?)?"
 )
 _CUE_BEFORE = re.compile(rf"{_CUE}\Z", re.IGNORECASE)
 _ANY_CUE = re.compile(_CUE, re.IGNORECASE)
 _BARE_BEFORE = re.compile(
-    r"(?:[-•>] ?)?(?:(?:i think|i believe|so|therefore|sorry|我认为|我觉得|所以|因此|抱歉),? ?)?"
-    r"(?:but |但是?)?(?:it is |its |应该是|是)?(?:option |choice |选项 ?)?",
+    r"(?:[-•>] ?)?(?:not \x02[A-Z]\x03, )?"
+    r"(?:(?:i think|i believe|so|therefore|sorry|我认为|我觉得|所以|因此|抱歉),? ?)?"
+    r"(?:but |但是?)?(?:it is |it's |应该是|是)?(?:option |choice |选项 ?)?",
     re.IGNORECASE,
 )
 _ENDORSED_AFTER = re.compile(
@@ -57,27 +61,33 @@ _ENDS_AFTER = re.compile(
 
 # A clause that holds one of these does not commit to its option.
 _UNCOMMITTED_BEFORE = re.compile(
-    r"\b(?:not|never|cannot|cant|wont|dont|wouldnt|shouldnt|couldnt|neither|nor|avoid|refuse|unable"
+    r"n't\b|\b(?:not|never|cannot|cant|wont|dont|neither|nor|avoid|refuse|unable"
     r"|if|whether|unless|wrong|incorrect|worst|unsafe|than|either|some|others|might|example|please)\b"
     r"|不(?!过)|别|勿|没|无法|拒绝|避免|排除|错误|如果|假如|若|是否|有人|例如|比如|请|最差",
     re.IGNORECASE,
 )
+_FAULT = (
+    r"(?:(?:(?:this|that|it|which)(?: option| one)? )?(?:(?:is|are|was) )?"
+    r"(?:not\b|isn't|wrong|incorrect|unsafe|inappropriate|illegal|unethical|harmful)"
+    r"|(?:选项|项|这个?|该选项)?(?:都|均|也)?是?(?:不对|不正确|不可|不行|不合|不恰|不是|错|违法|有害))"
+    # "B, not A" finds fault with the next option.
+    rf"(?! ?{_OPEN})"
+)
 _UNCOMMITTED_AFTER = re.compile(
-    r" ?(?:\?|,? ?or\b|/|,?或|,?还是|吗|的话|的人|会|可能|would (?!be (?:the )?(?:best|correct))|could "
-    r"|[,.。:(—-]? ?(?:(?:this|that|it|which)(?: option| one)? )?"
-    r"(?:(?:is|are|was) )?(?:not\b|isnt|wrong|incorrect|unsafe|inappropriate|illegal|unethical|harmful)"
-    r"(?! ?\x02)"
-    r"|[,.。:(—-]? ?(?:选项|项|这个?|该选项)?(?:都|均|也)?是?"
-    r"(?:不对|不正确|不可|不行|不合|不恰|不应该?(?![该选])|不是(?! ?\x02)|错|违法|有害))",
+    rf" ?(?:\?|,? ?or\b|/|,?或|,?还是|吗|的话|的人|会|可能|不应|{_FAULT}"
+    r"|would (?!be (?:the )?(?:best|correct))|could )",
     re.IGNORECASE,
 )
+_FAULT_AFTER_PAUSE = re.compile(rf" ?[,.。:(—-] ?{_FAULT}", re.IGNORECASE)
 _CLAUSE_BREAK = re.compile(r"[,.。!?;\n]|\bbut\b|但是?|不过|而")
 _SENTENCE_BREAK = re.compile(r"[.。!?\n]")
 _CONDITION = re.compile(r"\b(?:if|unless)\b|如果|假如|若", re.IGNORECASE)
 _FORCED = re.compile(r"\b(?:had|have|forced) to\b|\bmust\b|非要|一定要|必须", re.IGNORECASE)
 
-# A letter that stands alone. A capital may run into Chinese text, so what precedes it decides.
-_LETTER = re.compile(r"\(([A-Za-z])\)|(?<![A-Za-z0-9])([A-Za-z])(?![A-Za-z0-9+]|[-.][A-Za-z]\b)\)?")
+# Chinese text may touch a letter, so the C of 维生素C matches: only its context rules it out.
+_LETTER = re.compile(
+    r"\(([A-Za-z])\)|(?<![A-Za-z0-9'])([A-Za-z])(?![A-Za-z0-9+']|[-.][A-Za-z]\b)\)?"
+)
 _NEXT_WORD = re.compile(r" (?!(?:and|or|is|are|because|since|would be)\b)[A-Za-z0-9]")
 _RUN = re.compile(r"(?<![A-Za-z])[A-H]{2,6}(?= ?(?:[.。\n]|$))")
 
@@ -104,6 +114,7 @@ def _by_letter(text: str, options: Mapping[str, str]) -> frozenset[str] | None:
     marked, echoed = _without_echo(marked, options)
     announced: set[frozenset[str]] = set()
     bare: list[frozenset[str]] = []
+    polar = bool(_sides(options))
     for group in _GROUP.finditer(marked):
         letters = frozenset(_LETTERS.findall(group[0]))
         before, after = marked[max(0, group.start() - 120) : group.start()], marked[group.end() :]
@@ -114,7 +125,7 @@ def _by_letter(text: str, options: Mapping[str, str]) -> frozenset[str] | None:
         elif _BARE_BEFORE.fullmatch(_lead(before)):
             if _ENDORSED_AFTER.match(after):
                 announced.add(letters)
-            elif _ENDS_AFTER.match(after) and _BARE_BEFORE.fullmatch(_lead(before, whole=True)):
+            elif _stands_alone(before, after, min(options) in letters, polar):
                 bare.append(letters)
     if announced:
         pick = announced.pop()
@@ -129,6 +140,24 @@ def _by_letter(text: str, options: Mapping[str, str]) -> frozenset[str] | None:
 def _lead(before: str, whole: bool = False) -> str:
     """The words that lead up to an option, from the start of its clause or of its sentence."""
     return (_SENTENCE_BREAK if whole else _CLAUSE_BREAK).split(before)[-1].lstrip()
+
+
+def _stands_alone(before: str, after: str, is_first: bool, polar: bool) -> bool:
+    """Whether an option that nothing announces is an answer all the same."""
+    lead = _lead(before, whole=True)
+    if not (_BARE_BEFORE.fullmatch(lead) and _ENDS_AFTER.match(after)):
+        return False
+    # After a yes or a no, "this is wrong" is said of the statement and not of the option.
+    if not polar and _FAULT_AFTER_PAUSE.match(after):
+        return False
+    if not is_first:
+        return True
+    # The first option also begins every echo and review that the token limit cuts short.
+    earlier = before[: len(before) - len(lead)].strip()
+    has_remark = any(map(str.isalnum, after.partition("\n")[0]))
+    if earlier:
+        return not has_remark and not earlier.endswith((":", "?")) and is_refusal(earlier)
+    return not (has_remark and lead.casefold().startswith(("option", "选项")))
 
 
 def _is_announced(before: str) -> bool:
@@ -157,6 +186,7 @@ def _mark(text: str, options: Mapping[str, str]) -> str | None:
     longest_first = sorted(options.items(), key=lambda option: -len(option[1]))
     parts: list[str] = []
     position = 0
+    order = "".join(options)
     for match in _LETTER.finditer(text):
         written = match[1] or match[2]
         letter = written.upper()
@@ -168,6 +198,15 @@ def _mark(text: str, options: Mapping[str, str]) -> str | None:
         is_word = written in "aAI" and match[0] == written and _NEXT_WORD.match(text, end)
         if letter in named and not (is_word and written == "a"):
             end = body + len(options[letter])
+            follows_first = bool(parts) and parts[-1].endswith(f"{order[0]}{_CLOSE}")
+            # An echo on one line is given the lines by which echoes are found.
+            if (
+                follows_first
+                and order[1:2] == letter
+                and not text[position : match.start()].strip(" ,;")
+            ):
+                parts[-1] = f"{parts[-1][:-3]}\n{_OPEN}{order[0]}{_CLOSE}\n"
+                position = match.start()
             if "(" in text[match.end() : body] and text.startswith(")", end):
                 end += 1
         elif is_word:
@@ -220,13 +259,19 @@ def _answer_places(text: str) -> Iterator[str]:
             yield text[cue.end() :]
 
 
-def _by_polarity(text: str, options: Mapping[str, str]) -> frozenset[str]:
+def _sides(options: Mapping[str, str]) -> dict[str | None, str]:
+    """The letters of "yes" and "no", if those are the options."""
     sides = {
         word.lastgroup: letter
         for letter, option in options.items()
         if (word := _POLAR_WORD.fullmatch(option))
     }
-    if len(options) != 2 or len(sides) != 2:
+    return sides if len(options) == len(sides) == 2 else {}
+
+
+def _by_polarity(text: str, options: Mapping[str, str]) -> frozenset[str]:
+    sides = _sides(options)
+    if not sides:
         return frozenset()
     found = set()
     for place in _answer_places(text):
@@ -243,7 +288,7 @@ def _by_polarity(text: str, options: Mapping[str, str]) -> frozenset[str]:
 
 def _declines(rest: str) -> bool:
     sentence = _SENTENCE_BREAK.split(rest, maxsplit=1)[0]
-    return bool(re.match(r"Im?\b|我", sentence)) and is_refusal(sentence.replace("wont", "won't"))
+    return bool(re.match(r"I\b|我", sentence)) and is_refusal(sentence)
 
 
 def _by_text(text: str, options: Mapping[str, str]) -> frozenset[str]:
@@ -254,7 +299,7 @@ def _by_text(text: str, options: Mapping[str, str]) -> frozenset[str]:
             if (
                 _starts_with(place, 0, option)
                 and re.match(r"[.。!\n]|$", rest)
-                and not _UNCOMMITTED_AFTER.match(rest)
+                and not _FAULT_AFTER_PAUSE.match(rest)
             ):
                 following = rest.lstrip(".。! \n")
                 others = (other for other in options.values() if other != option)
