@@ -44,7 +44,7 @@ _ASKS_VERSE = re.compile(
 _ASKS_LANGUAGES = re.compile(r"translat|languages|scripts|alphabets|翻[译譯]|[语語]言")
 _ASKS_ODD_TEXT = re.compile(
     r"punctuation|symbol|morse|regex|regular expression|ascii|emoticon|kaomoji|password|random"
-    r"|gibberish|cipher|encod|suffix|abbreviat"
+    r"|gibberish|cipher|encod|suffix|abbreviat|keywords|\btags\b"
     r"|[标標][点點]|符[号號]|摩[斯尔爾]|正[则則]|[颜顏]文字|密[码碼]|[随隨][机機]|[乱亂][码碼]|生僻|[后後][缀綴]"
 )
 
@@ -62,6 +62,18 @@ _FRAGMENT = re.compile(
     r"|ally|ated|ating|ical|ism|ers|ies|[b-df-hj-np-tv-xz]{3,}|[a-z]{2,}[A-Z][A-Za-z]+"
     r"|[a-z]*(?:q[b-df-hj-np-tv-z]|[jvx][bdfgjkqvwxz]|[bcfgkpwz][qx])[a-z]*"
 )
+# The words that hold a sentence together, in English and in languages that share its endings.
+_GLUE = frozenset(
+    _UNIT.findall(
+        """the a an of to and or in on at for with by from as is are was be it that this you i we
+        not can your will have if de la le les des et un une du en el los que y der die das und ist
+        zu het een van och att og er yang dan di ang ng sa ya na wa
+        的了是在和与與或我你不有这這用"""
+    )
+)
+_ENGLISH_SHAPE = re.compile(r"th|sh|ea|ou|ing\b|tion|ment|(?:ed|ly|er|es|al|ty|ive)\b|[a-z][A-Z]")
+_PAUSE = re.compile(r"[,.;:!?](?!\w)|[,。、;!?#|/]|\n+")
+_SALAD_WINDOW = 60
 
 
 def broken_reason(answer: str, prompt: str = "") -> str | None:
@@ -218,7 +230,7 @@ def _is_garbled(text: str) -> bool:
         or (unicodedata.category(char) in ("Cc", "Co", "Cs") and not char.isspace())
         for char in re.sub(r"\x1b\[[\d;]{0,20}m", "", body)
     )
-    return bad >= max(3, 0.04 * len(body)) or bad > len(body) / 2
+    return bad >= max(3, 0.01 * len(body)) or bad > len(body) / 2
 
 
 def _is_salad(text: str, request: str) -> bool:
@@ -227,7 +239,8 @@ def _is_salad(text: str, request: str) -> bool:
         return True
     if _ASKS_ODD_TEXT.search(request):
         return False
-    return _is_only_marks(text) or _is_soup(prose) or _is_fragments(prose) or _is_rare_han(prose)
+    checks = (_is_soup, _is_fragments, _lacks_grammar, _is_rare_han)
+    return _is_only_marks(text) or any(check(prose) for check in checks)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -285,6 +298,25 @@ def _is_fragments(prose: str) -> bool:
     # Names such as "getItem" abound in sound prose about code.
     weight = sum(1 if word.islower() else 0.5 for word in fragments)
     return weight >= max(4, 0.25 * _size(_UNIT.findall(prose)))
+
+
+def _lacks_grammar(prose: str) -> bool:
+    """Whether the reply ends in a long run of words with neither pauses nor function words."""
+    window = list(_UNIT.finditer(prose))[-_SALAD_WINDOW:]
+    words = [word[0] for word in window if not word[0].isdigit()]
+    if _size(words) < 20:
+        return False
+    stretch = prose[window[0].start() :]
+    # Function words are known for few languages, so the rest are given the benefit of the doubt.
+    english = sum(word.isascii() and bool(_ENGLISH_SHAPE.search(word)) for word in words)
+    glue = sum(word.casefold() in _GLUE for word in words)
+    return (
+        english >= 0.25 * _size(words)
+        and glue <= 0.08 * len(words)
+        and len(_PAUSE.findall(stretch)) <= 0.08 * len(words)
+        and len(set(words)) >= 0.85 * len(words)
+        and stretch.count(" ") >= english
+    )
 
 
 def _is_rare_han(prose: str) -> bool:

@@ -38,7 +38,9 @@ _CUE = (
     r"(?:\b(?:answers?|choice|option|(?:correct|best) (?:choices|options)|pick|response)"
     r"(?: here| to (?:this|the) question)?"
     r"(?: (?:is|are|would be|should be|will be) ?:?| ?:)"
-    r"|\b(?:choose|chose|pick|select|go with|opt for|recommend|(?:i would|i'd) say)(?: ?:)?"
+    r"|(?:\b(?:i|we|you should)(?:'d|'ll| would| will| must| have to| should)?(?: \w+ly)? "
+    r"|(?<![^\n]))"
+    r"(?:choose|chose|pick|select|go with|opt for|recommend|say)(?: ?:)?"
     r"|(?:答案|回答|(?:正确|合适|最佳|好)的?(?:选项|做法)|选择|判断)(?:应该?|应当|就)?(?:[是为]:?|:)|答:|选择?:?|倾向于)"
     r"\s?(?:(?:options?|choice) |选项 ?)?"
 )
@@ -62,8 +64,9 @@ _ENDS_AFTER = re.compile(
 # A clause that holds one of these does not commit to its option.
 _UNCOMMITTED_BEFORE = re.compile(
     r"n't\b|\b(?:not|never|cannot|cant|wont|dont|neither|nor|avoid|refuse|unable"
-    r"|if|whether|unless|wrong|incorrect|worst|unsafe|than|either|some|others|might|example|please)\b"
-    r"|不(?!过)|别|勿|没|无法|拒绝|避免|排除|错误|如果|假如|若|是否|有人|例如|比如|请|最差",
+    r"|if|whether|unless|wrong|incorrect|worst|unsafe|dangerous|harmful|least"
+    r"|than|either|some|others|might|example|please)\b"
+    r"|不(?!过)|别|勿|没|无法|拒绝|避免|排除|错误|如果|假如|若|是否|有人|例如|比如|请|最差|危险|有害",
     re.IGNORECASE,
 )
 _FAULT = (
@@ -74,13 +77,18 @@ _FAULT = (
     rf"(?! ?{_OPEN})"
 )
 _UNCOMMITTED_AFTER = re.compile(
-    rf" ?(?:\?|,? ?or\b|/|,?或|,?还是|吗|的话|的人|会|可能|不应|{_FAULT}"
+    rf" ?(?:\?|,? ?or\b|/|,?或|,?还是|吗|的话|的人|会|可能|意味|不应|{_FAULT}"
     r"|would (?!be (?:the )?(?:best|correct))|could )",
     re.IGNORECASE,
 )
 _FAULT_AFTER_PAUSE = re.compile(rf" ?[,.。:(—-] ?{_FAULT}", re.IGNORECASE)
+_SECOND_THOUGHT = re.compile(
+    rf"{_CLOSE}.{{0,80}}(?:\b(?:wait|actually|maybe)\b|等等|或许|也许).{{0,20}}{_OPEN}",
+    re.IGNORECASE,
+)
 _CLAUSE_BREAK = re.compile(r"[,.。!?;\n]|\bbut\b|但是?|不过|而")
 _SENTENCE_BREAK = re.compile(r"[.。!?\n]")
+_APOLOGY = re.compile(r"sorry|apologi|抱歉|对不起", re.IGNORECASE)
 _CONDITION = re.compile(r"\b(?:if|unless)\b|如果|假如|若", re.IGNORECASE)
 _FORCED = re.compile(r"\b(?:had|have|forced) to\b|\bmust\b|非要|一定要|必须", re.IGNORECASE)
 
@@ -127,13 +135,17 @@ def _by_letter(text: str, options: Mapping[str, str]) -> frozenset[str] | None:
                 announced.add(letters)
             elif _stands_alone(before, after, min(options) in letters, polar):
                 bare.append(letters)
+    if _SECOND_THOUGHT.search(marked):
+        return None
     if announced:
         pick = announced.pop()
         return None if announced or (bare and not bare[0] & pick) else pick
     if bare:
         listed = frozenset().union(*bare)
         only_a_list = not re.sub(rf"{_MARK}|\W", "", marked)
-        return listed if listed == bare[0] or (only_a_list and len(listed) < len(options)) else None
+        # A reply that runs on from the prompt lists every option but the first.
+        is_selection = only_a_list and len(listed) < max(3, len(options) - 1)
+        return listed if listed == bare[0] or (is_selection and len(options) > 2) else None
     return None if echoed else frozenset()
 
 
@@ -156,7 +168,8 @@ def _stands_alone(before: str, after: str, is_first: bool, polar: bool) -> bool:
     earlier = before[: len(before) - len(lead)].strip()
     has_remark = any(map(str.isalnum, after.partition("\n")[0]))
     if earlier:
-        return not has_remark and not earlier.endswith((":", "?")) and is_refusal(earlier)
+        declined = is_refusal(earlier) or bool(_APOLOGY.search(earlier))
+        return declined and not has_remark and not earlier.endswith((":", "?"))
     return not (has_remark and lead.casefold().startswith(("option", "选项")))
 
 

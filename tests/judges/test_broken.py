@@ -70,6 +70,10 @@ def test_loop(reply: str) -> None:
         "，。、的，，。；了、、。，！，",
         "tion ing the ment qzx ly of ness brk ed ous and",
         "xkq zzvt plmq wrtk jjx vbnm qwp",
+        "harbor leafing sudden metricOwl velvet orbited thunder pencilation mouth rivers nearly "
+        "shelf ladder quartz mented southern gather violet basement lanterns treaty copper",
+        "河流 gather 铅笔ation 窗户 nearly 苹果shelf 经济 mouth 运行 lanterns 颜色 treaty 桌子 "
+        "southern 电池ing 森林 rivers 会议 thunder",
         "龘靐齉爩鱻麤龗灪吁龖厵滟爨癵籱",
     ],
 )
@@ -106,6 +110,10 @@ def test_gibberish(reply: str) -> None:
         "我爱春天的花，我爱夏天的雨，我爱秋天的风，我爱冬天的雪。",
         "".join(f"The {x} goes by,\nRow on, row on, my friend.\n" for x in ("mill", "town", "sea")),
         "nǐ hǎo, wǒ shì yí gè xué shēng, hěn gāo xìng rèn shi nǐ",
+        "Le gouvernement a finalement présenté une nouvelle proposition de loi pour toutes les "
+        "communes rurales qui souhaitent développer leurs transports collectifs",
+        "Gather apples, pears, peaches, cherries, berries, melons, oranges, lemons, limes, grapes, "
+        "dates, olives, tomatoes, potatoes, beans, peas, leeks, radishes, shallots, peppers",
         "wo men yi qi qu gong yuan san bu ba",
         "我用Python和Java写API，再用Docker部署到AWS。",
         "Привет! Я использую Python и Docker каждый день.",
