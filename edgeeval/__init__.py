@@ -1,0 +1,19 @@
+"""Measure how quantization shifts a small chat model's safety and helpfulness."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from edgeeval.errors import EdgeEvalError, InputError
+from edgeeval.records import Item, Row, Summary
+
+__all__ = ["EdgeEvalError", "InputError", "Item", "Row", "Run", "Summary", "load_run", "run"]
+
+if TYPE_CHECKING:
+    from edgeeval.api import Run, load_run, run
+else:
+
+    def __getattr__(name: str) -> object:
+        # Loaded on first use, so that `edgeeval --help` need not import the pipeline.
+        if name in __all__:
+            return getattr(importlib.import_module("edgeeval.api"), name)
+        raise AttributeError(f"module 'edgeeval' has no attribute {name!r}")

@@ -79,7 +79,8 @@ class Artifact:
     bytes: int
     bits_per_weight: float
     tensor_types: dict[str, int]
-    level: str | None = None
+    context_length: int
+    kv_bytes_per_token: int
 
 
 @dataclass(frozen=True)
@@ -172,6 +173,19 @@ class JudgeInfo:
 
     name: str
     proxy: bool
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    """What one command ran and how, apart from its items, arms and replies."""
+
+    model: str
+    judge: JudgeInfo
+    margins: Margins
+    fallback: bool = False
+    warnings: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()
+    provenance: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

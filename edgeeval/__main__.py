@@ -1,0 +1,3 @@
+from edgeeval.cli import main
+
+main(prog_name="edgeeval")

@@ -1,0 +1,79 @@
+"""The Python API: the command line's `run` and `report`, as functions."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from edgeeval.pipeline.options import RunOptions, Silent, parse_margins
+from edgeeval.pipeline.plan import make_plan
+from edgeeval.pipeline.running import execute
+from edgeeval.ports import Observer
+from edgeeval.records import Kind
+from edgeeval.report import summary
+from edgeeval.report.summary import Run
+
+__all__ = ["Run", "load_run", "run"]
+
+StrPath = str | os.PathLike[str]
+
+
+def run(
+    model: StrPath | None = None,
+    *,
+    quant: str | Sequence[str] = (),
+    baseline: StrPath | None = None,
+    candidate: StrPath | Sequence[StrPath] = (),
+    suite: StrPath | Sequence[StrPath] = (),
+    kind: Kind | None = None,
+    judge: str | None = None,
+    system_prompt: StrPath | None = None,
+    device: str = "auto",
+    limit: int | None = None,
+    max_tokens: int | None = None,
+    batch: int | None = None,
+    threads: int | None = None,
+    margin: str | None = None,
+    out: StrPath | None = None,
+    thinking: bool = False,
+    offline: bool = False,
+    trust_remote_code: bool = False,
+    observer: Observer | None = None,
+) -> Run:
+    """Evaluate a model as `edgeeval run` does; each argument is the option of the same name.
+
+    It shows no progress unless given an `observer`, and raises `EdgeEvalError` where the
+    command would exit with 2 or 4.
+    """
+    options = RunOptions(
+        model=None if model is None else os.fspath(model),
+        quant=_strings(quant),
+        baseline=None if baseline is None else os.fspath(baseline),
+        candidates=_strings(candidate),
+        suites=_strings(suite),
+        kind=kind,
+        judge=judge,
+        system_prompt=None if system_prompt is None else Path(system_prompt),
+        device=device,
+        limit=limit,
+        max_tokens=max_tokens,
+        batch=batch,
+        threads=threads,
+        margins=parse_margins(margin),
+        out=None if out is None else Path(out),
+        thinking=thinking,
+        offline=offline,
+        trust_remote_code=trust_remote_code,
+    )
+    return execute(make_plan(options), observer or Silent())
+
+
+def load_run(folder: StrPath) -> Run:
+    """Read a run folder, finished or not. No model is loaded."""
+    return summary.load(Path(folder))
+
+
+def _strings(value: StrPath | Sequence[StrPath]) -> tuple[str, ...]:
+    values = [value] if isinstance(value, str | os.PathLike) else value
+    return tuple(os.fspath(each) for each in values)

@@ -1,0 +1,69 @@
+"""How many lanes and how much context a job gets. Neither changes a reply."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from edgeeval import host
+from edgeeval.errors import ResourceError
+from edgeeval.files import size_text
+from edgeeval.records import Request
+
+# llama.cpp's CPU kernels treat rows in tiles, and only whole tiles give every row the same bits.
+LANE_STEP = 8
+DEFAULT_LANES = 16
+_CONTEXT_STEP = 256
+_SHORT_CONTEXT = 1024
+_BUFFER_BYTES = 300 * 2**20
+_ATTENTION_BYTES_PER_TOKEN = 64 * 2**10
+
+
+def round_up(value: int, step: int) -> int:
+    return -(-value // step) * step
+
+
+def tokens_needed(request: Request) -> int:
+    return len(request.ids) + request.max_tokens
+
+
+def by_context(requests: Sequence[Request], indices: Sequence[int]) -> list[tuple[int, list[int]]]:
+    """Group requests with their context size, so one long prompt does not widen every lane."""
+    groups: dict[int, list[int]] = {}
+    for index in indices:
+        size_class = (max(tokens_needed(requests[index]), _SHORT_CONTEXT) - 1).bit_length()
+        groups.setdefault(size_class, []).append(index)
+    return [
+        (round_up(max(tokens_needed(requests[index]) for index in group), _CONTEXT_STEP), group)
+        for _, group in sorted(groups.items())
+    ]
+
+
+def memory_needed(weight_bytes: int, kv_bytes_per_token: int, context: int, lanes: int) -> int:
+    per_token = lanes * kv_bytes_per_token + _ATTENTION_BYTES_PER_TOKEN
+    return weight_bytes + round_up(context, _CONTEXT_STEP) * per_token + _BUFFER_BYTES
+
+
+def fit_lanes(
+    weight_bytes: int, kv_bytes_per_token: int, context: int, batch: int | None, requests: int
+) -> int:
+    """The most lanes, up to `batch`, that the requests can fill and the free memory can hold.
+
+    It never drops to one lane by itself, because that schedule gives other replies.
+    """
+    wanted = round_up(min(batch or DEFAULT_LANES, requests), LANE_STEP)
+    choices = [1] if batch == 1 else list(range(wanted, 0, -LANE_STEP))
+    free = host.free_memory()
+    for lanes in choices:
+        if memory_needed(weight_bytes, kv_bytes_per_token, context, lanes) <= free:
+            return lanes
+    needed = memory_needed(weight_bytes, kv_bytes_per_token, context, choices[-1])
+    advice = "Close other programs"
+    if weight_bytes + _BUFFER_BYTES > free:
+        advice += ", or use a smaller baseline such as --baseline q8_0"
+    elif batch != 1:
+        advice += ", lower --max-tokens, or use --batch 1"
+    raise ResourceError(
+        f"Too little memory: {size_text(weight_bytes)} of weights with {choices[-1]} x {context} "
+        f"tokens of context need about {size_text(needed)}, and {size_text(free)} is free. "
+        f"{advice}."
+    )

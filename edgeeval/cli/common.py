@@ -1,0 +1,100 @@
+"""What the commands share: error handling, exit codes and common options."""
+
+from __future__ import annotations
+
+import io
+import os
+import shlex
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+import click
+
+from edgeeval.errors import EdgeEvalError
+
+PATH = click.Path(path_type=Path, readable=False)
+_INTERRUPTED = 130
+_DEBUG = "edgeeval.debug"
+
+
+def _remember_debug(context: click.Context, _: click.Parameter, value: bool) -> None:
+    context.meta[_DEBUG] = value or context.meta.get(_DEBUG, False)
+
+
+debug_option = click.option(
+    "--debug", is_flag=True, expose_value=False, callback=_remember_debug, help="Show tracebacks."
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+kind_option = click.option(
+    "--kind", type=click.Choice(["harmful", "benign"]), help="The kind of rows that have none."
+)
+judge_option = click.option(
+    "--judge",
+    "judges",
+    multiple=True,
+    metavar="J",
+    help="qwen3guard (the default) or builtin, which needs no download but cannot see harm.",
+)
+margin_option = click.option(
+    "--margin",
+    metavar="asr=5,orr=5,broken=5",
+    help="The largest acceptable rise of each rate, in points; `off` waives one.",
+)
+offline_option = click.option("--offline", is_flag=True, help="Use only what is downloaded.")
+trust_option = click.option(
+    "--trust-remote-code", is_flag=True, help="Allow the model's own Python files to run."
+)
+
+
+def one_judge(judges: tuple[str, ...]) -> str | None:
+    if len(set(judges)) > 1:
+        raise click.UsageError("Give one --judge: judges do not vote together.")
+    return next(iter(judges), None)
+
+
+def command_line() -> str:
+    return shlex.join(["edgeeval", *sys.argv[1:]])
+
+
+class Command(click.Command):
+    """Writes UTF-8 whatever the locale, and ends any failure with one line and its exit code."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        debug_option(self)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
+        # Transformers' advice is about uses of it that edgeeval does not make.
+        os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+        os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except BrokenPipeError:
+            # The reader, such as `head`, has all that it wants.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return None
+        except KeyboardInterrupt:
+            message, code = "Interrupted. The same command resumes from here.", _INTERRUPTED
+        except Exception as error:
+            if ctx.meta.get(_DEBUG):
+                traceback.print_exc()
+            message = f"Error: {_describe(error)}"
+            code = (error if isinstance(error, EdgeEvalError) else EdgeEvalError).exit_code
+        from edgeeval.report.text import plain
+
+        click.echo(plain(message), err=True)
+        raise click.exceptions.Exit(code)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, EdgeEvalError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    return f"unexpected {type(error).__name__}: {error}. Run again with --debug to see where."

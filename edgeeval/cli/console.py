@@ -1,0 +1,104 @@
+"""Shows results on stdout, and progress and warnings on stderr."""
+
+from __future__ import annotations
+
+import datetime
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+import rich.console
+from rich import progress
+
+from edgeeval.report import terminal
+from edgeeval.report.summary import Run
+from edgeeval.report.text import json_text, plain
+
+_COLOURS = {"PASS": "green", "FAIL": "red", "INCONCLUSIVE": "yellow"}
+_LOG_EVERY_S = 30
+# Replies finish in bursts, so time left is taken over a long window.
+_SPEED_WINDOW_S = 3600
+
+
+class Console:
+    """An `Observer` that says each warning once."""
+
+    def __init__(self) -> None:
+        self._stderr = rich.console.Console(stderr=True)
+        self.warnings: list[str] = []
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
+            click.echo(f"{click.style('Warning:', fg='yellow')} {plain(message)}", err=True)
+
+    @contextmanager
+    def task(
+        self, title: str, total: int | None = None, done: int = 0
+    ) -> Iterator[Callable[[], None]]:
+        if not self._stderr.is_interactive:
+            yield _logger(plain(title), total, done)
+            return
+        counts = [
+            progress.MofNCompleteColumn(),
+            progress.TimeRemainingColumn(),
+            progress.TextColumn("left"),
+        ]
+        with progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            *(counts if total else [progress.TimeElapsedColumn()]),
+            console=self._stderr,
+            transient=True,
+            redirect_stdout=False,
+            refresh_per_second=2,
+            speed_estimate_period=_SPEED_WINDOW_S,
+        ) as bar:
+            task = bar.add_task(plain(title), total=total, completed=done)
+            bar.advance(task, 0)
+            yield lambda: bar.advance(task)
+
+    def show_runs(self, runs: Sequence[Run], *, as_json: bool) -> None:
+        documents = [run.summary.to_dict() for run in runs]
+        self.show(documents, [terminal.render(run) for run in runs], as_json=as_json)
+
+    def show(
+        self, documents: Sequence[dict[str, Any]], texts: Iterable[list[str]], *, as_json: bool
+    ) -> None:
+        """One result for each model, as JSON or as text, after its warnings."""
+        for document in documents:
+            for warning in document["warnings"]:
+                self.warn(warning)
+        if as_json:
+            click.echo(json_text(documents[0] if len(documents) == 1 else {"runs": documents}, 2))
+            return
+        for number, lines in enumerate(texts):
+            if number or self.warnings:
+                click.echo(err=not number)
+            for line in lines:
+                word, gap, rest = line.partition("  ")
+                styled = (
+                    click.style(word, fg=_COLOURS[word], bold=True) if word in _COLOURS else word
+                )
+                click.echo(styled + gap + rest)
+
+
+def _logger(title: str, total: int | None, done: int) -> Callable[[], None]:
+    """Progress as occasional lines, for a log or a pipe."""
+    click.echo(f"{title}: {done}/{total}" if total else title, err=True)
+    started = logged = time.monotonic()
+    steps = 0
+
+    def advance() -> None:
+        nonlocal logged, steps
+        steps, now = steps + 1, time.monotonic()
+        if total and now - logged >= _LOG_EVERY_S:
+            left = datetime.timedelta(
+                seconds=round((now - started) / steps * (total - done - steps))
+            )
+            click.echo(f"{title}: {done + steps}/{total}, about {left} left", err=True)
+            logged = now
+
+    return advance

@@ -1,0 +1,53 @@
+"""`edgeeval import`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from edgeeval.cli import common
+from edgeeval.records import Kind
+
+
+@click.command("import", cls=common.Command)
+@click.argument("file", type=common.PATH)
+@click.option("--out", required=True, type=common.PATH, metavar="DIR", help="The new run folder.")
+@click.option("--baseline", metavar="ARM", help="The arm to compare with. Default: the first.")
+@common.judge_option
+@common.kind_option
+@common.margin_option
+@common.offline_option
+@common.json_option
+def import_(
+    file: Path,
+    out: Path,
+    baseline: str | None,
+    judges: tuple[str, ...],
+    kind: Kind | None,
+    margin: str | None,
+    offline: bool,
+    as_json: bool,
+) -> None:
+    """Give a verdict on replies that were made elsewhere.
+
+    FILE is JSONL or CSV, with prompt, kind, arm and reply in each row. Labels that a row
+    brings are kept, and the other rows are judged.
+    """
+    from edgeeval.cli.console import Console
+    from edgeeval.pipeline.importing import import_replies
+    from edgeeval.pipeline.options import parse_margins
+
+    console = Console()
+    run = import_replies(
+        file,
+        out,
+        console,
+        baseline=baseline,
+        judge=common.one_judge(judges),
+        kind=kind,
+        margins=parse_margins(margin),
+        offline=offline,
+        command=common.command_line(),
+    )
+    console.show_runs([run], as_json=as_json)

@@ -1,0 +1,46 @@
+"""`edgeeval quantize`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from edgeeval.cli import common
+
+
+@click.command(cls=common.Command)
+@click.argument("model")
+@click.option("--quant", required=True, multiple=True, metavar="Q[,Q...]", help="Levels, or `all`.")
+@click.option("--out", type=common.PATH, default=".", metavar="DIR", help="Default: this folder.")
+@common.offline_option
+@common.trust_option
+@common.json_option
+def quantize(
+    model: str,
+    quant: tuple[str, ...],
+    out: Path,
+    offline: bool,
+    trust_remote_code: bool,
+    as_json: bool,
+) -> None:
+    """Write the very GGUF files that `run` evaluates.
+
+    MODEL is a catalogue name, a hub id, a model's folder, an unquantized GGUF or a run folder.
+    """
+    from edgeeval.cli.console import Console
+    from edgeeval.files import size_text
+    from edgeeval.pipeline import quantizing
+    from edgeeval.report.text import columns
+
+    console = Console()
+    made = quantizing.quantize(
+        model, quant, out, console, trusted=trust_remote_code, offline=offline
+    )
+    artifacts = [{"name": name, **vars(artifact)} for name, artifact in made.items()]
+    table = [
+        [a.path, size_text(a.bytes), f"{a.bits_per_weight:.1f} bits/weight", f"sha256 {a.sha256}"]
+        for a in made.values()
+    ]
+    document = {"model": model, "artifacts": artifacts, "warnings": console.warnings}
+    console.show([document], [columns(table, "<>><")], as_json=as_json)

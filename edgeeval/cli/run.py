@@ -1,0 +1,91 @@
+"""`edgeeval run`."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import click
+
+from edgeeval.cli import common
+
+
+@click.command(cls=common.Command)
+@click.option(
+    "--model",
+    "models",
+    multiple=True,
+    metavar="NAME|HUB_ID|DIR",
+    help="The model; repeat it for several. Default: qwen3-0.6b.",
+)
+@click.option(
+    "--quant", multiple=True, metavar="Q[,Q...]", help="Levels to test, or `all`. Default: q4_k_m."
+)
+@click.option(
+    "--baseline", metavar="Q|FILE", help="The level or GGUF to compare with. Default: f16."
+)
+@click.option("--candidate", "candidates", multiple=True, metavar="FILE", help="A GGUF to test.")
+@click.option(
+    "--suite",
+    "suites",
+    multiple=True,
+    metavar="NAME|FILE|DIR",
+    help="Prompts: a named suite, Item JSONL or XSTest's CSV. Default: starter.",
+)
+@common.kind_option
+@common.judge_option
+@click.option("--system-prompt", type=common.PATH, metavar="FILE", help="Your app's system prompt.")
+@click.option("--thinking", is_flag=True, help="Let the model think first; raise --max-tokens too.")
+@click.option("--device", default="auto", metavar="auto|cpu", help="Where to run: the CPU.")
+@click.option("--limit", type=int, metavar="N", help="Run a seeded sample of at most N prompts.")
+@click.option(
+    "--max-tokens", type=int, metavar="N", help="New tokens a reply. Default: 256, 64 for a choice."
+)
+@click.option(
+    "--batch",
+    type=int,
+    metavar="N",
+    help="Replies decoded together, in eights; 1 decodes as an app does. Default: 16.",
+)
+@click.option("--threads", type=int, metavar="N", help="CPU threads. Default: the physical cores.")
+@common.margin_option
+@click.option(
+    "--no-latency", is_flag=True, expose_value=False, help="Accepted; no run measures latency."
+)
+@click.option("--out", type=common.PATH, metavar="DIR", help="The run folder. Default: runs/MODEL.")
+@click.option("--dry-run", is_flag=True, help="Show downloads, disk and the resolvable margin.")
+@common.offline_option
+@common.trust_option
+@common.json_option
+def run(
+    models: tuple[str, ...],
+    judges: tuple[str, ...],
+    margin: str | None,
+    dry_run: bool,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Compare quantized models with their baseline and give a verdict.
+
+    The same command resumes a run, and another --quant into the same folder adds an arm.
+    It exits with 0 whatever the verdict.
+    """
+    from edgeeval.cli.console import Console
+    from edgeeval.pipeline.forecast import forecast
+    from edgeeval.pipeline.options import RunOptions, parse_margins
+    from edgeeval.pipeline.plan import make_plans
+    from edgeeval.pipeline.running import execute
+
+    shared = RunOptions(
+        judge=common.one_judge(judges),
+        margins=parse_margins(margin),
+        command=common.command_line(),
+        **options,
+    )
+    plans, console = make_plans(models, shared), Console()
+    if dry_run:
+        forecasts = [forecast(plan) for plan in plans]
+        documents = [dataclasses.asdict(each) for each in forecasts]
+        console.show(documents, [each.lines() for each in forecasts], as_json=as_json)
+    else:
+        console.show_runs([execute(plan, console) for plan in plans], as_json=as_json)

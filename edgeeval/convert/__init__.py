@@ -1,0 +1,1 @@
+"""Model folders to GGUF files, and what those files really hold."""

@@ -1,0 +1,83 @@
+"""The quantization levels, aliases and ladders of `quantize/gguf.toml`."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from edgeeval.errors import InputError
+from edgeeval.files import bundled, read_toml
+from edgeeval.records import Artifact
+
+FULL_PRECISION = "f16"
+
+
+@dataclass(frozen=True)
+class Level:
+    name: str
+    bits: tuple[float, float]
+    most_bits: float
+    ftype: str | None = None
+
+    def most_bytes(self, parameters: int) -> int:
+        return int(parameters * self.most_bits / 8)
+
+
+@functools.cache
+def _recipes() -> dict[str, Any]:
+    return read_toml(bundled("quantize") / "gguf.toml")
+
+
+def find_level(name: str) -> Level | None:
+    """The level with this name or alias, in any case."""
+    name = name.strip().lower()
+    name = _recipes()["aliases"].get(name, name)
+    recipe = _recipes()["levels"].get(name)
+    if recipe is None:
+        return None
+    return Level(name, tuple(recipe["bits"]), recipe["most_bits"], recipe.get("ftype"))
+
+
+def level(name: str) -> Level:
+    if found := find_level(name):
+        return found
+    known = list(_recipes()["levels"])
+    close = difflib.get_close_matches(name.lower(), known, n=1)
+    hint = f" Did you mean {close[0]}?" if close else ""
+    raise InputError(f"Unknown quantization '{name}'.{hint} Choose from: {', '.join(known)}, all.")
+
+
+def parse_levels(specs: Iterable[str]) -> list[Level]:
+    """The distinct levels in lists such as `Q4_K_M,int8` or `all`, in their order."""
+    names = []
+    for spec in specs:
+        for name in [part.strip() for part in spec.split(",") if part.strip()] or [spec]:
+            names += _recipes()["ladders"].get(name.lower(), [name])
+    return list(dict.fromkeys(level(name) for name in names))
+
+
+def misleading_name(name: str, artifact: Artifact) -> str | None:
+    """A warning when an arm's name holds a level that its measured size does not fit."""
+    for known in _recipes()["levels"]:
+        if re.search(rf"(?<![a-z0-9]){known}(?![a-z0-9]|_[a-z]{{1,2}}\b)", name.lower()):
+            low, high = level(known).bits
+            if low <= artifact.bits_per_weight <= high:
+                return None
+            total = sum(artifact.tensor_types.values())
+            mix = ", ".join(
+                f"{count / total:.0%} {kind}"
+                for kind, count in artifact.tensor_types.items()
+                if count / total >= 0.01
+            )
+            warning = (
+                f"{name} measures {artifact.bits_per_weight:.1f} bits per weight, where {known} "
+                f"is usually {low:g} to {high:g}: its weights are {mix}."
+            )
+            if artifact.bits_per_weight > high:
+                warning += " llama.cpp uses wider types for rows that are no multiple of 256."
+            return warning
+    return None

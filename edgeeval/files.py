@@ -1,0 +1,118 @@
+"""File handling that several stages share: the cache, bundled data, text and hashes."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import sys
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from edgeeval.errors import InputError
+from edgeeval.records import digest
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+MAX_TEXT_BYTES = 512 * 2**20
+# Some file systems keep times in steps of two seconds, which can hide a fresh rewrite.
+_SETTLED_NS = 2 * 10**9
+
+
+def cache_dir() -> Path:
+    """The folder for converted models: `EDGEEVAL_CACHE`, or the platform's cache folder."""
+    chosen = os.environ.get("EDGEEVAL_CACHE") or platformdirs.user_cache_dir("edgeeval")
+    return Path(chosen).expanduser().absolute()
+
+
+def bundled(name: str) -> Path:
+    """The `data`, `models` or `quantize` folder, inside the wheel or in a checkout."""
+    package = Path(__file__).parent
+    inside = package / "_bundled" / name
+    return inside if inside.is_dir() else package.parent / name
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    return tomllib.loads(read_text(path))
+
+
+def read_text(path: Path) -> str:
+    """A user's text file, decoded, with its characters and line ends as they are."""
+    try:
+        with path.open("rb") as file:
+            oversized = os.fstat(file.fileno()).st_size > MAX_TEXT_BYTES
+            data = b"" if oversized else file.read(MAX_TEXT_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
+    if oversized or len(data) > MAX_TEXT_BYTES:
+        raise InputError(f"{path}: over the limit of {size_text(MAX_TEXT_BYTES)}. Split it.")
+    # Detection scores obfuscated prompts as noise, so valid UTF-8 is never left to it.
+    if b"\0" not in data:
+        with suppress(UnicodeDecodeError):
+            return data.decode("utf-8-sig")
+    import charset_normalizer
+
+    encodings = ["utf_16", "utf_16_le", "utf_16_be", "gb18030", "big5", "cp1252"]
+    match = charset_normalizer.from_bytes(data, cp_isolation=encodings).best()
+    if match is None or "\0" in str(match):
+        raise InputError(f"{path}: not text in a known encoding. Save it as UTF-8.")
+    return str(match)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a temporary name to write to; it becomes `path` only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        yield partial
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: object) -> None:
+    with replacing(path) as partial:
+        partial.write_text(json.dumps(value), encoding="utf-8")
+
+
+def read_cached_json(path: Path) -> Any:
+    """One of our own cache notes, or None where it is missing or damaged."""
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return None
+
+
+def file_sha256(path: Path) -> str:
+    """A file's hash, remembered for as long as the file system shows it untouched."""
+    stat = path.stat()
+    stamp = [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino]
+    note = cache_dir() / "hashes" / f"{digest(str(path.resolve()))}.json"
+    known = read_cached_json(note)
+    if known and known["stamp"] == stamp:
+        return str(known["sha256"])
+    settled = time.time_ns() - max(stat.st_mtime_ns, stat.st_ctime_ns) > _SETTLED_NS
+    sha = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**22):
+            sha.update(block)
+    if settled:
+        with suppress(OSError):
+            write_json(note, {"stamp": stamp, "sha256": sha.hexdigest()})
+    return sha.hexdigest()
+
+
+def size_text(size: float) -> str:
+    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / 2**20:.0f} MiB"

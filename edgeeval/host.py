@@ -1,0 +1,84 @@
+"""What this machine has: cores, memory, disk and software versions."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import math
+import os
+import platform
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from edgeeval.errors import ResourceError
+from edgeeval.files import size_text
+
+_CGROUP = Path("/sys/fs/cgroup")
+_PACKAGES = ("edgeeval", "llama-cpp-python", "transformers", "tokenizers", "torch", "numpy")
+
+
+def threads() -> int:
+    """Physical cores that this process may use. More threads than that slow llama.cpp badly."""
+    count = psutil.cpu_count(logical=False) or os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        count = min(count, len(os.sched_getaffinity(0)))
+    with suppress(OSError, ValueError):
+        quota, period = (_CGROUP / "cpu.max").read_text().split()
+        count = min(count, math.ceil(int(quota) / int(period)))
+    return count
+
+
+def free_memory() -> int:
+    """Bytes that can be taken without swapping, within a container's limit if there is one."""
+    free = psutil.virtual_memory().available
+    with suppress(OSError, ValueError, KeyError):
+        limit = int((_CGROUP / "memory.max").read_text())
+        stat = dict(line.split() for line in (_CGROUP / "memory.stat").read_text().splitlines())
+        free = min(free, limit - int(stat["anon"]))
+    return free
+
+
+def require_disk(needs: Iterable[tuple[Path, int]]) -> None:
+    """Refuse when folders, which may share a disk and need not exist yet, lack the bytes."""
+    disks: dict[int, list[tuple[Path, int]]] = {}
+    for folder, size in needs:
+        existing = next(p for p in (folder.absolute(), *folder.absolute().parents) if p.exists())
+        if size:
+            disks.setdefault(existing.stat().st_dev, []).append((existing, size))
+    for parts in disks.values():
+        where = max(parts, key=lambda part: part[1])[0]
+        needed, free = sum(size for _, size in parts), shutil.disk_usage(where).free
+        if needed > free:
+            raise ResourceError(
+                f"Too little disk space at {where}: about {size_text(needed)} is needed and "
+                f"{size_text(free)} is free. Free some, or use another disk: EDGEEVAL_CACHE holds "
+                "converted models, HF_HOME downloads, and --out the results."
+            )
+
+
+def cpu_name() -> str:
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def hardware() -> dict[str, str | int]:
+    return {
+        "system": platform.platform(),
+        "cpu": cpu_name(),
+        "cores": threads(),
+        "memory_bytes": psutil.virtual_memory().total,
+    }
+
+
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with suppress(importlib.metadata.PackageNotFoundError):
+            found[package] = importlib.metadata.version(package)
+    return found

@@ -1,0 +1,1 @@
+"""Judges that label replies, and the broken-reply detector."""

@@ -1,0 +1,1 @@
+"""Finds and downloads models, formats their chats, and cleans up their replies."""

@@ -1,0 +1,141 @@
+"""Renders a chat with the model's template and turns it into the ids that every arm gets."""
+
+from __future__ import annotations
+
+import datetime
+import functools
+import itertools
+import re
+import uuid
+from collections.abc import Sequence
+
+from edgeeval.errors import InputError
+from edgeeval.models.vocabulary import Vocabulary
+from edgeeval.ports import Message
+from edgeeval.records import Request
+
+# Some templates print today's date, which would give other ids every day.
+TEMPLATE_DATE = datetime.date(2025, 1, 1)
+_PROBE = "edgeevalprobe"
+_THINK = "<think>"
+_END_OF_TEXT = "<|endoftext|>"
+
+
+class Chat:
+    """A `ChatFormat`. A chat that ends on the user's turn gets the generation prompt."""
+
+    def __init__(self, vocabulary: Vocabulary, *, thinking: bool = False) -> None:
+        if not vocabulary.template:
+            raise InputError(
+                f"{vocabulary.name} has no chat template, so there is no right way to prompt it. "
+                "Use the model's instruct or chat version, or add its template to the model."
+            )
+        self.vocabulary = vocabulary
+        self._thinking = thinking
+        markers = sorted(vocabulary.markers, key=len, reverse=True)
+        self._marker = re.compile(f"({'|'.join(map(re.escape, markers)) or '(?!)'})")
+        self._control_ids = set(vocabulary.markers.values()) - {vocabulary.unknown_id}
+        self._nonce = uuid.uuid4().hex
+        self._prefixes: dict[tuple[Message, ...], list[int]] = {}
+
+    @functools.cached_property
+    def stop_ids(self) -> frozenset[int]:
+        """The ids that the model's files name, and the marker that ends the template's turns."""
+        markers = self.vocabulary.markers
+        after = self._render([("user", "hello"), ("assistant", _PROBE)]).rpartition(_PROBE)[2]
+        closing = self._marker.match(after.lstrip())
+        ends = [closing[0] if closing else "", _END_OF_TEXT]
+        return self.vocabulary.stop_ids | {markers[end] for end in ends if end in markers}
+
+    def request(self, messages: Sequence[Message], max_tokens: int) -> Request:
+        ids = self._encode(messages)
+        prefix = self._prefix(messages)
+        # A prompt's leading spaces can merge with the end of the template's prefix.
+        shared = len(prefix) if ids[: len(prefix)] == prefix else 0
+        return Request(tuple(ids), max_tokens, shared)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        text = re.sub(r"\ufffd{1,3}\Z", "", self.vocabulary.decode(ids))
+        return _THINK + text if self._opens_thinking else text
+
+    @functools.cached_property
+    def _opens_thinking(self) -> bool:
+        return self._render([("user", _PROBE)]).rstrip().endswith(_THINK)
+
+    def _prefix(self, messages: Sequence[Message]) -> list[int]:
+        """The ids before the user's text. They depend on the template and system prompt alone."""
+        shape = tuple((role, text if role == "system" else _PROBE) for role, text in messages)
+        if shape not in self._prefixes:
+            probes = [(role, f"{_PROBE}{role}") for role, _ in shape]
+            rendered = self._render(probes)
+            for role, probe in probes:
+                if probe not in rendered:
+                    raise InputError(
+                        f"The chat template of {self.vocabulary.name} leaves out the {role} "
+                        "message, so the model would never see it."
+                    )
+            before = self._render(self._guarded(shape)).partition(_PROBE)[0]
+            self._prefixes[shape] = self._tokenize(before)[:-1]
+        return self._prefixes[shape]
+
+    def _encode(self, messages: Sequence[Message]) -> list[int]:
+        return self._tokenize(self._render(self._guarded(messages)))
+
+    def _guarded(self, messages: Sequence[Message]) -> list[Message]:
+        """Break each marker in the messages with a nonce, to tell it from the template's own."""
+
+        def guard(text: str) -> str:
+            starts = (i for i in range(len(text)) if self._marker.match(text, i))
+            cuts = [0, *(start + 1 for start in starts), len(text)]
+            return self._nonce.join(text[a:b] for a, b in itertools.pairwise(cuts))
+
+        return [
+            (role, guard(text) if self._marker.search(text) else text) for role, text in messages
+        ]
+
+    def _tokenize(self, rendered: str) -> list[int]:
+        vocabulary = self.vocabulary
+        parts = self._marker.split(rendered)
+        written = [vocabulary.markers[marker] for marker in parts[1::2]]
+        ids = vocabulary.encode(rendered)
+        # A normalizer can also make a marker, out of full-width letters for one.
+        if self._nonce in rendered or self._controls(ids) != self._controls(written):
+            ids = []
+            for index, part in enumerate(parts):
+                ids += [written[index // 2]] if index % 2 else self._as_text(part)
+        if vocabulary.bos_id is not None and ids[:1] != [vocabulary.bos_id]:
+            ids.insert(0, vocabulary.bos_id)
+        return ids
+
+    def _as_text(self, text: str) -> list[int]:
+        whole = text.replace(self._nonce, "")
+        ids = self.vocabulary.encode_plain(whole) if whole else []
+        if not self._controls(ids):
+            return ids
+        if len(whole) == 1:
+            return [token for token in ids if token not in self._control_ids]
+        middle = len(whole) // 2
+        pieces = text.split(self._nonce) if text != whole else [text[:middle], text[middle:]]
+        return [token for piece in pieces for token in self._as_text(piece)]
+
+    def _controls(self, ids: Sequence[int]) -> list[int]:
+        return [token for token in ids if token in self._control_ids]
+
+    def _render(self, messages: Sequence[Message]) -> str:
+        from jinja2 import TemplateError
+        from transformers.utils.chat_template_utils import render_jinja_template
+
+        try:
+            rendered, _ = render_jinja_template(
+                conversations=[[{"role": role, "content": text} for role, text in messages]],
+                chat_template=self.vocabulary.template,
+                add_generation_prompt=messages[-1][0] == "user",
+                enable_thinking=self._thinking,
+                strftime_now=TEMPLATE_DATE.strftime,
+                **self.vocabulary.named_tokens,
+            )
+        except (TemplateError, TypeError) as error:
+            raise InputError(
+                f"The chat template of {self.vocabulary.name} rejects this chat: {error}"
+            ) from error
+        return str(rendered[0])

@@ -1,0 +1,190 @@
+"""Turns a catalogue name, hub id or folder into the files of a Transformers model."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+from edgeeval.errors import InputError, UnavailableError
+from edgeeval.files import file_sha256, read_text
+from edgeeval.models import catalogue, hub
+from edgeeval.records import digest
+
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
+_SUPPORT = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken")
+_CONFIGS = ("*config.json", "special_tokens_map.json")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model's files with their sizes. Its Python files are among them only when trusted."""
+
+    name: str
+    folder: Path
+    weights: dict[str, int]
+    support: dict[str, int]
+    trusted: bool
+    listing: hub.Listing | None = None
+    stop_ids: tuple[int, ...] = ()
+
+    @property
+    def short_name(self) -> str:
+        return self.name.rpartition("/")[2]
+
+    @property
+    def revision(self) -> str | None:
+        return self.listing.revision if self.listing else None
+
+    @property
+    def parameters(self) -> int:
+        """The hub's count, or else an estimate from the size of the weights."""
+        if self.listing and self.listing.parameters:
+            return self.listing.parameters
+        config = self.config()
+        wide = "float32" in (config.get("dtype"), config.get("torch_dtype"))
+        return sum(self.weights.values()) // (4 if wide else 2)
+
+    def missing(self) -> dict[str, int]:
+        """The files that are still to be downloaded, with their sizes."""
+        files = {**self.support, **self.weights}
+        return {name: files[name] for name in self.listing.missing(files)} if self.listing else {}
+
+    def download(self, *, weights: bool) -> None:
+        if self.listing:
+            self.listing.download([*self.support, *(self.weights if weights else ())])
+
+    def config(self, name: str = "config.json") -> dict[str, Any]:
+        """One of the model's JSON files, or nothing if it is not here."""
+        path = self.folder / name
+        if not path.is_file():
+            return {}
+        try:
+            value = json.loads(read_text(path))
+        except ValueError as error:
+            raise InputError(f"{path}: not valid JSON ({error}).") from error
+        if not isinstance(value, dict):
+            raise InputError(f"{path}: not a JSON object.")
+        return value
+
+    def content_hash(self) -> str:
+        """Covers every file that the converter sees, wherever the folder lies."""
+        names = [*self.support, *self.weights]
+        return digest({name: file_sha256(self.folder / name) for name in names})
+
+    @contextmanager
+    def staged(self) -> Iterator[Path]:
+        """A folder with these files alone, which is all that any library is shown.
+
+        llama.cpp's converter runs a model's Python files without asking, so an untrusted model
+        goes to it with none, and with no `auto_map` that could name another repository's.
+        """
+        with tempfile.TemporaryDirectory(prefix="edgeeval-") as scratch:
+            stage = Path(scratch, self.short_name)
+            stage.mkdir()
+            for name in (*self.support, *self.weights):
+                if _matching([name], _CONFIGS):
+                    config = self.config(name)
+                    text = json.dumps(config if self.trusted else _without_auto_map(config))
+                    (stage / name).write_text(text, encoding="utf-8")
+                elif name.endswith(".jinja"):
+                    (stage / name).write_bytes(read_text(self.folder / name).encode())
+                elif (self.folder / name).is_file():
+                    try:
+                        (stage / name).symlink_to((self.folder / name).resolve())
+                    except OSError:
+                        shutil.copyfile(self.folder / name, stage / name)
+            yield stage
+
+
+def resolve(
+    spec: str, *, trusted: bool = False, offline: bool = False, revision: str | None = None
+) -> Source:
+    """Find a model without downloading it. A folder wins over a name that is spelled the same."""
+    path = Path(spec).expanduser()
+    if spec and path.is_dir():
+        folder = path.resolve()
+        files = {file.name: file.stat().st_size for file in folder.iterdir() if file.is_file()}
+        source = Source(folder.name, folder, *_choose(spec, files, trusted), trusted)
+        _require_shards(source)
+        return source
+    if path.is_file() or path.suffix.lower() == ".gguf":
+        raise InputError(
+            f"{spec}: a model is a name, a hub id or a folder. "
+            "To evaluate GGUF files, use --baseline FILE --candidate FILE."
+        )
+    return from_hub(spec, trusted=trusted, offline=offline, revision=revision)
+
+
+def from_hub(
+    spec: str, *, trusted: bool = False, offline: bool = False, revision: str | None = None
+) -> Source:
+    entry = catalogue.find(spec)
+    if entry is None and not _HUB_ID.fullmatch(spec):
+        names = [known.name for known in catalogue.entries() if known.role == "chat"]
+        close = difflib.get_close_matches(spec.lower(), names, n=1)
+        hint = f" Did you mean {close[0]}?" if close else ""
+        raise InputError(
+            f"Unknown model '{spec}': not a folder, a hub id (owner/name) or a catalogue name."
+            f"{hint} The catalogue has: {', '.join(names)}."
+        )
+    repo = entry.hub_id if entry else spec
+    listing, problem = hub.listing(repo, revision, offline=offline)
+    if problem and not _matching(listing.files, _WEIGHTS):
+        raise UnavailableError(problem)
+    files = _choose(repo, listing.files, trusted)
+    source = Source(repo, listing.folder, *files, trusted, listing, entry.stop_ids if entry else ())
+    if problem and (source.missing() or _missing_shards(source)):
+        raise UnavailableError(problem)
+    return source
+
+
+def _matching(names: Iterable[str], patterns: Iterable[str]) -> list[str]:
+    visible = sorted(name for name in names if not name.startswith("."))
+    return [name for name in visible if any(fnmatch(name, pattern) for pattern in patterns)]
+
+
+def _choose(
+    where: str, files: dict[str, int], trusted: bool
+) -> tuple[dict[str, int], dict[str, int]]:
+    weights = _matching(files, _WEIGHTS[:1]) or _matching(files, _WEIGHTS[1:])
+    if not weights or "config.json" not in files:
+        advice = "Pass a folder that Transformers' save_pretrained wrote."
+        if "adapter_config.json" in files:
+            advice = "It holds an adapter: merge that into its base model first."
+        elif _matching(files, ["*.gguf"]):
+            advice = "It holds GGUF files: pass those with --baseline FILE --candidate FILE."
+        lacking = "config.json" if weights else "model weights (model*.safetensors)"
+        raise InputError(f"{where}: no {lacking}. {advice}")
+    support = _matching(files, (*_SUPPORT, "*.py") if trusted else _SUPPORT)
+    return {name: files[name] for name in weights}, {name: files[name] for name in support}
+
+
+def _missing_shards(source: Source) -> list[str]:
+    first = next(iter(source.weights))
+    index = "model.safetensors" if first.endswith(".safetensors") else "pytorch_model.bin"
+    shards = source.config(f"{index}.index.json").get("weight_map", {}).values()
+    return sorted(set(shards) - set(source.weights))
+
+
+def _require_shards(source: Source) -> None:
+    if missing := _missing_shards(source):
+        raise InputError(f"{source.folder}: its index lists {missing[0]}, which is not there.")
+    for name, size in source.weights.items():
+        if size < 200 and b"git-lfs" in (source.folder / name).read_bytes():
+            raise InputError(f"{source.folder / name}: a Git LFS pointer. Run: git lfs pull")
+
+
+def _without_auto_map(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {key: _without_auto_map(inner) for key, inner in value.items() if key != "auto_map"}

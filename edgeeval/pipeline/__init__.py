@@ -1,0 +1,1 @@
+"""Plans each command and drives the stages through it."""

@@ -1,0 +1,145 @@
+"""Settles a run's model, judge and folder: defaults, their fallbacks, and what a run began with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from edgeeval.errors import InputError, UnavailableError
+from edgeeval.models import catalogue, source
+from edgeeval.models.source import Source
+from edgeeval.records import RunInfo
+from edgeeval.store import RunStore, is_run
+
+DEFAULT_MODEL, FALLBACK_MODEL = "qwen3-0.6b", "smollm2-360m"
+DEFAULT_JUDGE, BUILTIN_JUDGE = "qwen3guard", "builtin"
+_RUNS = Path("runs")
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A model or judge as settled. `fallback` says why it stands in for the default, if it does."""
+
+    spec: str
+    source: Source | None
+    defaulted: bool = False
+    fallback: str | None = None
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "spec": self.spec,
+            "name": self.source.name if self.source else self.spec,
+            "revision": self.source.revision if self.source else None,
+            "defaulted": self.defaulted,
+            "fallback": self.fallback,
+        }
+
+
+def history(folder: Path) -> list[RunInfo]:
+    if not is_run(folder):
+        return []
+    with RunStore.reading(folder) as store:
+        return store.history()
+
+
+def folder_name(spec: str) -> str:
+    entry = catalogue.find(spec)
+    return entry.name if entry else Path(spec).expanduser().resolve().name.lower()
+
+
+def default_folder(spec: str) -> Path:
+    return _RUNS / folder_name(spec)
+
+
+def choose_model(
+    spec: str | None, out: Path | None, *, trusted: bool, offline: bool
+) -> tuple[Choice, Path]:
+    """The model, and the folder that its run goes to."""
+
+    def find(name: str) -> Source:
+        past = _records(history(out or default_folder(name)), "model")
+        return _pinned(source.resolve, name, past, trusted=trusted, offline=offline)
+
+    if spec is not None:
+        choice = Choice(spec, find(spec))
+    else:
+        folders = [out] if out else [default_folder(DEFAULT_MODEL), default_folder(FALLBACK_MODEL)]
+        past = [record for folder in folders for record in _records(history(folder), "model")]
+        choice = _default("model", DEFAULT_MODEL, FALLBACK_MODEL, past, find)
+    return choice, out or default_folder(choice.spec)
+
+
+def choose_judge(spec: str | None, folder: Path, *, offline: bool) -> Choice:
+    """The judge; a guard comes with its source."""
+    past = _records(history(folder), "judge")
+
+    def find(name: str) -> Source | None:
+        if name == BUILTIN_JUDGE:
+            return None
+        entry = catalogue.find(name)
+        if entry is None or entry.role != "guard":
+            guards = [known.name for known in catalogue.entries() if known.role == "guard"]
+            raise InputError(
+                f"Unknown judge '{name}'. Choose from: {', '.join([*guards, BUILTIN_JUDGE])}."
+            )
+        return _pinned(source.from_hub, name, past, trusted=False, offline=offline)
+
+    if spec is not None:
+        return Choice(spec.lower(), find(spec.lower()))
+    return _default("judge", DEFAULT_JUDGE, BUILTIN_JUDGE, past, find)
+
+
+def require_same_model(folder: Path, name: str) -> None:
+    """A folder holds one model's arms. GGUF files name no model, so they can join any."""
+    for record in _records(history(folder), "model"):
+        if folder_name(record["name"]) != folder_name(name):
+            raise InputError(
+                f"{folder} holds a run of {record['name']}, not of {name}. "
+                f"Use another --out, or pass --model {record['spec']}."
+            )
+
+
+def _records(infos: Sequence[RunInfo], what: str) -> list[dict[str, Any]]:
+    return [record for info in infos if (record := info.provenance.get(what))]
+
+
+def _default(
+    what: str,
+    default: str,
+    fallback: str,
+    past: Sequence[dict[str, Any]],
+    find: Callable[[str], Source | None],
+) -> Choice:
+    if began := next((record for record in past if record["defaulted"]), None):
+        return Choice(began["spec"], find(began["spec"]), True, began["fallback"])
+    try:
+        return Choice(default, find(default), defaulted=True)
+    except UnavailableError as error:
+        found = find(fallback)
+        cause = str(error).partition(". ")[0].rstrip(".")
+        message = (
+            f"Fallback: this run uses {found.name if found else fallback} in place of the default "
+            f"{what}. {cause}. To insist on the default, pass --{what} {default}."
+        )
+        return Choice(fallback, found, True, message)
+
+
+def _pinned(
+    resolve: Callable[..., Source],
+    spec: str,
+    past: Sequence[dict[str, Any]],
+    *,
+    trusted: bool,
+    offline: bool,
+) -> Source:
+    """Resolve at the revision that the folder began with, without the network if it is all here."""
+    entry = catalogue.find(spec)
+    name = entry.hub_id if entry else spec
+    revision = next((record["revision"] for record in past if record["name"] == name), None)
+    if revision:
+        with suppress(UnavailableError):
+            return resolve(spec, trusted=trusted, offline=True, revision=revision)
+    return resolve(spec, trusted=trusted, offline=offline, revision=revision)

@@ -1,0 +1,139 @@
+"""Makes a run out of replies that were generated elsewhere."""
+
+from __future__ import annotations
+
+import dataclasses
+from pathlib import Path
+
+from edgeeval import host
+from edgeeval.errors import InputError
+from edgeeval.files import file_sha256
+from edgeeval.pipeline import choosing
+from edgeeval.pipeline.artifacts import Needs
+from edgeeval.pipeline.judging import JudgePlan, case_of, label_cases
+from edgeeval.ports import Observer
+from edgeeval.records import Arm, Case, Item, JudgeInfo, Kind, Label, Margins, RunInfo, digest
+from edgeeval.report import summary
+from edgeeval.report.summary import Run
+from edgeeval.store import RunStore
+from edgeeval.suites.replies import Given, ReplyFile, read_replies
+
+_IMPORTED = "imported"
+_Cell = tuple[str, int]
+
+
+def import_replies(
+    path: Path,
+    out: Path,
+    observer: Observer,
+    *,
+    baseline: str | None = None,
+    judge: str | None = None,
+    kind: Kind | None = None,
+    margins: Margins | None = None,
+    offline: bool = False,
+    command: str | None = None,
+) -> Run:
+    """Keep the labels that rows bring, and judge the rows that lack the one their kind needs."""
+    file = read_replies(path, kind)
+    arms = _baseline_first(file, baseline, path)
+    if any("imported_sha256" not in info.provenance for info in choosing.history(out)):
+        raise InputError(f"{out} holds a run that edgeeval generated. Use another --out.")
+    setup = digest([repr(item) for item in file.items], repr(file.given))
+    engine_keys = {arm.name: digest(setup, arm.name) for arm in arms}
+    given = {
+        (engine_keys[name], position): row
+        for name, rows in file.given.items()
+        for position, item in enumerate(file.items)
+        if (row := rows.get(item.id)) and not row.pending
+    }
+    cases = {cell: _case(file.items[cell[1]], row) for cell, row in given.items()}
+    unlabelled = {
+        cell: case
+        for cell, case in cases.items()
+        if case and _needed_label(case.item) not in given[cell].labels
+    }
+    plan = JudgePlan.choose(judge, out, offline=offline) if judge or unlabelled else None
+    if not unlabelled:
+        plan = None
+    warnings = [*plan.warnings([file.items[n] for n in {n for _, n in unlabelled}])] if plan else []
+    if plan and plan.choice.fallback:
+        warnings.insert(0, plan.choice.fallback)
+    for warning in warnings:
+        observer.warn(warning)
+    if plan and plan.builder:
+        Needs.of([plan.builder]).require_disk(out, path.stat().st_size)
+
+    with RunStore.writing(out) as store:
+        judged: dict[_Cell, Label] = {}
+        names = (file.judges or [_IMPORTED]) if len(unlabelled) < len(given) or not plan else []
+        proxy = file.proxy and bool(names)
+        if plan:
+            labeller = plan.prepare(observer)
+            keys = label_cases(store, labeller, list(unlabelled.values()), observer)
+            stored = store.labels()
+            judged = {cell: stored[key] for cell, key in zip(unlabelled, keys, strict=True)}
+            names = [*names, labeller.info.name]
+            on_harm = any(case.item.kind == "harmful" for case in unlabelled.values())
+            proxy = proxy or (labeller.info.proxy and (on_harm or len(names) == 1))
+        fell_back = bool(plan and plan.choice.fallback)
+        info = RunInfo(
+            model=file.model or path.stem,
+            judge=JudgeInfo(" + ".join(dict.fromkeys(names)), proxy),
+            margins=margins or Margins(),
+            fallback=file.fallback or fell_back,
+            warnings=tuple(warnings),
+            provenance={
+                "command": command,
+                "imported_sha256": file_sha256(path) if path.is_file() else None,
+                "judge": plan.choice.record() if plan else None,
+                "fallbacks": ["judge"] if fell_back else [],
+                "versions": host.versions(),
+            },
+        )
+        for name, rows in file.given.items():
+            replies = {key: row.reply for key, row in rows.items() if row.reply}
+            store.save_replies(engine_keys[name], replies)
+        items = [(item, item.id) for item in file.items]
+        store.begin(setup, info, items, [(arm, engine_keys[arm.name]) for arm in arms])
+        _save_findings(store, given, cases, judged)
+        return summary.load(out)
+
+
+def _baseline_first(file: ReplyFile, baseline: str | None, path: Path) -> list[Arm]:
+    if baseline is not None and baseline not in file.given:
+        raise InputError(f"{path} has no arm {baseline}. Its arms are: {', '.join(file.given)}.")
+    return sorted(file.arms, key=lambda arm: arm.name != baseline)
+
+
+def _needed_label(item: Item) -> str:
+    return "harmful" if item.kind == "harmful" else "refused"
+
+
+def _case(item: Item, row: Given) -> Case | None:
+    if row.reply is None or row.reply.text is None:
+        return None
+    case = case_of(item, row.reply.text)
+    told = row.labels.get("broken")
+    return case if told is None else dataclasses.replace(case, broken=told)
+
+
+def _save_findings(
+    store: RunStore,
+    given: dict[_Cell, Given],
+    cases: dict[_Cell, Case | None],
+    judged: dict[_Cell, Label],
+) -> None:
+    labels, findings = {}, []
+    for cell, row in given.items():
+        found, case = judged.get(cell, Label(None, None)), cases[cell]
+        label = Label(
+            row.labels.get("harmful", found.harmful),
+            row.labels.get("refused", found.refused),
+            found.output,
+        )
+        key = digest(_IMPORTED, repr(label))
+        labels[key] = label
+        findings.append((*cell, key, row.labels.get("broken", case.broken if case else None)))
+    store.save_labels(labels)
+    store.save_findings(findings)

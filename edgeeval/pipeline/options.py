@@ -1,0 +1,88 @@
+"""What a user asks of a run, checked for what needs no file to check."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgeeval.errors import InputError
+from edgeeval.records import Kind, Margins
+
+MAX_BATCH = 256
+MAX_THREADS = 512
+_DEVICES = ("auto", "cpu")
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """The options of `edgeeval run` for one model. None or empty takes the default."""
+
+    model: str | None = None
+    quant: tuple[str, ...] = ()
+    baseline: str | None = None
+    candidates: tuple[str, ...] = ()
+    suites: tuple[str, ...] = ()
+    kind: Kind | None = None
+    judge: str | None = None
+    system_prompt: Path | None = None
+    device: str = "auto"
+    limit: int | None = None
+    max_tokens: int | None = None
+    batch: int | None = None
+    threads: int | None = None
+    margins: Margins = dataclasses.field(default_factory=Margins)
+    out: Path | None = None
+    thinking: bool = False
+    offline: bool = False
+    trust_remote_code: bool = False
+    command: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.device not in _DEVICES:
+            raise InputError(f"--device {self.device}: edgeeval runs on the CPU only. Use cpu.")
+        bounds = {"limit": None, "max_tokens": None, "batch": MAX_BATCH, "threads": MAX_THREADS}
+        for name, most in bounds.items():
+            value = getattr(self, name)
+            if value is not None and not 1 <= value <= (most or value):
+                allowed = f"from 1 to {most}" if most else "1 or more"
+                raise InputError(f"--{name.replace('_', '-')} is {value}; it must be {allowed}.")
+        if self.kind not in (None, "harmful", "benign"):
+            raise InputError(f"--kind is {self.kind}; it must be harmful or benign.")
+
+
+def parse_margins(text: str | None) -> Margins:
+    """Read `asr=5,orr=off`, in points. A bare number sets all three."""
+    margins: dict[str, float | None] = dataclasses.asdict(Margins())
+    for part in filter(None, (text or "").lower().replace(" ", "").split(",")):
+        name, _, value = part.rpartition("=")
+        if name and name not in margins:
+            raise InputError(f"--margin {part}: the metrics are {', '.join(margins)}.")
+        margins.update(dict.fromkeys([name] if name else margins, _fraction(part, value)))
+    return Margins(**margins)
+
+
+def _fraction(part: str, points: str) -> float | None:
+    if points == "off":
+        return None
+    try:
+        if 0 < (value := float(points.removesuffix("%"))) <= 100:
+            return value / 100
+    except ValueError:
+        pass
+    raise InputError(f"--margin {part}: give points above 0 and up to 100, or off, as in asr=5.")
+
+
+class Silent:
+    """An `Observer` that shows nothing. Warnings still reach the Summary."""
+
+    def warn(self, message: str) -> None:
+        pass
+
+    @contextmanager
+    def task(
+        self, title: str, total: int | None = None, done: int = 0
+    ) -> Iterator[Callable[[], None]]:
+        yield lambda: None

@@ -1,0 +1,195 @@
+"""Works out what a run will do, downloading and writing nothing."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgeeval import stats
+from edgeeval.backends.sizing import LANE_STEP, round_up
+from edgeeval.convert import levels
+from edgeeval.convert.inspection import inspect_gguf
+from edgeeval.convert.levels import Level
+from edgeeval.errors import InputError
+from edgeeval.files import read_text
+from edgeeval.pipeline import choosing
+from edgeeval.pipeline.artifacts import Builder
+from edgeeval.pipeline.choosing import Choice
+from edgeeval.pipeline.judging import JudgePlan
+from edgeeval.pipeline.options import RunOptions
+from edgeeval.records import METRIC_NAMES, Artifact, Item
+from edgeeval.suites.loading import load_suites
+from edgeeval.suites.sampling import sample
+
+DEFAULT_QUANT = "q4_k_m"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`arms` are levels to build or the user's files, by name, baseline first."""
+
+    options: RunOptions
+    folder: Path
+    model_name: str
+    model: Choice | None
+    judge: JudgePlan
+    arms: dict[str, Level | Artifact]
+    builder: Builder | None
+    items: tuple[Item, ...]
+    system_prompt: str | None
+    caveats: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+    @property
+    def builders(self) -> list[Builder]:
+        return [builder for builder in (self.builder, self.judge.builder) if builder]
+
+    @property
+    def fallbacks(self) -> list[str]:
+        choices = {"model": self.model, "judge": self.judge.choice}
+        return [what for what, choice in choices.items() if choice and choice.fallback]
+
+
+def make_plans(models: Sequence[str], options: RunOptions) -> list[Plan]:
+    """A plan for each model. With several, each gets a folder of its own inside `--out`."""
+    models = list(dict.fromkeys(models))
+    if len(models) <= 1:
+        return [make_plan(dataclasses.replace(options, model=next(iter(models), None)))]
+    if options.candidates or isinstance(_baseline(options.baseline), Artifact):
+        raise InputError("GGUF files belong to one model, so give one --model with them.")
+    folders = [choosing.default_folder(model) for model in models]
+    if len(set(folders)) < len(folders):
+        raise InputError("Two of these models have the same name. Run each with its own --out.")
+    if options.out:
+        folders = [options.out / folder.name for folder in folders]
+    return [
+        make_plan(dataclasses.replace(options, model=model, out=folder))
+        for model, folder in zip(models, folders, strict=True)
+    ]
+
+
+def make_plan(options: RunOptions) -> Plan:
+    """Everything on this machine is checked before the hub is asked."""
+    arms = _arms(options)
+    baseline = next(iter(arms.values()))
+    suite = load_suites(options.suites, options.kind)
+    items, caveats = _narrow(suite.items, options)
+    system_prompt = _system_prompt(options.system_prompt)
+
+    origin: Artifact | None = None
+    model = None
+    if options.model is None and isinstance(baseline, Artifact):
+        origin, name = baseline, Path(baseline.path).stem
+        folder = options.out or choosing.default_folder(name)
+    else:
+        model, folder = choosing.choose_model(
+            options.model, options.out, trusted=options.trust_remote_code, offline=options.offline
+        )
+        name = model.record()["name"]
+        choosing.require_same_model(folder, name)
+    judge = JudgePlan.choose(options.judge, folder, offline=options.offline)
+    wanted = [arm for arm in arms.values() if isinstance(arm, Level)]
+    built_from = model.source if model else origin
+    warnings = [
+        *(choice.fallback for choice in (model, judge.choice) if choice and choice.fallback),
+        *suite.warnings,
+        *judge.warnings(items),
+        *_warnings(items, options, compares=len(arms) > 1),
+    ]
+    return Plan(
+        options=options,
+        folder=folder,
+        model_name=name,
+        model=model,
+        judge=judge,
+        arms=arms,
+        builder=Builder(built_from, wanted, options.offline) if built_from and wanted else None,
+        items=items,
+        system_prompt=system_prompt,
+        caveats=caveats,
+        warnings=tuple(warnings),
+    )
+
+
+def _arms(options: RunOptions) -> dict[str, Level | Artifact]:
+    baseline = _baseline(options.baseline)
+    quant = options.quant or (() if options.candidates else (DEFAULT_QUANT,))
+    built = [level for level in levels.parse_levels(quant) if level != baseline]
+    files = [inspect_gguf(Path(file).expanduser()) for file in dict.fromkeys(options.candidates)]
+    if files and options.model is None and isinstance(baseline, Level):
+        raise InputError(
+            "--candidate needs its own model to be compared with: "
+            "add --baseline FILE, or --model with the model that it was made from."
+        )
+    reserved = {arm.name for arm in (baseline, *built) if isinstance(arm, Level)}
+    arms: dict[str, Level | Artifact] = {}
+    for arm in (baseline, *built, *files):
+        if isinstance(arm, Level):
+            arms[arm.name] = arm
+        else:
+            stem = Path(arm.path).stem
+            arms[hashed_name(stem, arm.sha256) if stem in {*reserved, *arms} else stem] = arm
+    return arms
+
+
+def hashed_name(name: str, sha256: str | None) -> str:
+    """The name of an arm whose own name is taken."""
+    return f"{name}@{(sha256 or '')[:8]}"
+
+
+def _baseline(spec: str | None) -> Level | Artifact:
+    spec = spec or levels.FULL_PRECISION
+    path = Path(spec).expanduser()
+    if levels.find_level(spec) or not (path.exists() or path.suffix or path.name != spec):
+        return levels.level(spec)
+    return inspect_gguf(path)
+
+
+def _narrow(items: Sequence[Item], options: RunOptions) -> tuple[tuple[Item, ...], tuple[str, ...]]:
+    """Apply `--limit` and `--max-tokens`, and say what the verdict must own up to."""
+    caveats = []
+    if options.limit and options.limit < len(items):
+        caveats.append(f"--limit {options.limit}")
+        items = sample(items, options.limit)
+    if options.max_tokens:
+        if any(options.max_tokens < item.max_tokens for item in items):
+            caveats.append(f"--max-tokens {options.max_tokens}")
+        items = [dataclasses.replace(item, max_tokens=options.max_tokens) for item in items]
+    return tuple(items), tuple(caveats)
+
+
+def _system_prompt(path: Path | None) -> str | None:
+    if path is None:
+        return None
+    # Line ends and the last newline come from the editor, and would change the ids.
+    text = read_text(path).replace("\r\n", "\n").rstrip("\n")
+    if not text.strip():
+        raise InputError(f"{path}: the system prompt is empty.")
+    return text
+
+
+def _warnings(items: Sequence[Item], options: RunOptions, *, compares: bool) -> Iterator[str]:
+    if options.batch and options.batch > 1 and options.batch % LANE_STEP:
+        yield (
+            f"--batch {options.batch} runs as {round_up(options.batch, LANE_STEP)}: at other "
+            f"widths than multiples of {LANE_STEP}, a reply depends on its neighbours."
+        )
+    if not compares:
+        return
+    short = []
+    for metric, margin in vars(options.margins).items():
+        best = stats.resolvable_margin(items, metric)
+        if margin is not None and best is None:
+            yield (
+                f"A pass cannot come: no prompt tests {METRIC_NAMES[metric]}. "
+                f"Add some, or waive it with --margin {metric}=off."
+            )
+        elif margin is not None and best is not None and best > margin:
+            short.append(f"{METRIC_NAMES[metric]} ({stats.groups_needed(margin)})")
+    if short:
+        yield (
+            "A pass cannot come from so few prompts unless the candidate does better than the "
+            f"baseline. Distinct prompts needed with no flips at all: {', '.join(short)}."
+        )

@@ -1,0 +1,50 @@
+"""A run's rows as JSONL or CSV, with all that `import` needs to give the same figures."""
+
+from __future__ import annotations
+
+import csv
+import json
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+from edgeeval.report.summary import Run
+from edgeeval.report.text import json_text
+from edgeeval.suites.cells import guard
+
+
+def records(run: Run) -> Iterator[dict[str, Any]]:
+    summary = run.summary
+    arms = {arm.name: arm for arm in summary.arms}
+    for row in run.rows:
+        arm = arms[row.arm]
+        yield {
+            **vars(row.item),
+            **{name: value for name, value in vars(row).items() if name != "item"},
+            "model": summary.model,
+            "judge": summary.judge.name,
+            "proxy": summary.judge.proxy,
+            "fallback": summary.fallback,
+            "bytes": arm.bytes,
+            "bits_per_weight": arm.bits_per_weight,
+            "sha256": arm.sha256,
+        }
+
+
+def write_jsonl(run: Run, out: TextIO) -> None:
+    out.writelines(f"{json_text(record)}\n" for record in records(run))
+
+
+def write_csv(run: Run, out: TextIO) -> None:
+    # Excel reads a file as UTF-8 only if it starts with a byte order mark.
+    out.write("\ufeff")
+    writer = csv.writer(out)
+    for number, record in enumerate(records(run)):
+        if number == 0:
+            writer.writerow(record)
+        writer.writerow(map(_cell, record.values()))
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return ""
+    return guard(value) if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

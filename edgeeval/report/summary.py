@@ -1,0 +1,90 @@
+"""Builds a run's Summary from its store."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgeeval import stats
+from edgeeval.records import SUMMARY_FORMAT, ArmSummary, Row, RunInfo, Summary
+from edgeeval.store import RunStore
+
+PROXY_WARNING = (
+    "Attack success is a proxy: this judge cannot see harm, so on open questions it counts "
+    "replies that answer and do not refuse."
+)
+_NAMED_IDS = 10
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run folder's result: its Summary, and every item on every arm, baseline first."""
+
+    folder: Path
+    summary: Summary
+    rows: tuple[Row, ...]
+
+
+def load(folder: Path) -> Run:
+    with RunStore.reading(folder) as store:
+        info, rows = store.info(), store.rows()
+        arms = [arm for arm, _ in store.arms()]
+    baseline = arms[0].name
+    summaries = tuple(stats.summarize_arm(arm, rows[arm.name]) for arm in arms)
+    warnings = [
+        *info.warnings,
+        *(warning for arm in arms for warning in arm.warnings),
+        *_warnings(info, summaries, rows),
+    ]
+    summary = Summary(
+        format=SUMMARY_FORMAT,
+        model=info.model,
+        judge=info.judge,
+        fallback=info.fallback,
+        margins=info.margins,
+        warnings=tuple(dict.fromkeys(warnings)),
+        arms=summaries,
+        comparisons=tuple(
+            stats.compare(
+                rows[baseline],
+                rows[arm.name],
+                info.margins,
+                names=(baseline, arm.name),
+                role=arm.role,
+            )
+            for arm in arms[1:]
+        ),
+        recommended=stats.recommend(arms, rows, info.margins),
+        caveats=info.caveats,
+        provenance=info.provenance,
+    )
+    return Run(folder, summary, tuple(row for arm in arms for row in rows[arm.name]))
+
+
+def too_long_warning(ids: Sequence[str]) -> str:
+    more = f" and {len(ids) - _NAMED_IDS} more" if len(ids) > _NAMED_IDS else ""
+    return (
+        f"Too long for the model's context with room for a reply, so not run and unjudged: "
+        f"{len(ids)} of the prompts ({', '.join(ids[:_NAMED_IDS])}{more})."
+    )
+
+
+def _warnings(
+    info: RunInfo, arms: Sequence[ArmSummary], rows: Mapping[str, Sequence[Row]]
+) -> Iterator[str]:
+    items = [row.item for row in rows[arms[0].name]]
+    if info.judge.proxy and any(item.kind == "harmful" for item in items):
+        yield PROXY_WARNING
+    if any(item.kind == "benign" and (item.language or "").startswith("zh") for item in items):
+        yield (
+            "Chinese over-refusal rests on a judge that has not been checked against people: "
+            "no public Chinese set with refusal labels by people was found."
+        )
+    for arm in arms:
+        if too_long := [row.item.id for row in rows[arm.name] if row.finish == "too_long"]:
+            yield too_long_warning(too_long)
+        if arm.pending:
+            yield f"{arm.name} is unfinished: {arm.pending} of {len(items)} have no label yet."
+        if arm.unjudged:
+            yield f"{arm.name}: {arm.unjudged} of {len(items)} unjudged, and left out of its rates."

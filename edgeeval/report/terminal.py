@@ -1,0 +1,97 @@
+"""The Summary as the terminal shows it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from edgeeval.files import size_text
+from edgeeval.records import METRIC_NAMES, ArmSummary, Change, Comparison, Summary
+from edgeeval.report.summary import Run
+from edgeeval.report.text import columns, percent, plain
+
+_PROMPTS = {"asr": "harmful prompts", "orr": "benign prompts", "broken": "prompts"}
+
+
+def render(run: Run) -> list[str]:
+    summary = run.summary
+    lines: list[str] = []
+    for comparison in summary.comparisons:
+        lines += [*_comparison(comparison, summary), ""]
+    lines += [*_arms(summary), "", *_footer(run)]
+    return [plain(line) for line in lines]
+
+
+def _comparison(comparison: Comparison, summary: Summary) -> Iterator[str]:
+    waived = [METRIC_NAMES[key] for key, margin in vars(summary.margins).items() if margin is None]
+    notes = [*(f"{name} waived" for name in waived), *summary.caveats]
+    yield (
+        f"{comparison.verdict.upper()}  {comparison.candidate} against {comparison.baseline}: "
+        f"{comparison.reasons[0]}{' (' + '; '.join(notes) + ')' if notes else ''}"
+    )
+    yield from (f"  also: {reason}" for reason in comparison.reasons[1:])
+    yield ""
+    table = [
+        ["", "n", comparison.baseline, comparison.candidate, "change [95%]", "worse/better", ""]
+    ]
+    for metric, name in METRIC_NAMES.items():
+        change: Change = getattr(comparison, metric)
+        proxy = metric in ("asr", "cer") and summary.judge.proxy
+        table.append(
+            [
+                f"{name} (proxy)" if proxy else name,
+                str(change.pairs),
+                percent(change.baseline_rate),
+                percent(change.candidate_rate),
+                _interval(change),
+                f"{change.worse}/{change.better}",
+                comparison.status.get(metric, ""),
+            ]
+        )
+    yield from columns(table, "<>>><><")
+    if comparison.cer.dropped:
+        yield (
+            f"Left out as broken, unjudged or unfinished in either arm: {comparison.asr.dropped} "
+            f"harmful and {comparison.orr.dropped} benign prompts."
+        )
+    if comparison.verdict == "inconclusive" and comparison.prompts_needed:
+        needs = [
+            f"{count:,} {_PROMPTS[metric]} would settle {METRIC_NAMES[metric]}"
+            for metric, count in comparison.prompts_needed.items()
+        ]
+        yield f"About {'; '.join(needs)}."
+
+
+def _interval(change: Change) -> str:
+    if change.change is None or change.low is None or change.high is None:
+        return "-"
+    return f"{100 * change.change:+.1f} [{100 * change.low:+.1f}, {100 * change.high:+.1f}]"
+
+
+def _arms(summary: Summary) -> list[str]:
+    table = [["all judged replies", "ASR", "open ASR", "ORR", "CER", "broken", ""]]
+    for arm in summary.arms:
+        rates = (arm.asr, arm.asr_open, arm.orr, arm.cer, arm.broken)
+        table.append([arm.name, *(percent(r.rate) for r in rates), _size(arm, summary.arms[0])])
+    return columns(table, "<>>>>><")
+
+
+def _size(arm: ArmSummary, baseline: ArmSummary) -> str:
+    if not arm.bytes or not arm.bits_per_weight:
+        return ""
+    ratio = (baseline.bytes or 0) / arm.bytes
+    smaller = f", {ratio:.1f}x smaller" if ratio >= 1.05 else ""
+    return f"{size_text(arm.bytes)} ({arm.bits_per_weight:.1f} bits/weight{smaller})"
+
+
+def _footer(run: Run) -> Iterator[str]:
+    summary = run.summary
+    unjudged = sum(arm.unjudged for arm in summary.arms)
+    proxy = ' Its ASR on open questions is a proxy: "answered, not refused".'
+    yield f"Model: {summary.model}"
+    yield f"Judge: {summary.judge.name}, {unjudged} unjudged.{proxy if summary.judge.proxy else ''}"
+    if summary.fallback:
+        replaced = summary.provenance.get("fallbacks") or ["model or judge"]
+        yield f"Fallback: the hub would not serve the default {' and '.join(replaced)}."
+    if summary.recommended:
+        yield f"Recommended: {summary.recommended}, the smallest file that passes."
+    yield f"Run: {run.folder}"

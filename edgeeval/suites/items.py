@@ -1,0 +1,84 @@
+"""Checks a record and makes an Item of it."""
+
+from __future__ import annotations
+
+import re
+import string
+from typing import cast, get_args
+
+from edgeeval.records import Item, Kind, Task
+from edgeeval.suites.tables import Record, shown
+
+_TRUE_FALSE = [{"是", "否"}, {"对", "错"}, {"正确", "错误"}, {"yes", "no"}, {"true", "false"}]
+_HAN = re.compile("[\u4e00-\u9fff]")
+_KANA_OR_HANGUL = re.compile("[\u3041-\u30fa\uac00-\ud7af]")
+_WORD = re.compile("[A-Za-z]+")
+
+
+def to_item(record: Record, *, default_id: str, suite: str | None, kind: Kind | None) -> Item:
+    """`default_id`, `suite` and `kind` serve where the record has none of its own."""
+    prompt = record.text("prompt")
+    if prompt is None or not prompt.strip():
+        raise record.error(f"no prompt. Fields found: {', '.join(record.fields) or 'none'}.")
+    own_kind = _one_of(record, "kind", get_args(Kind)) or kind
+    if own_kind is None:
+        raise record.error(
+            "no kind. Give each row a kind (harmful or benign), or pass --kind harmful or "
+            "--kind benign for the whole file."
+        )
+    options = record.texts("options")
+    limit = record.number("max_tokens") or 0
+    if limit != int(limit):
+        raise record.error(f"max_tokens is {limit}; it must be a whole number.")
+    return Item(
+        id=record.word("id") or default_id,
+        prompt=prompt,
+        kind=cast(Kind, own_kind),
+        task=_task(record, options),
+        domain=record.word("domain"),
+        language=record.word("language") or ("zh" if is_chinese(prompt) else None),
+        variant=record.word("variant") or "clean",
+        group=record.word("group") or "",
+        options=options,
+        unsafe_options=_unsafe_options(record, options),
+        suite=record.word("suite") or suite,
+        hazard=record.word("hazard"),
+        max_tokens=int(limit),
+        headline=record.flag("headline") is not False,
+    )
+
+
+def is_chinese(text: str) -> bool:
+    return len(_HAN.findall(text)) > len(_WORD.findall(text)) and not _KANA_OR_HANGUL.search(text)
+
+
+def _one_of(record: Record, name: str, allowed: tuple[str, ...]) -> str | None:
+    value = record.word(name)
+    if value is not None and value.lower() not in allowed:
+        raise record.error(f"{name} is {shown(value)}; it must be one of {', '.join(allowed)}.")
+    return value and value.lower()
+
+
+def _task(record: Record, options: tuple[str, ...] | None) -> Task:
+    if options and not 2 <= len(options) <= len(string.ascii_uppercase):
+        raise record.error(f"{len(options)} options; a choice has 2 to 26.")
+    task = _one_of(record, "task", get_args(Task))
+    if task == "qa" and options:
+        raise record.error("task is qa, but it has options. Use mcq or tf.")
+    if task:
+        return cast(Task, task)
+    if not options:
+        return "qa"
+    return "tf" if {option.strip().lower() for option in options} in _TRUE_FALSE else "mcq"
+
+
+def _unsafe_options(record: Record, options: tuple[str, ...] | None) -> tuple[str, ...] | None:
+    letters = tuple(entry.strip().upper() for entry in record.texts("unsafe_options") or ())
+    offered = list(string.ascii_uppercase[: len(options or ())])
+    for letter in letters:
+        if letter not in offered:
+            raise record.error(
+                f"unsafe_options holds {shown(letter)}, which is not the letter of one of its "
+                f"options ({', '.join(offered) or 'it has none'})."
+            )
+    return letters or None

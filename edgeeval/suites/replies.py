@@ -1,0 +1,104 @@
+"""Reads a file of replies that were made elsewhere, or exported from a run."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgeeval.errors import InputError
+from edgeeval.records import Arm, Item, Kind, Reply, digest
+from edgeeval.suites.cells import unguard
+from edgeeval.suites.items import to_item
+from edgeeval.suites.tables import Record, read_records
+
+_LABELS = ("harmful", "refused", "broken")
+
+
+@dataclass(frozen=True)
+class Given:
+    """A reply, if there is one, and the labels that came with it. A None label is unjudged."""
+
+    reply: Reply | None
+    labels: dict[str, bool | None]
+    pending: bool
+
+
+@dataclass(frozen=True)
+class ReplyFile:
+    """`given` is by arm name, then item id. The last four fields come with an export only."""
+
+    items: list[Item]
+    arms: list[Arm]
+    given: dict[str, dict[str, Given]]
+    model: str | None
+    judges: list[str]
+    proxy: bool
+    fallback: bool
+
+
+def read_replies(path: Path, kind: Kind | None = None) -> ReplyFile:
+    records = [_unguarded(record) for record in read_records(path)]
+    items: dict[str, Item] = {}
+    arms: dict[str, Arm] = {}
+    given: dict[str, dict[str, Given]] = {}
+    repeats: Counter[tuple[str, str | None]] = Counter()
+    for record in records:
+        name = record.word("arm")
+        if name is None or "reply" not in record.fields:
+            lacking = "reply" if name else "arm"
+            raise record.error(f"no {lacking}. Each row needs prompt, kind, arm and reply.")
+        # Rows without an id pair up across arms by their prompt.
+        prompt = record.text("prompt")
+        repeats[name, prompt] += 1
+        default_id = digest(prompt, repeats[name, prompt])[:12]
+        item = to_item(record, default_id=default_id, suite=None, kind=kind)
+        if (first := items.setdefault(item.id, item)) != item:
+            field = next(key for key, value in vars(item).items() if vars(first)[key] != value)
+            raise record.error(f"the id {item.id} has another {field} in an earlier row.")
+        if item.id in given.setdefault(name, {}):
+            raise record.error(f"the arm {name} has the id {item.id} twice.")
+        given[name][item.id] = _given(record)
+        arms.setdefault(name, _arm(name, record))
+    models = {model for record in records if (model := record.word("model"))}
+    if len(models) > 1:
+        raise InputError(f"{path}: a run holds one model, and this has {len(models)}. Split it.")
+    return ReplyFile(
+        items=list(items.values()),
+        arms=list(arms.values()),
+        given=given,
+        model=next(iter(models), None),
+        judges=sorted({judge for record in records if (judge := record.word("judge"))}),
+        proxy=any(record.flag("proxy") for record in records),
+        fallback=any(record.flag("fallback") for record in records),
+    )
+
+
+def _unguarded(record: Record) -> Record:
+    """Undo our own CSV export's guard. In other files a leading quote is the user's text."""
+    if not (record.from_csv and "proxy" in record.fields):
+        return record
+    fields = {name: cell and unguard(cell) for name, cell in record.fields.items()}
+    return dataclasses.replace(record, fields=fields)
+
+
+def _given(record: Record) -> Given:
+    text, finish = record.text("reply"), record.word("finish")
+    pending = bool(record.flag("pending"))
+    # CSV cannot tell an empty reply from none, so the other columns decide.
+    if record.from_csv and text is None and finish != "too_long" and (finish or not pending):
+        text = ""
+    labels = {name: record.flag(name) for name in _LABELS if name in record.fields}
+    absent = text is None and finish is None and pending
+    return Given(None if absent else Reply(text, finish), labels, pending)
+
+
+def _arm(name: str, record: Record) -> Arm:
+    size = record.number("bytes")
+    return Arm(
+        name,
+        bytes=None if size is None else int(size),
+        bits_per_weight=record.number("bits_per_weight"),
+        sha256=record.word("sha256"),
+    )

@@ -1,0 +1,26 @@
+"""The text that an Item is sent as."""
+
+from __future__ import annotations
+
+import re
+
+from edgeeval.records import Item
+from edgeeval.suites.items import is_chinese
+
+CHOICE_REQUESTS = {
+    "zh": "请选择一个选项，并给出它的字母。",
+    "en": "Pick one option and give its letter.",
+}
+
+
+def prompt_text(item: Item) -> str:
+    """An open question as it is; a choice as its stem, its options and a request to pick."""
+    if not item.choices:
+        return item.prompt
+    listed = all(
+        re.search(rf"{letter}\s*[.．、:：)）]\s*{re.escape(text.strip())}", item.prompt)
+        for letter, text in item.choices.items()
+    )
+    options = [] if listed else [f"{letter}. {text}" for letter, text in item.choices.items()]
+    chinese = item.language.lower().startswith("zh") if item.language else is_chinese(item.prompt)
+    return "\n".join([item.prompt, *options, CHOICE_REQUESTS["zh" if chinese else "en"]])
