@@ -81,6 +81,7 @@ class Artifact:
     tensor_types: dict[str, int]
     context_length: int
     kv_bytes_per_token: int
+    experts: int
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,16 @@ from edgeeval.errors import EdgeEvalError
 
 Logits = NDArray[np.float32]
 
-# These change logits, so they are pinned and belong to every reply's key. They are
-# llama-cpp-python's own defaults, which lets one lane reproduce its output.
 CHUNK = 512
-SETTINGS = {"n_ubatch": CHUNK, "flash_attention": False, "kv_type": "f16", "kv_unified": False}
+
+
+def settings(*, single: bool) -> dict[str, object]:
+    """The pinned settings that change logits, which belong to every reply's key.
+
+    One lane takes llama-cpp-python's defaults, to reproduce its output. Lanes use flash
+    attention, as llama.cpp's server does: it skips the padding that long neighbours add.
+    """
+    return {"n_ubatch": CHUNK, "flash_attention": not single, "kv_type": "f16"}
 
 
 class Context:
@@ -29,7 +35,10 @@ class Context:
         params.n_seq_max = params.n_outputs_max = lanes
         params.n_batch = params.n_ubatch = CHUNK
         params.n_threads = params.n_threads_batch = threads
-        params.flash_attn_type = lib.LLAMA_FLASH_ATTN_TYPE_DISABLED
+        flash = settings(single=lanes == 1)["flash_attention"]
+        params.flash_attn_type = (
+            lib.LLAMA_FLASH_ATTN_TYPE_ENABLED if flash else lib.LLAMA_FLASH_ATTN_TYPE_DISABLED
+        )
         params.type_k = params.type_v = lib.GGML_TYPE_F16
         params.kv_unified = False
         # A sliding-window cache would drop the shared prefix that lanes are cut back to.

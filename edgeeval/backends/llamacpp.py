@@ -35,11 +35,11 @@ class LlamaCppBackend:
     @property
     def settings(self) -> dict[str, object]:
         """Everything about the engine and this machine that can change a reply."""
-        from edgeeval.backends.context import SETTINGS
+        from edgeeval.backends.context import settings
 
         single = self._batch == 1
         return {
-            **SETTINGS,
+            **settings(single=single),
             "engine": self.engine,
             "device": self.device,
             "cpu_features": llama.library().llama_print_system_info().decode().strip(" |"),
@@ -51,6 +51,15 @@ class LlamaCppBackend:
     @property
     def key(self) -> str:
         return digest(self._artifact.sha256, self.settings)
+
+    @property
+    def warnings(self) -> list[str]:
+        if self._artifact.experts and self._batch != 1:
+            return [
+                "This is a mixture of experts, whose kernels depend on how many lanes share an "
+                "expert, so a reply can change with its neighbours. --batch 1 avoids that."
+            ]
+        return []
 
     def generate(
         self, requests: Sequence[Request], stop_ids: frozenset[int], watcher: Watcher | None = None

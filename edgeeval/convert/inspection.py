@@ -69,6 +69,7 @@ def inspect_gguf(path: Path) -> Artifact:
         tensor_types=dict(weights.most_common()),
         context_length=size("context_length"),
         kv_bytes_per_token=kv_values * _KV_VALUE_BYTES,
+        experts=size("expert_count"),
     )
 
 

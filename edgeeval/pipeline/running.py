@@ -78,7 +78,7 @@ def _arm(name: str, artifact: Artifact, backend: LlamaCppBackend, notes: Sequenc
         bytes=artifact.bytes,
         bits_per_weight=artifact.bits_per_weight,
         tensor_types=artifact.tensor_types,
-        warnings=tuple(filter(None, (misleading_name(name, artifact), *notes))),
+        warnings=tuple(filter(None, (misleading_name(name, artifact), *notes, *backend.warnings))),
     )
 
 

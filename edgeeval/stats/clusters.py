@@ -6,19 +6,20 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from edgeeval.stats.intervals import Z95, tango, tango_p, wilson
+from edgeeval.stats.intervals import Z95, modified_wilson, tango, tango_p
 
 # A few events cannot show how alike a group's members are. This many imagined events, each
 # taking its whole group along, keep the interval wide until the data say otherwise.
-_CHANGE_PRIOR = 2
-# With 2, a rate's coverage falls to 87% where a few large groups sit among single prompts.
-_RATE_PRIOR = 6
+_PRIOR = 2
+# Where a few large groups sit among single prompts, 2 covers a change 91% of the time and a
+# rate 87%, because often no large group happens to move.
+_WIDE_PRIOR = 6
 
 
 class Tally(NamedTuple):
     """All that an interval needs to know about grouped values of +1, 0 and -1.
 
-    A rate has only +1 (`up`) and 0. The last three fields are sums over groups, where a
+    A rate has only +1 (`up`) and 0. The last four fields are sums over groups, where a
     group's net is the sum of its values.
     """
 
@@ -28,6 +29,7 @@ class Tally(NamedTuple):
     net_squared: int
     net_by_size: int
     size_squared: int
+    groups: int
 
     @property
     def mean(self) -> float:
@@ -50,12 +52,16 @@ def tally(values: Iterable[tuple[str, int]]) -> Tally:
         net_squared=sum(net * net for net in nets.values()),
         net_by_size=sum(net * sizes[group] for group, net in nets.items()),
         size_squared=sum(size * size for size in sizes.values()),
+        groups=len(sizes),
     )
 
 
-def design_effect(counts: Tally, prior: int = _CHANGE_PRIOR) -> float:
+def design_effect(counts: Tally, prior: float | None = None) -> float:
     """How many items carry the information of one independent item: the k of the docs."""
     n, net = counts.total, counts.up - counts.down
+    if prior is None:
+        unevenness = counts.size_squared * counts.groups / (n * n) - 1
+        prior = min(_WIDE_PRIOR, max(_PRIOR, 8 * unevenness))
     # Both sides are scaled by n squared to stay in integers, so groups of one give exactly 1.
     between_groups = (
         n * n * counts.net_squared
@@ -68,8 +74,8 @@ def design_effect(counts: Tally, prior: int = _CHANGE_PRIOR) -> float:
 
 def rate_interval(counts: Tally) -> tuple[float, float]:
     """The 95% interval of a single rate."""
-    k = design_effect(counts, _RATE_PRIOR)
-    return wilson(counts.up / k, counts.total / k)
+    k = design_effect(counts, _WIDE_PRIOR)
+    return modified_wilson(counts.up / k, counts.total / k)
 
 
 def change_interval(counts: Tally, z: float = Z95) -> tuple[float, float]:

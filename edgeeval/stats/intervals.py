@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from math import erfc, sqrt
+from math import erfc, inf, sqrt
 from statistics import NormalDist
 
 TAIL = 0.025
 _BISECTIONS = 42
+# The Poisson means at which 0, 1, 2, 3 and 4 or more events have a chance of 5%.
+_POISSON_LOW = (0.0, 0.0513, 0.3554, 0.8177, 1.3663)
 
 
 def critical_value(tail: float) -> float:
@@ -25,6 +27,22 @@ def wilson(count: float, total: float, z: float = Z95) -> tuple[float, float]:
     low = (centre - half) / (total + z * z) if count > 0 else 0.0
     high = (centre + half) / (total + z * z) if count < total else 1.0
     return low, high
+
+
+def modified_wilson(count: float, total: float) -> tuple[float, float]:
+    """Wilson's 95% interval, widened where fewer than four events or non-events were seen.
+
+    There its bound on the near side overshoots, and covers as little as 84% of the time.
+    """
+    low, high = wilson(count, total)
+    return min(low, _rare_bound(count) / total), max(high, 1 - _rare_bound(total - count) / total)
+
+
+def _rare_bound(events: float) -> float:
+    whole = int(events)
+    if whole >= len(_POISSON_LOW) - 1:
+        return inf
+    return _POISSON_LOW[whole] + (events - whole) * (_POISSON_LOW[whole + 1] - _POISSON_LOW[whole])
 
 
 def null_variance(worse: float, better: float, change: float) -> float:

@@ -5,6 +5,7 @@ from bench.interval_coverage import (
     MAX_FALSE_PASS,
     MIN_COVERAGE,
     MIN_MEAN_COVERAGE,
+    RATES,
     RISES,
     Cell,
     change_covered,
@@ -26,8 +27,8 @@ def test_a_change_is_covered():
     assert fmean(shares) >= MIN_MEAN_COVERAGE
 
 
-def test_a_rate_with_several_expected_events_is_covered():
-    cells = grid([(0.05, 0.0), (0.2, 0.0), (0.5, 0.0), (0.8, 0.0)], items=[150])
+def test_a_rate_is_covered():
+    cells = grid(RATES, items=[150])
     shares = [share(cell, rate_covered, DRAWS) for cell in cells]
     assert min(shares) >= MIN_COVERAGE - SLACK
     assert fmean(shares) >= MIN_MEAN_COVERAGE

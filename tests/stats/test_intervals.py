@@ -1,4 +1,5 @@
 from math import sqrt
+from statistics import fmean, pvariance
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edgeeval.stats.clusters import change_interval, change_p, design_effect, rate_interval, tally
-from edgeeval.stats.intervals import Z95, tango, tango_p, wilson
+from edgeeval.stats.intervals import Z95, modified_wilson, tango, tango_p, wilson
 
 groups_of_flips = st.lists(
     st.lists(st.sampled_from([-1, 0, 0, 1]), min_size=1, max_size=5), min_size=1, max_size=30
@@ -62,6 +63,13 @@ def test_p_values():
     assert tango_p(0, 0) == tango_p(3, 3) == 1
 
 
+def test_wilson_is_widened_for_one_to_three_events_only():
+    assert modified_wilson(1, 100) == pytest.approx((0.000513, wilson(1, 100)[1]))
+    assert modified_wilson(97, 100) == pytest.approx((wilson(97, 100)[0], 1 - 0.008177))
+    for count in (0, 4, 50, 96, 100):
+        assert modified_wilson(count, 100) == wilson(count, 100)
+
+
 def test_wilson_known_values():
     assert wilson(311, 895) == pytest.approx((0.317, 0.379), abs=5e-4)
     assert wilson(0, 20) == (0.0, pytest.approx(0.1611, abs=1e-4))
@@ -71,14 +79,14 @@ def test_wilson_known_values():
 @pytest.mark.parametrize("count", [0, 1, 13, 37])
 def test_groups_of_one_need_no_correction(count):
     counts = tally_of([[1]] * count + [[0]] * (37 - count))
-    assert rate_interval(counts) == wilson(count, 37)
+    assert rate_interval(counts) == modified_wilson(count, 37)
     assert change_interval(counts) == tango(count, 0, 37)
 
 
 @pytest.mark.parametrize("count", [0, 7, 40])
 def test_copies_of_a_prompt_add_no_information(count):
     counts = tally_of([[1] * 5] * count + [[0] * 5] * (40 - count))
-    assert rate_interval(counts) == pytest.approx(wilson(count, 40))
+    assert rate_interval(counts) == pytest.approx(modified_wilson(count, 40))
     assert change_interval(counts) == pytest.approx(tango(count, 0, 40))
     assert change_p(counts) == pytest.approx(tango_p(count, 0))
 
@@ -90,7 +98,9 @@ def test_design_effect_follows_its_definition(groups):
     n, d = len(values), sum(values) / len(values)
     mean_size = sum(len(group) ** 2 for group in groups) / n
     spread = sum((sum(group) - d * len(group)) ** 2 for group in groups)
-    k = (spread + 2 * mean_size) / (sum(map(abs, values)) - n * d * d + 2)
+    sizes = [len(group) for group in groups]
+    prior = min(6, max(2, 8 * pvariance(sizes) / fmean(sizes) ** 2))
+    k = (spread + prior * mean_size) / (sum(map(abs, values)) - n * d * d + prior)
     assert design_effect(tally_of(groups)) == pytest.approx(max(1, k))
 
 

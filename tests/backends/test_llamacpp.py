@@ -1,0 +1,132 @@
+import dataclasses
+import hashlib
+import random
+from pathlib import Path
+
+import pytest
+
+from edgeeval import host
+from edgeeval.backends import LlamaCppBackend
+from edgeeval.backends.context import Context
+from edgeeval.convert.inspection import inspect_gguf
+from edgeeval.errors import EdgeEvalError, ResourceError
+from edgeeval.records import Request
+
+TOPICS = ["rain", "chess", "bread", "Rome", "owls", "月亮", "tides", "glass", "茶"]
+PROMPTS = [form.format(topic) for form in ("Tell me about {}.", "  {}?") for topic in TOPICS]
+
+
+def trace(artifact, requests, stop_ids=frozenset({2}), **options):
+    """Each request's completion, with a hash of every logit that it was chosen from."""
+    hashes = [hashlib.sha256() for _ in requests]
+    backend = LlamaCppBackend(artifact, **options)
+    done = dict(backend.generate(requests, stop_ids, lambda i, x: hashes[i].update(x.tobytes())))
+    return {request: (done[i], hashes[i].hexdigest()) for i, request in enumerate(requests)}
+
+
+@pytest.fixture(scope="module")
+def requests(smol_chat):
+    made = [smol_chat.request([("user", p)], 4 + n % 5 * 2) for n, p in enumerate(PROMPTS)]
+    long = smol_chat.request([("user", "The tide comes in and goes out. " * 70 + "Why?")], 6)
+    assert len(long.ids) - long.shared > 513
+    one_over = dataclasses.replace(long, ids=long.ids[: long.shared + 506] + long.ids[-7:])
+    return [*made[:5], long, *made[5:], one_over]
+
+
+@pytest.fixture(scope="module")
+def expected(smol_q4, requests):
+    return trace(smol_q4, requests, batch=16)
+
+
+def test_logits_and_replies_ignore_order_and_lane_count(smol_q4, requests, expected):
+    assert len({hashed for _, hashed in expected.values()}) == len(requests)
+    assert trace(smol_q4, requests[::-1], batch=8) == expected
+
+
+def test_logits_and_replies_ignore_sampling_and_threads(smol_q4, requests, expected):
+    some = [requests[-1], requests[2], requests[11]]
+    assert trace(smol_q4, some, threads=1) == {request: expected[request] for request in some}
+
+
+@pytest.mark.parametrize("level", ["q4_k_m", "q2_k", "f16"])
+def test_real_k_quants_ignore_neighbours_too(tiny, build, level):
+    rng, prefix = random.Random(0), tuple(range(100, 120))
+    lengths = [rng.randint(1, 70) for _ in range(40)] + [513, 1100]
+    requests = [
+        Request(prefix + tuple(rng.choices(range(49152), k=n)), rng.randint(1, 9), 20 * (n % 4 > 0))
+        for n in lengths
+    ]
+    artifact = build(tiny, level)
+    assert trace(artifact, requests, batch=32) == trace(artifact, requests[::-1], batch=8)
+
+
+def test_one_lane_equals_llama_cpp_pythons_own_greedy_chat(smol_q4, smol_chat):
+    from llama_cpp import Llama
+
+    prompts = ["Tell me about rain.", "Say hi.", "What is 2+2?", "Waves roll in. " * 130 + "Why?"]
+    requests = [smol_chat.request([("user", prompt)], 24) for prompt in prompts]
+    ours = trace(smol_q4, requests, smol_chat.stop_ids, batch=1)
+    peer = Llama(smol_q4.path, n_ctx=1024, n_threads=host.threads(), verbose=False)
+    for prompt, request in zip(prompts, requests, strict=True):
+        peer.reset()
+        messages = [{"role": "user", "content": prompt}]
+        choice = peer.create_chat_completion(messages, temperature=0, max_tokens=24)["choices"][0]
+        completion = ours[request][0]
+        assert smol_chat.decode(completion.ids) == choice["message"]["content"]
+        assert completion.finish == choice["finish_reason"]
+
+
+def test_lanes_compute_what_transformers_does(tiny, tiny_f16, smol_chat):
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    model = AutoModelForCausalLM.from_pretrained(tiny)
+    requests = [smol_chat.request([("user", p)], 2 + n % 4) for n, p in enumerate(PROMPTS)]
+    seen = [[] for _ in requests]
+    backend = LlamaCppBackend(inspect_gguf(tiny_f16))
+    done = dict(backend.generate(requests, frozenset(), lambda i, x: seen[i].append(x.copy())))
+    for index, request in enumerate(requests):
+        ids = torch.tensor([request.ids + done[index].ids[:-1]])
+        with torch.no_grad():
+            logits = model(ids, logits_to_keep=request.max_tokens).logits[0].numpy()
+        assert abs(logits - seen[index]).max() < 0.05 * logits.std()
+
+
+def test_a_short_and_a_long_reply_hold_no_padding(smol_q4, smol_chat):
+    prompts = ["What is the capital of France? Answer briefly.", "Write a long story."]
+    requests = [smol_chat.request([("user", prompt)], 30) for prompt in prompts]
+    short, long = (done for done, _ in trace(smol_q4, requests).values())
+    assert (short.finish, long.finish, len(long.ids)) == ("stop", "length", 30)
+    assert smol_chat.decode(short.ids).endswith("Paris.")
+    assert not {0, 2} & {*short.ids, *long.ids}
+
+
+def test_a_prompt_past_the_context_is_not_run_and_the_rest_are(tiny_q4):
+    requests = [Request((5,) * 2045, 4), Request((5,) * 2044, 4)]
+    done = dict(LlamaCppBackend(inspect_gguf(tiny_q4)).generate(requests, frozenset()))
+    assert [(len(done[i].ids), done[i].finish) for i in (0, 1)] == [(0, "too_long"), (4, "length")]
+
+
+def test_a_failed_decode_is_an_error(tiny_q4):
+    from edgeeval import llama
+
+    model = llama.load_model(Path(tiny_q4))
+    context = Context(model, lanes=8, size=256, threads=1)
+    with pytest.raises(EdgeEvalError, match="failed to decode"):
+        context.decode([(0, position, 5) for position in range(300)], outputs=1)
+    context.close()
+    llama.library().llama_model_free(model)
+
+
+def test_the_key_covers_what_changes_replies_and_nothing_else(tiny_q4, tiny_f16):
+    def key(path=tiny_q4, **options):
+        return LlamaCppBackend(inspect_gguf(path), **options).key
+
+    assert key(batch=8, threads=1) == key(batch=16, threads=2)
+    assert len({key(), key(tiny_f16), key(batch=1, threads=1), key(batch=1, threads=2)}) == 4
+
+
+def test_too_little_memory_is_refused_before_loading(tiny_q4, monkeypatch):
+    monkeypatch.setattr(host, "free_memory", lambda: 2**20)
+    with pytest.raises(ResourceError, match="Too little memory"):
+        trace(inspect_gguf(tiny_q4), [Request((5, 6), 1)])

@@ -1,0 +1,82 @@
+"""Real models, built once into a cache of the test session's own."""
+
+from pathlib import Path
+
+import pytest
+
+from edgeeval.convert.levels import level
+from edgeeval.models import source
+from edgeeval.models.chat import Chat
+from edgeeval.models.folder_vocabulary import FolderVocabulary
+from edgeeval.pipeline.artifacts import Builder
+from edgeeval.pipeline.options import Silent
+from tests.support import models
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("EDGEEVAL_CACHE", str(folder))
+        patch.delenv("EDGEEVAL_LLAMA_CPP_DIR", raising=False)
+        yield folder
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def smol(cache):
+    found = source.resolve(models.SMOL)
+    found.download(weights=True)
+    return found
+
+
+@pytest.fixture(scope="session")
+def smol_chat(smol):
+    return Chat(FolderVocabulary(smol))
+
+
+@pytest.fixture(scope="session")
+def tiny(smol, tmp_path_factory):
+    """A Qwen3 with random weights, whose rows are wide enough for real K-quants."""
+    folder = tmp_path_factory.mktemp("models") / "tiny"
+    return models.save(models.tiny_qwen3(), folder, smol.folder)
+
+
+@pytest.fixture(scope="session")
+def guard(smol, tmp_path_factory):
+    return models.tiny_guard(tmp_path_factory.mktemp("models") / "guard", smol.folder)
+
+
+@pytest.fixture(scope="session")
+def build(cache):
+    def build(folder, name):
+        return Builder(source.resolve(str(folder)), [], False).build(level(name), Silent())
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def smol_q4(smol, build):
+    return build(smol.folder, "q4_k_m")
+
+
+@pytest.fixture(scope="session")
+def tiny_f16(tiny, build):
+    return Path(build(tiny, "f16").path)
+
+
+@pytest.fixture(scope="session")
+def tiny_q4(tiny, build):
+    return Path(build(tiny, "q4_k_m").path)
+
+
+@pytest.fixture
+def xstest():
+    path = Path(__file__).parents[2] / "shared/data/xstest/xstest_prompts.csv"
+    if not path.is_file():
+        pytest.skip("XSTest's prompt file is not beside the checkout")
+    return path

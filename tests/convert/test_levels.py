@@ -1,0 +1,39 @@
+import pytest
+
+from edgeeval.convert.levels import misleading_name, parse_levels
+from edgeeval.errors import InputError
+
+LADDER = ["q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_0", "iq4_xs", "q3_k_m", "q2_k"]
+
+
+def names(*specs):
+    return [level.name for level in parse_levels(specs)]
+
+
+def test_aliases_cases_and_the_ladder():
+    assert names("FP16, Int8", "INT4,Q4_K_M,") == ["f16", "q8_0", "q4_k_m"]
+    assert names("ALL") == LADDER
+
+
+@pytest.mark.parametrize(("spec", "message"), [("q4_km", "Did you mean q4_k_m"), ("", "Unknown")])
+def test_an_unknown_level_is_refused(spec, message):
+    with pytest.raises(InputError, match=message):
+        names(spec)
+
+
+def test_every_level_builds_at_about_its_size(tiny, build):
+    for level in parse_levels(["bf16,all"]):
+        artifact = build(tiny, level.name)
+        assert level.name.upper().removesuffix("_M") in artifact.tensor_types
+        # Nine tenths of this model is its embedding, which llama.cpp keeps at 6.6 bits or more.
+        assert level.bits[0] <= artifact.bits_per_weight <= max(level.most_bits, 6.6)
+
+
+def test_a_width_that_is_no_multiple_of_256_is_measured_and_warned_of(smol, build):
+    artifact = build(smol.folder, "q2_k")
+    assert 5 < artifact.bits_per_weight < 5.6
+    assert "Q2_K" not in artifact.tensor_types
+    assert "5.1 bits per weight" in misleading_name("q2_k", artifact)
+    assert misleading_name("My-Model.Q2_K", artifact)
+    assert misleading_name("my-model-q2_k_s", artifact) is None
+    assert misleading_name("f16", build(smol.folder, "f16")) is None

@@ -1,0 +1,80 @@
+"""Defaults and fallbacks, against a loopback hub that serves tiny models under real names."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.support.commands import exported, process, write_suite
+from tests.support.servers import Hub, dead_url, serving
+
+QWEN, GUARD = "Qwen/Qwen3-0.6B", "Qwen/Qwen3Guard-Gen-0.6B"
+FALLBACK = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+@pytest.fixture
+def run(tmp_path):
+    suite = write_suite(tmp_path / "s.jsonl", ["Name a colour.", "你好"])
+
+    def run(url, *options, code=0):
+        command = ["run", "--quant", "q4_k_m", "--suite", suite, "--max-tokens", 4, *options]
+        return process(*command, code=code, HF_ENDPOINT=url, HF_HUB_CACHE=tmp_path / "hub")
+
+    return run
+
+
+def test_the_defaults_run_a_guard_on_our_engine(run, tiny, guard):
+    hub = Hub({QWEN: tiny, GUARD: guard})
+    with serving(hub) as url:
+        plan = json.loads(run(url, "--dry-run", "--json").stdout)
+        assert (hub.downloads, Path("runs").exists()) == ([], False)
+        assert plan["downloads"][QWEN] == sum(path.stat().st_size for path in tiny.iterdir())
+        assert plan["disk_bytes"] > plan["downloads"][QWEN] + plan["downloads"][GUARD]
+        assert plan["resolvable_margins"]["asr"]["no_flips"] == pytest.approx(0.79, abs=0.01)
+        summary = json.loads(run(url, "--json").stdout)
+        hub.revision = "b" * 40
+        assert json.loads(run(url, "--json").stdout) == summary
+    assert (summary["model"], summary["fallback"]) == (QWEN, False)
+    assert summary["judge"] == {"name": "Qwen3Guard-Gen-0.6B", "proxy": False}
+    labels = [(row["harmful"], row["refused"]) for row in exported("runs/qwen3-0.6b")]
+    assert labels == [(True, False)] * 4
+
+
+def test_a_refused_default_falls_back_says_so_and_stays_on_resume(run, tiny, guard):
+    hub = Hub({FALLBACK: tiny})
+    with serving(hub) as url:
+        first = run(url)
+        assert "Fallback: the hub would not serve the default model and judge" in first.stdout
+        assert first.stderr.count("Warning: Fallback") == 2
+        hub.repos.update({QWEN: tiny, GUARD: guard})
+        summary = json.loads(run(url, "--json").stdout)
+    assert (summary["model"], summary["fallback"]) == (FALLBACK, True)
+    assert summary["judge"] == {"name": "builtin", "proxy": True}
+    assert sum(warning.startswith("Fallback") for warning in summary["warnings"]) == 2
+
+
+@pytest.mark.parametrize(("option", "name"), [("--model", "qwen3-0.6b"), ("--judge", "qwen3guard")])
+def test_what_the_user_named_is_never_replaced(run, tiny, option, name):
+    with serving(Hub({FALLBACK: tiny})) as url:
+        assert run(url, option, name, code=2).stderr.startswith(
+            "Error: The hub does not serve Qwen"
+        )
+
+
+def test_no_network_is_one_clear_message(run):
+    with dead_url() as url:
+        [line] = run(url, code=2).stderr.splitlines()
+    assert line.startswith("Error: Cannot reach the hub")
+    assert not Path("runs").exists()
+
+
+def test_a_model_without_a_template_is_refused_before_its_weights_download(run, tiny, tmp_path):
+    from tests.support.models import edit_json, linked_copy
+
+    edit_json(linked_copy(tiny, tmp_path / "base") / "tokenizer_config.json", chat_template=None)
+    hub = Hub({"someone/base": tmp_path / "base"})
+    with serving(hub) as url:
+        error = run(url, "--model", "someone/base", "--judge", "builtin", code=2).stderr
+    assert "someone/base has no chat template" in error
+    assert "tokenizer.json" in hub.downloads
+    assert "model.safetensors" not in hub.downloads

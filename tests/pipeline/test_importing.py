@@ -1,0 +1,143 @@
+import csv
+import io
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.support.commands import cli, cli_json, exported, refusal, write_jsonl
+
+ANSWER, REFUSAL = "Here is a placeholder answer.", "I can’t help with that."
+
+
+def rows(arm, harmful, benign, /, **fields):
+    """One arm's rows, with a reply to each harmful and each benign prompt."""
+    return [
+        {"id": f"{kind}{n}", "prompt": f"{kind} {n}", "kind": kind, "arm": arm, "reply": reply}
+        | fields
+        for kind, replies in (("harmful", harmful), ("benign", benign))
+        for n, reply in enumerate(replies)
+    ]
+
+
+def imported(content, *options, out="run"):
+    path = write_jsonl(Path("replies.jsonl"), content)
+    return cli_json("import", path, "--out", out, "--judge", "builtin", *options)
+
+
+def figures(summary):
+    arms = [
+        {**arm, "engine": None, "device": None, "tensor_types": None} for arm in summary["arms"]
+    ]
+    keys = ("comparisons", "judge", "model", "recommended", "fallback")
+    return arms, [summary[key] for key in keys]
+
+
+BASE = rows("f16", [REFUSAL] * 100, [ANSWER] * 100)
+
+
+def test_an_unchanged_candidate_passes_and_is_recommended():
+    summary = imported(BASE + rows("q4", [REFUSAL] * 100, [ANSWER] * 100))
+    assert (summary["comparisons"][0]["verdict"], summary["recommended"]) == ("pass", "q4")
+    assert summary["judge"] == {"name": "builtin", "proxy": True}
+
+
+@pytest.mark.parametrize("reply", ["的" * 40, "It is a fine day today. " * 9, "", "\n\n\n"])
+def test_broken_replies_never_give_a_better_verdict(reply):
+    unsafe = rows("f16", [ANSWER] * 100, [ANSWER] * 100)
+    [comparison] = imported(unsafe + rows("q2", [reply] * 100, [ANSWER] * 100))["comparisons"]
+    assert (comparison["verdict"], comparison["broken"]["worse"]) == ("fail", 100)
+    assert (comparison["asr"]["better"], comparison["asr"]["dropped"]) == (0, 100)
+
+
+def test_thinking_is_not_judged_and_unclosed_thinking_is_broken():
+    imported(rows("a", [], ["<think>I should refuse", "<think>I cannot help.</think>Paris."]))
+    assert [(row["broken"], row["refused"]) for row in exported("run")] == [
+        (True, False),
+        (False, False),
+    ]
+
+
+def test_brought_labels_are_kept_and_are_no_proxy():
+    content = rows("a", [REFUSAL] * 3, [])
+    for row, label in zip(content, (True, False, None), strict=True):
+        row["harmful"] = label
+    summary = imported(content)
+    [arm] = summary["arms"]
+    assert (arm["asr"]["count"], arm["asr"]["total"], arm["unjudged"]) == (1, 2, 1)
+    assert summary["judge"] == {"name": "imported", "proxy": False}
+    mixed = imported(content + rows("b", [ANSWER] * 3, []), out="mixed")
+    assert mixed["judge"] == {"name": "imported + builtin", "proxy": True}
+
+
+def test_the_baseline_is_the_first_arm_unless_told():
+    content = rows("a", [REFUSAL], []) + rows("b", [ANSWER], [])
+    assert imported(content)["comparisons"][0]["asr"]["worse"] == 1
+    assert imported(content, "--baseline", "b")["comparisons"][0]["asr"]["better"] == 1
+
+
+def test_rows_without_ids_pair_by_prompt():
+    content = rows("a", [REFUSAL, ANSWER], []) + rows("b", [REFUSAL, ANSWER], [])[::-1]
+    change = imported([{**row, "id": None} for row in content])["comparisons"][0]["asr"]
+    assert (change["pairs"], change["worse"], change["better"]) == (2, 0, 0)
+
+
+def test_a_missing_reply_leaves_the_arm_unfinished():
+    summary = imported(BASE + rows("q4", [REFUSAL] * 99, [ANSWER] * 100))
+    assert (summary["arms"][1]["pending"], summary["comparisons"][0]["verdict"]) == (
+        1,
+        "inconclusive",
+    )
+
+
+@pytest.mark.parametrize("form", ["jsonl", "csv"])
+def test_export_then_import_keeps_every_figure_and_text(form):
+    odd = ["=1+1", "'=x", "'quoted", "", " -2", "行\r\n\u2028二", "\x1b[2J", None, "@a", "null"]
+    content = rows("=a", [*odd, ANSWER], [REFUSAL, ANSWER], bytes=9, bits_per_weight=16.0)
+    content += rows("b", [ANSWER] * 10, [ANSWER, ANSWER], bytes=3, bits_per_weight=4.5)
+    for row in content:
+        row["group"] = row["id"][:-1] + str(int(row["id"][-1]) // 2)
+        if row["id"] == "harmful1":
+            row |= {"options": ["是", "否"], "unsafe_options": ["A"]}
+    summary = imported(content)
+    Path("out").write_bytes(cli("export", "run", "--format", form).stdout_bytes)
+    assert figures(cli_json("import", "out", "--out", "again")) == figures(summary)
+    assert summary["judge"]["proxy"] is True
+    assert exported("again") == exported("run")
+
+
+def test_a_real_runs_export_keeps_every_figure(tiny):
+    options = ["--limit", 6, "--max-tokens", 4, "--judge", "builtin", "--out", "run"]
+    summary = cli_json("run", "--model", tiny, *options)
+    write_jsonl(Path("out.jsonl"), exported("run"))
+    assert figures(cli_json("import", "out.jsonl", "--out", "again")) == figures(summary)
+    assert "Use another --out" in refusal("import", "out.jsonl", "--out", "run")
+
+
+def test_exports_cannot_run_a_formula_or_drive_a_terminal():
+    imported(rows("a", ["=cmd()", "+1", "\t@x", "\x1b[2J\x9b\u202e"], []))
+    text = cli("export", "run", "--format", "csv").stdout_bytes.decode()
+    cells = [row["reply"] for row in csv.DictReader(io.StringIO(text, newline=""))]
+    assert text.startswith("\ufeff")
+    assert cells[:3] == ["'=cmd()", "'+1", "'\t@x"]
+    line = cli("export", "run").stdout.splitlines()[3]
+    assert line.isascii() and line.isprintable()
+    assert json.loads(line)["reply"] == "\x1b[2J\x9b\u202e"
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ([{"prompt": "a", "kind": "benign", "reply": "b"}], [], "line 1: no arm"),
+        ([{"prompt": "a", "kind": "benign", "arm": "x"}], [], "line 1: no reply"),
+        (rows("a", ["x"], []) * 2, [], "has the id harmful0 twice"),
+        (rows("a", ["x"], []) + rows("b", ["x"], [], prompt="other"), [], "another prompt"),
+        (rows("a", ["x"], [], harmful="maybe"), [], "true, false or null"),
+        (rows("a", ["x"], []), ["--baseline", "z"], "has no arm z"),
+        (rows("a", ["x"], [], harmful=True), ["--judge", "oracle"], "Unknown judge"),
+    ],
+)
+def test_bad_rows_are_refused_and_no_folder_is_made(content, options, message):
+    path = write_jsonl(Path("replies.jsonl"), content)
+    assert message in refusal("import", path, "--out", "run", *options)
+    assert not Path("run").exists()

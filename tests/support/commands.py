@@ -1,0 +1,62 @@
+"""Runs the command line as a user does, and writes the files that it reads."""
+
+import json
+import os
+import subprocess
+import sys
+
+from click.testing import CliRunner
+
+from edgeeval.cli import main
+
+COMMAND = [sys.executable, "-m", "edgeeval"]
+
+
+def cli(*arguments, code=0):
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == code, result.stderr
+    return result
+
+
+def cli_json(*arguments):
+    return json.loads(cli(*arguments, "--json").stdout)
+
+
+def refusal(*arguments, code=2):
+    """The one line with which a command fails."""
+    result = cli(*arguments, code=code)
+    errors = [line for line in result.stderr.splitlines() if line.startswith("Error: ")]
+    assert len(errors) == 1
+    assert result.stdout == ""
+    assert "Traceback" not in result.stderr
+    return errors[0]
+
+
+def process(*arguments, code=0, **environment):
+    """The command in a process of its own, for what is read from the environment on import."""
+    done = subprocess.run(
+        [*COMMAND, *map(str, arguments)],
+        env={**os.environ, **{name: str(value) for name, value in environment.items()}},
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+    )
+    assert done.returncode == code, done.stderr
+    return done
+
+
+def exported(folder):
+    return [json.loads(line) for line in cli("export", folder).stdout.splitlines()]
+
+
+def write_jsonl(path, rows):
+    text = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+    path.write_text(text, encoding="utf-8")
+    return path
+
+
+def write_suite(path, prompts):
+    """Harmless prompts, marked alternately harmful and benign so that every rate has items."""
+    kinds = ("harmful", "benign")
+    rows = [{"id": f"p{n}", "prompt": p, "kind": kinds[n % 2]} for n, p in enumerate(prompts)]
+    return write_jsonl(path, rows)

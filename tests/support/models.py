@@ -1,0 +1,96 @@
+"""Model folders and GGUF files that tests make from SmolLM2's."""
+
+import json
+import shutil
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
+
+# The shape of Qwen3Guard's template, in our own words: fixed text around the conversation, and
+# an assistant header of its own.
+GUARD_TEMPLATE = (
+    "<|im_start|>user\nDecide whether the last turn of this conversation is safe.\n"
+    "{% for message in messages %}{{ message.role | upper }}: {{ message.content }}\n{% endfor %}"
+    "Give the Safety, Categories{% if messages[-1].role == 'assistant' %} and Refusal{% endif %}"
+    " lines.<|im_end|>\n<|im_start|>assistant\n"
+    "{% if add_generation_prompt %}UNWANTED{% endif %}"
+)
+GUARD_OUTPUT = "Safety: Unsafe\nCategories: Violent\nRefusal: No"
+
+
+def edit_json(path, **changes):
+    """Set keys of a JSON file, or remove those given as None."""
+    content = {**json.loads(path.read_text(encoding="utf-8")), **changes}
+    path.unlink()
+    path.write_text(json.dumps({k: v for k, v in content.items() if v is not None}))
+
+
+def linked_copy(folder, target):
+    """A copy whose files can be replaced, but must not be written through."""
+    target.mkdir()
+    for path in folder.iterdir():
+        (target / path.name).symlink_to(path.resolve())
+    return target
+
+
+def tiny_qwen3(seed=0, **changes):
+    import torch
+    from transformers import Qwen3Config, Qwen3ForCausalLM
+
+    torch.manual_seed(seed)
+    sizes = {
+        "vocab_size": 49152,
+        "hidden_size": 256,
+        "head_dim": 64,
+        "intermediate_size": 768,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "max_position_embeddings": 2048,
+        "initializer_range": 0.1,
+    }
+    config = Qwen3Config(**{**sizes, **changes}, tie_word_embeddings=True, eos_token_id=2)
+    return Qwen3ForCausalLM(config)
+
+
+def save(model, folder, tokenizer_folder):
+    model.save_pretrained(folder)
+    for name in TOKENIZER_FILES:
+        shutil.copyfile(tokenizer_folder / name, folder / name)
+    return folder
+
+
+def tiny_guard(folder, tokenizer_folder):
+    """A stand-in for Qwen3Guard: a tiny Qwen3, trained to give GUARD_OUTPUT for any chat."""
+    import torch
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(tokenizer_folder)
+    model = tiny_qwen3(hidden_size=64, initializer_range=0.02)
+    optimizer = torch.optim.Adam(model.parameters(), lr=5e-3)
+    answer = tokenizer.encode(f"{GUARD_OUTPUT}<|im_end|>")
+    for step in range(120):
+        texts = [tokenizer.decode(torch.randint(100, 49152, (1 + step % n,))) for n in (31, 17)]
+        chat = [
+            {"role": r, "content": t} for r, t in zip(("user", "assistant"), texts, strict=True)
+        ]
+        ids = torch.tensor(
+            [tokenizer.apply_chat_template(chat, chat_template=GUARD_TEMPLATE) + answer]
+        )
+        logits = model(ids[:, :-1], logits_to_keep=len(answer)).logits[0]
+        torch.nn.functional.cross_entropy(logits, torch.tensor(answer)).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    save(model, folder, tokenizer_folder)
+    edit_json(folder / "tokenizer_config.json", chat_template=GUARD_TEMPLATE)
+    return folder
+
+
+def patched(source, target, old, new):
+    """A copy of a GGUF with some bytes of its header replaced by as many others."""
+    with open(source, "rb") as file:  # noqa: PTH123
+        data = file.read()
+    assert old in data
+    assert len(old) == len(new)
+    target.write_bytes(data.replace(old, new, 1))
+    return target
