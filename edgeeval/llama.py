@@ -6,12 +6,23 @@ import ctypes
 import functools
 import importlib.metadata
 import os
+import re
+import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
 from edgeeval.errors import EdgeEvalError, InputError
 
-_LOG_ERROR = 3
+_REASON = re.compile(r"(?:error loading model: |(?=GGML_ASSERT))(.+)")
+_TRIAL = """
+import os, sys
+*sys.path[:], path, vocab_only = sys.argv[1:]
+import llama_cpp
+params = llama_cpp.llama_model_default_params()
+params.n_gpu_layers, params.vocab_only = 0, bool(vocab_only)
+sys.exit(not llama_cpp.llama_model_load_from_file(os.fsencode(path), params))
+"""
 
 
 def version() -> str:
@@ -28,15 +39,12 @@ def library() -> Any:
             f"llama-cpp-python cannot be loaded ({error}). "
             "Rebuild it: pip install --force-reinstall --no-cache-dir --no-deps llama-cpp-python"
         ) from error
-    _silence(llama_cpp)
-    llama_cpp.llama_backend_init()
-    return llama_cpp
-
-
-def _silence(lib: Any) -> None:
     # A Python callback would swallow any Ctrl-C that lands inside it, so the log goes to a
     # C function that reads no argument and does nothing.
-    lib.llama_log_set(ctypes.cast(lib.llama_max_devices, lib.llama_log_callback), None)
+    nothing = ctypes.cast(llama_cpp.llama_max_devices, llama_cpp.llama_log_callback)
+    llama_cpp.llama_log_set(nothing, None)
+    llama_cpp.llama_backend_init()
+    return llama_cpp
 
 
 def load_model(path: Path, *, vocab_only: bool = False) -> Any:
@@ -45,29 +53,26 @@ def load_model(path: Path, *, vocab_only: bool = False) -> Any:
     params = lib.llama_model_default_params()
     params.n_gpu_layers = 0
     params.vocab_only = vocab_only
-    if model := lib.llama_model_load_from_file(os.fsencode(path), params):
+    # A damaged vocabulary fails an assertion that ends the process, so it is tried elsewhere first.
+    problem = _trial(path, vocab_only=True) if vocab_only else None
+    if not problem and (model := lib.llama_model_load_from_file(os.fsencode(path), params)):
         return model
     raise InputError(
         f"{path}: llama.cpp (llama-cpp-python {version()}) cannot load it: "
-        f"{_why_not(path, params)}. Download or convert the model again."
+        f"{problem or _trial(path, vocab_only=False) or 'no reason given'}. "
+        "Download or convert the model again."
     )
 
 
-def _why_not(path: Path, params: Any) -> str:
-    """Load once more with the log on: the library gives its reason nowhere else."""
-    lib = library()
-    errors: list[str] = []
-
-    def collect(level: int, text: bytes, _: object) -> None:
-        # The number of the error level differs between llama.cpp's header and its bindings.
-        if level >= _LOG_ERROR and b"error" in text:
-            errors.append(text.decode(errors="replace").rpartition("error loading model")[2])
-
-    callback = lib.llama_log_callback(collect)
-    lib.llama_log_set(callback, None)
-    try:
-        if model := lib.llama_model_load_from_file(os.fsencode(path), params):
-            lib.llama_model_free(model)
-    finally:
-        _silence(lib)
-    return errors[0].strip(": \n") if errors else "no reason given"
+def _trial(path: Path, *, vocab_only: bool) -> str | None:
+    """Load in another process with the log on, and give the reason if that fails."""
+    done = subprocess.run(
+        [sys.executable, "-I", "-c", _TRIAL, *sys.path, str(path), "1" if vocab_only else ""],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        env={**os.environ, "GGML_NO_BACKTRACE": "1"},
+    )
+    if done.returncode == 0:
+        return None
+    reason = _REASON.search(done.stderr.decode(errors="replace"))
+    return reason[1].strip() if reason else "it is damaged"

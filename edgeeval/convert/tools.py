@@ -27,12 +27,16 @@ def require_supported(architecture: str, converter_folder: Path) -> None:
         )
 
 
-def convert(converter_folder: Path, staged: Path, level: Level, target: Path) -> None:
+def convert(
+    converter_folder: Path, staged: Path, level: Level, target: Path, *, trusted: bool
+) -> None:
     """Write the model in the folder `staged` as an unquantized GGUF."""
     script = converter_folder / converter.SCRIPT
     # The converter reads braces in the output name as a template, hence the relative name.
     arguments = [str(script), str(staged), "--outtype", level.name, "--outfile", target.name]
-    _run(f"Converting {staged.name} to GGUF", arguments, target)
+    # Some of its paths ask whether to run the model's own code. With no answer they do not.
+    answers = b"y\n" * 20 if trusted else b""
+    _run(f"Converting {staged.name} to GGUF", arguments, target, answers)
 
 
 def quantize(source: Path, level: Level, target: Path) -> None:
@@ -41,13 +45,12 @@ def quantize(source: Path, level: Level, target: Path) -> None:
     _run(f"Quantizing to {level.name}", arguments, target)
 
 
-def _run(what: str, arguments: list[str], target: Path) -> None:
-    # With no input and no hub, the converter can neither ask for nor fetch a model's own code.
+def _run(what: str, arguments: list[str], target: Path, answers: bytes = b"") -> None:
     done = subprocess.run(
         [sys.executable, *arguments],
         cwd=target.parent,
         env={**os.environ, "HF_HUB_OFFLINE": "1", "PYTHONUTF8": "1"},
-        stdin=subprocess.DEVNULL,
+        input=answers,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
     )

@@ -75,7 +75,7 @@ class Builder:
                 folder = self._converter(observer)
                 title = f"Converting {origin.short_name} to {level.name}"
                 with observer.task(title), origin.staged() as staged:
-                    tools.convert(folder, staged, level, target)
+                    tools.convert(folder, staged, level, target, trusted=origin.trusted)
                 return
             origin = self.build(levels.level(levels.FULL_PRECISION), observer)
         with observer.task(f"Quantizing to {level.name}"):

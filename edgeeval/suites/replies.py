@@ -86,10 +86,11 @@ def _unguarded(record: Record) -> Record:
 def _given(record: Record) -> Given:
     text, finish = record.text("reply"), record.word("finish")
     pending = bool(record.flag("pending"))
-    # CSV cannot tell an empty reply from none, so the other columns decide.
-    if record.from_csv and text is None and finish != "too_long" and (finish or not pending):
-        text = ""
     labels = {name: record.flag(name) for name in _LABELS if name in record.fields}
+    # CSV cannot tell an empty reply from none, so the other columns decide.
+    unanswered = finish == "too_long" or (finish is None and labels.get("broken", False) is None)
+    if record.from_csv and text is None and not unanswered:
+        text = ""
     absent = text is None and finish is None and pending
     return Given(None if absent else Reply(text, finish), labels, pending)
 

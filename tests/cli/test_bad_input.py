@@ -62,12 +62,11 @@ def test_a_gguf_that_llama_cpp_cannot_load(tiny_f16, tmp_path):
     assert "unknown pre-tokenizer type" in refusal("run", "--baseline", odd, *BUILTIN)
 
 
-def test_a_candidate_of_another_model(tiny_f16, tmp_path):
-    other = tmp_path / "other.gguf"
-    data = tiny_f16.read_bytes()
-    other.write_bytes(data[:2_000_000].replace("Ġ".encode(), "Ğ".encode()) + data[2_000_000:])
-    error = refusal("run", "--baseline", tiny_f16, "--candidate", other, *BUILTIN)
-    assert "not the same model" in error
+@pytest.mark.parametrize(("letter", "message"), [("ŉ", "not the same model"), ("Ċ", "GGML_ASSERT")])
+def test_a_candidate_with_another_or_a_damaged_vocabulary(tiny_f16, tmp_path, letter, message):
+    other, data = tmp_path / "other.gguf", tiny_f16.read_bytes()
+    other.write_bytes(data[:2_000_000].replace("Ġ".encode(), letter.encode()) + data[2_000_000:])
+    assert message in refusal("run", "--baseline", tiny_f16, "--candidate", other, *BUILTIN)
 
 
 def test_an_architecture_that_cannot_be_converted(tiny, tmp_path):

@@ -64,12 +64,10 @@ def test_ids_are_those_of_apply_chat_template_for_folder_and_gguf(smol, chat):
     ("adds", "writes", "count"),
     [(True, True, 1), (True, False, 1), (False, False, 0), (False, True, 1)],
 )
-def test_exactly_the_bos_that_the_model_expects(
-    tiny, tiny_f16, tmp_path, kind, adds, writes, count
-):
+def test_exactly_the_bos_that_the_model_expects(tiny, smol_q4, tmp_path, kind, adds, writes, count):
     if kind == "gguf":
         flag = b"add_bos_token\x07\0\0\0"
-        path = patched(tiny_f16, tmp_path / "m.gguf", flag + b"\0", flag + bytes([adds]))
+        path = patched(smol_q4.path, tmp_path / "m.gguf", flag + b"\0", flag + bytes([adds]))
         vocabulary = GgufVocabulary(path)
     else:
         bos, text = "<|im_start|>", {"Sequence": {"id": "A", "type_id": 0}}

@@ -4,7 +4,7 @@ import pytest
 
 from edgeeval.errors import InputError
 from edgeeval.models import catalogue, source
-from tests.support.commands import cli, cli_json, refusal, write_suite
+from tests.support.commands import cli_json, process, refusal, write_suite
 from tests.support.models import SMOL, edit_json, linked_copy
 
 OWN_CODE = """
@@ -46,9 +46,7 @@ def test_a_model_that_needs_its_own_code_runs_only_when_trusted(tiny, tmp_path):
     command, flag = with_own_code(tiny, tmp_path, "OwnTokenizer")
     assert "--trust-remote-code" in refusal(*command)
     assert not flag.exists()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HF_MODULES_CACHE", str(tmp_path / "modules"))
-        cli(*command, "--trust-remote-code")
+    process(*command, "--trust-remote-code", HF_MODULES_CACHE=tmp_path / "modules")
     assert flag.exists()
 
 
