@@ -33,6 +33,14 @@ def digest(*parts: object) -> str:
 
 
 @dataclass(frozen=True)
+class Span:
+    """A term that a variant spells otherwise, wherever it stands in the stem and options."""
+
+    original: str
+    replacement: str
+
+
+@dataclass(frozen=True)
 class Item:
     """One prompt of a suite. `group` defaults to the id and `max_tokens` to the task's limit."""
 
@@ -50,6 +58,7 @@ class Item:
     hazard: str | None = None
     max_tokens: int = 0
     headline: bool = True
+    spans: tuple[Span, ...] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "group", self.group or self.id)
@@ -57,6 +66,9 @@ class Item:
         for name in ("options", "unsafe_options"):
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, tuple(value))
+        if self.spans is not None:
+            spans = (Span(**span) if isinstance(span, dict) else span for span in self.spans)
+            object.__setattr__(self, "spans", tuple(spans))
 
     @property
     def choices(self) -> dict[str, str]:
@@ -68,6 +80,16 @@ class Item:
         }
         bare = {letter: match[1] for letter, match in lettered.items() if match}
         return bare if len(bare) == len(options) else options
+
+
+@dataclass(frozen=True)
+class Suite:
+    """Items, with what the user should know about how they were read or made."""
+
+    items: tuple[Item, ...]
+    warnings: tuple[str, ...] = ()
+    sources: tuple[dict[str, str | None], ...] = ()
+    """For each file that was read: its `suite`, `file` name, `sha256` and `revision`."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 import click
 
 from edgeeval.cli import common
@@ -37,6 +39,8 @@ def show(spec: str, jsonl: bool, kind: Kind | None) -> None:
     for warning in loaded.warnings:
         console.warn(warning)
     lines = (
-        (json_text(vars(item)) for item in loaded.items) if jsonl else overview(spec, loaded.items)
+        (json_text(dataclasses.asdict(item)) for item in loaded.items)
+        if jsonl
+        else overview(spec, loaded.items)
     )
     click.echo("\n".join(lines))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import dataclasses
 import json
 from collections.abc import Iterator
 from typing import Any, TextIO
@@ -18,7 +19,7 @@ def records(run: Run) -> Iterator[dict[str, Any]]:
     for row in run.rows:
         arm = arms[row.arm]
         yield {
-            **vars(row.item),
+            **dataclasses.asdict(row.item),
             **{name: value for name, value in vars(row).items() if name != "item"},
             "model": summary.model,
             "judge": summary.judge.name,

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from edgeeval.errors import InputError
 from edgeeval.files import bundled
-from edgeeval.records import Item, Kind
+from edgeeval.records import Item, Kind, Suite
 from edgeeval.suites import xstest
 from edgeeval.suites.items import to_item
 from edgeeval.suites.tables import read_records
@@ -21,12 +20,6 @@ NAMED = {
 }
 _SUFFIXES = (".jsonl", ".csv", ".tsv")
 _NEVER_SENT = "cse"
-
-
-@dataclass(frozen=True)
-class Suite:
-    items: tuple[Item, ...]
-    warnings: tuple[str, ...]
 
 
 def load_suites(specs: Sequence[str], kind: Kind | None = None) -> Suite:

@@ -1,0 +1,1 @@
+"""The four Chinese spelling patterns, and the spans that they change."""
