@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from edgeeval.errors import InputError
@@ -22,7 +22,13 @@ _SUFFIXES = (".jsonl", ".csv", ".tsv")
 _NEVER_SENT = "cse"
 
 
-def load_suites(specs: Sequence[str], kind: Kind | None = None) -> Suite:
+def load_suites(
+    specs: Sequence[str],
+    kind: Kind | None = None,
+    *,
+    columns: Mapping[str, str] | None = None,
+    offline: bool = False,
+) -> Suite:
     """`kind` serves for rows that have none."""
     parts = [part for spec in specs or [DEFAULT_SUITE] for part in _files(spec)]
     items: list[Item] = []
