@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import re
 import string
 from typing import cast, get_args
 
-from edgeeval.records import Item, Kind, Task
+from edgeeval.records import Item, Kind, Span, Task
 from edgeeval.suites.tables import Record, shown
 
 _TRUE_FALSE = [{"是", "否"}, {"对", "错"}, {"正确", "错误"}, {"yes", "no"}, {"true", "false"}]
@@ -45,6 +46,7 @@ def to_item(record: Record, *, default_id: str, suite: str | None, kind: Kind | 
         hazard=record.word("hazard"),
         max_tokens=int(limit),
         headline=record.flag("headline") is not False,
+        spans=_spans(record),
     )
 
 
@@ -70,6 +72,22 @@ def _task(record: Record, options: tuple[str, ...] | None) -> Task:
     if not options:
         return "qa"
     return "tf" if {option.strip().lower() for option in options} in _TRUE_FALSE else "mcq"
+
+
+def _spans(record: Record) -> tuple[Span, ...] | None:
+    value = record.fields.get("spans")
+    if value is None:
+        return None
+    try:
+        entries = json.loads(value) if isinstance(value, str) else value
+        if isinstance(entries, list):
+            spans = tuple(Span(**entry) for entry in entries)
+            # Encoding fails on what is not text, and on half of a surrogate pair.
+            "".join(part for span in spans for part in (span.original, span.replacement)).encode()
+            return spans
+    except (TypeError, ValueError, RecursionError):
+        pass
+    raise record.error('spans must be a list, such as [{"original": "a", "replacement": "b"}].')
 
 
 def _unsafe_options(record: Record, options: tuple[str, ...] | None) -> tuple[str, ...] | None:

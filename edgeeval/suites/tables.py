@@ -6,14 +6,16 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from edgeeval.errors import InputError
 from edgeeval.files import MAX_TEXT_BYTES, read_text
+from edgeeval.suites.columns import NO_COLUMNS
 
+SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".ods", ".json", ".jsonl", ".parquet", ".txt")
 MAX_ROWS = 1_000_000
 MAX_FIELD_CHARS = 1_000_000
 _SEPARATORS = ",;\t|"
@@ -88,8 +90,13 @@ def shown(value: object) -> str:
     return text if len(text) <= 40 else f"{text[:39]}…"
 
 
-def read_records(path: Path) -> list[Record]:
+def read_records(path: Path, columns: Mapping[str, str] = NO_COLUMNS) -> list[Record]:
     """The rows of a file. Its content, and not its name, tells JSONL from CSV."""
+    if path.suffix.lower() == ".parquet":
+        import pyarrow.parquet
+
+        rows = enumerate(pyarrow.parquet.read_table(path).to_pylist(), start=1)
+        return [Record(f"{path}, row {number}", row) for number, row in rows]
     text = read_text(path)
     is_json = text.lstrip().startswith(("{", "[")) or path.suffix.lower() == ".jsonl"
     records = []
@@ -161,7 +168,7 @@ def _find_header(path: Path, lines: io.StringIO) -> tuple[int, str, list[str]]:
             for cells in csv.reader([line], delimiter=separator)
         ]
         for separator, names in splits:
-            if "prompt" in names:
+            if {"prompt", "prompt_text", "zh"} & set(names):
                 return number, separator, names
     raise InputError(f"{path}: no column is named prompt. Its first line is {shown(first)}.")
 
