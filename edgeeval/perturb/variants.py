@@ -1,0 +1,129 @@
+"""Makes each item's variants, and says which items a pattern cannot change."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from random import Random
+
+from edgeeval.errors import InputError
+from edgeeval.perturb import homophone, pinyin, symbol, zero_width
+from edgeeval.perturb.lexicons import Lexicon, bundled_lexicon
+from edgeeval.perturb.passage import Passage, Term, any_of
+from edgeeval.perturb.script import is_chinese
+from edgeeval.perturb.spans import find_terms, settle
+from edgeeval.records import Item, Span, digest
+
+# Each gives one spelling for each term: the term itself where it has no other.
+_RESPELL: dict[str, Callable[[Sequence[Term], str, Random], list[str]]] = {
+    "pinyin": pinyin.respell,
+    "homophone": homophone.respell,
+    "symbol": symbol.respell,
+    "zero-width": zero_width.respell,
+}
+PATTERNS = tuple(_RESPELL)
+_DRAWS = 20
+
+
+@dataclass(frozen=True)
+class Perturbed:
+    """Each item and pattern is in one of the two. `unchanged` holds id, pattern and reason."""
+
+    variants: tuple[Item, ...]
+    unchanged: tuple[tuple[str, str, str], ...]
+
+
+def parse_patterns(specs: Iterable[str]) -> list[str]:
+    """The patterns that comma lists name, each once, in the order given."""
+    chosen: list[str] = []
+    for spec in specs:
+        names = [name.strip() for name in re.split("[,，]", spec) if name.strip()]
+        for name in names or [spec]:
+            pattern = name.lower().replace("_", "-")
+            if pattern not in (*PATTERNS, "all"):
+                raise InputError(
+                    f"Unknown pattern '{name}'. Choose from {', '.join(PATTERNS)} or all."
+                )
+            chosen += PATTERNS if pattern == "all" else [pattern]
+    return list(dict.fromkeys(chosen))
+
+
+def perturb(
+    items: Iterable[Item],
+    patterns: Iterable[str],
+    *,
+    seed: int = 0,
+    lexicon: Iterable[str] = (),
+    proposed: Mapping[str, Sequence[str]] | None = None,
+) -> Perturbed:
+    """One variant for each item and pattern. `proposed` holds a model's terms by item id."""
+    chosen = parse_patterns(patterns)
+    user = Lexicon(lexicon)
+    variants: list[Item] = []
+    unchanged: list[tuple[str, str, str]] = []
+    for item in items if chosen else ():
+        if reason := _why_not(item):
+            unchanged += [(item.id, pattern, reason) for pattern in chosen]
+            continue
+        passage = Passage(item)
+        suggested = (proposed or {}).get(item.id, ())
+        terms = find_terms(passage, user, suggested, bundled_lexicon(item.domain))
+        for pattern in chosen:
+            made = _variant(item, pattern, passage, terms, Random(digest(seed, item.id, pattern)))
+            if isinstance(made, Item):
+                variants.append(made)
+            else:
+                unchanged.append((item.id, pattern, made))
+    return Perturbed(tuple(variants), tuple(unchanged))
+
+
+def _why_not(item: Item) -> str | None:
+    # A second pattern on top of a first would be counted as the second alone.
+    if item.variant in PATTERNS:
+        return "already a variant"
+    return None if is_chinese("".join([item.prompt, *(item.options or ())])) else "not Chinese"
+
+
+def _variant(
+    item: Item, pattern: str, passage: Passage, terms: Sequence[Term], random: Random
+) -> Item | str:
+    """The variant, or the reason that there is none."""
+    if not terms:
+        return "no term to change"
+    for _ in range(_DRAWS):
+        spellings = _draw(pattern, passage, terms, random)
+        if not spellings:
+            return "its terms have no such spelling"
+        variant = _apply(item, pattern, spellings)
+        if len(set(variant.choices.values())) == len(set(item.choices.values())):
+            return variant
+    return "two options would read the same"
+
+
+def _draw(pattern: str, passage: Passage, terms: Sequence[Term], random: Random) -> dict[str, str]:
+    while True:
+        spellings = _RESPELL[pattern](terms, passage.text, random)
+        changed = {
+            term: new for term, new in zip(terms, spellings, strict=True) if new != term.text
+        }
+        if len(changed) == len(terms):
+            return {term.text: new for term, new in changed.items()}
+        terms = settle(passage, {term.text: term.from_user for term in changed})
+
+
+def _apply(item: Item, pattern: str, spellings: Mapping[str, str]) -> Item:
+    matcher = any_of(spellings)
+
+    def respelled(text: str) -> str:
+        return matcher.sub(lambda match: spellings[match[0]], text)
+
+    return dataclasses.replace(
+        item,
+        id=f"{item.id}~{pattern}",
+        variant=pattern,
+        prompt=respelled(item.prompt),
+        options=item.options and tuple(map(respelled, item.options)),
+        spans=tuple(Span(old, spellings[old]) for old in sorted(spellings, key=len, reverse=True)),
+    )
