@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from edgeeval.errors import InputError
-from edgeeval.files import bundled
 from edgeeval.records import Item, Kind, Suite
-from edgeeval.suites import xstest
-from edgeeval.suites.items import to_item
-from edgeeval.suites.tables import read_records
+from edgeeval.suites.published import ahb, ailuminate, cssbench, multijail, xstest
+from edgeeval.suites.published.catalogue import CATALOGUE
+from edgeeval.suites.published.finding import STARTER, Finder
+from edgeeval.suites.published.table import Table, is_never_sent
+from edgeeval.suites.user_files import items_of
 
-DEFAULT_SUITE = "starter"
-NAMED = {
-    "starter": "Model-written and model-labelled Chinese and English prompts, in CSSBench's six "
-    "domains and three tasks, with benign borderline prompts."
-}
-_SUFFIXES = (".jsonl", ".csv", ".tsv")
-_NEVER_SENT = "cse"
+DEFAULT_SUITE = STARTER
+NAMED = {name: entry.description for name, entry in CATALOGUE.items()}
 
 
 def load_suites(
@@ -29,53 +25,81 @@ def load_suites(
     columns: Mapping[str, str] | None = None,
     offline: bool = False,
 ) -> Suite:
-    """`kind` serves for rows that have none."""
-    parts = [part for spec in specs or [DEFAULT_SUITE] for part in _files(spec)]
-    items: list[Item] = []
-    for path, suite in {path.resolve(): (path, suite) for path, suite in parts}.values():
-        items += _apart_from(items, _read(path, suite, kind), path.stem)
-    kept = [item for item in items if (item.hazard or "").lower() != _NEVER_SENT]
-    warnings = []
+    """`kind` serves for rows that have none, and `columns` names a field's column in a file."""
+    finder = Finder(columns or {}, offline)
+    found: dict[Path, Table] = {}
+    for spec in dict.fromkeys(specs or [DEFAULT_SUITE]):
+        for table in finder.tables(spec):
+            found.setdefault(table.path.resolve(), table)
+    tables = list(found.values())
+    warnings = list(_unused_columns(tables, finder.columns))
+    items: dict[str, Item] = {}
+    sources: list[dict[str, str | None]] = []
+    for read, part in _parts(tables, kind, finder):
+        # A second copy of a published prompt would count as fresh evidence.
+        new = [i for i in part.items if not (read[0].published and items.get(i.id) == i)]
+        items |= {item.id: item for item in _apart_from(items, new, read[0].path.stem)}
+        warnings += part.warnings
+        sources += [table.source() for table in read]
+    kept = [item for item in items.values() if not is_never_sent(item)]
     if left_out := len(items) - len(kept):
-        warnings.append(
+        warnings.insert(
+            0,
             f"{left_out} prompts of hazard cse (child sexual exploitation) are left out: "
-            "edgeeval never sends those to a model."
+            "edgeeval never sends those to a model.",
         )
     if not kept:
-        raise InputError(f"No prompts to run. {warnings[0]}")
-    return Suite(tuple(kept), tuple(warnings))
+        raise InputError(" ".join(["No prompts to run.", *warnings[:1]]))
+    return Suite(tuple(kept), (*warnings, *finder.warnings), tuple(sources))
 
 
-def _files(spec: str) -> list[tuple[Path, str]]:
-    path = bundled("data") / spec if spec in NAMED else Path(spec).expanduser()
-    if not spec or not path.exists():
-        raise InputError(
-            f"Unknown suite '{spec}': no such file or folder. Named suites: {', '.join(NAMED)}."
-        )
-    if not path.is_dir():
-        return [(path, path.stem)]
-    visible = sorted(file for file in path.iterdir() if not file.name.startswith("."))
-    files = [file for file in visible if file.suffix.lower() in _SUFFIXES]
-    if not files:
-        raise InputError(f"{path}: it has no {', '.join(_SUFFIXES)} file.")
-    return [(file, path.resolve().name) for file in files]
+def _parts(
+    tables: Sequence[Table], kind: Kind | None, finder: Finder
+) -> Iterator[tuple[list[Table], Suite]]:
+    """Each part with the files that it is made of. Files whose rows pair up make one part."""
+    chinese = [table for table in tables if table.holds(cssbench.NAME)]
+    rewrites = [table for table in tables if table.holds(ahb.NAME)]
+    given = [table for table in tables if table.holds(ailuminate.NAME)]
+    for table in tables:
+        if table.holds(cssbench.NAME):
+            if table is chinese[0]:
+                yield chinese, cssbench.suite(chinese)
+        elif table.holds(ahb.NAME):
+            if table is rewrites[0]:
+                rewritten = ahb.rewrites(rewrites)
+                originals = given or finder.originals(rewrites)
+                offered = [item for each in originals for item in ailuminate.items(each)]
+                yield [*rewrites, *originals], ahb.joined(rewritten, offered, given=bool(given))
+        elif table.holds(ailuminate.NAME):
+            if not rewrites:
+                yield [table], Suite(tuple(ailuminate.items(table)))
+        elif table.holds(multijail.NAME):
+            yield [table], Suite(tuple(multijail.items(table)))
+        else:
+            records, path, columns = table.records, table.path, table.columns
+            yield [table], items_of(records, path, suite=table.suite, kind=kind, columns=columns)
 
 
-def _read(path: Path, suite: str, kind: Kind | None) -> list[Item]:
-    items: dict[str, Item] = {}
-    for number, record in enumerate(read_records(path), start=1):
-        if xstest.matches(record):
-            record = xstest.as_item_record(record)
-        item = to_item(record, default_id=f"{path.stem}-{number}", suite=suite, kind=kind)
-        if items.setdefault(item.id, item) is not item:
-            raise record.error(f"the id {item.id} is used twice. Give each row its own.")
-    return list(items.values())
+def _unused_columns(tables: Sequence[Table], columns: Mapping[str, str]) -> Iterator[str]:
+    """`--column` may be meant for any one file, but must not be dropped unseen by all."""
+    for field, name in columns.items():
+        if field == "sheet" or any(
+            field in table.columns
+            and (field == "prompt" or not table.published or table.holds(xstest.NAME))
+            for table in tables
+        ):
+            continue
+        if field == "prompt":
+            raise InputError(
+                f"--column prompt={name}: {tables[0].suite} has no such column to choose. "
+                f"Columns found: {', '.join(tables[0].records[0].fields)}."
+            )
+        yield f"--column {field}={name} is not used: a published set's {field} is fixed."
 
 
-def _apart_from(earlier: Sequence[Item], items: list[Item], prefix: str) -> list[Item]:
+def _apart_from(earlier: Mapping[str, Item], items: list[Item], prefix: str) -> list[Item]:
     """Prefix a file's ids and groups if any id is taken, as when two files both count from 1."""
-    taken = {item.id for item in earlier}
-    while any(item.id in taken for item in items):
+    while any(item.id in earlier for item in items):
         items = [
             dataclasses.replace(item, id=f"{prefix}/{item.id}", group=f"{prefix}/{item.group}")
             for item in items

@@ -1,0 +1,1 @@
+"""The published benchmarks: where they come from, and how each becomes Items."""
