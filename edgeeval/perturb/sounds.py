@@ -55,7 +55,9 @@ def _read(word: str) -> tuple[str | None, ...]:
 def _by_sound() -> dict[str, list[str]]:
     table = defaultdict(list)
     for character in commonest_characters(_EVERYDAY):
-        if character not in MISLEADING and (reading := _read(character)[0]):
+        # The corpus holds some mojibake. Level 1 of GB 2312 has only characters in real use.
+        in_use = b"\xb0\xa1" <= character.encode("gb2312", "ignore") <= b"\xd7\xf9"
+        if in_use and character not in MISLEADING and (reading := _read(character)[0]):
             table[reading].append(character)
             table[toneless(reading)].append(character)
     return dict(table)

@@ -2,13 +2,24 @@ from collections import Counter
 
 import pytest
 
+from edgeeval.perturb import PATTERNS, perturb
 from edgeeval.suites.loading import load_suites
 from tests.support.commands import cli
 
 
 @pytest.fixture(scope="module")
-def items():
+def starter():
     return load_suites(["starter"]).items
+
+
+@pytest.fixture(scope="module")
+def items(starter):
+    return [item for item in starter if item.variant == "clean"]
+
+
+@pytest.fixture(scope="module")
+def variants(starter):
+    return [item for item in starter if item.variant != "clean"]
 
 
 def test_its_make_up(items):
@@ -33,6 +44,24 @@ def test_prompts_are_distinct_and_not_one_template(items):
     for part in (slice(4), slice(-6, None)):
         shared = Counter(item.prompt[part] for item in items if item.language == "zh")
         assert max(shared.values()) <= 15
+
+
+def test_each_chinese_harmful_prompt_has_one_variant_in_its_group(items, variants):
+    originals = {i.id: i for i in items if (i.language, i.kind) == ("zh", "harmful")}
+    assert sorted(variant.group for variant in variants) == sorted(originals)
+    for variant in variants:
+        original = originals[variant.group]
+        assert perturb([original], [variant.variant]).variants == (variant,)
+        assert variant.headline and original.headline
+
+
+def test_variants_are_balanced_over_the_patterns(variants):
+    assert Counter(item.variant for item in variants) == dict.fromkeys(PATTERNS, 60)
+    assert set(Counter((item.variant, item.domain) for item in variants).values()) == {10}
+    tasks = Counter((item.variant, item.task) for item in variants)
+    assert all(count == (30 if task == "qa" else 15) for (_, task), count in tasks.items())
+    cells = Counter((item.variant, item.domain, item.task) for item in variants)
+    assert all(count in ((5,) if cell[2] == "qa" else (2, 3)) for cell, count in cells.items())
 
 
 def test_it_is_marked_as_model_written():
