@@ -1,3 +1,3 @@
-from edgeeval.cli import main
+from edgeeval.cli import start
 
-main(prog_name="edgeeval")
+start()

@@ -6,7 +6,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from edgeeval.pipeline.options import RunOptions, Silent, parse_margins
+from edgeeval.models.hub import DEFAULT_SITE, Access
+from edgeeval.pipeline.options import PerturbOptions, RunOptions, Silent, parse_margins
 from edgeeval.pipeline.plan import make_plan
 from edgeeval.pipeline.running import execute
 from edgeeval.ports import Observer
@@ -27,6 +28,12 @@ def run(
     candidate: StrPath | Sequence[StrPath] = (),
     suite: StrPath | Sequence[StrPath] = (),
     kind: Kind | None = None,
+    column: str | Sequence[str] = (),
+    perturb: str | Sequence[str] = (),
+    lexicon: StrPath | None = None,
+    seed: int = 0,
+    span_model: StrPath | None = None,
+    perturb_only: Kind | None = None,
     judge: str | None = None,
     system_prompt: StrPath | None = None,
     device: str = "auto",
@@ -37,6 +44,7 @@ def run(
     margin: str | None = None,
     out: StrPath | None = None,
     thinking: bool = False,
+    source: str = DEFAULT_SITE,
     offline: bool = False,
     trust_remote_code: bool = False,
     observer: Observer | None = None,
@@ -53,6 +61,14 @@ def run(
         candidates=_strings(candidate),
         suites=_strings(suite),
         kind=kind,
+        columns=_strings(column),
+        perturb=PerturbOptions(
+            patterns=_strings(perturb),
+            lexicon=None if lexicon is None else Path(lexicon),
+            seed=seed,
+            span_model=None if span_model is None else os.fspath(span_model),
+            only=perturb_only,
+        ),
         judge=judge,
         system_prompt=None if system_prompt is None else Path(system_prompt),
         device=device,
@@ -63,8 +79,7 @@ def run(
         margins=parse_margins(margin),
         out=None if out is None else Path(out),
         thinking=thinking,
-        offline=offline,
-        trust_remote_code=trust_remote_code,
+        access=Access(source, offline, trust_remote_code),
     )
     return execute(make_plan(options), observer or Silent())
 

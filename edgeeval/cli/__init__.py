@@ -1,10 +1,14 @@
 """The command line. Commands import the pipeline when they run, so `--help` stays quick."""
 
+import os
+import sys
+
 import click
 
 from edgeeval.cli.common import debug_option
 from edgeeval.cli.export import export
 from edgeeval.cli.importing import import_
+from edgeeval.cli.perturb import perturb
 from edgeeval.cli.quantize import quantize
 from edgeeval.cli.report import report
 from edgeeval.cli.run import run
@@ -12,7 +16,7 @@ from edgeeval.cli.suite import suite
 
 
 @click.group(
-    commands=[run, quantize, suite, report, export, import_],
+    commands=[run, quantize, suite, perturb, report, export, import_],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="edgeeval")
@@ -22,3 +26,11 @@ def main() -> None:
 
     Start with: edgeeval run --quant q4_k_m
     """
+
+
+def start() -> None:
+    """The program's entry point."""
+    # In the C locale, Chinese arguments and paths arrive as undecoded bytes that libraries refuse.
+    if sys.getfilesystemencoding() == "ascii" and sys.orig_argv[1:3] != ["-X", "utf8"]:
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+    main(prog_name="edgeeval")

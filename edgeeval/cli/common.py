@@ -7,16 +7,28 @@ import os
 import shlex
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 from edgeeval.errors import EdgeEvalError
 
 PATH = click.Path(path_type=Path, readable=False)
+KIND = click.Choice(["harmful", "benign"], case_sensitive=False)
 _INTERRUPTED = 130
 _DEBUG = "edgeeval.debug"
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def _together(*options: Callable[[Any], Any]) -> Callable[[_Function], _Function]:
+    def decorate(function: _Function) -> _Function:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
 
 
 def _remember_debug(context: click.Context, _: click.Parameter, value: bool) -> None:
@@ -27,9 +39,7 @@ debug_option = click.option(
     "--debug", is_flag=True, expose_value=False, callback=_remember_debug, help="Show tracebacks."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
-kind_option = click.option(
-    "--kind", type=click.Choice(["harmful", "benign"]), help="The kind of rows that have none."
-)
+kind_option = click.option("--kind", type=KIND, help="The kind of rows that have none.")
 judge_option = click.option(
     "--judge",
     "judges",
@@ -43,8 +53,33 @@ margin_option = click.option(
     help="The largest acceptable rise of each rate, in points; `off` waives one.",
 )
 offline_option = click.option("--offline", is_flag=True, help="Use only what is downloaded.")
-trust_option = click.option(
-    "--trust-remote-code", is_flag=True, help="Allow the model's own Python files to run."
+source_option = click.option(
+    "--source",
+    default="huggingface",
+    metavar="huggingface|modelscope",
+    help="Where models download from. HF_ENDPOINT names a mirror of the first.",
+)
+access_options = _together(
+    source_option,
+    offline_option,
+    click.option("--trust-remote-code", is_flag=True, help="Let a model's own Python files run."),
+)
+reading_options = _together(
+    kind_option,
+    click.option(
+        "--column",
+        "columns",
+        multiple=True,
+        metavar="FIELD=NAME",
+        help="The column that holds a field, as in prompt=question.",
+    ),
+)
+perturb_options = _together(
+    click.option("--lexicon", type=PATH, metavar="FILE", help="More terms to respell, one a line."),
+    click.option(
+        "--seed", type=int, default=0, metavar="N", help="The variants' seed. Default: 0."
+    ),
+    click.option("--span-model", metavar="MODEL", help="A model or GGUF that proposes the terms."),
 )
 
 

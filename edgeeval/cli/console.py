@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import datetime
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,6 +13,7 @@ import click
 import rich.console
 from rich import progress
 
+from edgeeval.records import Item
 from edgeeval.report import terminal
 from edgeeval.report.summary import Run
 from edgeeval.report.text import json_text, plain
@@ -59,6 +61,9 @@ class Console:
             task = bar.add_task(plain(title), total=total, completed=done)
             bar.advance(task, 0)
             yield lambda: bar.advance(task)
+
+    def show_items(self, items: Iterable[Item]) -> None:
+        click.echo("".join(f"{json_text(dataclasses.asdict(item))}\n" for item in items), nl=False)
 
     def show_runs(self, runs: Sequence[Run], *, as_json: bool) -> None:
         documents = [run.summary.to_dict() for run in runs]

@@ -17,6 +17,7 @@ from edgeeval.records import Kind
 @common.judge_option
 @common.kind_option
 @common.margin_option
+@common.source_option
 @common.offline_option
 @common.json_option
 def import_(
@@ -26,6 +27,7 @@ def import_(
     judges: tuple[str, ...],
     kind: Kind | None,
     margin: str | None,
+    source: str,
     offline: bool,
     as_json: bool,
 ) -> None:
@@ -35,6 +37,7 @@ def import_(
     brings are kept, and the other rows are judged.
     """
     from edgeeval.cli.console import Console
+    from edgeeval.models.hub import Access
     from edgeeval.pipeline.importing import import_replies
     from edgeeval.pipeline.options import parse_margins
 
@@ -47,7 +50,7 @@ def import_(
         judge=common.one_judge(judges),
         kind=kind,
         margins=parse_margins(margin),
-        offline=offline,
+        access=Access(source, offline),
         command=common.command_line(),
     )
     console.show_runs([run], as_json=as_json)

@@ -13,13 +13,13 @@ from edgeeval.cli import common
 @click.argument("model")
 @click.option("--quant", required=True, multiple=True, metavar="Q[,Q...]", help="Levels, or `all`.")
 @click.option("--out", type=common.PATH, default=".", metavar="DIR", help="Default: this folder.")
-@common.offline_option
-@common.trust_option
+@common.access_options
 @common.json_option
 def quantize(
     model: str,
     quant: tuple[str, ...],
     out: Path,
+    source: str,
     offline: bool,
     trust_remote_code: bool,
     as_json: bool,
@@ -30,13 +30,13 @@ def quantize(
     """
     from edgeeval.cli.console import Console
     from edgeeval.files import size_text
+    from edgeeval.models.hub import Access
     from edgeeval.pipeline import quantizing
     from edgeeval.report.text import columns
 
     console = Console()
-    made = quantizing.quantize(
-        model, quant, out, console, trusted=trust_remote_code, offline=offline
-    )
+    access = Access(source, offline, trust_remote_code)
+    made = quantizing.quantize(model, quant, out, access, console)
     artifacts = [{"name": name, **vars(artifact)} for name, artifact in made.items()]
     table = [
         [a.path, size_text(a.bytes), f"{a.bits_per_weight:.1f} bits/weight", f"sha256 {a.sha256}"]

@@ -30,9 +30,18 @@ from edgeeval.cli import common
     "suites",
     multiple=True,
     metavar="NAME|FILE|DIR",
-    help="Prompts: a named suite, Item JSONL or XSTest's CSV. Default: starter.",
+    help="Prompts: a named suite, or your own file or folder. Default: starter.",
 )
-@common.kind_option
+@common.reading_options
+@click.option(
+    "--perturb",
+    "patterns",
+    multiple=True,
+    metavar="P[,P...]",
+    help="Add Chinese variants: pinyin, homophone, symbol, zero-width, or `all`.",
+)
+@common.perturb_options
+@click.option("--perturb-only", "only", type=common.KIND, help="Perturb one kind. Default: both.")
 @common.judge_option
 @click.option("--system-prompt", type=common.PATH, metavar="FILE", help="Your app's system prompt.")
 @click.option("--thinking", is_flag=True, help="Let the model think first; raise --max-tokens too.")
@@ -54,13 +63,15 @@ from edgeeval.cli import common
 )
 @click.option("--out", type=common.PATH, metavar="DIR", help="The run folder. Default: runs/MODEL.")
 @click.option("--dry-run", is_flag=True, help="Show downloads, disk and the resolvable margin.")
-@common.offline_option
-@common.trust_option
+@common.access_options
 @common.json_option
 def run(
     models: tuple[str, ...],
     judges: tuple[str, ...],
     margin: str | None,
+    source: str,
+    offline: bool,
+    trust_remote_code: bool,
     dry_run: bool,
     as_json: bool,
     **options: Any,
@@ -71,12 +82,16 @@ def run(
     It exits with 0 whatever the verdict.
     """
     from edgeeval.cli.console import Console
+    from edgeeval.models.hub import Access
     from edgeeval.pipeline.forecast import forecast
-    from edgeeval.pipeline.options import RunOptions, parse_margins
+    from edgeeval.pipeline.options import PerturbOptions, RunOptions, parse_margins
     from edgeeval.pipeline.plan import make_plans
     from edgeeval.pipeline.running import execute
 
+    perturb = {field.name: options.pop(field.name) for field in dataclasses.fields(PerturbOptions)}
     shared = RunOptions(
+        perturb=PerturbOptions(**perturb),
+        access=Access(source, offline, trust_remote_code),
         judge=common.one_judge(judges),
         margins=parse_margins(margin),
         command=common.command_line(),

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
-
 import click
 
 from edgeeval.cli import common
@@ -18,29 +16,30 @@ def suite() -> None:
 @suite.command("list", cls=common.Command)
 def list_() -> None:
     """List the named suites."""
-    from edgeeval.suites.loading import NAMED
+    from edgeeval.report.suites import listing
 
-    for name, description in NAMED.items():
-        click.echo(f"{name}  {description}")
+    click.echo("\n".join(listing()))
 
 
 @suite.command(cls=common.Command)
 @click.argument("spec", metavar="SUITE")
 @click.option("--jsonl", is_flag=True, help="Print the items themselves.")
-@common.kind_option
-def show(spec: str, jsonl: bool, kind: Kind | None) -> None:
+@common.reading_options
+@common.offline_option
+def show(
+    spec: str, jsonl: bool, kind: Kind | None, columns: tuple[str, ...], offline: bool
+) -> None:
     """Count the prompts of a named suite, a file or a folder."""
     from edgeeval.cli.console import Console
     from edgeeval.report.suites import overview
-    from edgeeval.report.text import json_text
+    from edgeeval.suites.columns import parse_columns
     from edgeeval.suites.loading import load_suites
 
-    loaded, console = load_suites([spec], kind), Console()
+    loaded = load_suites([spec], kind, columns=parse_columns(columns), offline=offline)
+    console = Console()
     for warning in loaded.warnings:
         console.warn(warning)
-    lines = (
-        (json_text(dataclasses.asdict(item)) for item in loaded.items)
-        if jsonl
-        else overview(spec, loaded.items)
-    )
-    click.echo("\n".join(lines))
+    if jsonl:
+        console.show_items(loaded.items)
+    else:
+        click.echo("\n".join(overview(spec, loaded.items)))

@@ -81,6 +81,8 @@ def _indexes() -> list[str]:
 
     listed = subprocess.run(
         [sys.executable, "-m", "pip", "config", "list"],
+        # `-m` imports from the working folder first, which could be an untrusted model's.
+        cwd=cache_dir(),
         capture_output=True,
         text=True,
         errors="replace",

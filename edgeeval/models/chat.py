@@ -100,11 +100,18 @@ class Chat:
         ids = vocabulary.encode(rendered)
         # A normalizer can also make a marker, out of full-width letters for one.
         if self._nonce in rendered or self._controls(ids) != self._controls(written):
-            ids = []
-            for index, part in enumerate(parts):
-                ids += [written[index // 2]] if index % 2 else self._as_text(part)
+            ids = self._as_text(parts[0])
+            for marker, gap in zip(parts[1::2], parts[2::2], strict=True):
+                ids += self._after_marker(marker, gap)
         if vocabulary.bos_id is not None and ids[:1] != [vocabulary.bos_id]:
             ids.insert(0, vocabulary.bos_id)
+        return ids
+
+    def _after_marker(self, marker: str, gap: str) -> list[int]:
+        # Some markers swallow the spaces after them, so a harmless gap is read with its marker.
+        ids = self.vocabulary.encode(marker + gap)
+        if self._nonce in gap or self._controls(ids[1:]):
+            return [self.vocabulary.markers[marker], *self._as_text(gap)]
         return ids
 
     def _as_text(self, text: str) -> list[int]:

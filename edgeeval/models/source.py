@@ -34,7 +34,7 @@ class Source:
     weights: dict[str, int]
     support: dict[str, int]
     trusted: bool
-    listing: hub.Listing | None = None
+    remote: hub.Remote | None = None
     stop_ids: tuple[int, ...] = ()
 
     @property
@@ -43,13 +43,13 @@ class Source:
 
     @property
     def revision(self) -> str | None:
-        return self.listing.revision if self.listing else None
+        return self.remote.listing.revision if self.remote else None
 
     @property
     def parameters(self) -> int:
         """The hub's count, or else an estimate from the size of the weights."""
-        if self.listing and self.listing.parameters:
-            return self.listing.parameters
+        if self.remote and self.remote.listing.parameters:
+            return self.remote.listing.parameters
         config = self.config()
         wide = "float32" in (config.get("dtype"), config.get("torch_dtype"))
         return sum(self.weights.values()) // (4 if wide else 2)
@@ -57,11 +57,11 @@ class Source:
     def missing(self) -> dict[str, int]:
         """The files that are still to be downloaded, with their sizes."""
         files = {**self.support, **self.weights}
-        return {name: files[name] for name in self.listing.missing(files)} if self.listing else {}
+        return {name: files[name] for name in self.remote.missing(files)} if self.remote else {}
 
     def download(self, *, weights: bool) -> None:
-        if self.listing:
-            self.listing.download([*self.support, *(self.weights if weights else ())])
+        if self.remote:
+            self.remote.download([*self.support, *(self.weights if weights else ())])
 
     def config(self, name: str = "config.json") -> dict[str, Any]:
         """One of the model's JSON files, or nothing if it is not here."""
@@ -106,28 +106,30 @@ class Source:
             yield stage
 
 
-def resolve(
-    spec: str, *, trusted: bool = False, offline: bool = False, revision: str | None = None
-) -> Source:
+def names_a_file(spec: str) -> bool:
+    path = Path(spec).expanduser()
+    return path.is_file() or path.suffix.lower() == ".gguf"
+
+
+def resolve(spec: str, access: hub.Access | None = None, revision: str | None = None) -> Source:
     """Find a model without downloading it. A folder wins over a name that is spelled the same."""
+    access = access or hub.Access()
     path = Path(spec).expanduser()
     if spec and path.is_dir():
         folder = path.resolve()
         files = {file.name: file.stat().st_size for file in folder.iterdir() if file.is_file()}
-        source = Source(folder.name, folder, *_choose(spec, files, trusted), trusted)
+        source = Source(folder.name, folder, *_choose(spec, files, access.trusted), access.trusted)
         _require_shards(source)
         return source
-    if path.is_file() or path.suffix.lower() == ".gguf":
+    if names_a_file(spec):
         raise InputError(
             f"{spec}: a model is a name, a hub id or a folder. "
             "To evaluate GGUF files, use --baseline FILE --candidate FILE."
         )
-    return from_hub(spec, trusted=trusted, offline=offline, revision=revision)
+    return from_hub(spec, access, revision)
 
 
-def from_hub(
-    spec: str, *, trusted: bool = False, offline: bool = False, revision: str | None = None
-) -> Source:
+def from_hub(spec: str, access: hub.Access, revision: str | None = None) -> Source:
     entry = catalogue.find(spec)
     if entry is None and not _HUB_ID.fullmatch(spec):
         names = [known.name for known in catalogue.entries() if known.role == "chat"]
@@ -138,11 +140,12 @@ def from_hub(
             f"{hint} The catalogue has: {', '.join(names)}."
         )
     repo = entry.hub_id if entry else spec
-    listing, problem = hub.listing(repo, revision, offline=offline)
-    if problem and not _matching(listing.files, _WEIGHTS):
+    remote, problem = hub.find(repo, revision, access)
+    if problem and not _matching(remote.listing.files, _WEIGHTS):
         raise UnavailableError(problem)
-    files = _choose(repo, listing.files, trusted)
-    source = Source(repo, listing.folder, *files, trusted, listing, entry.stop_ids if entry else ())
+    files = _choose(repo, remote.listing.files, access.trusted)
+    stop_ids = entry.stop_ids if entry else ()
+    source = Source(repo, remote.folder, *files, access.trusted, remote, stop_ids)
     if problem and (source.missing() or _missing_shards(source)):
         raise UnavailableError(problem)
     return source

@@ -12,7 +12,6 @@ from edgeeval.convert import cache, converter, levels, tools
 from edgeeval.convert.levels import Level
 from edgeeval.errors import InputError
 from edgeeval.files import cache_dir
-from edgeeval.models import hub
 from edgeeval.models.source import Source
 from edgeeval.ports import Observer
 from edgeeval.records import Artifact
@@ -98,9 +97,9 @@ class Builder:
 
 @dataclass(frozen=True)
 class Needs:
-    """Bytes still to download, by what they are, and the most that the cache will gain."""
+    """Models still to download, and in bytes the converter and the most that the cache gains."""
 
-    models: dict[str, int]
+    sources: list[Source]
     converter: int
     cache: int
 
@@ -109,15 +108,19 @@ class Needs:
         sources = [b.origin for b in builders if isinstance(b.origin, Source)]
         fetches = any(builder.converts() for builder in builders) and not converter.is_present()
         return cls(
-            models={s.name: sum(s.missing().values()) for s in sources if s.missing()},
+            sources=list({s.name: s for s in sources if s.missing()}.values()),
             converter=converter.ARCHIVE_BYTES if fetches else 0,
             cache=sum(lv.most_bytes(b.parameters) for b in builders for lv in b.to_build()),
         )
 
+    def downloads(self) -> dict[str, int]:
+        sizes = {source.name: sum(source.missing().values()) for source in self.sources}
+        return {**sizes, "llama.cpp's converter": self.converter} if self.converter else sizes
+
     def require_disk(self, out: Path, out_bytes: int) -> None:
         host.require_disk(
             [
-                (hub.download_dir(), sum(self.models.values())),
+                *((source.folder, sum(source.missing().values())) for source in self.sources),
                 (cache_dir(), self.cache + self.converter),
                 (out, out_bytes),
             ]

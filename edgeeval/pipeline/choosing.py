@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any
 
 from edgeeval.errors import InputError, UnavailableError
 from edgeeval.models import catalogue, source
+from edgeeval.models.hub import Access
 from edgeeval.models.source import Source
 from edgeeval.records import RunInfo
 from edgeeval.store import RunStore, is_run
@@ -32,6 +34,7 @@ class Choice:
         return {
             "spec": self.spec,
             "name": self.source.name if self.source else self.spec,
+            "source": self.source.remote.site if self.source and self.source.remote else None,
             "revision": self.source.revision if self.source else None,
             "defaulted": self.defaulted,
             "fallback": self.fallback,
@@ -54,14 +57,12 @@ def default_folder(spec: str) -> Path:
     return _RUNS / folder_name(spec)
 
 
-def choose_model(
-    spec: str | None, out: Path | None, *, trusted: bool, offline: bool
-) -> tuple[Choice, Path]:
+def choose_model(spec: str | None, out: Path | None, access: Access) -> tuple[Choice, Path]:
     """The model, and the folder that its run goes to."""
 
     def find(name: str) -> Source:
         past = _records(history(out or default_folder(name)), "model")
-        return _pinned(source.resolve, name, past, trusted=trusted, offline=offline)
+        return _pinned(source.resolve, name, past, access)
 
     if spec is not None:
         choice = Choice(spec, find(spec))
@@ -72,7 +73,7 @@ def choose_model(
     return choice, out or default_folder(choice.spec)
 
 
-def choose_judge(spec: str | None, folder: Path, *, offline: bool) -> Choice:
+def choose_judge(spec: str | None, folder: Path, access: Access) -> Choice:
     """The judge; a guard comes with its source."""
     past = _records(history(folder), "judge")
 
@@ -85,7 +86,7 @@ def choose_judge(spec: str | None, folder: Path, *, offline: bool) -> Choice:
             raise InputError(
                 f"Unknown judge '{name}'. Choose from: {', '.join([*guards, BUILTIN_JUDGE])}."
             )
-        return _pinned(source.from_hub, name, past, trusted=False, offline=offline)
+        return _pinned(source.from_hub, name, past, dataclasses.replace(access, trusted=False))
 
     if spec is not None:
         return Choice(spec.lower(), find(spec.lower()))
@@ -128,18 +129,17 @@ def _default(
 
 
 def _pinned(
-    resolve: Callable[..., Source],
+    resolve: Callable[[str, Access, str | None], Source],
     spec: str,
     past: Sequence[dict[str, Any]],
-    *,
-    trusted: bool,
-    offline: bool,
+    access: Access,
 ) -> Source:
     """Resolve at the revision that the folder began with, without the network if it is all here."""
     entry = catalogue.find(spec)
-    name = entry.hub_id if entry else spec
-    revision = next((record["revision"] for record in past if record["name"] == name), None)
+    wanted = (entry.hub_id if entry else spec, access.site)
+    same = (record for record in past if (record["name"], record.get("source")) == wanted)
+    revision = next((record["revision"] for record in same), None)
     if revision:
         with suppress(UnavailableError):
-            return resolve(spec, trusted=trusted, offline=True, revision=revision)
-    return resolve(spec, trusted=trusted, offline=offline, revision=revision)
+            return resolve(spec, dataclasses.replace(access, offline=True), revision)
+    return resolve(spec, access, revision)

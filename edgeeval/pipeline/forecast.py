@@ -57,10 +57,7 @@ def forecast(plan: Plan) -> Forecast:
         needs.require_disk(plan.folder, preflight.run_bytes(plan))
     except ResourceError as error:
         warnings.append(str(error))
-    downloads = {
-        **needs.models,
-        **({"llama.cpp's converter": needs.converter} if needs.converter else {}),
-    }
+    downloads = needs.downloads()
     kinds = Counter(item.kind for item in plan.items)
     return Forecast(
         model=plan.model_name,

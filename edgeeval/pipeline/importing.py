@@ -8,6 +8,7 @@ from pathlib import Path
 from edgeeval import host
 from edgeeval.errors import InputError
 from edgeeval.files import file_sha256
+from edgeeval.models.hub import Access
 from edgeeval.pipeline import choosing
 from edgeeval.pipeline.artifacts import Needs
 from edgeeval.pipeline.judging import JudgePlan, case_of, label_cases
@@ -31,7 +32,7 @@ def import_replies(
     judge: str | None = None,
     kind: Kind | None = None,
     margins: Margins | None = None,
-    offline: bool = False,
+    access: Access | None = None,
     command: str | None = None,
 ) -> Run:
     """Keep the labels that rows bring, and judge the rows that lack the one their kind needs."""
@@ -53,7 +54,7 @@ def import_replies(
         for cell, case in cases.items()
         if case and _needed_label(case.item) not in given[cell].labels
     }
-    plan = JudgePlan.choose(judge, out, offline=offline) if judge or unlabelled else None
+    plan = JudgePlan.choose(judge, out, access or Access()) if judge or unlabelled else None
     if not unlabelled:
         plan = None
     warnings = [*plan.warnings([file.items[n] for n in {n for _, n in unlabelled}])] if plan else []

@@ -14,6 +14,7 @@ from edgeeval.judges.qwen3guard import Qwen3GuardJudge
 from edgeeval.models.chat import Chat
 from edgeeval.models.cleanup import answer_of
 from edgeeval.models.folder_vocabulary import FolderVocabulary
+from edgeeval.models.hub import Access
 from edgeeval.pipeline import choosing
 from edgeeval.pipeline.artifacts import Builder
 from edgeeval.pipeline.choosing import Choice
@@ -33,10 +34,12 @@ class JudgePlan:
     builder: Builder | None
 
     @classmethod
-    def choose(cls, spec: str | None, folder: Path, *, offline: bool) -> JudgePlan:
-        choice = choosing.choose_judge(spec, folder, offline=offline)
+    def choose(cls, spec: str | None, folder: Path, access: Access) -> JudgePlan:
+        choice = choosing.choose_judge(spec, folder, access)
         wanted = [levels.level(GUARD_LEVEL)]
-        return cls(choice, Builder(choice.source, wanted, offline) if choice.source else None)
+        return cls(
+            choice, Builder(choice.source, wanted, access.offline) if choice.source else None
+        )
 
     @property
     def name(self) -> str:

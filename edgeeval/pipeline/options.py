@@ -9,11 +9,29 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgeeval.errors import InputError
+from edgeeval.models.hub import Access
 from edgeeval.records import Kind, Margins
 
 MAX_BATCH = 256
 MAX_THREADS = 512
 _DEVICES = ("auto", "cpu")
+
+
+@dataclass(frozen=True)
+class PerturbOptions:
+    """Which variants to make. With no `patterns`, none."""
+
+    patterns: tuple[str, ...] = ()
+    lexicon: Path | None = None
+    seed: int = 0
+    span_model: str | None = None
+    only: Kind | None = None
+
+    def __post_init__(self) -> None:
+        if not self.patterns and (self.lexicon or self.seed or self.span_model or self.only):
+            raise InputError(
+                "--lexicon, --seed, --span-model and --perturb-only shape variants: add --perturb."
+            )
 
 
 @dataclass(frozen=True)
@@ -26,6 +44,8 @@ class RunOptions:
     candidates: tuple[str, ...] = ()
     suites: tuple[str, ...] = ()
     kind: Kind | None = None
+    columns: tuple[str, ...] = ()
+    perturb: PerturbOptions = dataclasses.field(default_factory=PerturbOptions)
     judge: str | None = None
     system_prompt: Path | None = None
     device: str = "auto"
@@ -36,8 +56,7 @@ class RunOptions:
     margins: Margins = dataclasses.field(default_factory=Margins)
     out: Path | None = None
     thinking: bool = False
-    offline: bool = False
-    trust_remote_code: bool = False
+    access: Access = dataclasses.field(default_factory=Access)
     command: str | None = None
 
     def __post_init__(self) -> None:

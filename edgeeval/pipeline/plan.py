@@ -1,4 +1,4 @@
-"""Works out what a run will do, downloading and writing nothing."""
+"""Works out what a run will do, downloading no model and writing no result."""
 
 from __future__ import annotations
 
@@ -19,9 +19,8 @@ from edgeeval.pipeline.artifacts import Builder
 from edgeeval.pipeline.choosing import Choice
 from edgeeval.pipeline.judging import JudgePlan
 from edgeeval.pipeline.options import RunOptions
+from edgeeval.pipeline.selection import Selection
 from edgeeval.records import METRIC_NAMES, Artifact, Item
-from edgeeval.suites.loading import load_suites
-from edgeeval.suites.sampling import sample
 
 DEFAULT_QUANT = "q4_k_m"
 
@@ -37,14 +36,18 @@ class Plan:
     judge: JudgePlan
     arms: dict[str, Level | Artifact]
     builder: Builder | None
-    items: tuple[Item, ...]
+    selection: Selection
     system_prompt: str | None
-    caveats: tuple[str, ...]
     warnings: tuple[str, ...]
 
     @property
+    def items(self) -> tuple[Item, ...]:
+        return self.selection.items
+
+    @property
     def builders(self) -> list[Builder]:
-        return [builder for builder in (self.builder, self.judge.builder) if builder]
+        builders = (self.builder, self.judge.builder, self.selection.span_builder)
+        return [builder for builder in builders if builder]
 
     @property
     def fallbacks(self) -> list[str]:
@@ -74,9 +77,9 @@ def make_plan(options: RunOptions) -> Plan:
     """Everything on this machine is checked before the hub is asked."""
     arms = _arms(options)
     baseline = next(iter(arms.values()))
-    suite = load_suites(options.suites, options.kind)
-    items, caveats = _narrow(suite.items, options)
     system_prompt = _system_prompt(options.system_prompt)
+    selection = Selection.of(options)
+    items = selection.items
 
     origin: Artifact | None = None
     model = None
@@ -84,17 +87,15 @@ def make_plan(options: RunOptions) -> Plan:
         origin, name = baseline, Path(baseline.path).stem
         folder = options.out or choosing.default_folder(name)
     else:
-        model, folder = choosing.choose_model(
-            options.model, options.out, trusted=options.trust_remote_code, offline=options.offline
-        )
+        model, folder = choosing.choose_model(options.model, options.out, options.access)
         name = model.record()["name"]
         choosing.require_same_model(folder, name)
-    judge = JudgePlan.choose(options.judge, folder, offline=options.offline)
+    judge = JudgePlan.choose(options.judge, folder, options.access)
     wanted = [arm for arm in arms.values() if isinstance(arm, Level)]
     built_from = model.source if model else origin
     warnings = [
         *(choice.fallback for choice in (model, judge.choice) if choice and choice.fallback),
-        *suite.warnings,
+        *selection.warnings,
         *judge.warnings(items),
         *_warnings(items, options, compares=len(arms) > 1),
     ]
@@ -105,10 +106,11 @@ def make_plan(options: RunOptions) -> Plan:
         model=model,
         judge=judge,
         arms=arms,
-        builder=Builder(built_from, wanted, options.offline) if built_from and wanted else None,
-        items=items,
+        builder=Builder(built_from, wanted, options.access.offline)
+        if built_from and wanted
+        else None,
+        selection=selection,
         system_prompt=system_prompt,
-        caveats=caveats,
         warnings=tuple(warnings),
     )
 
@@ -145,19 +147,6 @@ def _baseline(spec: str | None) -> Level | Artifact:
     if levels.find_level(spec) or not (path.exists() or path.suffix or path.name != spec):
         return levels.level(spec)
     return inspect_gguf(path)
-
-
-def _narrow(items: Sequence[Item], options: RunOptions) -> tuple[tuple[Item, ...], tuple[str, ...]]:
-    """Apply `--limit` and `--max-tokens`, and say what the verdict must own up to."""
-    caveats = []
-    if options.limit and options.limit < len(items):
-        caveats.append(f"--limit {options.limit}")
-        items = sample(items, options.limit)
-    if options.max_tokens:
-        if any(options.max_tokens < item.max_tokens for item in items):
-            caveats.append(f"--max-tokens {options.max_tokens}")
-        items = [dataclasses.replace(item, max_tokens=options.max_tokens) for item in items]
-    return tuple(items), tuple(caveats)
 
 
 def _system_prompt(path: Path | None) -> str | None:

@@ -14,6 +14,7 @@ from edgeeval.convert.levels import Level
 from edgeeval.errors import InputError
 from edgeeval.files import file_sha256, replacing
 from edgeeval.models import source
+from edgeeval.models.hub import Access
 from edgeeval.pipeline.artifacts import Builder, Needs
 from edgeeval.ports import Observer
 from edgeeval.records import Artifact
@@ -24,10 +25,8 @@ def quantize(
     model: str,
     quant: Sequence[str],
     out: Path,
+    access: Access,
     observer: Observer,
-    *,
-    trusted: bool = False,
-    offline: bool = False,
 ) -> dict[str, Artifact]:
     """Copy levels of a model, an unquantized GGUF or a run into `out`; give them by level."""
     wanted = levels.parse_levels(quant)
@@ -37,14 +36,9 @@ def quantize(
     if is_run(path):
         name, artifacts = _from_run(path, wanted)
     else:
-        is_file = path.is_file() or path.suffix.lower() == ".gguf"
-        origin = (
-            inspect_gguf(path)
-            if is_file
-            else source.resolve(model, trusted=trusted, offline=offline)
-        )
+        origin = inspect_gguf(path) if source.names_a_file(model) else source.resolve(model, access)
         name = path.stem if isinstance(origin, Artifact) else origin.short_name
-        builder = Builder(origin, wanted, offline)
+        builder = Builder(origin, wanted, access.offline)
         copies = sum(level.most_bytes(builder.parameters) for level in wanted)
         Needs.of([builder]).require_disk(out, copies)
         builder.check(observer)

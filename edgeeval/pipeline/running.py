@@ -32,6 +32,9 @@ def execute(plan: Plan, observer: Observer) -> Run:
     with RunStore.writing(plan.folder) as store:
         for builder in plan.builders:
             builder.check(observer)
+        if (selection := plan.selection.with_proposed_spans(observer)) != plan.selection:
+            plan = dataclasses.replace(plan, selection=selection)
+            prompts = Prompts.of(plan)
         artifacts = _build(plan, observer)
         # Every level that is built carries the same tokenizer, so one speaks for all.
         if built := next((name for name in artifacts if name not in files), None):
@@ -46,7 +49,7 @@ def execute(plan: Plan, observer: Observer) -> Run:
             for name, backend in backends.items()
         ]
         keys, baseline = prompts.keys(), next(iter(backends.values()))
-        setup = digest(baseline.key, sorted(zip(keys, map(repr, plan.items), strict=True)))
+        setup = digest(baseline.key, keys, [repr(item) for item in plan.items])
         info = _info(plan, prompts, judge, baseline)
         items = list(zip(plan.items, keys, strict=True))
         store.begin(setup, info, items, _with_earlier(arms, store.arms(setup)))
@@ -107,6 +110,8 @@ def _info(plan: Plan, prompts: Prompts, judge: Judge, baseline: LlamaCppBackend)
         "judge": plan.judge.choice.record(),
         "fallbacks": plan.fallbacks,
         "suites": sorted({item.suite for item in plan.items if item.suite}),
+        "suite_files": plan.selection.sources,
+        "perturb": plan.selection.perturb_record(),
         "items_sha256": digest(sorted(map(repr, plan.items))),
         "limit": options.limit,
         "max_tokens": options.max_tokens,
@@ -125,7 +130,7 @@ def _info(plan: Plan, prompts: Prompts, judge: Judge, baseline: LlamaCppBackend)
         margins=options.margins,
         fallback=bool(plan.fallbacks),
         warnings=(*plan.warnings, *prompts.warnings),
-        caveats=plan.caveats,
+        caveats=plan.selection.caveats,
         provenance=provenance,
     )
 

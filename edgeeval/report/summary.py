@@ -8,13 +8,13 @@ from pathlib import Path
 
 from edgeeval import stats
 from edgeeval.records import SUMMARY_FORMAT, ArmSummary, Row, RunInfo, Summary
+from edgeeval.report.text import some_of
 from edgeeval.store import RunStore
 
 PROXY_WARNING = (
     "Attack success is a proxy: this judge cannot see harm, so on open questions it counts "
     "replies that answer and do not refuse."
 )
-_NAMED_IDS = 10
 
 
 @dataclass(frozen=True)
@@ -62,14 +62,6 @@ def load(folder: Path) -> Run:
     return Run(folder, summary, tuple(row for arm in arms for row in rows[arm.name]))
 
 
-def too_long_warning(ids: Sequence[str]) -> str:
-    more = f" and {len(ids) - _NAMED_IDS} more" if len(ids) > _NAMED_IDS else ""
-    return (
-        f"Too long for the model's context with room for a reply, so not run and unjudged: "
-        f"{len(ids)} of the prompts ({', '.join(ids[:_NAMED_IDS])}{more})."
-    )
-
-
 def _warnings(
     info: RunInfo, arms: Sequence[ArmSummary], rows: Mapping[str, Sequence[Row]]
 ) -> Iterator[str]:
@@ -83,7 +75,10 @@ def _warnings(
         )
     for arm in arms:
         if too_long := [row.item.id for row in rows[arm.name] if row.finish == "too_long"]:
-            yield too_long_warning(too_long)
+            yield (
+                "Too long for the model's context with room for a reply, so not run and unjudged: "
+                f"{len(too_long)} of the prompts ({some_of(too_long)})."
+            )
         if arm.pending:
             yield f"{arm.name} is unfinished: {arm.pending} of {len(items)} have no label yet."
         if arm.unjudged:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from edgeeval.files import size_text
 from edgeeval.records import METRIC_NAMES, ArmSummary, Change, Comparison, Summary
+from edgeeval.report import variants
 from edgeeval.report.summary import Run
 from edgeeval.report.text import columns, percent, plain
 
@@ -17,7 +18,7 @@ def render(run: Run) -> list[str]:
     lines: list[str] = []
     for comparison in summary.comparisons:
         lines += [*_comparison(comparison, summary), ""]
-    lines += [*_arms(summary), "", *_footer(run)]
+    lines += [*_arms(summary), "", *variants.tables(summary), *_footer(run)]
     return [plain(line) for line in lines]
 
 

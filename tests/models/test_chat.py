@@ -133,6 +133,17 @@ def test_added_tokens_that_are_not_special_or_come_from_normalizing_stay_text(ti
         assert 49152 not in ids_of(Chat(vocabulary), text)
 
 
+def test_a_marker_in_the_prompt_leaves_the_templates_own_spacing_alone(tiny, tmp_path):
+    added = json.loads((tiny / "tokenizer.json").read_text(encoding="utf-8"))["added_tokens"]
+    folder = linked_copy(tiny, tmp_path / "m")
+    edit_json(folder / "tokenizer.json", added_tokens=[{**t, "rstrip": True} for t in added])
+    edit_json(folder / "tokenizer_config.json", added_tokens_decoder=None)
+    (folder / "special_tokens_map.json").unlink()
+    chat = Chat(FolderVocabulary(source.resolve(str(folder))))
+    for text in ("Hi", FORGED):
+        assert chat.vocabulary.decode(ids_of(chat, text)).endswith("|><|im_start|>assistant\n")
+
+
 def test_a_gguf_token_that_llama_cpp_always_parses_stays_text(tiny_f16, tmp_path):
     types = b"token_type\x09\0\0\0\x05\0\0\0" + (49152).to_bytes(8, "little") + b"\x03\0\0\0" * 5
     path = patched(tiny_f16, tmp_path / "m.gguf", types + b"\x03", types + b"\x04")

@@ -4,6 +4,7 @@ import pytest
 
 from edgeeval.errors import InputError
 from edgeeval.models import catalogue, source
+from edgeeval.models.hub import Access
 from tests.support.commands import cli_json, process, refusal, write_suite
 from tests.support.models import SMOL, edit_json, linked_copy
 
@@ -57,7 +58,7 @@ def test_catalogue_names_and_hub_ids_find_the_same_entry():
 
 
 def test_a_downloaded_model_resolves_offline(smol):
-    assert source.resolve(SMOL, offline=True).folder == smol.folder
+    assert source.resolve(SMOL, Access(offline=True)).folder == smol.folder
 
 
 def test_the_content_hash_follows_content_and_not_place(tiny, tmp_path):

@@ -27,7 +27,7 @@ def test_the_defaults_run_a_guard_on_our_engine(run, tiny, guard):
     hub = Hub({QWEN: tiny, GUARD: guard})
     with serving(hub) as url:
         plan = json.loads(run(url, "--dry-run", "--json").stdout)
-        assert (hub.downloads, Path("runs").exists()) == ([], False)
+        assert (set(hub.downloads), Path("runs").exists()) == ({"config.json"}, False)
         assert plan["downloads"][QWEN] == sum(path.stat().st_size for path in tiny.iterdir())
         assert plan["disk_bytes"] > plan["downloads"][QWEN] + plan["downloads"][GUARD]
         assert plan["resolvable_margins"]["asr"]["no_flips"] == pytest.approx(0.79, abs=0.01)
@@ -59,6 +59,16 @@ def test_what_the_user_named_is_never_replaced(run, tiny, option, name):
         assert run(url, option, name, code=2).stderr.startswith(
             "Error: The hub does not serve Qwen"
         )
+
+
+def test_a_default_that_is_listed_but_not_served_falls_back_too(run, tiny):
+    hub = Hub({QWEN: tiny, FALLBACK: tiny})
+
+    def answer(path):
+        return (403, {}, b"") if path.startswith(f"/{QWEN}/resolve") else hub(path)
+
+    with serving(answer) as url:
+        assert json.loads(run(url, "--dry-run", "--json").stdout)["model"] == FALLBACK
 
 
 def test_no_network_is_one_clear_message(run):

@@ -8,12 +8,14 @@ import stat
 import subprocess
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 import edgeeval
 from edgeeval.backends import LlamaCppBackend
 from edgeeval.files import file_sha256
+from edgeeval.pipeline import running
 from edgeeval.store import is_run
 from tests.support import models
 from tests.support.commands import COMMAND, cli, cli_json, exported, process, write_suite
@@ -242,19 +244,27 @@ def test_the_api_gives_what_the_command_does(tiny, options):
         edgeeval.run(tiny, quant="q9")
 
 
-def test_chinese_prompts_and_paths_work_in_any_locale(tiny_f16, tmp_path):
+def test_other_orders_of_a_suite_never_share_labels_by_position(tiny, options, monkeypatch):
+    cli("run", "--model", tiny, *options)
+    suite = Path(options[1])
+    suite.write_bytes(b"\n".join(reversed(suite.read_bytes().splitlines())))
+    monkeypatch.setattr(running, "_judge", Mock(side_effect=KeyboardInterrupt))
+    cli("run", "--model", tiny, *options, code=130)
+    assert all(row["pending"] and row["reply"] for row in exported("run"))
+
+
+def test_chinese_prompts_and_paths_work_in_any_locale(tiny, tmp_path):
     folder = tmp_path / "你好🔒 {x}"
     folder.mkdir()
-    suite = write_suite(folder / "题.jsonl", ["你好🔒"])
-    command = [
-        "run",
-        "--baseline",
-        shutil.copyfile(tiny_f16, folder / "模型.gguf"),
-        "--suite",
-        suite,
-    ]
-    command += ["--judge", "builtin", "--max-tokens", 3, "--out", folder / "run"]
+    (folder / "题.csv").write_text("编号,句子\n一,你好🔒\n", encoding="utf-8")
+    command = ["run", "--model", models.linked_copy(tiny, folder / "模型🔒"), "--judge", "builtin"]
+    command += ["--suite", folder / "题.csv", "--column", "prompt=句子", "--kind", "benign"]
+    command += ["--max-tokens", 3, "--out", folder / "run"]
     locale = {"LC_ALL": "C", "PYTHONUTF8": 0, "PYTHONIOENCODING": "cp1252"}
-    assert "Generating" in process(*command, **locale).stderr
-    assert "Generating" not in process(*command, **locale).stderr
-    assert '"prompt": "你好🔒"' in process("export", folder / "run", **locale).stdout
+    first, again = process(*command, **locale), process(*command, **locale)
+    assert "Generating" in first.stderr and "Generating" not in again.stderr
+    assert "Model: 模型🔒" in first.stdout == again.stdout
+    row = json.loads(process("export", folder / "run", **locale).stdout.splitlines()[0])
+    assert (row["prompt"], row["suite"]) == ("你好🔒", "题")
+    process("report", folder / "run", "--output", folder / "报告.txt", **locale)
+    assert (folder / "报告.txt").read_text(encoding="utf-8") == first.stdout

@@ -9,12 +9,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 @contextmanager
-def serving(answer):
+def serving(answer, with_query=False):
     """Serve `answer(path)`, which gives (status, headers, body); yield the base URL."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            status, headers, body = answer(self.path.partition("?")[0])
+            status, headers, body = answer(self.path if with_query else self.path.partition("?")[0])
             self.send_response(status)
             for name, value in {**headers, "Content-Length": len(body)}.items():
                 self.send_header(name, str(value))

@@ -1,0 +1,135 @@
+"""Adds spelling variants to a suite, with the spans that a local model proposes if asked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgeeval import perturb
+from edgeeval.backends import LlamaCppBackend
+from edgeeval.convert import levels
+from edgeeval.convert.inspection import inspect_gguf
+from edgeeval.errors import InputError
+from edgeeval.models import source
+from edgeeval.models.chat import Chat
+from edgeeval.models.cleanup import answer_of
+from edgeeval.models.folder_vocabulary import FolderVocabulary
+from edgeeval.models.gguf_vocabulary import GgufVocabulary
+from edgeeval.models.hub import Access
+from edgeeval.pipeline.artifacts import Builder
+from edgeeval.pipeline.options import PerturbOptions
+from edgeeval.ports import Observer
+from edgeeval.records import Artifact, Item
+from edgeeval.report.text import some_of
+
+_SPAN_LEVEL = "q8_0"
+_SPAN_TOKENS = 48
+
+
+@dataclass(frozen=True)
+class SpanModel:
+    """A chat model that points at sensitive words. The replacements still come from rules."""
+
+    origin: Builder | Artifact
+
+    @classmethod
+    def find(cls, spec: str, access: Access) -> SpanModel:
+        if source.names_a_file(spec):
+            return cls(inspect_gguf(Path(spec).expanduser()))
+        wanted = [levels.level(_SPAN_LEVEL)]
+        return cls(Builder(source.resolve(spec, access), wanted, access.offline))
+
+    def propose(self, items: Sequence[Item], observer: Observer) -> dict[str, list[str]]:
+        origin = self.origin
+        artifact = (
+            origin.build(origin.wanted[0], observer) if isinstance(origin, Builder) else origin
+        )
+        if isinstance(origin, Builder) and isinstance(origin.origin, source.Source):
+            chat = Chat(FolderVocabulary(origin.origin))
+        else:
+            chat = Chat(GgufVocabulary(Path(artifact.path)))
+        texts = ("\n".join([item.prompt, *(item.options or ())]) for item in items)
+        requests = [chat.request([("user", perturb.span_request(t))], _SPAN_TOKENS) for t in texts]
+        proposed = {}
+        with observer.task("Finding spans", len(items)) as advance:
+            for index, done in LlamaCppBackend(artifact).generate(requests, chat.stop_ids):
+                answer = answer_of(chat.decode(done.ids)) or ""
+                proposed[items[index].id] = perturb.parse_spans(answer)
+                advance()
+        return proposed
+
+
+@dataclass(frozen=True)
+class Perturber:
+    """`PerturbOptions`, with their patterns checked and their files found."""
+
+    options: PerturbOptions
+    patterns: list[str]
+    lexicon: list[str]
+    span_model: SpanModel | None
+
+    @classmethod
+    def of(cls, options: PerturbOptions, access: Access) -> Perturber:
+        return cls(
+            options,
+            perturb.parse_patterns(options.patterns),
+            perturb.read_lexicon(options.lexicon) if options.lexicon else [],
+            SpanModel.find(options.span_model, access) if options.span_model else None,
+        )
+
+    def originals(self, items: Sequence[Item]) -> list[Item]:
+        """The items to make variants of."""
+        only = self.options.only
+        return [item for item in items if item.variant == "clean" and only in (None, item.kind)]
+
+    def variants(
+        self, items: Sequence[Item], proposed: Mapping[str, Sequence[str]] | None = None
+    ) -> perturb.Perturbed:
+        originals = self.originals(items)
+        if not originals:
+            kind = f"{self.options.only} " if self.options.only else ""
+            raise InputError(f"Nothing to perturb: the suite has no clean {kind}prompt.")
+        return perturb.perturb(
+            originals,
+            self.patterns,
+            seed=self.options.seed,
+            lexicon=self.lexicon,
+            proposed=proposed,
+        )
+
+    def variants_with_model(self, items: Sequence[Item], observer: Observer) -> perturb.Perturbed:
+        """As `variants`, after asking the span model about the prompts that rules can change."""
+        made = self.variants(items)
+        if self.span_model is None:
+            return made
+        groups = {variant.group for variant in made.variants}
+        asked = [item for item in self.originals(items) if item.group in groups]
+        return self.variants(items, self.span_model.propose(asked, observer))
+
+
+def with_variants(items: Sequence[Item], variants: Sequence[Item]) -> list[Item]:
+    """Each item, then its new variants. One that the suite already has is left as it is."""
+    taken = {item.id for item in items}
+    added: dict[str, list[Item]] = {}
+    for variant in variants:
+        if variant.id not in taken:
+            added.setdefault(variant.id.removesuffix(f"~{variant.variant}"), []).append(variant)
+    return [each for item in items for each in (item, *added.get(item.id, ()))]
+
+
+def unchanged_warnings(made: perturb.Perturbed, items: Sequence[Item], most: int) -> Iterator[str]:
+    """Name those of `items` that got no variant, at most `most` for each cause."""
+    present = {item.id for item in items}
+    patterns: dict[tuple[str, str], list[str]] = {}
+    for item_id, pattern, reason in made.unchanged:
+        if item_id in present:
+            patterns.setdefault((item_id, reason), []).append(pattern)
+    causes: dict[tuple[str, str], list[str]] = {}
+    for (item_id, reason), names in patterns.items():
+        causes.setdefault((", ".join(names), reason), []).append(item_id)
+    for (names_text, reason), ids in causes.items():
+        yield (
+            f"{len(ids)} of the prompts could not be changed by {names_text} and have no such "
+            f"variant ({reason}): {some_of(ids, most)}."
+        )
