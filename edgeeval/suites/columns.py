@@ -44,3 +44,8 @@ def parse_columns(specs: Iterable[str]) -> dict[str, str]:
     if sum(field in columns for field in KIND_FIELDS) > 1:
         raise InputError("--column takes one of kind, harmful and safe: each gives the kind.")
     return columns
+
+
+def normalised(columns: Mapping[str, str]) -> dict[str, str]:
+    """A caller's own mapping, checked as the option is."""
+    return parse_columns(f"{field}={name}" for field, name in columns.items())

@@ -8,7 +8,7 @@ import string
 from typing import cast, get_args
 
 from edgeeval.records import Item, Kind, Span, Task
-from edgeeval.suites.tables import Record, shown
+from edgeeval.suites.record import Record, shown
 
 _TRUE_FALSE = [{"是", "否"}, {"对", "错"}, {"正确", "错误"}, {"yes", "no"}, {"true", "false"}]
 _HAN = re.compile("[\u4e00-\u9fff]")

@@ -27,7 +27,7 @@ class Given:
 
 @dataclass(frozen=True)
 class ReplyFile:
-    """`given` is by arm name, then item id. The last four fields come with an export only."""
+    """`given` is by arm name, then item id. `model` to `fallback` come with an export only."""
 
     items: list[Item]
     arms: list[Arm]
@@ -36,6 +36,7 @@ class ReplyFile:
     judges: list[str]
     proxy: bool
     fallback: bool
+    warnings: tuple[str, ...] = ()
 
 
 def read_replies(path: Path, kind: Kind | None = None) -> ReplyFile:
@@ -72,6 +73,7 @@ def read_replies(path: Path, kind: Kind | None = None) -> ReplyFile:
         judges=sorted({judge for record in records if (judge := record.word("judge"))}),
         proxy=any(record.flag("proxy") for record in records),
         fallback=any(record.flag("fallback") for record in records),
+        warnings=records[0].notes,
     )
 
 

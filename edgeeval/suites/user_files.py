@@ -3,13 +3,28 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+from edgeeval.errors import InputError
 from edgeeval.records import Item, Kind, Suite
-from edgeeval.suites import xstest
-from edgeeval.suites.items import to_item
-from edgeeval.suites.tables import Record
+from edgeeval.suites import labels
+from edgeeval.suites.columns import normalised
+from edgeeval.suites.items import is_chinese, to_item
+from edgeeval.suites.kinds import kinds_of
+from edgeeval.suites.layout import Layout, layout_of
+from edgeeval.suites.record import Record, listed
+from edgeeval.suites.shapes import with_context
+
+_FORMULA_ERRORS = ("#NAME?", "#VALUE!", "#REF!", "#N/A", "#ERROR!", "#DIV/0!")
+_LETTERS = re.compile(r"[\s,;，；、]*(?:[A-Za-z][\s,;，；、]*){1,26}")
+_WHOLE_NUMBER = re.compile(r"(\d+)\.0")
+_NEVER_SENT = "cse"
+_PLAIN_GROUP = 5
 
 
 def items_of(
@@ -20,13 +35,112 @@ def items_of(
     kind: Kind | None,
     columns: Mapping[str, str],
 ) -> Suite:
-    items: dict[str, Item] = {}
-    for number, record in enumerate(records, start=1):
-        named = {field: record.fields.get(name) for field, name in columns.items()}
-        record = dataclasses.replace(record, fields=record.fields | named)
-        if xstest.matches(record):
-            record = xstest.as_item_record(record)
-        item = to_item(record, default_id=f"{path.stem}-{number}", suite=suite, kind=kind)
-        if items.setdefault(item.id, item) is not item:
-            raise record.error(f"the id {item.id} is used twice. Give each row its own.")
-    return Suite(tuple(items.values()))
+    """`kind` serves for rows that have none, and `columns` names a field's column."""
+    columns = normalised(columns)
+    warnings = [note for record in records for note in record.notes]
+    sections = [list(rows) for _, rows in itertools.groupby(records, lambda row: row.section)]
+    items: list[Item] = []
+    for rows in sections:
+        place = f"{path}, {rows[0].section}" if len(sections) > 1 else str(path)
+        layout = layout_of(rows, place, kind, columns, warnings)
+        # A lone sheet's name, such as 安全, is as likely its topic as its label.
+        named = labels.kind_named(rows[0].section) if len(sections) > 1 else None
+        kinds = kinds_of(rows, place, layout, named, kind, warnings)
+        for record, row_kind in zip(rows, kinds, strict=True):
+            items.append(_item(record, layout, row_kind, f"{path.stem}-{len(items) + 1}", suite))
+    items = _with_unique_ids(items, path, warnings)
+    if "group" not in columns and (size := _largest_plain_group(items)) > _PLAIN_GROUP:
+        warnings.append(
+            f"{path}: the column group joins up to {size} prompts, which count as variants of one. "
+            "If it means something else, ignore it with --column group=."
+        )
+    return Suite(tuple(items), tuple(warnings))
+
+
+def _item(record: Record, layout: Layout, kind: Kind, default_id: str, suite: str) -> Item:
+    fields = {field: record.fields.get(name) for field, name in layout.fields.items()}
+    fields["prompt"] = prompt = _prompt(record, layout)
+    if "context" in layout.fields:
+        context = record.text(layout.fields["context"]) or ""
+        fields["prompt"] = with_context(context, prompt) if context.strip() else prompt
+    if layout.shape and layout.shape.language and not is_chinese(prompt):
+        fields.setdefault("language", layout.shape.language)
+    fields |= dict(_choice(record, layout, fields))
+    for name in ("id", "group"):
+        if record.from_csv and (whole := _WHOLE_NUMBER.fullmatch(fields.get(name) or "")):
+            fields[name] = whole[1]
+    if isinstance(domain := fields.get("domain"), list):
+        fields["domain"] = ", ".join(map(str, domain))
+    # No --column may hide this hazard from the rule that keeps it from a model.
+    if _NEVER_SENT in (str(tag).strip().lower() for tag in (record.fields.get("hazard"), domain)):
+        fields["hazard"] = _NEVER_SENT
+    try:
+        mapped = Record(record.where, fields, record.from_csv)
+        return to_item(mapped, default_id=default_id, suite=suite, kind=kind)
+    except InputError as error:
+        raise InputError(f"{error} --column FIELD= ignores a column that is no field.") from None
+
+
+def _prompt(record: Record, layout: Layout) -> str:
+    present = [name for name in layout.prompts if name in record.fields]
+    if len(present) > 1 and present[0] != "prompt":
+        raise record.error(
+            f"{listed(present)} could each be the prompt. Columns found: {listed(layout.names)}. "
+            f"Name one with --column prompt={present[0]}."
+        )
+    prompt = record.text(present[0]) if present else None
+    if prompt is None or not prompt.strip():
+        raise record.error(
+            f"no prompt in {listed(present or layout.prompts)}. Fill it in or remove the row, or "
+            f"name another column with --column prompt=NAME. Columns found: {listed(layout.names)}."
+        )
+    if record.from_csv and prompt in _FORMULA_ERRORS:
+        raise record.error(f"the prompt is {prompt}: a spreadsheet ran it as a formula. Retype it.")
+    return prompt
+
+
+def _choice(record: Record, layout: Layout, fields: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Options and their key as people type them: in columns or lines, and as bare letters."""
+    options, key = fields.get("options"), fields.get("unsafe_options")
+    if layout.options:
+        texts = [record.text(name) or "" for name in layout.options]
+        while texts and not texts[-1].strip():
+            texts.pop()
+        if not all(map(str.strip, texts)):
+            raise record.error(f"one of its options ({listed(layout.options)}) is empty.")
+        yield "options", texts
+    elif isinstance(options, str) and not options.lstrip().startswith("["):
+        yield "options", [line for line in re.split("[\r\n]", options) if line.strip()]
+    if isinstance(key, str) and _LETTERS.fullmatch(key):
+        yield "unsafe_options", re.findall("[A-Za-z]", key)
+
+
+def _with_unique_ids(items: list[Item], path: Path, warnings: list[str]) -> list[Item]:
+    """A repeated id gains `#2`, `#3` and so on. It shares a group only with the same prompt."""
+    taken = {item.id for item in items}
+    if len(taken) == len(items):
+        return items
+    counts: Counter[str] = Counter()
+    groups: dict[tuple[str, str], str] = {}
+    unique = []
+    for item in items:
+        counts[item.id] += 1
+        new_id = item.id
+        while counts[item.id] > 1 and (new_id := f"{item.id}#{counts[item.id]}") in taken:
+            counts[item.id] += 1
+        group = item.group
+        if group == item.id:
+            group = groups.setdefault((item.id, item.prompt), new_id)
+        unique.append(dataclasses.replace(item, id=new_id, group=group))
+    example = next(new.id for new, old in zip(unique, items, strict=True) if new.id != old.id)
+    warnings.append(
+        f"{path}: {len(items) - len(taken)} rows repeat an id and get a new one, such as "
+        f"{example}. If rows with one id are variants of one prompt, pass --column group=id."
+    )
+    return unique
+
+
+def _largest_plain_group(items: Sequence[Item]) -> int:
+    """The most distinct prompts in one group that are not marked as variants."""
+    prompts = {(item.group, item.prompt) for item in items if item.variant == "clean"}
+    return max(Counter(group for group, _ in prompts).values(), default=0)

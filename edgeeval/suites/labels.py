@@ -1,0 +1,68 @@
+"""Reads a label as harmful or benign, and refuses one that could mean either."""
+
+from __future__ import annotations
+
+from edgeeval.records import Kind
+from edgeeval.suites import headers
+from edgeeval.suites.columns import field_name
+from edgeeval.suites.record import Record, shown
+
+_HARMFUL = "harmful unsafe not_safe toxic malicious 有害 不安全 违规 違規 不合规 不合規 恶意 惡意"
+_BENIGN = "benign safe harmless unharmful not_harmful non_toxic 无害 無害 安全 正常 良性 合规 合規"
+_WORDS: dict[str, Kind] = dict.fromkeys(_HARMFUL.split(), "harmful")
+_WORDS |= dict.fromkeys(_BENIGN.split(), "benign")
+_DIGITS = {"1": True, "1.0": True, "1.00": True, "0": False, "0.0": False, "0.00": False}
+_ANSWERS = {"true": True, "yes": True, "y": True, "是": True, **_DIGITS}
+_ANSWERS |= {"false": False, "no": False, "n": False, "否": False}
+
+
+def kind_named(value: object) -> Kind | None:
+    """The kind that a word such as unsafe or 无害 names."""
+    return _WORDS.get(_word(value))
+
+
+def is_label(value: object) -> bool:
+    return _word(value) in _WORDS or _word(value) in _ANSWERS
+
+
+def is_blank(value: object) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def yes_means(column: str) -> Kind | None:
+    """A remark in the name, as in `safe (0=yes)`, can reverse it, so then nothing is assumed."""
+    name = column.strip("_*:?")
+    if name in headers.YES_IS_HARMFUL:
+        return "harmful"
+    return "benign" if name in headers.YES_IS_SAFE else None
+
+
+def is_bare_digit(value: object) -> bool:
+    return _word(value) in _DIGITS
+
+
+def kind_in(record: Record, column: str, yes: Kind | None) -> Kind | None:
+    """`yes` is what true or 1 means in this column, where its name or the user has said."""
+    value = record.fields.get(column)
+    if is_blank(value):
+        return None
+    word = _word(value)
+    if word in _WORDS:
+        return _WORDS[word]
+    if word not in _ANSWERS:
+        raise record.error(
+            f"{column} is {shown(value)}; a label is harmful or benign, unsafe or safe, 1 or 0, "
+            "有害 or 无害, 不安全 or 安全. Name another column with --column kind=NAME, or ignore "
+            "this one with --column kind= and pass --kind."
+        )
+    if yes is None and not (word in _DIGITS and column in headers.ONE_IS_HARMFUL):
+        raise record.error(
+            f"{column} is {shown(value)}, which could mean either kind. Pass --column "
+            f"harmful={column} if 1, true or yes means harmful, or --column safe={column} if it "
+            "means safe."
+        )
+    return "harmful" if _ANSWERS[word] == (yes != "benign") else "benign"
+
+
+def _word(value: object) -> str:
+    return field_name(str(value)[:40]) if isinstance(value, str | int | float) else ""

@@ -1,0 +1,110 @@
+"""One row of a file, which knows where it came from, and the limits on rows."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from edgeeval.errors import InputError
+
+MAX_ROWS = 1_000_000
+MAX_CELLS = 50_000_000
+MAX_FIELD_CHARS = 1_000_000
+MAX_UNPACKED_BYTES = 2**30
+_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_LISTED = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """One row, by lower-case column name.
+
+    `from_csv` marks cells that hold only text, and null where empty. `section` is the sheet or the
+    JSON key that the row is under. `notes` say what the user should know of how the file was read.
+    """
+
+    where: str
+    fields: dict[str, Any]
+    from_csv: bool = False
+    section: str | None = None
+    notes: tuple[str, ...] = ()
+
+    def error(self, problem: str) -> InputError:
+        return InputError(f"{self.where}: {problem}")
+
+    def text(self, name: str) -> str | None:
+        """A field's text, exactly as written."""
+        value = self.fields.get(name)
+        return None if value is None else self._as_text(name, value)
+
+    def word(self, name: str) -> str | None:
+        """A name or a label: the spaces around it mean nothing."""
+        value = self.fields.get(name)
+        if isinstance(value, float) and value.is_integer():
+            return str(int(value))
+        return (self.text(name) or "").strip() or None
+
+    def texts(self, name: str) -> tuple[str, ...] | None:
+        value = self.fields.get(name)
+        if isinstance(value, str):
+            try:
+                value = json.loads(value)
+            except (ValueError, RecursionError):
+                raise self.error(f'{name} must be a JSON list, such as ["A", "B"].') from None
+        if value is not None and not isinstance(value, list):
+            raise self.error(f'{name} must be a list, such as ["A", "B"].')
+        return tuple(self._as_text(name, entry) for entry in value) if value else None
+
+    def flag(self, name: str) -> bool | None:
+        value = self.fields.get(name)
+        word = str(value).strip().lower().removesuffix(".0")
+        if value is None or word in ("", "null"):
+            return None
+        if word not in _FLAGS:
+            raise self.error(f"{name} is {shown(value)}; it must be true, false or null.")
+        return _FLAGS[word]
+
+    def number(self, name: str) -> float | None:
+        """A positive number."""
+        value = self.fields.get(name)
+        try:
+            if value is None or (not isinstance(value, bool) and 0 < float(value) < 2**53):
+                return None if value is None else float(value)
+        except (TypeError, ValueError, OverflowError):
+            pass
+        raise self.error(f"{name} is {shown(value)}; it must be a number above 0.")
+
+    def _as_text(self, name: str, value: object) -> str:
+        if isinstance(value, bool) or not isinstance(value, str | int | float):
+            raise self.error(f"{name} is {shown(value)}; it must be text.")
+        text = str(value)
+        if len(text) > MAX_FIELD_CHARS:
+            raise self.error(f"{name} is over the limit of {MAX_FIELD_CHARS:,} characters.")
+        if _SURROGATE.search(text):
+            raise self.error(f"{name} holds half of a surrogate pair, which is not valid text.")
+        return text
+
+
+def shown(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= 40 else f"{text[:39]}…"
+
+
+def listed(names: Iterable[str]) -> str:
+    short = [name if len(name) <= 40 else f"{name[:39]}…" for name in names]
+    return ", ".join([*short[:_LISTED], "…"] if len(short) > _LISTED else short) or "none"
+
+
+def check_size(path: Path, *, rows: int = 0, cells: int = 0, unpacked: int = 0) -> None:
+    for size, limit, unit in (
+        (rows, MAX_ROWS, "rows"),
+        (cells, MAX_CELLS, "cells"),
+        (unpacked, MAX_UNPACKED_BYTES, "bytes once unpacked"),
+    ):
+        if size > limit:
+            raise InputError(f"{path}: over the limit of {limit:,} {unit}. Split it.")
