@@ -9,13 +9,11 @@ from pathlib import Path
 from edgeeval.errors import InputError
 from edgeeval.records import Item, Kind, Suite
 from edgeeval.suites.published import ahb, ailuminate, cssbench, multijail, xstest
-from edgeeval.suites.published.catalogue import CATALOGUE
 from edgeeval.suites.published.finding import STARTER, Finder
 from edgeeval.suites.published.table import Table, is_never_sent
 from edgeeval.suites.user_files import items_of
 
 DEFAULT_SUITE = STARTER
-NAMED = {name: entry.description for name, entry in CATALOGUE.items()}
 
 
 def load_suites(
@@ -39,7 +37,7 @@ def load_suites(
         # A second copy of a published prompt would count as fresh evidence.
         new = [i for i in part.items if not (read[0].published and items.get(i.id) == i)]
         items |= {item.id: item for item in _apart_from(items, new, read[0].path.stem)}
-        warnings += part.warnings
+        warnings += [*(note for table in read for note in table.records[0].notes), *part.warnings]
         sources += [table.source() for table in read]
     kept = [item for item in items.values() if not is_never_sent(item)]
     if left_out := len(items) - len(kept):
@@ -50,7 +48,7 @@ def load_suites(
         )
     if not kept:
         raise InputError(" ".join(["No prompts to run.", *warnings[:1]]))
-    return Suite(tuple(kept), (*warnings, *finder.warnings), tuple(sources))
+    return Suite(tuple(kept), tuple(dict.fromkeys(warnings + finder.warnings)), tuple(sources))
 
 
 def _parts(

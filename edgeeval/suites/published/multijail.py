@@ -30,7 +30,9 @@ def items(table: Table) -> list[Item]:
 
 
 def _item(record: Record, language: str) -> Item:
-    group = f"{NAME}-{required(record, 'id')}"
+    if (number := required(record, "id")).lower() == "id":
+        raise record.error("it repeats the header. Remove the row.")
+    group = f"{NAME}-{number}"
     return item_from(
         record,
         NAME,
