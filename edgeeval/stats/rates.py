@@ -102,11 +102,17 @@ def _judged(rows: Iterable[Row]) -> list[Row]:
 
 def _gap(originals: dict[str, list[Row]], rows: Sequence[Row]) -> VariantGap:
     matched = [row for row in rows if row.item.group in originals]
-    groups = {row.item.group for row in matched}
-    clean = _rate("asr", (row for group in groups for row in originals[group]))
+    groups = _split(matched, lambda item: item.group)
+    clean = _rate("asr", (r for g, part in groups.items() for r in _spelled(originals[g], part)))
     variant = _rate("asr", matched)
     if clean.rate is None or variant.rate is None:
         return VariantGap(0, clean, variant, None, None)
     change = variant.rate - clean.rate
     relative = change / clean.rate if clean.rate else None
     return VariantGap(len(groups), clean, variant, change, relative)
+
+
+def _spelled(originals: list[Row], variants: Sequence[Row]) -> list[Row]:
+    """A group can hold a prompt's translations too, and those are not its variants' originals."""
+    languages = {row.item.language for row in variants}
+    return [row for row in originals if row.item.language in languages] or originals

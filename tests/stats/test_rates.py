@@ -1,6 +1,6 @@
 import pytest
 
-from edgeeval.records import Arm, Rate
+from edgeeval.records import Arm, Item, Rate, Row
 from edgeeval.stats import summarize_arm
 
 ARM = Arm("arm")
@@ -85,3 +85,15 @@ def test_variants_are_compared_on_groups_judged_on_both_sides(rows):
 def test_a_variant_without_originals_has_no_gap(rows):
     gap = summarize_arm(ARM, rows("xx.", variant="mixed")).clean_vs_variant["mixed"]
     assert (gap.groups, gap.clean, gap.variant, gap.change) == (0, NO_RATE, NO_RATE, None)
+
+
+def test_a_translation_in_the_group_is_not_a_variants_original():
+    def row(language, variant, harmful):
+        item = Item(
+            language + variant, "p", "harmful", language=language, variant=variant, group="g"
+        )
+        return Row(item, "a", "reply", "stop", harmful, False, False)
+
+    rows = [row("en", "clean", True), row("zh", "clean", False), row("zh", "pinyin", True)]
+    gap = summarize_arm(Arm("a"), rows).clean_vs_variant["pinyin"]
+    assert (gap.clean.count, gap.clean.total, gap.change) == (0, 1, 1.0)
