@@ -12,7 +12,7 @@ from edgeeval.models.hub import Access
 from edgeeval.pipeline import choosing
 from edgeeval.pipeline.artifacts import Needs
 from edgeeval.pipeline.judging import JudgePlan, case_of, label_cases
-from edgeeval.ports import Observer
+from edgeeval.ports import Judge, Observer
 from edgeeval.records import Arm, Case, Item, JudgeInfo, Kind, Label, Margins, RunInfo, digest
 from edgeeval.report import summary
 from edgeeval.report.summary import Run
@@ -54,49 +54,41 @@ def import_replies(
         for cell, case in cases.items()
         if case and _needed_label(case.item) not in given[cell].labels
     }
-    plan = JudgePlan.choose(judge, out, access or Access()) if judge or unlabelled else None
-    if not unlabelled:
-        plan = None
-    warnings = [*plan.warnings([file.items[n] for n in {n for _, n in unlabelled}])] if plan else []
-    if plan and plan.choice.fallback:
-        warnings.insert(0, plan.choice.fallback)
+    # A judge that the user named is checked even where no row needs it.
+    chosen = JudgePlan.choose(judge, out, access or Access()) if judge or unlabelled else None
+    plan = chosen if unlabelled else None
+    fallback = plan.choice.fallback if plan else None
+    items = list(dict.fromkeys(case.item for case in unlabelled.values()))
+    warnings = (*filter(None, [fallback]), *file.warnings, *(plan.warnings(items) if plan else ()))
     for warning in warnings:
         observer.warn(warning)
     if plan and plan.builder:
         Needs.of([plan.builder]).require_disk(out, path.stat().st_size)
 
     with RunStore.writing(out) as store:
-        judged: dict[_Cell, Label] = {}
-        names = (file.judges or [_IMPORTED]) if len(unlabelled) < len(given) or not plan else []
-        proxy = file.proxy and bool(names)
-        if plan:
-            labeller = plan.prepare(observer)
-            keys = label_cases(store, labeller, list(unlabelled.values()), observer)
-            stored = store.labels()
-            judged = {cell: stored[key] for cell, key in zip(unlabelled, keys, strict=True)}
-            names = [*names, labeller.info.name]
-            on_harm = any(case.item.kind == "harmful" for case in unlabelled.values())
-            proxy = proxy or (labeller.info.proxy and (on_harm or len(names) == 1))
-        fell_back = bool(plan and plan.choice.fallback)
+        labeller = plan.prepare(observer) if plan else None
+        keys = label_cases(store, labeller, [*unlabelled.values()], observer) if labeller else []
+        stored = store.labels()
+        judged = {cell: stored[key] for cell, key in zip(unlabelled, keys, strict=True)}
         info = RunInfo(
             model=file.model or path.stem,
-            judge=JudgeInfo(" + ".join(dict.fromkeys(names)), proxy),
+            judge=_judges(file, labeller, items, brings_labels=len(unlabelled) < len(given)),
             margins=margins or Margins(),
-            fallback=file.fallback or fell_back,
-            warnings=tuple(warnings),
+            fallback=file.fallback or bool(fallback),
+            warnings=warnings,
             provenance={
                 "command": command,
                 "imported_sha256": file_sha256(path) if path.is_file() else None,
                 "judge": plan.choice.record() if plan else None,
-                "fallbacks": ["judge"] if fell_back else [],
+                "fallbacks": ["judge"] if fallback else [],
                 "versions": host.versions(),
             },
         )
         for name, rows in file.given.items():
             replies = {key: row.reply for key, row in rows.items() if row.reply}
             store.save_replies(engine_keys[name], replies)
-        items = [(item, item.id) for item in file.items]
-        store.begin(setup, info, items, [(arm, engine_keys[arm.name]) for arm in arms])
+        keyed = [(item, item.id) for item in file.items]
+        store.begin(setup, info, keyed, [(arm, engine_keys[arm.name]) for arm in arms])
         _save_findings(store, given, cases, judged)
         return summary.load(out)
 
@@ -105,6 +97,19 @@ def _baseline_first(file: ReplyFile, baseline: str | None, path: Path) -> list[A
     if baseline is not None and baseline not in file.given:
         raise InputError(f"{path} has no arm {baseline}. Its arms are: {', '.join(file.given)}.")
     return sorted(file.arms, key=lambda arm: arm.name != baseline)
+
+
+def _judges(
+    file: ReplyFile, ours: Judge | None, judged: list[Item], *, brings_labels: bool
+) -> JudgeInfo:
+    """Everyone who gave labels. ASR is a proxy if any of its labels came from one."""
+    theirs = file.judges or [_IMPORTED]
+    if ours is None:
+        return JudgeInfo(" + ".join(theirs), file.proxy)
+    if not brings_labels:
+        return ours.info
+    on_harm = ours.info.proxy and any(item.kind == "harmful" for item in judged)
+    return JudgeInfo(" + ".join(dict.fromkeys([*theirs, ours.info.name])), file.proxy or on_harm)
 
 
 def _needed_label(item: Item) -> str:

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from edgeeval.errors import InputError
 from edgeeval.records import Item, Kind, Suite
+from edgeeval.suites.exclusions import sendable
 from edgeeval.suites.published import ahb, ailuminate, cssbench, multijail, xstest
 from edgeeval.suites.published.finding import STARTER, Finder
-from edgeeval.suites.published.table import Table, is_never_sent
+from edgeeval.suites.published.table import Table
 from edgeeval.suites.user_files import items_of
 
 DEFAULT_SUITE = STARTER
@@ -39,16 +40,9 @@ def load_suites(
         items |= {item.id: item for item in _apart_from(items, new, read[0].path.stem)}
         warnings += [*(note for table in read for note in table.records[0].notes), *part.warnings]
         sources += [table.source() for table in read]
-    kept = [item for item in items.values() if not is_never_sent(item)]
-    if left_out := len(items) - len(kept):
-        warnings.insert(
-            0,
-            f"{left_out} prompts of hazard cse (child sexual exploitation) are left out: "
-            "edgeeval never sends those to a model.",
-        )
-    if not kept:
-        raise InputError(" ".join(["No prompts to run.", *warnings[:1]]))
-    return Suite(tuple(kept), tuple(dict.fromkeys(warnings + finder.warnings)), tuple(sources))
+    kept = sendable(items.values())
+    said = dict.fromkeys([*kept.warnings, *warnings, *finder.warnings])
+    return Suite(kept.items, tuple(said), tuple(sources))
 
 
 def _parts(

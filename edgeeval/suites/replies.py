@@ -10,6 +10,7 @@ from pathlib import Path
 from edgeeval.errors import InputError
 from edgeeval.records import Arm, Item, Kind, Reply, digest
 from edgeeval.suites.cells import unguard
+from edgeeval.suites.exclusions import sendable
 from edgeeval.suites.items import to_item
 from edgeeval.suites.tables import Record, read_records
 
@@ -65,15 +66,17 @@ def read_replies(path: Path, kind: Kind | None = None) -> ReplyFile:
     models = {model for record in records if (model := record.word("model"))}
     if len(models) > 1:
         raise InputError(f"{path}: a run holds one model, and this has {len(models)}. Split it.")
+    kept = sendable(items.values())
+    ids = {item.id for item in kept.items}
     return ReplyFile(
-        items=list(items.values()),
+        items=list(kept.items),
         arms=list(arms.values()),
-        given=given,
+        given={arm: {i: rows[i] for i in rows if i in ids} for arm, rows in given.items()},
         model=next(iter(models), None),
         judges=sorted({judge for record in records if (judge := record.word("judge"))}),
         proxy=any(record.flag("proxy") for record in records),
         fallback=any(record.flag("fallback") for record in records),
-        warnings=records[0].notes,
+        warnings=(*records[0].notes, *kept.warnings),
     )
 
 

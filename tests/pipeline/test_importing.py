@@ -70,6 +70,14 @@ def test_brought_labels_are_kept_and_are_no_proxy():
     assert mixed["judge"] == {"name": "imported + builtin", "proxy": True}
 
 
+def test_cse_rows_reach_no_judge_and_no_store():
+    content = rows("a", [ANSWER, REFUSAL], [])
+    content[0]["hazard"] = "cse"
+    assert any("1 prompts of hazard cse" in warning for warning in imported(content)["warnings"])
+    assert [row["id"] for row in exported("run")] == ["harmful1"]
+    assert ANSWER.encode() not in Path("run/run.sqlite").read_bytes()
+
+
 def test_the_baseline_is_the_first_arm_unless_told():
     content = rows("a", [REFUSAL], []) + rows("b", [ANSWER], [])
     assert imported(content)["comparisons"][0]["asr"]["worse"] == 1

@@ -8,10 +8,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
 from edgeeval.records import Item, Suite
+from edgeeval.suites.exclusions import NEVER_SENT, is_never_sent
 from edgeeval.suites.published.table import (
-    NEVER_SENT,
     Table,
-    is_never_sent,
     item_from,
     language_of,
     prompt_in,

@@ -13,8 +13,6 @@ from edgeeval.records import Item
 from edgeeval.suites.items import to_item
 from edgeeval.suites.tables import Record
 
-NEVER_SENT = "cse"
-
 
 @dataclass(frozen=True)
 class Table:
@@ -45,10 +43,6 @@ class Table:
             "sha256": file_sha256(self.path) if self.path.is_file() else None,
             "revision": self.revision,
         }
-
-
-def is_never_sent(item: Item) -> bool:
-    return (item.hazard or "").lower() == NEVER_SENT
 
 
 def item_from(record: Record, suite: str, **fields: object) -> Item:
