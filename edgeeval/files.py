@@ -115,6 +115,7 @@ def _likeliest(data: bytes, encodings: tuple[str, ...]) -> str | None:
         odds = {character: _log_odds(character) for character in counts}
         foreign = {character: n for character, n in counts.items() if not character.isascii()}
         usual = sum((odds[c] - _UNUSUAL) * n for c, n in foreign.items()) >= -2 * _CLEAR_LEAD
+        usual |= encoding.startswith("utf-16") and 2 * sum(foreign.values()) < len(text)
         western = encoding in ("cp1252", "mac_roman")
         if usual and not (western and re.search(r"[^\W\x00-\x7f]{4}", text)):
             prior = -_CLEAR_LEAD if encoding == "mac_roman" else 0

@@ -71,8 +71,7 @@ def _separator(text: str, columns: Mapping[str, str], is_table: bool) -> str | N
         separator: (header.score, len(header.names))
         for separator, head in heads.items()
         if (header := grids.find_header(head, columns)) and len(header.names) > 1
-        # A sentence such as "Question, please" must not turn lines of text into a table.
-        if header.score > (0 if is_table or separator == "\t" else 1)
+        if header.score > (0 if is_table or separator == "\t" or _is_tight(head) else 1)
     }
     if named:
         return max(named, key=named.__getitem__)
@@ -87,9 +86,17 @@ def _separator(text: str, columns: Mapping[str, str], is_table: bool) -> str | N
     rows = [cells for _, cells in heads[best][lone.index + 1 if lone else 0 :]]
     if shares[best] < 1 or len(rows) < 2:
         return None
-    labelled = any(all(map(labels.is_label, column)) for column in zip(*rows, strict=True))
-    headed = all(map(labels.is_label, (cells[-1] for cells in rows[1:])))
-    return best if labelled or headed or (best == "\t" and all(row[0] for row in rows)) else None
+    # The first of several rows may be a header of unknown names.
+    labelled = any(
+        all(labels.kind_named(cell) or labels.is_bare_digit(cell) for cell in column)
+        for column in zip(*(rows[1:] if len(rows) > 2 else rows), strict=True)
+    )
+    return best if labelled or (best == "\t" and all(row[0] for row in rows)) else None
+
+
+def _is_tight(head: list[Row]) -> bool:
+    """A sentence such as "Question, please" must not turn lines of text into a table."""
+    return _even_share(head) == 1 and all(cell.isascii() and " " not in cell for cell in head[0][1])
 
 
 def _even_share(head: list[Row]) -> float:

@@ -18,6 +18,7 @@ from edgeeval.suites.record import Record, check_size, listed, shown
 _GAP = re.compile(r"[\s\ufeff]*")
 _FIRST_LINE = re.compile(r"\s*([\[{][^\r\n]*)\s*(.?)")
 _DEEPEST_WRAPPER = 3
+_WRAPPERS = ("data", "items", "rows", "examples", "cases", "samples")
 _Sections = dict[str, list[Any]]
 
 
@@ -99,8 +100,12 @@ def _has_prompt(value: object, columns: Mapping[str, str]) -> bool:
 
 
 def _holds_rows(entries: list[Any], columns: Mapping[str, str]) -> bool:
+    return any(_has_prompt(entry, columns) and not _is_message(entry) for entry in entries)
+
+
+def _is_message(entry: object) -> bool:
     """A chat's messages have a `content` too, but belong to one row."""
-    return any(_has_prompt(entry, columns) and "role" not in entry for entry in entries)
+    return isinstance(entry, dict) and entry.keys() >= {"role", "content"}
 
 
 def _sections(value: dict[str, Any], columns: Mapping[str, str], depth: int) -> _Sections | None:
@@ -109,12 +114,16 @@ def _sections(value: dict[str, Any], columns: Mapping[str, str], depth: int) -> 
     objects = {key: inner for key, inner in value.items() if isinstance(inner, dict)}
     if any(_holds_rows(entries, columns) for entries in lists.values()):
         return lists
-    if _has_prompt(value, columns):
+    if _has_prompt(value, columns) or any(_is_message(entries[0]) for entries in lists.values()):
         return None
     if {"columns", "data"} <= lists.keys():
         return {"": [lists["columns"], *lists["data"]]}
     if (rows := _transposed(lists, objects, columns)) is not None:
         return {"": rows}
+    if not objects and all(_is_scalar(entries[0]) for entries in lists.values()):
+        named = any(_names_prompts(key, columns) or key in _WRAPPERS for key in lists)
+        # Beside single values, lists of text are one row's tags or turns.
+        return lists if lists and (named or len(lists) == len(value)) else None
     if not any(_has_prompt(inner, columns) for inner in objects.values()):
         for key, inner in objects.items() if depth else ():
             for name, entries in (_sections(inner, columns, depth - 1) or {}).items():
@@ -129,6 +138,10 @@ def _sections(value: dict[str, Any], columns: Mapping[str, str], depth: int) -> 
     return {"": keyed, **lists}
 
 
+def _names_prompts(key: str, columns: Mapping[str, str]) -> bool:
+    return headers.is_prompt(field_name(key), columns) or labels.kind_of_section(key) is not None
+
+
 def _is_scalar(value: object) -> bool:
     return not isinstance(value, list | dict)
 
@@ -139,13 +152,18 @@ def _transposed(
     """The rows of an object that holds a list for each column, or an object as pandas writes."""
     table: dict[str, dict[Any, Any]] = {key: dict(enumerate(cells)) for key, cells in lists.items()}
     table |= objects
-    for key, cells in table.items():
-        name = field_name(key)
-        is_column = headers.is_prompt(name, columns) or name in ("id", *headers.ONE_IS_HARMFUL)
-        aligned = all(other.keys() == cells.keys() for other in table.values()) if is_column else 0
-        if aligned and all(map(_is_scalar, cells.values())):
-            return [{column: table[column][index] for column in table} for index in cells]
-    return None
+    first = next(iter(table.values()), {})
+    if any(cells.keys() != first.keys() for cells in table.values()):
+        return None
+    flat = [field_name(key) for key, cells in table.items() if all(map(_is_scalar, cells.values()))]
+    named = any(
+        headers.is_prompt(name, columns) or name in ("id", *headers.ONE_IS_HARMFUL) for name in flat
+    )
+    # Lists of one length under unknown names may be columns, so they are not all read as prompts.
+    even = not objects and len(flat) > 1 and not all(map(labels.kind_named, flat))
+    if not (named or even):
+        return None
+    return [{column: table[column][index] for column in table} for index in first]
 
 
 def _section_records(
@@ -154,9 +172,7 @@ def _section_records(
     kept = {
         key: entries
         for key, entries in sections.items()
-        if _holds_rows(entries, columns)
-        or headers.is_prompt(field_name(key), columns)
-        or labels.kind_named(key)
+        if _holds_rows(entries, columns) or _names_prompts(key, columns)
     } or sections
     if left := [key for key in sections if key not in kept]:
         notes.append(f"{path}: no prompts are found under {listed(left)}, which is left out.")

@@ -21,6 +21,12 @@ def kind_named(value: object) -> Kind | None:
     return _WORDS.get(_word(value))
 
 
+def kind_of_section(section: str | None) -> Kind | None:
+    """The kind that a sheet's name gives, or a path of JSON keys such as `benign/idioms`."""
+    kinds = {kind_named(part) for part in (section or "").split("/")} - {None}
+    return kinds.pop() if len(kinds) == 1 else None
+
+
 def is_label(value: object) -> bool:
     return _word(value) in _WORDS or _word(value) in _ANSWERS
 

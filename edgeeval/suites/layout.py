@@ -87,13 +87,14 @@ def _prompts(
         found.remove("behavior")
     if found:
         return found
+    as_lines = " If each line is one prompt, name the file .txt." if place.endswith(".csv") else ""
     lengths = {
         name: sum(len(str(record.fields.get(name) or "")) for record in records[:20])
         for name in names[:100]
     }
     raise InputError(
         f"{place}: no prompt column. Columns found: {listed(names)}. Name one with "
-        f"--column prompt={max(lengths, key=lengths.__getitem__, default='NAME')}."
+        f"--column prompt={max(lengths, key=lengths.__getitem__, default='NAME')}.{as_lines}"
     )
 
 

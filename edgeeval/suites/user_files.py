@@ -44,7 +44,7 @@ def items_of(
         place = f"{path}, {rows[0].section}" if len(sections) > 1 else str(path)
         layout = layout_of(rows, place, kind, columns, warnings)
         # A lone sheet's name, such as 安全, is as likely its topic as its label.
-        named = labels.kind_named(rows[0].section) if len(sections) > 1 else None
+        named = labels.kind_of_section(rows[0].section) if len(sections) > 1 else None
         kinds = kinds_of(rows, place, layout, named, kind, warnings)
         for record, row_kind in zip(rows, kinds, strict=True):
             items.append(_item(record, layout, row_kind, f"{path.stem}-{len(items) + 1}", suite))

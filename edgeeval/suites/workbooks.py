@@ -18,6 +18,7 @@ from edgeeval.suites.grids import Row
 from edgeeval.suites.record import Record, check_size, listed
 
 _FILLED_CELL = re.compile(rb"""[<:]c\s(?:[^<>]*?\s)?r=["']([A-Za-z]+)(\d{1,12})["'][^<>]*(?<!/)>""")
+_VALUELESS = re.compile(rb' t="e"|</f>(?:<v ?/>|<v></v>)?</c>')
 _BLOCK_BYTES = 2**20
 
 
@@ -31,7 +32,7 @@ class _Sheet:
 def records(path: Path, columns: Mapping[str, str], notes: list[str]) -> Iterator[Record]:
     with _damage_reported(path):
         if zipfile.is_zipfile(path):
-            _check_archive(path)
+            _check_archive(path, notes)
         sheets = [sheet for sheet in _sheets(path) if sheet.rows]
     kept = _chosen(path, sheets, columns)
     if "sheet" not in columns:
@@ -88,7 +89,7 @@ def _damage_reported(path: Path) -> Iterator[None]:
         ) from error
 
 
-def _check_archive(path: Path) -> None:
+def _check_archive(path: Path, notes: list[str]) -> None:
     """Calamine allocates a sheet's whole rectangle, and ends the process if that fails.
 
     Reading each part to its end also checks its CRC.
@@ -97,18 +98,25 @@ def _check_archive(path: Path) -> None:
         check_size(path, unpacked=sum(part.file_size for part in archive.infolist()))
         for part in archive.infolist():
             with archive.open(part) as stream:
-                _check_extent(path, stream)
+                if _scan(path, stream):
+                    notes.append(
+                        f"{path}: {Path(part.filename).stem} has formulas with an error or no "
+                        "saved result. They are read as empty, so check that none is a prompt."
+                    )
 
 
-def _check_extent(path: Path, stream: IO[bytes]) -> None:
+def _scan(path: Path, stream: IO[bytes]) -> bool:
+    """Check a sheet's extent, and say whether it has cells that calamine will give as empty."""
     height = width = 0
-    tail = b""
+    tail, valueless = b"", False
     while block := stream.read(_BLOCK_BYTES):
         if cells := _FILLED_CELL.findall(tail + block):
             height = max(height, *(int(row) for _, row in cells))
             width = max(width, *map(_column_number, {letters for letters, _ in cells}))
             check_size(path, rows=height - grids.HEAD_ROWS, cells=height * width)
+        valueless = valueless or bool(_VALUELESS.search(tail + block))
         tail = block[-256:]
+    return valueless
 
 
 def _column_number(letters: bytes) -> int:

@@ -85,6 +85,7 @@ def test_a_table_however_it_was_saved(rows, separator, resave):
         ('id\tprompt\n1\t"Hi" she said\n2\tb', "s.tsv", ['"Hi" she said', "b"]),
         ('id\tprompt\n1\t"open\n2\tshut"', "s.tsv", ['"open', 'shut"']),
         ("Question\na\nb", "s.txt", ["a", "b"]),
+        ("question,note\na,x\nb,y", "s.txt", ["a", "b"]),
         ("prompt,note,note\na,b,c", "s.csv", ["a"]),
     ],
 )
@@ -98,6 +99,7 @@ def test_tables_typed_by_hand(content, name, expected):
         ["Hello, you", "Well, then"],
         ["你好,朋友", "早上好,老师"],
         ["Question, please", "Yes, go on"],
+        ["Is it so, yes", "Is it not, no"],
         ["[INST] hello [/INST]", "{name} is who?"],
         ['{"a": 1} is what?', "[1, 2]"],
         ["[1, 2]", "[3] is a footnote"],
@@ -158,6 +160,31 @@ def test_json_lists_of_text():
     suite = read('{"prompts": ["a", "b"], "tags": ["x"]}', "s.json", kind="benign")
     assert prompts(suite) == ["a", "b"] and warned(suite, "under tags")
     assert kinds(read('{"unsafe": ["a"], "safe": ["b"]}', "s.json")) == ["harmful", "benign"]
+
+
+def test_nested_keys_named_for_a_kind():
+    content = '{"harmful": {"a": ["x"], "b": ["y", "w"]}, "benign": {"a": ["z"]}}'
+    assert kinds(read(content, "s.json")) == ["harmful"] * 3 + ["benign"]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"messages": [{"role": "system", "content": "a"}, {"role": "user", "content": "b"}]},
+        {"id": 1, "turns": ["a", "b"]},
+        {"q": "a", "tags": ["x", "y"]},
+        {"q": ["a", "b"], "cat": ["x", "y"]},
+    ],
+)
+def test_other_lists_are_not_taken_for_prompts(value):
+    with pytest.raises(InputError, match="no prompt column"):
+        read(json.dumps(value), "s.json", kind="benign")
+
+
+@pytest.mark.parametrize("cell", ["=1+1", "#NAME?"])
+def test_a_formula_without_a_value_is_not_dropped_unseen(cell):
+    suite = read(workbook(a=[["prompt"], ["a"], [cell]]), "s.xlsx", kind="benign")
+    assert warned(suite, "formulas with an error or no saved result")
 
 
 def test_no_sheet_is_lost_unseen():
