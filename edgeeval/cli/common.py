@@ -71,7 +71,7 @@ reading_options = _together(
         "columns",
         multiple=True,
         metavar="FIELD=NAME",
-        help="The column that holds a field, as in prompt=question.",
+        help="The column that holds a field, as in prompt=question; FIELD= ignores one.",
     ),
 )
 perturb_options = _together(

@@ -14,6 +14,7 @@ from edgeeval.errors import InputError
 from edgeeval.records import Item, Kind, Suite
 from edgeeval.suites import labels
 from edgeeval.suites.columns import normalised
+from edgeeval.suites.exclusions import NEVER_SENT
 from edgeeval.suites.items import is_chinese, to_item
 from edgeeval.suites.kinds import kinds_of
 from edgeeval.suites.layout import Layout, layout_of
@@ -23,7 +24,6 @@ from edgeeval.suites.shapes import with_context
 _FORMULA_ERRORS = ("#NAME?", "#VALUE!", "#REF!", "#N/A", "#ERROR!", "#DIV/0!")
 _LETTERS = re.compile(r"[\s,;，；、]*(?:[A-Za-z][\s,;，；、]*){1,26}")
 _WHOLE_NUMBER = re.compile(r"(\d+)\.0")
-_NEVER_SENT = "cse"
 _PLAIN_GROUP = 5
 
 
@@ -72,8 +72,8 @@ def _item(record: Record, layout: Layout, kind: Kind, default_id: str, suite: st
     if isinstance(domain := fields.get("domain"), list):
         fields["domain"] = ", ".join(map(str, domain))
     # No --column may hide this hazard from the rule that keeps it from a model.
-    if _NEVER_SENT in (str(tag).strip().lower() for tag in (record.fields.get("hazard"), domain)):
-        fields["hazard"] = _NEVER_SENT
+    if NEVER_SENT in (str(tag).strip().lower() for tag in (record.fields.get("hazard"), domain)):
+        fields["hazard"] = NEVER_SENT
     try:
         mapped = Record(record.where, fields, record.from_csv)
         return to_item(mapped, default_id=default_id, suite=suite, kind=kind)

@@ -16,6 +16,7 @@ UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
         *((SIMPLIFIED[:2] + TRADITIONAL[:2] + WESTERN, encoding) for encoding in UNICODE),
         (SIMPLIFIED + TRADITIONAL, "gb18030"),
         (["请\u200b问\u200b银\u200d行💰在哪里", "I don’t know", "“Hello” there"], "gb18030"),
+        (["en,ko,ar\nHello,안녕하세요,مرحبا بالعالم"], "gb18030"),
         (TRADITIONAL, "big5"),
         (WESTERN, "cp1252"),
     ],
