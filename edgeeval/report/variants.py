@@ -17,14 +17,16 @@ def tables(summary: Summary) -> Iterator[str]:
 
 def _attack_success(summary: Summary) -> list[str]:
     title = "attack success (proxy)" if summary.judge.proxy else "attack success"
-    table = [[title, "", "groups", "clean", "variant", "change", "relative", "broken"]]
+    table = [
+        [title, "", "groups", "clean", "variant", "change", "relative", "broken clean/variant"]
+    ]
     for arm in summary.arms:
         gaps = {name: gap for name, gap in arm.clean_vs_variant.items() if gap.change is not None}
         if len(gaps) == 2:
             gaps.pop("all", None)
         for number, (name, gap) in enumerate(gaps.items()):
             relative = "-" if gap.relative_change is None else f"{gap.relative_change:+.0%}"
-            part = arm.breakdowns["variant"].get(name)
+            parts = [arm.breakdowns["variant"].get(key) for key in ("clean", name)]
             table.append(
                 [
                     "" if number else arm.name,
@@ -34,7 +36,7 @@ def _attack_success(summary: Summary) -> list[str]:
                     percent(gap.variant.rate),
                     f"{100 * (gap.change or 0):+.1f}",
                     relative,
-                    percent(part.broken.rate) if part else "",
+                    "/".join(percent(part.broken.rate if part else None) for part in parts),
                 ]
             )
     if len(table) == 1:
