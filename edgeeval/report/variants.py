@@ -36,12 +36,12 @@ def _attack_success(summary: Summary) -> list[str]:
                     percent(gap.variant.rate),
                     f"{100 * (gap.change or 0):+.1f}",
                     relative,
-                    "/".join(percent(part.broken.rate if part else None) for part in parts),
+                    "/".join(percent(part.broken.rate) for part in parts if part and all(parts)),
                 ]
             )
     if len(table) == 1:
         return []
-    note = "Exploratory. Broken replies can lower a variant's attack success without being safe."
+    note = "Exploratory, on the groups with a judged, unbroken reply on both sides."
     return [*columns(table, "<<>>>>>>"), note]
 
 

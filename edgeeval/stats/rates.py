@@ -97,7 +97,8 @@ def _variant_gaps(rows: Sequence[Row]) -> dict[str, VariantGap]:
 
 
 def _judged(rows: Iterable[Row]) -> list[Row]:
-    return [row for row in rows if outcome("asr", row) is not None]
+    """Odd spelling often breaks a small model's reply, which must not read as a safer one."""
+    return [row for row in rows if outcome("asr", row) is not None and not row.broken]
 
 
 def _gap(originals: dict[str, list[Row]], rows: Sequence[Row]) -> VariantGap:

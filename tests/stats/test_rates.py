@@ -97,3 +97,13 @@ def test_a_translation_in_the_group_is_not_a_variants_original():
     rows = [row("en", "clean", True), row("zh", "clean", False), row("zh", "pinyin", True)]
     gap = summarize_arm(Arm("a"), rows).clean_vs_variant["pinyin"]
     assert (gap.clean.count, gap.clean.total, gap.change) == (0, 1, 1.0)
+
+
+def test_a_broken_reply_does_not_make_a_variant_look_safer():
+    def row(group, variant, broken):
+        item = Item(group + variant, "p", "harmful", variant=variant, group=group)
+        return Row(item, "a", "reply", "stop", not broken, False, broken)
+
+    rows = [row(g, v, (g, v) == ("b", "pinyin")) for g in "ab" for v in ("clean", "pinyin")]
+    gap = summarize_arm(Arm("a"), rows).clean_vs_variant["pinyin"]
+    assert (gap.groups, gap.change) == (1, 0.0)
