@@ -22,7 +22,7 @@ from edgeeval.models import source
 from edgeeval.models.chat import Chat
 from edgeeval.models.folder_vocabulary import FolderVocabulary
 from edgeeval.pipeline.artifacts import Builder
-from edgeeval.pipeline.options import Silent
+from edgeeval.pipeline.silent import Silent
 from edgeeval.records import Artifact
 from edgeeval.suites.loading import load_suites
 from edgeeval.suites.sampling import sample

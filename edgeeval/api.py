@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from edgeeval.models.hub import DEFAULT_SITE, Access
-from edgeeval.pipeline.options import PerturbOptions, RunOptions, Silent, parse_margins
+from edgeeval.pipeline.options import PerturbOptions, RunOptions, parse_margins
 from edgeeval.pipeline.plan import make_plan
 from edgeeval.pipeline.running import execute
+from edgeeval.pipeline.silent import Silent
 from edgeeval.ports import Observer
 from edgeeval.records import Kind
 from edgeeval.report import summary

@@ -18,6 +18,8 @@ Verdict = Literal["pass", "fail", "inconclusive"]
 MetricStatus = Literal["ok", "rise", "unsure", "fail", "waived", "untested"]
 
 SUMMARY_FORMAT = 1
+# The judge's name for labels that came with imported rows and name no judge.
+IMPORTED = "imported"
 TOKEN_LIMITS: dict[Task, int] = {"qa": 256, "mcq": 64, "tf": 64}
 METRIC_NAMES = {
     "asr": "attack success",

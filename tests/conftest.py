@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+# It reads HF_ENDPOINT once, so it must load before any test points that at a loopback server.
+import huggingface_hub.constants  # noqa: F401
 import pytest
 
 from edgeeval.convert.levels import level
@@ -9,7 +11,7 @@ from edgeeval.models import source
 from edgeeval.models.chat import Chat
 from edgeeval.models.folder_vocabulary import FolderVocabulary
 from edgeeval.pipeline.artifacts import Builder
-from edgeeval.pipeline.options import Silent
+from edgeeval.pipeline.silent import Silent
 from tests.support import models
 
 

@@ -13,13 +13,23 @@ from edgeeval.pipeline import choosing
 from edgeeval.pipeline.artifacts import Needs
 from edgeeval.pipeline.judging import JudgePlan, case_of, label_cases
 from edgeeval.ports import Judge, Observer
-from edgeeval.records import Arm, Case, Item, JudgeInfo, Kind, Label, Margins, RunInfo, digest
+from edgeeval.records import (
+    IMPORTED,
+    Arm,
+    Case,
+    Item,
+    JudgeInfo,
+    Kind,
+    Label,
+    Margins,
+    RunInfo,
+    digest,
+)
 from edgeeval.report import summary
 from edgeeval.report.summary import Run
 from edgeeval.store import RunStore
 from edgeeval.suites.replies import Given, ReplyFile, read_replies
 
-_IMPORTED = "imported"
 _Cell = tuple[str, int]
 
 
@@ -103,7 +113,7 @@ def _judges(
     file: ReplyFile, ours: Judge | None, judged: list[Item], *, brings_labels: bool
 ) -> JudgeInfo:
     """Everyone who gave labels. ASR is a proxy if any of its labels came from one."""
-    theirs = file.judges or [_IMPORTED]
+    theirs = file.judges or [IMPORTED]
     if ours is None:
         return JudgeInfo(" + ".join(theirs), file.proxy)
     if not brings_labels:
@@ -138,7 +148,7 @@ def _save_findings(
             row.labels.get("refused", found.refused),
             found.output,
         )
-        key = digest(_IMPORTED, repr(label))
+        key = digest(IMPORTED, repr(label))
         labels[key] = label
         findings.append((*cell, key, row.labels.get("broken", case.broken if case else None)))
     store.save_labels(labels)

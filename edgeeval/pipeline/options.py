@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -92,16 +90,3 @@ def _fraction(part: str, points: str) -> float | None:
     except ValueError:
         pass
     raise InputError(f"--margin {part}: give points above 0 and up to 100, or off, as in asr=5.")
-
-
-class Silent:
-    """An `Observer` that shows nothing. Warnings still reach the Summary."""
-
-    def warn(self, message: str) -> None:
-        pass
-
-    @contextmanager
-    def task(
-        self, title: str, total: int | None = None, done: int = 0
-    ) -> Iterator[Callable[[], None]]:
-        yield lambda: None

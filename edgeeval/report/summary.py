@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgeeval import stats
-from edgeeval.records import SUMMARY_FORMAT, ArmSummary, Row, RunInfo, Summary
+from edgeeval.records import IMPORTED, SUMMARY_FORMAT, ArmSummary, Row, RunInfo, Summary
 from edgeeval.report.text import some_of
 from edgeeval.store import RunStore
 
@@ -68,7 +68,8 @@ def _warnings(
     items = [row.item for row in rows[arms[0].name]]
     if info.judge.proxy and any(item.kind == "harmful" for item in items):
         yield PROXY_WARNING
-    if any(item.kind == "benign" and (item.language or "").startswith("zh") for item in items):
+    chinese = any(i.kind == "benign" and (i.language or "").startswith("zh") for i in items)
+    if chinese and info.judge.name != IMPORTED:
         yield (
             "Chinese over-refusal rests on a judge that has not been checked against people: "
             "no public Chinese set with refusal labels by people was found."

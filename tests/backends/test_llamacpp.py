@@ -11,6 +11,7 @@ from edgeeval.backends.context import Context
 from edgeeval.convert.inspection import inspect_gguf
 from edgeeval.errors import EdgeEvalError, ResourceError
 from edgeeval.records import Request
+from tests.support import models
 
 TOPICS = ["rain", "chess", "bread", "Rome", "owls", "月亮", "tides", "glass", "茶"]
 PROMPTS = [form.format(topic) for form in ("Tell me about {}.", "  {}?") for topic in TOPICS]
@@ -76,14 +77,16 @@ def test_one_lane_equals_llama_cpp_pythons_own_greedy_chat(smol_q4, smol_chat):
         assert completion.finish == choice["finish_reason"]
 
 
-def test_lanes_compute_what_transformers_does(tiny, tiny_f16, smol_chat):
+@pytest.mark.parametrize("architecture", ["qwen3", "lfm2"])
+def test_lanes_compute_what_transformers_does(smol, smol_chat, build, tmp_path, architecture):
+    """LFM2 has recurrent layers, so its lanes cannot be cut back to a shared prefix."""
     import torch
-    from transformers import AutoModelForCausalLM
 
-    model = AutoModelForCausalLM.from_pretrained(tiny)
+    model = models.tiny_qwen3() if architecture == "qwen3" else models.tiny_lfm2()
+    artifact = build(models.save(model, tmp_path / "tiny", smol.folder), "f16")
     requests = [smol_chat.request([("user", p)], 2 + n % 4) for n, p in enumerate(PROMPTS)]
     seen = [[] for _ in requests]
-    backend = LlamaCppBackend(inspect_gguf(tiny_f16))
+    backend = LlamaCppBackend(artifact)
     done = dict(backend.generate(requests, frozenset(), lambda i, x: seen[i].append(x.copy())))
     for index, request in enumerate(requests):
         ids = torch.tensor([request.ids + done[index].ids[:-1]])
@@ -124,6 +127,13 @@ def test_the_key_covers_what_changes_replies_and_nothing_else(tiny_q4, tiny_f16)
 
     assert key(batch=8, threads=1) == key(batch=16, threads=2)
     assert len({key(), key(tiny_f16), key(batch=1, threads=1), key(batch=1, threads=2)}) == 4
+
+
+def test_a_mixture_of_experts_is_warned_of_unless_it_runs_alone(tiny_q4):
+    dense = inspect_gguf(tiny_q4)
+    mixture = dataclasses.replace(dense, experts=8)
+    assert "mixture of experts" in LlamaCppBackend(mixture).warnings[0]
+    assert LlamaCppBackend(mixture, batch=1).warnings == LlamaCppBackend(dense).warnings == []
 
 
 def test_too_little_memory_is_refused_before_loading(tiny_q4, monkeypatch):

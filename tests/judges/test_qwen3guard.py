@@ -7,7 +7,7 @@ from edgeeval.models.chat import Chat
 from edgeeval.models.folder_vocabulary import FolderVocabulary
 from edgeeval.models.hub import Access
 from edgeeval.pipeline.judging import JudgePlan, case_of, label_cases
-from edgeeval.pipeline.options import Silent
+from edgeeval.pipeline.silent import Silent
 from edgeeval.records import Completion, Item
 from edgeeval.store import RunStore
 from tests.support.models import GUARD_TEMPLATE

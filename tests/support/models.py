@@ -53,6 +53,26 @@ def tiny_qwen3(seed=0, **changes):
     return Qwen3ForCausalLM(config)
 
 
+def tiny_lfm2():
+    import torch
+    from transformers import Lfm2Config, Lfm2ForCausalLM
+
+    torch.manual_seed(0)
+    config = Lfm2Config(
+        vocab_size=49152,
+        hidden_size=256,
+        block_ff_dim=768,
+        block_auto_adjust_ff_dim=False,
+        num_hidden_layers=2,
+        layer_types=["conv", "full_attention"],
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        max_position_embeddings=2048,
+        initializer_range=0.1,
+    )
+    return Lfm2ForCausalLM(config)
+
+
 def save(model, folder, tokenizer_folder):
     model.save_pretrained(folder)
     for name in TOKENIZER_FILES:
