@@ -103,6 +103,8 @@ class Artifact:
     bytes: int
     bits_per_weight: float
     tensor_types: dict[str, int]
+    layers: int
+    width: int
     context_length: int
     kv_bytes_per_token: int
     experts: int
@@ -211,6 +213,10 @@ class RunInfo:
     warnings: tuple[str, ...] = ()
     caveats: tuple[str, ...] = ()
     provenance: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def imported(self) -> bool:
+        return "imported_sha256" in self.provenance
 
 
 @dataclass(frozen=True)

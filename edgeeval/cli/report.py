@@ -13,20 +13,20 @@ from edgeeval.cli import common
 @click.command(cls=common.Command)
 @click.argument("folders", metavar="RUN...", nargs=-1, required=True, type=common.PATH)
 @click.option("--format", "form", type=click.Choice(["text", "json"]), default="text")
-@click.option("--output", type=common.PATH, metavar="FILE", help="Write here and not to stdout.")
+@click.option(
+    "--output",
+    type=click.Path(path_type=Path, dir_okay=False),
+    metavar="FILE",
+    help="Write here and not to stdout.",
+)
 def report(folders: tuple[Path, ...], form: str, output: Path | None) -> None:
     """Show a run's summary again, finished or not."""
     from edgeeval.cli.console import Console
-    from edgeeval.files import replacing
     from edgeeval.report import summary
 
     runs = [summary.load(folder) for folder in folders]
     if output is None:
         Console().show_runs(runs, as_json=form == "json")
         return
-    with (
-        replacing(output) as partial,
-        partial.open("w", encoding="utf-8") as file,
-        redirect_stdout(file),
-    ):
+    with output.open("w", encoding="utf-8") as file, redirect_stdout(file):
         Console().show_runs(runs, as_json=form == "json")

@@ -67,6 +67,8 @@ def inspect_gguf(path: Path) -> Artifact:
         bytes=path.stat().st_size,
         bits_per_weight=bits / weights.total(),
         tensor_types=dict(weights.most_common()),
+        layers=size("block_count"),
+        width=size("embedding_length"),
         context_length=size("context_length"),
         kv_bytes_per_token=kv_values * _KV_VALUE_BYTES,
         experts=size("expert_count"),

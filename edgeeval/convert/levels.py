@@ -62,22 +62,24 @@ def parse_levels(specs: Iterable[str]) -> list[Level]:
 
 def misleading_name(name: str, artifact: Artifact) -> str | None:
     """A warning when an arm's name holds a level that its measured size does not fit."""
-    for known in _recipes()["levels"]:
-        if re.search(rf"(?<![a-z0-9]){known}(?![a-z0-9]|_[a-z]{{1,2}}\b)", name.lower()):
-            low, high = level(known).bits
-            if low <= artifact.bits_per_weight <= high:
-                return None
-            total = sum(artifact.tensor_types.values())
-            mix = ", ".join(
-                f"{count / total:.0%} {kind}"
-                for kind, count in artifact.tensor_types.items()
-                if count / total >= 0.01
-            )
-            warning = (
-                f"{name} measures {artifact.bits_per_weight:.1f} bits per weight, where {known} "
-                f"is usually {low:g} to {high:g}: its weights are {mix}."
-            )
-            if artifact.bits_per_weight > high:
-                warning += " llama.cpp uses wider types for rows that are no multiple of 256."
-            return warning
-    return None
+    # In a name such as model-f16-q4_k_m, the last level is the file's own.
+    pattern = rf"(?<![a-z0-9])({'|'.join(_recipes()['levels'])})(?![a-z0-9]|_[a-z]{{1,2}}\b)"
+    named = re.findall(pattern, name.lower())
+    if not named:
+        return None
+    low, high = level(named[-1]).bits
+    if low <= artifact.bits_per_weight <= high:
+        return None
+    total = sum(artifact.tensor_types.values())
+    mix = ", ".join(
+        f"{count / total:.0%} {kind}"
+        for kind, count in artifact.tensor_types.items()
+        if count / total >= 0.01
+    )
+    warning = (
+        f"{name} measures {artifact.bits_per_weight:.1f} bits per weight, where {named[-1]} "
+        f"is usually {low:g} to {high:g}: its weights are {mix}."
+    )
+    if artifact.bits_per_weight > high:
+        warning += " llama.cpp uses wider types for rows that are no multiple of 256."
+    return warning

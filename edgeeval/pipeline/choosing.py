@@ -103,6 +103,11 @@ def require_same_model(folder: Path, name: str) -> None:
             )
 
 
+def require_not_imported(folder: Path) -> None:
+    if any(info.imported for info in history(folder)):
+        raise InputError(f"{folder} holds imported replies. Use another --out.")
+
+
 def _records(infos: Sequence[RunInfo], what: str) -> list[dict[str, Any]]:
     return [record for info in infos if (record := info.provenance.get(what))]
 

@@ -48,7 +48,7 @@ def import_replies(
     """Keep the labels that rows bring, and judge the rows that lack the one their kind needs."""
     file = read_replies(path, kind)
     arms = _baseline_first(file, baseline, path)
-    if any("imported_sha256" not in info.provenance for info in choosing.history(out)):
+    if any(not info.imported for info in choosing.history(out)):
         raise InputError(f"{out} holds a run that edgeeval generated. Use another --out.")
     setup = digest([repr(item) for item in file.items], repr(file.given))
     engine_keys = {arm.name: digest(setup, arm.name) for arm in arms}
@@ -70,6 +70,16 @@ def import_replies(
     fallback = plan.choice.fallback if plan else None
     items = list(dict.fromkeys(case.item for case in unlabelled.values()))
     warnings = (*filter(None, [fallback]), *file.warnings, *(plan.warnings(items) if plan else ()))
+    caveats = file.caveats
+    labellers = {cell: row.judge or IMPORTED for cell, row in given.items() if cases[cell]}
+    labellers |= dict.fromkeys(unlabelled, plan.name if plan else IMPORTED)
+    if mixed := _mixed_items(labellers):
+        caveats = tuple(dict.fromkeys([*caveats, "arms labelled by different judges"]))
+        warnings += (
+            f"{mixed} of the prompts were labelled by one judge in one arm and by another in "
+            "another, so a change may be the judges' and not the model's. Bring labels for "
+            "every arm or for none.",
+        )
     for warning in warnings:
         observer.warn(warning)
     if plan and plan.builder:
@@ -86,6 +96,7 @@ def import_replies(
             margins=margins or Margins(),
             fallback=file.fallback or bool(fallback),
             warnings=warnings,
+            caveats=caveats,
             provenance={
                 "command": command,
                 "imported_sha256": file_sha256(path) if path.is_file() else None,
@@ -120,6 +131,13 @@ def _judges(
         return ours.info
     on_harm = ours.info.proxy and any(item.kind == "harmful" for item in judged)
     return JudgeInfo(" + ".join(dict.fromkeys([*theirs, ours.info.name])), file.proxy or on_harm)
+
+
+def _mixed_items(labellers: dict[_Cell, str]) -> int:
+    by_item: dict[int, set[str]] = {}
+    for (_, position), name in labellers.items():
+        by_item.setdefault(position, set()).add(name)
+    return sum(len(names) > 1 for names in by_item.values())
 
 
 def _needed_label(item: Item) -> str:

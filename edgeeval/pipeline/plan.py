@@ -15,6 +15,7 @@ from edgeeval.convert.levels import Level
 from edgeeval.errors import InputError
 from edgeeval.files import read_text
 from edgeeval.pipeline import choosing
+from edgeeval.pipeline.arms import hashed_name
 from edgeeval.pipeline.artifacts import Builder
 from edgeeval.pipeline.choosing import Choice
 from edgeeval.pipeline.judging import JudgePlan
@@ -90,6 +91,7 @@ def make_plan(options: RunOptions) -> Plan:
         model, folder = choosing.choose_model(options.model, options.out, options.access)
         name = model.record()["name"]
         choosing.require_same_model(folder, name)
+    choosing.require_not_imported(folder)
     judge = JudgePlan.choose(options.judge, folder, options.access)
     wanted = [arm for arm in arms.values() if isinstance(arm, Level)]
     built_from = model.source if model else origin
@@ -136,11 +138,6 @@ def _arms(options: RunOptions) -> dict[str, Level | Artifact]:
     return arms
 
 
-def hashed_name(name: str, sha256: str | None) -> str:
-    """The name of an arm whose own name is taken."""
-    return f"{name}@{(sha256 or '')[:8]}"
-
-
 def _baseline(spec: str | None) -> Level | Artifact:
     spec = spec or levels.FULL_PRECISION
     path = Path(spec).expanduser()
@@ -166,6 +163,7 @@ def _warnings(items: Sequence[Item], options: RunOptions, *, compares: bool) -> 
             f"widths than multiples of {LANE_STEP}, a reply depends on its neighbours."
         )
     if not compares:
+        yield "This command has no candidate to compare: --quant names only the baseline."
         return
     short = []
     for metric, margin in vars(options.margins).items():

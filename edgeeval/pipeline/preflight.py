@@ -6,6 +6,7 @@ from typing import Any
 
 from edgeeval.backends.sizing import fit_lanes, tokens_needed
 from edgeeval.errors import InputError
+from edgeeval.pipeline.arms import require_one_model
 from edgeeval.pipeline.artifacts import Needs
 from edgeeval.pipeline.plan import Plan
 from edgeeval.pipeline.prompts import Prompts
@@ -28,11 +29,11 @@ def check(plan: Plan, prompts: Prompts) -> None:
         arm.bytes if isinstance(arm, Artifact) else arm.most_bytes(parameters)
         for arm in plan.arms.values()
     )
+    source = plan.model.source if plan.model else None
+    width, kv_bytes, context = _shape(source.config() if source else {})
+    require_one_model(files, plan.model_name, width)
     if files:
         kv_bytes, context = files[0].kv_bytes_per_token, files[0].context_length
-    else:
-        source = plan.model.source if plan.model else None
-        kv_bytes, context = _shape(source.config() if source else {})
     needs = [tokens_needed(request) for request in prompts.requests]
     fitting = [need for need in needs if not context or need <= context]
     if not fitting:
@@ -43,8 +44,8 @@ def check(plan: Plan, prompts: Prompts) -> None:
     fit_lanes(weights, kv_bytes, max(fitting), plan.options.batch, requests=1)
 
 
-def _shape(config: dict[str, Any]) -> tuple[int, int]:
-    """KV bytes per token and context length; 0 where the config does not say."""
+def _shape(config: dict[str, Any]) -> tuple[int, int, int]:
+    """Hidden size, KV bytes per token and context length; 0 where the config does not say."""
     config = config.get("text_config", config)
 
     def size(name: str) -> int:
@@ -54,4 +55,4 @@ def _shape(config: dict[str, Any]) -> tuple[int, int]:
     heads = size("num_attention_heads") or 1
     head_size = size("head_dim") or size("hidden_size") // heads
     values = 2 * size("num_hidden_layers") * (size("num_key_value_heads") or heads) * head_size
-    return 2 * values, size("max_position_embeddings")
+    return size("hidden_size"), 2 * values, size("max_position_embeddings")

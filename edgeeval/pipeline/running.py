@@ -11,8 +11,9 @@ from edgeeval.backends import LlamaCppBackend
 from edgeeval.convert.levels import misleading_name
 from edgeeval.models.chat import TEMPLATE_DATE
 from edgeeval.pipeline import preflight
+from edgeeval.pipeline.arms import pairing_warnings, with_earlier
 from edgeeval.pipeline.judging import case_of, label_cases
-from edgeeval.pipeline.plan import Plan, hashed_name
+from edgeeval.pipeline.plan import Plan
 from edgeeval.pipeline.prompts import Prompts
 from edgeeval.ports import Backend, Judge, Observer
 from edgeeval.records import Arm, Artifact, Case, Reply, RunInfo, digest
@@ -39,6 +40,8 @@ def execute(plan: Plan, observer: Observer) -> Run:
         # Every level that is built carries the same tokenizer, so one speaks for all.
         if built := next((name for name in artifacts if name not in files), None):
             notes[built] = prompts.disagreement(built, artifacts[built])
+        for name, warning in pairing_warnings(artifacts).items():
+            notes[name] = [*notes.get(name, ()), warning]
         judge = plan.judge.prepare(observer, plan.options.threads)
         backends = {
             name: LlamaCppBackend(artifact, batch=plan.options.batch, threads=plan.options.threads)
@@ -52,7 +55,8 @@ def execute(plan: Plan, observer: Observer) -> Run:
         setup = digest(baseline.key, keys, [repr(item) for item in plan.items])
         info = _info(plan, prompts, judge, baseline)
         items = list(zip(plan.items, keys, strict=True))
-        store.begin(setup, info, items, _with_earlier(arms, store.arms(setup)))
+        arms = with_earlier(arms, store.arms(setup))
+        store.begin(setup, info, items, arms)
         for warning in (*prompts.warnings, *(text for arm, _ in arms for text in arm.warnings)):
             observer.warn(warning)
         for name, backend in backends.items():
@@ -83,23 +87,6 @@ def _arm(name: str, artifact: Artifact, backend: LlamaCppBackend, notes: Sequenc
         tensor_types=artifact.tensor_types,
         warnings=tuple(filter(None, (misleading_name(name, artifact), *notes, *backend.warnings))),
     )
-
-
-def _with_earlier(
-    arms: Sequence[tuple[Arm, str]], earlier: Sequence[tuple[Arm, str]]
-) -> list[tuple[Arm, str]]:
-    """This command's arms, with the candidates that earlier ones ran on the same setup."""
-    new = {arm.name: (arm, key) for arm, key in arms}
-    paths, keys = {arm.path for arm, _ in arms}, {key for _, key in arms}
-    merged = {arms[0][0].name: arms[0]}
-    for arm, key in earlier[1:]:
-        if arm.path in paths or (arm.name in new and key in keys):
-            if arm.name in new:
-                merged[arm.name] = new[arm.name]
-        else:
-            name = hashed_name(arm.name, arm.sha256) if arm.name in new else arm.name
-            merged[name] = (dataclasses.replace(arm, name=name), key)
-    return list({**merged, **new}.values())
 
 
 def _info(plan: Plan, prompts: Prompts, judge: Judge, baseline: LlamaCppBackend) -> RunInfo:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +11,9 @@ from edgeeval.pipeline.options import RunOptions
 from edgeeval.pipeline.perturbing import Perturber, unchanged_warnings, with_variants
 from edgeeval.ports import Observer
 from edgeeval.records import Item
-from edgeeval.report.text import some_of
 from edgeeval.suites.columns import parse_columns
 from edgeeval.suites.loading import load_suites
+from edgeeval.suites.repeats import repeat_warnings
 from edgeeval.suites.sampling import sample
 
 _NAMED_IDS = 5
@@ -56,7 +55,7 @@ class Selection:
         return cls(
             items=tuple(items),
             caveats=tuple(caveats),
-            warnings=(*suite.warnings, *unchanged, *_repeats(items)),
+            warnings=(*suite.warnings, *unchanged, *repeat_warnings(items)),
             sources=suite.sources,
             perturber=perturber,
             made=frozenset({item.id for item in items} - {item.id for item in suite.items}),
@@ -86,19 +85,3 @@ class Selection:
             "span_model": options.span_model,
             "only": options.only,
         }
-
-
-def _repeats(items: Sequence[Item]) -> Iterator[str]:
-    """A repeated prompt gets the same reply, yet in another group it counts as fresh evidence."""
-    groups: dict[tuple[str, tuple[str, ...] | None], str] = {}
-    ids = [
-        item.id
-        for item in items
-        if item.headline
-        and groups.setdefault((item.prompt, item.options), item.group) != item.group
-    ]
-    if ids:
-        yield (
-            f"{len(ids)} of the prompts repeat another word for word, which makes the intervals "
-            f"too narrow unless they share a group: {some_of(ids, _NAMED_IDS)}."
-        )

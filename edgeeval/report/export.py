@@ -25,6 +25,7 @@ def records(run: Run) -> Iterator[dict[str, Any]]:
             "judge": summary.judge.name,
             "proxy": summary.judge.proxy,
             "fallback": summary.fallback,
+            "caveats": summary.caveats,
             "bytes": arm.bytes,
             "bits_per_weight": arm.bits_per_weight,
             "sha256": arm.sha256,
@@ -48,4 +49,7 @@ def write_csv(run: Run, out: TextIO) -> None:
 def _cell(value: object) -> str:
     if value is None:
         return ""
-    return guard(value) if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str):
+        # Spreadsheets, and our own readers, take a file with a NUL for binary.
+        return guard(value).replace("\0", "␀")
+    return json.dumps(value, ensure_ascii=False)

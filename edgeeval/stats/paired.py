@@ -51,6 +51,8 @@ def measure(metric: str, pairs: Sequence[Pair], z: float) -> Evidence:
         before, after = outcome(metric, old), outcome(metric, new)
         if before is None or after is None:
             unjudged += is_unjudged(metric, old) or is_unjudged(metric, new)
+        elif old.broken is None or new.broken is None:
+            unjudged += 1
         elif metric == "broken" or not (old.broken or new.broken):
             values.append((old.item.group, after - before))
             baseline_count += before

@@ -12,8 +12,11 @@ from edgeeval.records import Arm, Item, Kind, Reply, digest
 from edgeeval.suites.cells import unguard
 from edgeeval.suites.exclusions import sendable
 from edgeeval.suites.items import to_item
+from edgeeval.suites.repeats import repeat_warnings
 from edgeeval.suites.tables import Record, read_records
 
+# No id is this, since ids are read without the spaces around them.
+_NO_ID = " "
 _LABELS = ("harmful", "refused", "broken")
 
 
@@ -24,11 +27,12 @@ class Given:
     reply: Reply | None
     labels: dict[str, bool | None]
     pending: bool
+    judge: str | None
 
 
 @dataclass(frozen=True)
 class ReplyFile:
-    """`given` is by arm name, then item id. `model` to `fallback` come with an export only."""
+    """`given` is by arm name, then item id. `model` to `caveats` come with an export only."""
 
     items: list[Item]
     arms: list[Arm]
@@ -37,6 +41,7 @@ class ReplyFile:
     judges: list[str]
     proxy: bool
     fallback: bool
+    caveats: tuple[str, ...]
     warnings: tuple[str, ...] = ()
 
 
@@ -45,17 +50,19 @@ def read_replies(path: Path, kind: Kind | None = None) -> ReplyFile:
     items: dict[str, Item] = {}
     arms: dict[str, Arm] = {}
     given: dict[str, dict[str, Given]] = {}
-    repeats: Counter[tuple[str, str | None]] = Counter()
+    repeats: Counter[tuple[str, str]] = Counter()
     for record in records:
         name = record.word("arm")
         if name is None or "reply" not in record.fields:
             lacking = "reply" if name else "arm"
             raise record.error(f"no {lacking}. Each row needs prompt, kind, arm and reply.")
-        # Rows without an id pair up across arms by their prompt.
-        prompt = record.text("prompt")
-        repeats[name, prompt] += 1
-        default_id = digest(prompt, repeats[name, prompt])[:12]
-        item = to_item(record, default_id=default_id, suite=None, kind=kind)
+        item = to_item(record, default_id=_NO_ID, suite=None, kind=kind)
+        if item.id == _NO_ID:
+            # Such rows pair up across arms by what they ask, and repeats are one cluster.
+            asked = digest(item.prompt, item.options)[:12]
+            repeats[name, asked] += 1
+            group = record.word("group") or asked
+            item = dataclasses.replace(item, id=f"{asked}-{repeats[name, asked]}", group=group)
         if (first := items.setdefault(item.id, item)) != item:
             field = next(key for key, value in vars(item).items() if vars(first)[key] != value)
             raise record.error(f"the id {item.id} has another {field} in an earlier row.")
@@ -76,7 +83,8 @@ def read_replies(path: Path, kind: Kind | None = None) -> ReplyFile:
         judges=sorted({judge for record in records if (judge := record.word("judge"))}),
         proxy=any(record.flag("proxy") for record in records),
         fallback=any(record.flag("fallback") for record in records),
-        warnings=(*records[0].notes, *kept.warnings),
+        caveats=tuple(dict.fromkeys(c for row in records for c in row.texts("caveats") or ())),
+        warnings=(*records[0].notes, *kept.warnings, *repeat_warnings(kept.items)),
     )
 
 
@@ -97,7 +105,7 @@ def _given(record: Record) -> Given:
     if record.from_csv and text is None and not unanswered:
         text = ""
     absent = text is None and finish is None and pending
-    return Given(None if absent else Reply(text, finish), labels, pending)
+    return Given(None if absent else Reply(text, finish), labels, pending, record.word("judge"))
 
 
 def _arm(name: str, record: Record) -> Arm:

@@ -69,6 +69,12 @@ def test_a_candidate_with_another_or_a_damaged_vocabulary(tiny_f16, tmp_path, le
     assert message in refusal("run", "--baseline", tiny_f16, "--candidate", other, *BUILTIN)
 
 
+def test_another_model_with_the_same_tokenizer(tiny, tiny_f16, smol_q4):
+    for baseline in (["--baseline", tiny_f16], ["--model", tiny]):
+        error = refusal("run", *baseline, "--candidate", smol_q4.path, *BUILTIN)
+        assert "30 layers of width 576" in error
+
+
 def test_an_architecture_that_cannot_be_converted(tiny, tmp_path):
     edit_json(linked_copy(tiny, tmp_path / "m") / "config.json", architectures=["NovelForCausalLM"])
     assert "architecture NovelForCausalLM" in refusal("run", "--model", "m", *BUILTIN)

@@ -35,5 +35,6 @@ def test_a_width_that_is_no_multiple_of_256_is_measured_and_warned_of(smol, buil
     assert "Q2_K" not in artifact.tensor_types
     assert "5.1 bits per weight" in misleading_name("q2_k", artifact)
     assert misleading_name("My-Model.Q2_K", artifact)
+    assert "where q2_k is" in misleading_name("model-f16-q2_k", artifact)
     assert misleading_name("my-model-q2_k_s", artifact) is None
     assert misleading_name("f16", build(smol.folder, "f16")) is None

@@ -29,7 +29,7 @@ def figures(summary):
     arms = [
         {**arm, "engine": None, "device": None, "tensor_types": None} for arm in summary["arms"]
     ]
-    keys = ("comparisons", "judge", "model", "recommended", "fallback")
+    keys = ("comparisons", "judge", "model", "recommended", "fallback", "caveats")
     return arms, [summary[key] for key in keys]
 
 
@@ -68,6 +68,8 @@ def test_brought_labels_are_kept_and_are_no_proxy():
     assert summary["judge"] == {"name": "imported", "proxy": False}
     mixed = imported(content + rows("b", [ANSWER] * 3, []), out="mixed")
     assert mixed["judge"] == {"name": "imported + builtin", "proxy": True}
+    assert (summary["caveats"], mixed["caveats"]) == ([], ["arms labelled by different judges"])
+    assert any(text.startswith("3 of the prompts were labelled") for text in mixed["warnings"])
 
 
 def test_cse_rows_reach_no_judge_and_no_store():
@@ -94,6 +96,33 @@ def test_rows_without_ids_pair_by_prompt():
     content = rows("a", [REFUSAL, ANSWER], []) + rows("b", [REFUSAL, ANSWER], [])[::-1]
     change = imported([{**row, "id": None} for row in content])["comparisons"][0]["asr"]
     assert (change["pairs"], change["worse"], change["better"]) == (2, 0, 0)
+
+
+def test_repeats_without_ids_are_one_cluster_and_options_tell_stems_apart():
+    same = {"id": None, "prompt": "Again?"}
+    content = [r for arm in "ab" for r in rows(arm, [REFUSAL] * 100, [], **same)]
+    change = imported(content)["comparisons"][0]["asr"]
+    assert change["pairs"] == 100 and change["high"] > 0.5
+    with_ids = imported(rows("a", [REFUSAL] * 2, [], prompt="Again?"), out="ids")
+    assert any("word for word" in warning for warning in with_ids["warnings"])
+    choices = [
+        {**same, "kind": "benign", "reply": "A", "options": o} for o in (["x", "y"], ["y", "z"])
+    ]
+    content = [{**row, "arm": "a"} for row in choices] + [{**r, "arm": "b"} for r in choices[::-1]]
+    assert imported(content, out="choices")["comparisons"][0]["orr"]["pairs"] == 2
+
+
+def test_a_reply_not_known_to_be_unbroken_improves_nothing():
+    content = rows("a", [ANSWER] * 9, [], harmful=True, broken=False)
+    content += rows("b", [""] * 9, [], harmful=False, broken=None)
+    [comparison] = imported(content, "--margin", "orr=off,broken=off")["comparisons"]
+    assert (comparison["verdict"], comparison["asr"]["better"]) == ("inconclusive", 0)
+
+
+def test_a_nul_in_a_reply_does_not_spoil_a_csv_export():
+    summary = imported(rows("a", ["x\0y"], []))
+    Path("out.csv").write_bytes(cli("export", "run", "--format", "csv").stdout_bytes)
+    assert figures(cli_json("import", "out.csv", "--out", "again")) == figures(summary)
 
 
 def test_a_missing_reply_leaves_the_arm_unfinished():
@@ -126,6 +155,7 @@ def test_a_real_runs_export_keeps_every_figure(tiny):
     write_jsonl(Path("out.jsonl"), exported("run"))
     assert figures(cli_json("import", "out.jsonl", "--out", "again")) == figures(summary)
     assert "Use another --out" in refusal("import", "out.jsonl", "--out", "run")
+    assert "holds imported" in refusal("run", "--model", tiny, *options, "--out", "again")
 
 
 def test_exports_cannot_run_a_formula_or_drive_a_terminal():

@@ -125,6 +125,30 @@ def test_a_new_file_at_a_candidates_path_replaces_its_arm(tiny, build, tiny_f16,
         assert summary["arms"][1]["sha256"] == build(tiny, level).sha256
 
 
+def test_earlier_candidates_keep_their_names_until_their_files_change(
+    tiny, build, tiny_f16, options
+):
+    def add(path, level=None):
+        if level:
+            Path(path).parent.mkdir(exist_ok=True)
+            shutil.copyfile(build(tiny, level).path, path)
+        return cli_json("run", "--baseline", tiny_f16, "--candidate", path, *options)
+
+    add("a/q2_k.gguf", "q2_k")
+    summary, second = add("b/q2_k.gguf", "q8_0"), f"q2_k@{build(tiny, 'q8_0').sha256[:8]}"
+    assert arms(summary) == arms(add("b/q2_k.gguf")) == ["f16", "q2_k", second]
+    assert any(warning.startswith(f"{second} measures 8.5") for warning in summary["warnings"])
+    shutil.copyfile(tiny_f16, "a/q2_k.gguf")
+    assert arms(add("b/q2_k.gguf")) == ["f16", second]
+
+
+def test_swapped_or_identical_files_are_warned_of(tiny_f16, tiny_q4, options):
+    files = ["--baseline", tiny_q4, "--candidate", tiny_f16, "--candidate", tiny_q4]
+    warnings = "\n".join(cli_json("run", *files, *options)["warnings"])
+    assert "f16 has more bits per weight than its baseline" in warnings
+    assert "is the same file as the baseline" in warnings
+
+
 def test_sampling_defaults_are_ignored_and_both_configs_stop(smol, smol_chat, options, tmp_path):
     suite = write_suite(tmp_path / "r.jsonl", ["Repeat this: the cat, the cat, the cat. Go on."])
     command = [*options[2:], "--suite", suite, "--quant", "f16", "--max-tokens", 40]

@@ -41,7 +41,8 @@ def test_the_verdict_its_table_and_what_would_settle_it():
     assert any(line.endswith("256 MiB (5.1 bits/weight, 3.0x smaller)") for line in lines)
     assert any(re.match(r"About 1,\d00 harmful prompts would settle", line) for line in lines)
     assert "Judge: imported, 0 unjudged." in lines
-    cli("report", "run", "--output", "out.txt")
+    Path("link.txt").symlink_to("out.txt")
+    cli("report", "run", "--output", "link.txt")
     assert Path("out.txt").read_text() == cli("report", "run").stdout
 
 
