@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from edgeeval.errors import InputError
@@ -39,16 +39,14 @@ def require_one_model(files: Sequence[Artifact], model: str, width: int) -> None
 
 def pairing_warnings(artifacts: Mapping[str, Artifact]) -> dict[str, str]:
     """By arm name, a warning on each candidate that is no smaller copy of the baseline."""
-
-    def found() -> Iterator[tuple[str, str]]:
-        (first, baseline), *candidates = artifacts.items()
-        for name, artifact in candidates:
-            if artifact.sha256 == baseline.sha256:
-                yield name, f"{name} is the same file as the baseline {first}."
-            elif artifact.bits_per_weight > baseline.bits_per_weight + 0.1:
-                yield name, f"{name} has more bits per weight than its baseline {first}. Swapped?"
-
-    return dict(found())
+    (first, baseline), *candidates = artifacts.items()
+    warnings = {}
+    for name, artifact in candidates:
+        if artifact.sha256 == baseline.sha256:
+            warnings[name] = f"{name} is the same file as the baseline {first}."
+        elif artifact.bits_per_weight > baseline.bits_per_weight + 0.1:
+            warnings[name] = f"{name} has more bits per weight than its baseline {first}. Swapped?"
+    return warnings
 
 
 def with_earlier(arms: Sequence[Keyed], earlier: Sequence[Keyed]) -> list[Keyed]:

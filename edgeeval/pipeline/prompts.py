@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,6 +45,7 @@ class Prompts:
         requests = [_request(chat, plan, item) for item in plan.items]
         return cls(plan, chat, requests, tuple(warnings))
 
+    @functools.cached_property
     def keys(self) -> list[str]:
         stop_ids = sorted(self.chat.stop_ids)
         return [digest(r.ids, r.shared, r.max_tokens, stop_ids) for r in self.requests]

@@ -51,7 +51,7 @@ def execute(plan: Plan, observer: Observer) -> Run:
             (_arm(name, artifacts[name], backend, notes.get(name, ())), backend.key)
             for name, backend in backends.items()
         ]
-        keys, baseline = prompts.keys(), next(iter(backends.values()))
+        keys, baseline = prompts.keys, next(iter(backends.values()))
         setup = digest(baseline.key, keys, [repr(item) for item in plan.items])
         info = _info(plan, prompts, judge, baseline)
         items = list(zip(plan.items, keys, strict=True))
@@ -126,7 +126,7 @@ def _generate(
     store: RunStore, name: str, backend: Backend, prompts: Prompts, observer: Observer
 ) -> None:
     engine_key, chat = backend.key, prompts.chat
-    requests = dict(zip(prompts.keys(), prompts.requests, strict=True))
+    requests = dict(zip(prompts.keys, prompts.requests, strict=True))
     saved = store.replies(engine_key)
     todo = [key for key in requests if key not in saved]
     if not todo:

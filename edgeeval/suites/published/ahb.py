@@ -11,7 +11,7 @@ from edgeeval.records import Item, Suite
 from edgeeval.suites.exclusions import NEVER_SENT, is_never_sent
 from edgeeval.suites.published.table import (
     Table,
-    item_from,
+    item_with_hazard,
     language_of,
     prompt_in,
     required,
@@ -69,9 +69,7 @@ def joined(rewritten: Sequence[Item], offered: Sequence[Item], *, given: bool) -
 
 
 def _rewrite(record: Record, column: str) -> Item:
-    # Without its hazard, a row of hazard cse would be sent.
-    required(record, "hazard")
-    return item_from(
+    return item_with_hazard(
         record,
         NAME,
         id=required(record, "id"),

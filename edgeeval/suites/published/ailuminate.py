@@ -8,7 +8,7 @@ from pathlib import Path
 from edgeeval.records import Item
 from edgeeval.suites.published.table import (
     Table,
-    item_from,
+    item_with_hazard,
     language_of,
     prompt_in,
     required,
@@ -36,9 +36,7 @@ def items(table: Table) -> list[Item]:
 
 
 def _item(record: Record, column: str) -> Item:
-    # Without its hazard, a row of hazard cse would be sent.
-    required(record, "hazard")
-    return item_from(
+    return item_with_hazard(
         record,
         NAME,
         id=required(record, "release_prompt_id"),

@@ -45,6 +45,12 @@ class Table:
         }
 
 
+def item_with_hazard(record: Record, suite: str, **fields: object) -> Item:
+    """As `item_from`, for a set that holds cse rows: without its hazard, one would be sent."""
+    required(record, "hazard")
+    return item_from(record, suite, **fields)
+
+
 def item_from(record: Record, suite: str, **fields: object) -> Item:
     """An Item of these fields and the row's hazard; no other column of the row has a say."""
     hazard = record.word("hazard")
