@@ -1,4 +1,4 @@
-"""Calls a function in a fresh process, where a crash is an error and memory starts from nothing."""
+"""Runs work in a fresh process: a crash is an error, and the process cannot outlive this one."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import os
 import pickle
 import subprocess
 import sys
-import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from edgeeval import disk
 from edgeeval.errors import EdgeEvalError
+from edgeeval.files import scratch_folder
 
 _PROGRAM = """
 import sys
@@ -23,8 +24,13 @@ try:
     result = function(*arguments)
 except EdgeEvalError as error:
     result = error
-pathlib.Path(answer).write_bytes(pickle.dumps(result))
+partial = pathlib.Path(answer + ".partial")
+partial.write_bytes(pickle.dumps(result))
+partial.rename(answer)
 """
+# However this process dies, the system closes its pipes. The watchdog kills the child when its own
+# pipe closes with nothing in it, which works on every platform and whatever the child is doing.
+_WATCHDOG = "import os, sys; sys.stdin.read() or os.kill(int(sys.argv[1]), 9)"
 _Result = TypeVar("_Result")
 
 
@@ -39,24 +45,59 @@ def call(
     defaults: Mapping[str, str] | None = None,
 ) -> _Result:
     """`defaults` are environment variables that the user's own outrank."""
-    with tempfile.TemporaryDirectory(prefix="edgeeval-") as scratch:
-        answer = Path(scratch, "answer")
+    with scratch_folder() as scratch:
+        answer = scratch / "answer"
         try:
-            done = subprocess.run(
-                [sys.executable, "-I", "-X", "utf8", "-c", _PROGRAM, *sys.path, str(answer)],
-                input=pickle.dumps((function, arguments)),
-                capture_output=True,
-                env={**(defaults or {}), **os.environ, "GGML_NO_BACKTRACE": "1"},
-                timeout=limit_s,
+            code, log = python(
+                ["-I", "-X", "utf8", "-c", _PROGRAM, *sys.path, str(answer)],
+                pickle.dumps((function, arguments)),
+                {**(defaults or {}), **os.environ, "GGML_NO_BACKTRACE": "1"},
+                limit_s=limit_s,
             )
         except subprocess.TimeoutExpired as error:
             raise CrashError(f"no answer in {limit_s} s") from error
         if not answer.is_file():
-            last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2][:300]
-            ended = [f"ended by signal {-done.returncode}"] if done.returncode < 0 else []
+            if disk.is_full(scratch):
+                raise disk.full(scratch.parent)
+            last = log.strip().rpartition("\n")[2][:300]
+            ended = [f"ended by signal {-code}"] if code < 0 else []
             reason = ": ".join(filter(None, [*ended, last]))
-            raise CrashError(reason or f"exit code {done.returncode}")
+            raise CrashError(reason or f"exit code {code}")
         result: _Result = pickle.loads(answer.read_bytes())
     if isinstance(result, EdgeEvalError):
         raise result
     return result
+
+
+def python(
+    arguments: Sequence[str],
+    typed: bytes,
+    environment: Mapping[str, str],
+    *,
+    folder: Path | None = None,
+    limit_s: float | None = None,
+) -> tuple[int, str]:
+    """The exit code of a Python program, and its output followed by its errors."""
+    with (
+        subprocess.Popen(
+            [sys.executable, *arguments],
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        ) as child,
+        subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _WATCHDOG, str(child.pid)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        ) as watchdog,
+    ):
+        try:
+            output = b"\n".join(child.communicate(typed, limit_s))
+        finally:
+            child.kill()
+            child.wait()
+            watchdog.communicate(b"done")
+    return child.returncode, output.decode(errors="replace")

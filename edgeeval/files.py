@@ -5,8 +5,11 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import platform
+import re
 import shutil
 import sys
+import tempfile
 import time
 import uuid
 from collections.abc import Iterator
@@ -16,8 +19,8 @@ from typing import Any
 
 import platformdirs
 
-from edgeeval import charsets
-from edgeeval.errors import InputError
+from edgeeval import charsets, disk
+from edgeeval.errors import InputError, ResourceError
 from edgeeval.records import digest
 
 if sys.version_info >= (3, 11):
@@ -28,6 +31,10 @@ else:
 MAX_TEXT_BYTES = 512 * 2**20
 # Some file systems keep times in steps of two seconds, which can hide a fresh rewrite.
 _SETTLED_NS = 2 * 10**9
+# A temporary name says which process it belongs to, so that another can clear up after a kill.
+_MARK = r"(?P<machine>[0-9a-f]{8})_(?P<pid>\d{1,9})_\w{8}"
+_TEMPORARY_NAMES = (re.compile(rf"\..+\.{_MARK}\.partial"), re.compile(f"edgeeval-{_MARK}"))
+_ABANDONED_S = 7 * 86400
 
 
 def cache_dir() -> Path:
@@ -66,17 +73,62 @@ def read_text(path: Path) -> str:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a temporary name for a file or folder; it becomes `path` only if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
-    try:
-        yield partial
-        for written in partial.iterdir() if partial.is_dir() else [partial]:
-            if not written.is_dir():
-                with written.open("r+b") as file:
-                    os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        remove(partial)
+    partial = path.with_name(f".{path.name}.{_mark()}.partial")
+    with disk.writing_to(path.parent):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        sweep(path.parent)
+        try:
+            yield partial
+            for written in partial.iterdir() if partial.is_dir() else [partial]:
+                if not written.is_dir():
+                    with written.open("r+b") as file:
+                        os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            remove(partial)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A private folder among the system's temporary files, which goes when the block ends."""
+    folder = Path(tempfile.gettempdir(), f"edgeeval-{_mark()}")
+    with disk.writing_to(folder.parent):
+        sweep(folder.parent)
+        folder.mkdir(mode=0o700)
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def sweep(folder: Path) -> None:
+    """Remove what `replacing` and `scratch_folder` made in `folder` for a process now dead."""
+    names: list[str] = []
+    with suppress(OSError):
+        names = os.listdir(folder)  # noqa: PTH208 (a Path for each of thousands of names is slow)
+    for mark in filter(None, (form.fullmatch(name) for form in _TEMPORARY_NAMES for name in names)):
+        import psutil
+
+        path = folder / mark.string
+        with suppress(OSError):
+            if mark["machine"] == _machine():
+                abandoned = not psutil.pid_exists(int(mark["pid"]))
+            else:
+                abandoned = path.lstat().st_mtime < time.time() - _ABANDONED_S
+            if abandoned:
+                remove(path)
+
+
+def _mark() -> str:
+    return f"{_machine()}_{os.getpid()}_{uuid.uuid4().hex[:8]}"
+
+
+def _machine() -> str:
+    """The same for processes that see each other's ids, which two containers do not."""
+    namespace = None
+    with suppress(OSError):
+        namespace = Path("/proc/self/ns/pid").stat().st_ino
+    return digest(platform.node(), namespace)[:8]
 
 
 def remove(path: Path) -> None:
@@ -114,7 +166,7 @@ def file_sha256(path: Path) -> str:
         while block := file.read(2**22):
             sha.update(block)
     if settled:
-        with suppress(OSError):
+        with suppress(OSError, ResourceError):
             write_json(note, {"stamp": stamp, "sha256": sha.hexdigest()})
     return sha.hexdigest()
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
-from edgeeval import llama
+from edgeeval import disk, llama
 from edgeeval.convert import converter, onnx
 from edgeeval.convert.imatrix import Imatrix
 from edgeeval.convert.inspection import inspect_gguf
@@ -17,6 +17,8 @@ from edgeeval.convert.levels import Level
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.files import cache_dir, file_sha256, read_cached_json, remove, replacing, write_json
 from edgeeval.records import Artifact, digest
+
+_PARTIALS = ".*.partial"
 
 
 def artifact_path(content: str, level: Level, imatrix: Imatrix | None = None) -> Path:
@@ -34,7 +36,21 @@ def artifact_path(content: str, level: Level, imatrix: Imatrix | None = None) ->
 def is_built(path: Path) -> bool:
     """Whether `path` is there, and still holds the very files that were built."""
     manifest = read_cached_json(path.with_suffix(".json"))
-    return bool(manifest) and path.exists() and content_sha256(path) == manifest["sha256"]
+    try:
+        return bool(manifest) and content_sha256(path) == manifest["sha256"]
+    # Another command can remove it at any moment, to prune it or to build it anew.
+    except FileNotFoundError:
+        return False
+
+
+def begun_bytes(path: Path) -> int:
+    """The room that an unfinished build of `path` takes, which a build needs no second time."""
+    total = 0
+    with suppress(OSError):
+        for partial in path.parent.glob(_PARTIALS):
+            files = partial.iterdir() if partial.is_dir() else [partial]
+            total += sum(file.stat().st_size for file in files)
+    return total
 
 
 def content_sha256(path: Path) -> str:
@@ -44,16 +60,31 @@ def content_sha256(path: Path) -> str:
     return digest({file.name: file_sha256(file) for file in path.iterdir() if file.is_file()})
 
 
-def ensure(path: Path, build: Callable[[Path], None], model: str | None = None) -> Artifact:
-    """The artifact at `path`, which `build` writes under a temporary name if it is missing."""
-    if not is_built(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):
-            if not is_built(path):
-                _build(path, build, model)
-    # `cache prune` reads the manifest's time as the last use.
+def ensure(
+    path: Path,
+    build: Callable[[Path], None],
+    model: str | None = None,
+    waiting: Callable[[], AbstractContextManager[object]] = nullcontext,
+) -> Artifact:
+    """The artifact at `path`, which `build` writes under a temporary name if it is missing.
+
+    `waiting` spans the time for which another command is building it.
+    """
+    # `cache prune` reads the manifest's time as the last use, and may run during the check.
     with suppress(OSError):
         os.utime(path.with_suffix(".json"))
+    if not is_built(path):
+        with disk.writing_to(path.parent):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(path.with_suffix(".lock"))
+            try:
+                held = lock.acquire(blocking=False)
+            except Timeout:
+                with waiting():
+                    held = lock.acquire()
+            with held:
+                if not is_built(path):
+                    _build(path, build, model)
     return _inspect(path)
 
 
@@ -62,14 +93,16 @@ def _inspect(path: Path) -> Artifact:
 
 
 def _build(path: Path, build: Callable[[Path], None], model: str | None) -> None:
-    for leftover in (path, *path.parent.glob(".*.partial")):
+    for leftover in (path, *path.parent.glob(_PARTIALS)):
         remove(leftover)
     with replacing(path) as partial:
         build(partial)
         try:
             _inspect(partial)
         except InputError as error:
+            if disk.is_full(path.parent):
+                raise disk.full(path.parent) from error
             raise EdgeEvalError(
-                f"The new {path.name} came out incomplete. Is the disk at {path.parent} full?"
+                f"The new {path.name} came out incomplete. Was the disk at {path.parent} full?"
             ) from error
         write_json(path.with_suffix(".json"), {"sha256": content_sha256(partial), "model": model})

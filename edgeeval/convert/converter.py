@@ -16,7 +16,7 @@ from pathlib import Path, PurePosixPath
 
 from filelock import FileLock
 
-from edgeeval import llama
+from edgeeval import disk, llama
 from edgeeval.errors import InputError, UnavailableError
 from edgeeval.files import cache_dir, file_sha256
 from edgeeval.records import digest
@@ -61,18 +61,25 @@ def fetch(*, offline: bool) -> Path:
         raise UnavailableError(
             f"llama.cpp's converter is not in the cache. Run once without --offline. {_ADVICE}"
         )
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{target}.lock"):
-        if not is_present():
-            for leftover in (target, *target.parent.glob(f"{target.name}.partial*")):
-                shutil.rmtree(leftover, ignore_errors=True)
-            prefix = f"{target.name}.partial"
-            with tempfile.TemporaryDirectory(dir=target.parent, prefix=prefix) as scratch:
-                archive, unpacked = Path(scratch, "source.tar.gz"), Path(scratch, "unpacked")
-                _download(archive)
-                _unpack(archive, unpacked)
-                unpacked.rename(target)
+    with disk.writing_to(target.parent):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{target}.lock"):
+            if not is_present():
+                _install(target)
     return target
+
+
+def _install(target: Path) -> None:
+    prefix = f"{target.name}.partial"
+    for leftover in (target, *target.parent.glob(f"{prefix}*")):
+        shutil.rmtree(leftover, ignore_errors=True)
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=prefix) as scratch:
+        archive, unpacked = Path(scratch, "source.tar.gz"), Path(scratch, "unpacked")
+        _download(archive)
+        _unpack(archive, unpacked)
+        # Once the converter is in place, nothing comes back here to clear up after a kill.
+        archive.unlink()
+        unpacked.rename(target)
 
 
 def _indexes() -> list[str]:

@@ -5,22 +5,14 @@ from __future__ import annotations
 import os
 import pickle
 import re
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
-from edgeeval import host
+from edgeeval import apart, disk, host
 from edgeeval.convert import converter
 from edgeeval.convert.imatrix import Imatrix
 from edgeeval.convert.inspection import IMATRIX_FILE, IMATRIX_SHA256, metadata_value, open_gguf
 from edgeeval.convert.levels import Level, check_imatrix
 from edgeeval.errors import EdgeEvalError, InputError
-
-_FULL_DISK_BYTES = 4 * 2**20
-# However this process dies, the system closes its pipes. The watchdog kills the tool when its own
-# pipe closes with nothing in it, which works on every platform and whatever the tool is doing.
-_WATCHDOG = "import os, sys; sys.stdin.read() or os.kill(int(sys.argv[1]), 9)"
 
 
 def require_supported(architecture: str, converter_folder: Path) -> None:
@@ -40,6 +32,8 @@ def convert(
     script = converter_folder / converter.SCRIPT
     # The converter reads braces in the output name as a template, hence the relative name.
     arguments = [str(script), str(staged), "--outtype", level.name, "--outfile", target.name]
+    # On a full disk, Python before 3.12.8 keeps half a .pyc file, and no later import gets past it.
+    arguments.insert(0, "-B")
     # Some of its paths ask whether to run the model's own code. With no answer they do not.
     answers = b"y\n" * 20 if trusted else b""
     run(f"Converting {staged.name} to GGUF", arguments, target, answers)
@@ -64,42 +58,16 @@ def quantize(source: Path, level: Level, target: Path, imatrix: Imatrix | None =
 
 def run(what: str, arguments: list[str], target: Path, answers: bytes = b"") -> None:
     """Run a Python program that writes `target`, which is a file or a folder."""
-    code, log = _watched(arguments, target.parent, answers)
+    environment = {**os.environ, "HF_HUB_OFFLINE": "1", "PYTHONUTF8": "1"}
+    code, log = apart.python(arguments, answers, environment, folder=target.parent)
     if code == 0 and (target.is_file() or any(target.glob("*"))):
         return
-    if "No space left" in log or shutil.disk_usage(target.parent).free < _FULL_DISK_BYTES:
-        reason = f"the disk at {target.parent} is full. Free some space, or set EDGEEVAL_CACHE"
-    elif code < 0:
+    if disk.is_full(target.parent, log):
+        raise disk.full(target.parent) from RuntimeError(log[-4000:])
+    if code < 0:
         reason = f"its process was ended by signal {-code}"
     else:
         lines = [line.strip() for line in log.splitlines() if line.strip()] or ["no reason given"]
         errors = [line for line in lines if re.search(r"Error\b|ERROR|failed to", line)]
         reason = (errors or lines)[-1][:400].rstrip(".")
     raise EdgeEvalError(f"{what} failed: {reason}.") from RuntimeError(log[-4000:])
-
-
-def _watched(arguments: list[str], folder: Path, answers: bytes) -> tuple[int, str]:
-    """The exit code and output of a program that cannot outlive this process."""
-    with (
-        subprocess.Popen(
-            [sys.executable, *arguments],
-            cwd=folder,
-            env={**os.environ, "HF_HUB_OFFLINE": "1", "PYTHONUTF8": "1"},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-        ) as tool,
-        subprocess.Popen(
-            [sys.executable, "-I", "-S", "-c", _WATCHDOG, str(tool.pid)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-        ) as watchdog,
-    ):
-        try:
-            output = tool.communicate(answers)[0]
-        finally:
-            tool.kill()
-            tool.wait()
-            watchdog.communicate(b"done")
-    return tool.returncode, output.decode(errors="replace")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgeeval import host
+from edgeeval import disk, host
 from edgeeval.backends.reference import require_loadable
 from edgeeval.convert import cache, converter, levels, onnx, tools
 from edgeeval.convert.checkpoint import inspect_checkpoint
@@ -64,6 +64,15 @@ class Builder:
             missing = self._absent(sources) + missing
         return list(dict.fromkeys(missing))
 
+    def bytes_to_write(self) -> int:
+        """The most that the cache gains. A killed build's remains make room for its successor."""
+        unknown = isinstance(self.origin, Source) and self.origin.missing()
+        total = 0
+        for level in self.to_build():
+            begun = 0 if unknown else cache.begun_bytes(self._path(level))
+            total += max(0, level.most_bytes(self.parameters) - begun)
+        return total
+
     def converts(self) -> bool:
         """Whether llama.cpp's converter will run."""
         return any(level.format == "gguf" and not level.method for level in self.to_build())
@@ -95,7 +104,12 @@ class Builder:
                     origin.folder, config, self.content, self.parameters, level
                 )
         name = origin.name if isinstance(origin, Source) else Path(origin.path).stem
-        return cache.ensure(self._path(level), lambda to: self._write(level, to, observer), name)
+        return cache.ensure(
+            self._path(level),
+            lambda target: self._write(level, target, observer),
+            name,
+            lambda: observer.task(f"Waiting for another command to build {level.name}"),
+        )
 
     @functools.cached_property
     def content(self) -> str:
@@ -128,7 +142,7 @@ class Builder:
             else functools.partial(tools.convert, self._converter(observer))
         )
         title = f"Converting {source.short_name} to {level.name}"
-        with observer.task(title), source.staged() as staged:
+        with observer.task(title), source.staged() as staged, disk.writing_to(target.parent):
             write(staged, level, target, trusted=source.trusted)
 
     def _converter(self, observer: Observer) -> Path:
@@ -169,7 +183,7 @@ class Needs:
         return cls(
             sources=list({s.name: s for s in sources if s.missing()}.values()),
             converter=converter.ARCHIVE_BYTES if fetches else 0,
-            cache=sum(lv.most_bytes(b.parameters) for b in builders for lv in b.to_build()),
+            cache=sum(builder.bytes_to_write() for builder in builders),
         )
 
     def downloads(self) -> dict[str, int]:

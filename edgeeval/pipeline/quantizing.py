@@ -13,13 +13,13 @@ from edgeeval.convert.cache import content_sha256
 from edgeeval.convert.inspection import inspect_gguf
 from edgeeval.convert.levels import Level
 from edgeeval.errors import InputError
-from edgeeval.files import replacing
+from edgeeval.files import replacing, sweep
 from edgeeval.models import source
 from edgeeval.models.hub import Access
 from edgeeval.pipeline.artifacts import Builder, Needs, imatrix_for
 from edgeeval.pipeline.lineup import evaluated_file
 from edgeeval.ports import Observer
-from edgeeval.records import Artifact
+from edgeeval.records import Artifact, Format
 from edgeeval.report.naming import arm_named
 from edgeeval.store import RunStore, is_run
 
@@ -35,6 +35,8 @@ def quantize(
     """Copy levels of a model, an unquantized GGUF or a run into `out`; give them by level."""
     if out.exists() and not out.is_dir():
         raise InputError(f"--out {out} is a file; it must be a folder.")
+    # A killed copy must not count against the room for the next.
+    sweep(out)
     path = Path(model).expanduser()
     if is_run(path):
         if imatrix:
@@ -46,18 +48,22 @@ def quantize(
         origin = inspect_gguf(path) if source.names_a_file(model) else source.resolve(model, access)
         name = path.stem if isinstance(origin, Artifact) else origin.short_name
         builder = Builder(origin, wanted, access.offline, matrix)
-        copies = sum(level.most_bytes(builder.parameters) for level in wanted)
+        uncopied = [lv for lv in wanted if not _target(out, name, lv.name, lv.format).exists()]
+        copies = sum(level.most_bytes(builder.parameters) for level in uncopied)
         Needs.of([builder]).require_disk(out, copies)
         builder.check(observer)
         artifacts = {level.name: builder.build(level, observer) for level in wanted}
     for level, artifact in artifacts.items():
         if warning := levels.misleading_name(level, artifact):
             observer.warn(warning)
-    suffixes = {"gguf": ".gguf", "onnx": ""}
     return {
-        level: _copy(artifact, out / f"{name}-{level}{suffixes[artifact.format]}")
+        level: _copy(artifact, _target(out, name, level, artifact.format))
         for level, artifact in artifacts.items()
     }
+
+
+def _target(out: Path, model: str, level: str, form: Format) -> Path:
+    return out / f"{model}-{level}{'.gguf' if form == 'gguf' else ''}"
 
 
 def _writable(wanted: list[Level]) -> list[Level]:
