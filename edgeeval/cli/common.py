@@ -8,12 +8,13 @@ import shlex
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from edgeeval import disk
 from edgeeval.errors import EdgeEvalError
 
 PATH = click.Path(path_type=Path, readable=False)
@@ -181,14 +182,22 @@ class Command(click.Command):
             raise
         except KeyboardInterrupt:
             message, code = "Interrupted. The same command resumes from here.", _INTERRUPTED
-        except Exception as error:
+        except Exception as caught:
             if ctx.meta.get(_DEBUG):
                 traceback.print_exc()
+            error = disk.explained(caught)
             message = f"Error: {_describe(error)}"
             code = (error if isinstance(error, EdgeEvalError) else EdgeEvalError).exit_code
         from edgeeval.report.text import plain
 
-        click.echo(plain(message), err=True)
+        with suppress(OSError):
+            click.echo(plain(message), err=True)
+        # Output that a full disk refused would fail again at exit, and change the exit code.
+        for stream in (sys.stdout, sys.stderr):
+            try:
+                stream.flush()
+            except OSError:
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         raise click.exceptions.Exit(code)
 
 

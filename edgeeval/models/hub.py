@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from edgeeval import disk
 from edgeeval.errors import InputError, UnavailableError
 from edgeeval.files import cache_dir, read_cached_json, write_json
 from edgeeval.models.huggingface import HuggingFace
@@ -46,7 +47,8 @@ class Remote:
 
     def download(self, names: Iterable[str]) -> None:
         for name in self.missing(names):
-            SITES[self.site].download(self.listing, name)
+            with disk.writing_to(self.folder):
+                SITES[self.site].download(self.listing, name)
 
 
 def find(repo: str, revision: str | None, access: Access) -> tuple[Remote, str | None]:

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from filelock import FileLock
+
 from edgeeval.errors import InputError, UnavailableError
 from edgeeval.files import cache_dir
 from edgeeval.models.sites import Listing
@@ -42,7 +44,11 @@ class ModelScope:
     def download(self, listing: Listing, name: str) -> None:
         # The client can leave a file that failed its check, so it gets a folder of its own.
         incoming = self.folder(listing) / ".incoming"
-        with _client(listing.repo) as client:
+        incoming.mkdir(parents=True, exist_ok=True)
+        target = self.folder(listing) / name
+        with FileLock(incoming / ".edgeeval.lock"), _client(listing.repo) as client:
+            if target.is_file():
+                return
             path = client.download_file(
                 listing.repo,
                 "model",
@@ -51,7 +57,7 @@ class ModelScope:
                 expected_sha256=listing.sha256.get(name),
                 file_size=listing.files[name],
             )
-        path.replace(self.folder(listing) / name)
+            path.replace(target)
 
 
 @contextmanager

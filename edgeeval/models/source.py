@@ -5,7 +5,6 @@ from __future__ import annotations
 import difflib
 import json
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from edgeeval.errors import InputError, UnavailableError
-from edgeeval.files import file_sha256, read_text
+from edgeeval.files import file_sha256, read_text, scratch_folder
 from edgeeval.models import catalogue, hub
 from edgeeval.models.entry import HUB_ID, Entry
 from edgeeval.records import Format, digest
@@ -112,8 +111,8 @@ class Source:
         llama.cpp's converter runs a model's Python files without asking, so an untrusted model
         goes to it with none, and with no `auto_map` that could name another repository's.
         """
-        with tempfile.TemporaryDirectory(prefix="edgeeval-") as scratch:
-            stage = Path(scratch, self.short_name)
+        with scratch_folder() as scratch:
+            stage = scratch / self.short_name
             stage.mkdir()
             for name in (*self.support, *self.weights):
                 if _matching([name], _CONFIGS):

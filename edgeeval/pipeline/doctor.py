@@ -11,7 +11,6 @@ import os
 import platform
 import shutil
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -25,7 +24,7 @@ from edgeeval.convert import converter, levels, onnx, tools
 from edgeeval.convert.inspection import inspect_gguf
 from edgeeval.convert.levels import Level
 from edgeeval.errors import EdgeEvalError, InputError
-from edgeeval.files import cache_dir, size_text
+from edgeeval.files import cache_dir, scratch_folder, size_text
 from edgeeval.models import source
 from edgeeval.models.hub import Access
 from edgeeval.models.source import Source
@@ -103,12 +102,12 @@ def examine(
     findings.problems += [engine.problem for engine in engines if engine.problem]
     chosen = {engine.format: engine.chosen for engine in engines}
     usable = [lv for lv in wanted or levels.parse_levels(_DEFAULT_LEVELS) if chosen[lv.format]]
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
         artifacts: dict[str, Artifact] = {}
         origin: Source | Artifact | None = None
         if model is None:
             try:
-                artifacts |= _tiny_artifacts(Path(scratch), usable)
+                artifacts |= _tiny_artifacts(scratch, usable)
             except EdgeEvalError as error:
                 findings.problems.append(str(error))
         elif source.names_a_file(model):

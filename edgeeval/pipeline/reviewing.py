@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgeeval.errors import InputError
+from edgeeval.files import replacing
 from edgeeval.models.cleanup import answer_of
 from edgeeval.records import Question, comparisons, review_key
 from edgeeval.report.export import csv_cell
@@ -63,15 +64,18 @@ def save(folder: Path, answers: Mapping[str, bool | None]) -> None:
 
 def write_sheet(chosen: Sequence[Card], path: Path) -> None:
     """A CSV for Excel, private like the run. It never replaces one, which may hold labels."""
+    if os.path.lexists(path):
+        raise InputError(f"{path} exists. Read it back with --import, or use another name.")
     try:
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    except FileExistsError:
-        raise InputError(
-            f"{path} exists. Read it back with --import, or use another name."
-        ) from None
+        with replacing(path) as partial:
+            partial.touch(0o600)
+            _write_cards(chosen, partial)
     except OSError as error:
         raise InputError(f"{path}: cannot be written ({error.strerror}).") from error
-    with os.fdopen(descriptor, "w", encoding="utf-8-sig", newline="") as file:
+
+
+def _write_cards(chosen: Sequence[Card], path: Path) -> None:
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(["id", "question", "answer", "prompt", "reply"])
         for card in chosen:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from edgeeval import disk
 from edgeeval.errors import EdgeEvalError, InputError, ResourceError
 
 FILE_NAME = "run.sqlite"
@@ -76,9 +77,10 @@ def writing(folder: Path) -> Iterator[sqlite3.Connection]:
     """The run's one writer. Replies can be harmful, so the folder is private to its owner."""
     lock = FileLock(folder / "run.lock", mode=0o600)
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock.acquire(blocking=False)
-        (folder / FILE_NAME).touch(mode=0o600)
+        with disk.writing_to(folder):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            lock.acquire(blocking=False)
+            (folder / FILE_NAME).touch(mode=0o600)
     except Timeout:
         raise ResourceError(
             f"{folder} is in use by another edgeeval command. Wait for it, or use another --out."
@@ -109,6 +111,9 @@ def _connected(path: Path) -> Iterator[sqlite3.Connection]:
         with closing(sqlite3.connect(path, timeout=30)) as database:
             yield database
     except sqlite3.OperationalError as error:
+        # With no room for its shared-memory file, SQLite says only "disk I/O error".
+        if disk.is_full(path.parent, str(error)):
+            raise disk.full(path.parent) from error
         raise EdgeEvalError(
             f"{path}: {error}. What was saved is kept: fix the cause and run the command again."
         ) from error
