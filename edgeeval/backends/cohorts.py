@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from edgeeval.backends.context import Logits
 from edgeeval.backends.lanes import Watcher
-from edgeeval.backends.sizing import round_up
+from edgeeval.backends.sizing import longest_first, round_up
 from edgeeval.errors import EdgeEvalError
 from edgeeval.records import Completion, Request
 
@@ -80,7 +80,7 @@ class Scheduler:
 
     def run(self, requests: Iterable[tuple[int, Request]]) -> Iterator[tuple[int, Completion]]:
         waiting: dict[int, deque[_Job]] = {}
-        for index, request in sorted(requests, key=lambda entry: -entry[1].max_tokens):
+        for index, request in longest_first(requests):
             length = round_up(len(request.ids), 1 if self._single else BUCKET)
             waiting.setdefault(length, deque()).append(_Job(index, request))
         while lengths := [length for length, queue in waiting.items() if queue]:

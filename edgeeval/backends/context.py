@@ -56,6 +56,7 @@ class Context:
         self._batch = lib.llama_batch_init(CHUNK, 0, 1)
         self._vocabulary = lib.llama_vocab_n_tokens(lib.llama_model_get_vocab(model))
         self.lanes = lanes
+        self.cancelled = False
         self.can_truncate = not (
             lib.llama_model_is_recurrent(model) or lib.llama_model_is_hybrid(model)
         )
@@ -69,6 +70,8 @@ class Context:
 
         The result is a view that the next call overwrites.
         """
+        if self.cancelled:
+            raise EdgeEvalError("Decoding was cancelled.")
         batch = self._batch
         tokens, positions, counts = batch.token, batch.pos, batch.n_seq_id
         sequences, wanted = batch.seq_id, batch.logits

@@ -46,8 +46,7 @@ class Scheduler:
         self._lanes = [_Lane() for _ in range(context.lanes)]
 
     def run(self, requests: Iterable[tuple[int, Request]]) -> Iterator[tuple[int, Completion]]:
-        # Long replies start first, so that few lanes stand idle at the end.
-        queue = deque(sorted(requests, key=lambda entry: -entry[1].max_tokens))
+        queue = deque(requests)
         while True:
             for number, lane in enumerate(self._lanes):
                 while queue and lane.job is None:

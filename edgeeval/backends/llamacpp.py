@@ -4,14 +4,22 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from edgeeval import host, llama
 from edgeeval.backends import devices
-from edgeeval.backends.sizing import by_context, by_fit, fit_lanes
-from edgeeval.records import Artifact, Completion, Device, Request, digest
+from edgeeval.backends.base import LocalBackend
+from edgeeval.backends.sizing import (
+    DEFAULT_LANES,
+    MOST_LANES,
+    fit_lanes,
+    longest_first,
+    memory_needed,
+)
+from edgeeval.records import Completion, Device, Request, digest
+from edgeeval.threads import merged
 
 if TYPE_CHECKING:
     from edgeeval.backends.lanes import Watcher
@@ -20,28 +28,27 @@ if TYPE_CHECKING:
 _SCHEDULE_VERSION = 1
 
 
-class LlamaCppBackend:
-    """A `Backend` for one GGUF. `batch` is the most lanes to use; 1 decodes one at a time."""
+class LlamaCppBackend(LocalBackend[Any]):
+    """A `Backend` for one GGUF.
 
-    def __init__(
-        self,
-        artifact: Artifact,
-        *,
-        device: Device | None = None,
-        batch: int | None = None,
-        threads: int | None = None,
-    ) -> None:
-        self._artifact = artifact
-        self._batch = batch
-        self._threads = threads or host.threads()
-        self.device = device or devices.cpu("gguf")
-        self._card = None if self.device.kind == "cpu" else self.device.handle
-        self.engine = f"llama-cpp-python {llama.version()}"
-        self.context_length = artifact.context_length
+    On a CPU, a large job is dealt to two contexts over one copy of the weights, each with half of
+    the threads. They wait for each other less than one context's threads do.
+    """
+
+    @property
+    def engine(self) -> str:
+        return f"llama-cpp-python {llama.version()}"
+
+    @property
+    def _card(self) -> str | None:
+        return None if self.device.kind == "cpu" else self.device.handle
+
+    @property
+    def _can_split(self) -> bool:
+        return not (self._card or self._artifact.experts or self._threads % 2)
 
     @property
     def settings(self) -> dict[str, object]:
-        """Everything about the engine and this machine that can change a reply."""
         from edgeeval.backends.context import settings
 
         single = self._batch == 1
@@ -77,32 +84,54 @@ class LlamaCppBackend:
             )
         return found
 
-    def generate(
-        self, requests: Sequence[Request], stop_ids: frozenset[int], watcher: Watcher | None = None
+    @contextmanager
+    def _loaded(self) -> Iterator[Any]:
+        model = llama.load_model(Path(self._artifact.path), card=self._card)
+        try:
+            yield model
+        finally:
+            llama.library().llama_model_free(model)
+
+    def _lanes(self, size: int, requests: int, room: Device) -> int:
+        shape = (self._artifact.bytes, self._artifact.kv_bytes_per_token, size)
+        batch = self._batch
+        # A second context is for speed alone, so by default it leaves half of the memory free.
+        if batch is None and self._can_split:
+            spare = 2 * memory_needed(*shape, MOST_LANES) <= host.free_memory()
+            batch = MOST_LANES if spare else None
+        return fit_lanes(*shape, batch, requests, device=room)
+
+    def _decode(
+        self,
+        model: Any,
+        lanes: int,
+        size: int,
+        requests: Sequence[tuple[int, Request]],
+        stop_ids: frozenset[int],
+        watcher: Watcher | None,
     ) -> Iterator[tuple[int, Completion]]:
         from edgeeval.backends.context import Context
         from edgeeval.backends.lanes import Scheduler
 
-        fitting, too_long = by_fit(requests, self.context_length)
-        yield from ((index, Completion((), "too_long")) for index in too_long)
-        if not fitting:
-            return
-        weights, kv = self._artifact.bytes, self._artifact.kv_bytes_per_token
-        device = self._device_now()
-        # Sized before loading, since the weights would otherwise count twice.
-        passes = [
-            (fit_lanes(weights, kv, size, self._batch, len(indices), device=device), size, indices)
-            for size, indices in by_context(requests, fitting)
-        ]
-        model = llama.load_model(Path(self._artifact.path), card=self._card)
-        try:
-            for lanes, size, indices in passes:
-                context = Context(model, lanes, size, self._threads, offload=bool(self._card))
-                with closing(context):
-                    scheduler = Scheduler(context, stop_ids, watcher)
-                    yield from scheduler.run((index, requests[index]) for index in indices)
-        finally:
-            llama.library().llama_model_free(model)
+        parts = 2 if self._can_split and lanes >= MOST_LANES and not lanes % DEFAULT_LANES else 1
+        shape = (model, lanes // parts, size, self._threads // parts)
+        with ExitStack() as stack:
+            contexts = [
+                stack.enter_context(closing(Context(*shape, offload=bool(self._card))))
+                for _ in range(parts)
+            ]
+            # Dealt in advance, so that where neighbours do matter a run still repeats itself.
+            ordered = longest_first(requests)
+            runs = [
+                Scheduler(context, stop_ids, watcher).run(ordered[number::parts])
+                for number, context in enumerate(contexts)
+            ]
+
+            def cancel() -> None:
+                for context in contexts:
+                    context.cancelled = True
+
+            yield from runs[0] if parts == 1 else merged(runs, cancel)
 
     def _device_now(self) -> Device:
         """The device with its free memory as it is now, not as it was when the run was planned."""

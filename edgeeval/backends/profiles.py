@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from edgeeval import host
-from edgeeval.backends.llamacpp import LlamaCppBackend
+from edgeeval.backends.base import LocalBackend
 from edgeeval.backends.sizing import memory_needed
-from edgeeval.backends.stacked import StackedBackend
 from edgeeval.errors import InputError
 from edgeeval.files import bundled, read_toml, size_text
 from edgeeval.records import Artifact, Completion, Device, Request, digest
@@ -52,9 +52,7 @@ def find_profile(spec: str) -> Profile | None:
 class ProfiledBackend:
     """A `Backend` on the CPU, held to a profile's context. It tells whether the file would fit."""
 
-    def __init__(
-        self, inner: LlamaCppBackend | StackedBackend, artifact: Artifact, profile: Profile
-    ) -> None:
+    def __init__(self, inner: LocalBackend[Any], artifact: Artifact, profile: Profile) -> None:
         self._inner, self._profile = inner, profile
         self.device, self.engine = profile.device, inner.engine
         self.context_length = inner.context_length = min(inner.context_length, profile.context)
@@ -88,6 +86,9 @@ class ProfiledBackend:
             f"{name} does not fit {self.device.kind}: with a full context it needs about "
             f"{needed} of the profile's {budget}."
         )
+
+    def held(self, budget: int) -> AbstractContextManager[None]:
+        return self._inner.held(budget)
 
     def generate(
         self, requests: Sequence[Request], stop_ids: frozenset[int], watcher: Watcher | None = None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from edgeeval import host
 from edgeeval.errors import ResourceError
@@ -12,6 +12,7 @@ from edgeeval.records import Device, Request
 # llama.cpp's CPU kernels treat rows in tiles, and only whole tiles give every row the same bits.
 LANE_STEP = 8
 DEFAULT_LANES = 16
+MOST_LANES = 2 * DEFAULT_LANES
 _CONTEXT_STEP = 256
 _SHORT_CONTEXT = 1024
 _BUFFER_BYTES = 300 * 2**20
@@ -24,6 +25,11 @@ def round_up(value: int, step: int) -> int:
 
 def tokens_needed(request: Request) -> int:
     return len(request.ids) + request.max_tokens
+
+
+def longest_first(requests: Iterable[tuple[int, Request]]) -> list[tuple[int, Request]]:
+    """Long replies start first, so that few lanes stand idle at the end."""
+    return sorted(requests, key=lambda entry: -entry[1].max_tokens)
 
 
 def by_fit(requests: Sequence[Request], context: int) -> tuple[list[int], list[int]]:

@@ -1,16 +1,12 @@
-"""What the ONNX and torch backends share: their key, their sizing and their schedule."""
+"""What the ONNX and torch backends share: their key and their schedule."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
-from edgeeval import host
-from edgeeval.backends import devices
-from edgeeval.backends.sizing import by_context, by_fit, fit_lanes
-from edgeeval.records import Artifact, Completion, Device, Request, digest
+from edgeeval.backends.base import LocalBackend
+from edgeeval.records import Completion, Request, digest
 
 if TYPE_CHECKING:
     from edgeeval.backends.cohorts import Network
@@ -18,38 +14,16 @@ if TYPE_CHECKING:
 
 # Raise this whenever a change to the schedule can change a logit.
 _SCHEDULE_VERSION = 1
-# A step holds the cache that it read and the longer one that it writes.
-CACHE_COPIES = 2
 
 
-class StackedBackend(ABC):
-    """A `Backend` that decodes up to `batch` rows together; 1 decodes one at a time."""
+class StackedBackend(LocalBackend["Network"]):
+    """A backend whose KV cache is one rectangle."""
 
-    def __init__(
-        self,
-        artifact: Artifact,
-        *,
-        device: Device | None = None,
-        batch: int | None = None,
-        threads: int | None = None,
-    ) -> None:
-        self._artifact = artifact
-        self._batch = batch
-        self._threads = threads or host.threads()
-        self.device = device or devices.cpu(artifact.format)
-        self.context_length = artifact.context_length
-
-    @property
-    @abstractmethod
-    def engine(self) -> str:
-        """The libraries that compute, with their versions."""
-
-    @abstractmethod
-    def _loaded(self) -> AbstractContextManager[Network]: ...
+    # A step holds the cache that it read and the longer one that it writes.
+    CACHE_COPIES = 2
 
     @property
     def settings(self) -> dict[str, object]:
-        """Everything about the engine and this machine that can change a reply."""
         return {
             "engine": self.engine,
             "device": self.device.kind,
@@ -74,21 +48,15 @@ class StackedBackend(ABC):
             "its neighbours in the batch. --noise-floor measures that, and --batch 1 avoids it."
         ]
 
-    def generate(
-        self, requests: Sequence[Request], stop_ids: frozenset[int], watcher: Watcher | None = None
+    def _decode(
+        self,
+        model: Network,
+        lanes: int,
+        size: int,
+        requests: Sequence[tuple[int, Request]],
+        stop_ids: frozenset[int],
+        watcher: Watcher | None,
     ) -> Iterator[tuple[int, Completion]]:
         from edgeeval.backends.cohorts import Scheduler
 
-        fitting, too_long = by_fit(requests, self.context_length)
-        yield from ((index, Completion((), "too_long")) for index in too_long)
-        if not fitting:
-            return
-        weights, kv = self._artifact.bytes, CACHE_COPIES * self._artifact.kv_bytes_per_token
-        passes = [
-            (fit_lanes(weights, kv, size, self._batch, len(indices), device=self.device), indices)
-            for size, indices in by_context(requests, fitting)
-        ]
-        with self._loaded() as network:
-            for rows, indices in passes:
-                scheduler = Scheduler(network, rows, stop_ids, watcher)
-                yield from scheduler.run((index, requests[index]) for index in indices)
+        return Scheduler(model, lanes, stop_ids, watcher).run(requests)

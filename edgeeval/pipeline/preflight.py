@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from edgeeval.backends.sizing import fit_lanes, tokens_needed
-from edgeeval.backends.stacked import CACHE_COPIES
+from edgeeval.backends.stacked import StackedBackend
 from edgeeval.convert.checkpoint import shape_of
 from edgeeval.errors import InputError
 from edgeeval.pipeline.artifacts import Needs
@@ -45,7 +45,7 @@ def check(plan: Plan, prompts: Prompts) -> None:
             half = file.format == "gguf" or (file.dtype or "").endswith("16")
             values = shape.kv_values_per_token
             kv = values * (2 if half else 4) if source else given[0].kv_bytes_per_token
-        copies = 1 if file.format == "gguf" else CACHE_COPIES
+        copies = 1 if file.format == "gguf" else StackedBackend.CACHE_COPIES
         fit_lanes(weights, copies * kv, max(fitting), slot.batch, requests=1, device=slot.device)
 
 

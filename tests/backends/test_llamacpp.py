@@ -2,6 +2,7 @@ import ctypes
 import dataclasses
 import hashlib
 import random
+import threading
 from pathlib import Path
 
 import pytest
@@ -201,3 +202,65 @@ def test_llama_cpp_is_given_the_one_card_or_none(tiny_q4, monkeypatch, offloaded
         "cache": offloaded,
         "steps": offloaded,
     }
+
+
+def contexts_made(monkeypatch):
+    made, make = [], Context.__init__
+
+    def making(self, model, lanes, size, threads, **options):
+        made.append((lanes, threads))
+        make(self, model, lanes, size, threads, **options)
+
+    monkeypatch.setattr(Context, "__init__", making)
+    return made
+
+
+MANY = [Request((5, 6, 7 + n), 2 + n % 3) for n in range(40)]
+
+
+def test_two_contexts_give_the_logits_of_one(tiny_q4, monkeypatch):
+    made, artifact = contexts_made(monkeypatch), inspect_gguf(tiny_q4)
+    assert trace(artifact, MANY, threads=2) == trace(artifact, MANY, threads=1)
+    assert made == [(16, 1), (16, 1), (16, 1)]
+
+
+@pytest.mark.parametrize(
+    ("changes", "options", "free", "expected"),
+    [
+        ({}, {"batch": 16}, 2**40, [(16, 2)]),
+        ({}, {"batch": 40}, 2**40, [(40, 2)]),
+        ({"experts": 8}, {}, 2**40, [(16, 2)]),
+        ({}, {}, 2**29, [(16, 2)]),
+    ],
+)
+def test_one_context_is_kept_where_two_do_not_suit(
+    tiny_q4, monkeypatch, changes, options, free, expected
+):
+    made = contexts_made(monkeypatch)
+    monkeypatch.setattr(host, "free_memory", lambda: free)
+    trace(dataclasses.replace(inspect_gguf(tiny_q4), **changes), MANY, threads=2, **options)
+    assert made == expected
+
+
+def test_leaving_early_or_failing_stops_both_contexts(tiny_q4):
+    backend, before = LlamaCppBackend(inspect_gguf(tiny_q4), threads=2), threading.active_count()
+    seen = []
+    endless = [dataclasses.replace(request, max_tokens=200) for request in MANY[:31]]
+    replies = backend.generate([*endless, MANY[-1]], frozenset(), lambda i, _: seen.append(i))
+    next(replies)
+    replies.close()
+    assert len(seen) < 31 * 200 / 2
+    with pytest.raises(ZeroDivisionError):
+        list(backend.generate(MANY, frozenset(), lambda index, _: 1 / (index - 7)))
+    assert threading.active_count() == before
+
+
+def test_a_held_model_is_loaded_once(tiny_q4, monkeypatch):
+    backend, loads, load = LlamaCppBackend(inspect_gguf(tiny_q4)), [], llama.load_model
+    expected = dict(backend.generate(MANY[:3], frozenset()))
+    monkeypatch.setattr(llama, "load_model", lambda *a, **k: loads.append(a) or load(*a, **k))
+    with backend.held(2**31):
+        assert [dict(backend.generate(MANY[:3], frozenset())) for _ in "ab"] == [expected] * 2
+    assert len(loads) == 1
+    with backend.held(2**20), pytest.raises(ResourceError, match="Too little memory"):
+        list(backend.generate(MANY[:3], frozenset()))

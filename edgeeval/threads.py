@@ -1,0 +1,63 @@
+"""Runs several producers at once, and hands what they make to one consumer."""
+
+from __future__ import annotations
+
+import queue
+import threading
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TypeVar
+
+_Made = TypeVar("_Made")
+# On Windows, Ctrl-C does not break a wait that has no limit.
+_WAKE_S = 0.5
+
+
+@dataclass(frozen=True)
+class _Ended:
+    error: BaseException | None = None
+
+
+def merged(
+    producers: Sequence[Iterable[_Made]], cancel: Callable[[], None]
+) -> Generator[_Made, None, None]:
+    """Draw on each producer in a thread of its own. The first error ends them all, and is raised.
+
+    `cancel` must make every producer end soon. No thread is left when this generator has ended.
+    """
+    made: queue.SimpleQueue[_Made | _Ended] = queue.SimpleQueue()
+
+    def draw(producer: Iterable[_Made]) -> None:
+        try:
+            for value in producer:
+                made.put(value)
+        except BaseException as error:
+            made.put(_Ended(error))
+        else:
+            made.put(_Ended())
+
+    threads = [threading.Thread(target=draw, args=(each,), daemon=True) for each in producers]
+    running = len(threads)
+    try:
+        for thread in threads:
+            thread.start()
+        while running:
+            try:
+                value = made.get(timeout=_WAKE_S)
+            except queue.Empty:
+                continue
+            if not isinstance(value, _Ended):
+                yield value
+            elif value.error:
+                raise value.error
+            else:
+                running -= 1
+    finally:
+        if running:
+            cancel()
+        # The caller frees what the threads use, so a second Ctrl-C must not cut the wait short.
+        for thread in threads:
+            while thread.is_alive():
+                with suppress(KeyboardInterrupt):
+                    thread.join()
