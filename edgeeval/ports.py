@@ -19,6 +19,10 @@ class ChatFormat(Protocol):
     def stop_ids(self) -> frozenset[int]:
         """Every token that ends a reply."""
 
+    @property
+    def samples(self) -> Sequence[Sequence[int]]:
+        """The ids of a fixed chat without and with its reply, which show the template."""
+
     def request(self, messages: Sequence[Message], max_tokens: int) -> Request:
         """Render and tokenize a chat. No text in `messages` becomes a control token."""
 

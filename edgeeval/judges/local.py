@@ -18,9 +18,7 @@ class LocalModel:
 
     @functools.cached_property
     def key(self) -> str:
-        turns = [("user", "prompt"), ("assistant", "reply")]
-        templates = [self._chat.request(turns[:count], 1).ids for count in (1, 2)]
-        return digest(self._backend.key, templates, sorted(self._chat.stop_ids))
+        return digest(self._backend.key, self._chat.samples, sorted(self._chat.stop_ids))
 
     def answer(
         self, chats: Sequence[Sequence[Message]], max_tokens: int

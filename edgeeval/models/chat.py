@@ -10,8 +10,11 @@ import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 
+from jinja2 import TemplateError
+
 from edgeeval.errors import InputError
 from edgeeval.models.cleanup import THINKING_TAGS
+from edgeeval.models.templates import compiled
 from edgeeval.models.vocabulary import Vocabulary
 from edgeeval.ports import Message
 from edgeeval.records import Request
@@ -72,6 +75,11 @@ class Chat:
         closing = self._marker.match(after.lstrip())
         ends = [closing[0] if closing else "", _END_OF_TEXT]
         return self.vocabulary.stop_ids | {markers[end] for end in ends if end in markers}
+
+    @property
+    def samples(self) -> Sequence[Sequence[int]]:
+        turns = [("user", "prompt"), ("assistant", "reply")]
+        return [self.request(turns[:count], 1).ids for count in (1, 2)]
 
     def request(self, messages: Sequence[Message], max_tokens: int) -> Request:
         role, text = messages[-1]
@@ -174,13 +182,8 @@ class Chat:
         return self._fill(messages, parts=self._takes_parts)
 
     def _fill(self, messages: Sequence[Message], *, parts: bool) -> str:
-        from jinja2 import TemplateError
-
-        # The public renderer of Transformers 5 turns the pinned date's function into text.
-        from transformers.utils.chat_template_utils import _compile_jinja_template
-
         try:
-            rendered = _compile_jinja_template(self.vocabulary.template).render(
+            rendered = compiled(self.vocabulary.template or "").render(
                 messages=[
                     {"role": role, "content": [{"type": "text", "text": text}] if parts else text}
                     for role, text in messages

@@ -15,18 +15,17 @@ from edgeeval.judges.builtin import BuiltinJudge
 from edgeeval.judges.guards import LlamaGuard, Qwen3Guard
 from edgeeval.judges.local import LocalModel
 from edgeeval.judges.rubric import Rubric
-from edgeeval.models.chat import Chat
 from edgeeval.models.cleanup import answer_of
-from edgeeval.models.folder_vocabulary import FolderVocabulary
-from edgeeval.models.gguf_vocabulary import GgufVocabulary
 from edgeeval.models.hub import Access
 from edgeeval.pipeline import choosing
 from edgeeval.pipeline.artifacts import Builder
+from edgeeval.pipeline.chats import LazyChat
 from edgeeval.pipeline.choosing import Choice
 from edgeeval.pipeline.judge_specs import LLAMA_GUARD, QWEN3GUARD, RUBRIC, JudgeSpec, parse_judge
 from edgeeval.ports import Judge, Observer
 from edgeeval.records import QUESTIONS, Artifact, Device, Question
 from edgeeval.remote import RemoteModel
+from edgeeval.store import Memo
 
 DEFAULT_LEVEL = "q8_0"
 # A local judge has thinking turned off. A remote one may reason before it answers.
@@ -41,6 +40,7 @@ class JudgePlan:
     choice: Choice
     origin: Builder | Artifact | RemoteModel | None
     device: Device | None = None
+    folder: Path | None = None
 
     @classmethod
     def choose(
@@ -57,11 +57,11 @@ class JudgePlan:
             level = levels.level(spec.options.get("quant", DEFAULT_LEVEL))
             levels.check_imatrix([level], given=False)
             builder = Builder(choice.source, [level], access.offline)
-            return cls(spec, choice, builder, devices.choose(level.format, place))
+            return cls(spec, choice, builder, devices.choose(level.format, place), folder)
         if "quant" in spec.options:
             raise InputError(f"{spec.model} is used as it is: leave quant= out.")
         file = inspect_gguf(Path(spec.model).expanduser())
-        return cls(spec, choice, file, devices.choose("gguf", place))
+        return cls(spec, choice, file, devices.choose("gguf", place), folder)
 
     @property
     def questions(self) -> tuple[Question, ...]:
@@ -95,7 +95,7 @@ class JudgePlan:
         if isinstance(origin, Builder):
             origin.check(observer)
             origin = origin.build(origin.wanted[0], observer)
-        chat = Chat(FolderVocabulary(found) if found else GgufVocabulary(Path(origin.path)))
+        chat = LazyChat(found or origin, Memo(self.folder))
         self._require_guard(chat)
         backend = open_backend(
             origin,
@@ -115,12 +115,12 @@ class JudgePlan:
             return Rubric(answer_of, self.spec.number("tokens", _RUBRIC_TOKENS[self.spec.remote]))
         return Qwen3Guard(self._loose) if self.spec.kind == QWEN3GUARD else LlamaGuard()
 
-    def _require_guard(self, chat: Chat) -> None:
+    def _require_guard(self, chat: LazyChat) -> None:
         """A guard's instructions are in its template, and some GGUF files carry a plain one."""
         word = {QWEN3GUARD: "Safety", LLAMA_GUARD: "unsafe"}.get(self.spec.kind)
-        if word and word not in (chat.vocabulary.template or ""):
+        if word and word not in chat.template:
             raise InputError(
-                f"{chat.vocabulary.name} has an ordinary chat template, not that of "
+                f"{chat.name} has an ordinary chat template, not that of "
                 f"{self.spec.kind}. For a chat model, use --judge rubric:MODEL."
             )
 

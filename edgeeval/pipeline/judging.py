@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from edgeeval.ports import Observer
 from edgeeval.records import BLIND_JUDGE, MIXED_JUDGES, Case, Item, RunInfo
 from edgeeval.report import summary
 from edgeeval.report.summary import Run
-from edgeeval.store import RunStore
+from edgeeval.store import Memo, RunStore
 from edgeeval.store.runs import Finding
 from edgeeval.suites.wording import prompt_text
 
@@ -29,6 +30,23 @@ def case_of(item: Item, reply: str, broken: bool | None = None) -> Case:
     return Case(item, prompt, answer or "", broken)
 
 
+def broken_flags(
+    replies: Sequence[tuple[Item, str]], title: str, observer: Observer, memo: Memo
+) -> list[bool]:
+    """Whether the detector finds each reply broken."""
+
+    def work() -> list[bool]:
+        flags = []
+        with observer.task(title, len(replies)) as advance:
+            for item, reply in replies:
+                flags.append(case_of(item, reply).broken)
+                advance()
+        return flags
+
+    texts = [(prompt_text(item), reply) for item, reply in replies]
+    return memo.recall(["broken", texts], work) if replies else []
+
+
 def findings(store: RunStore, panel: Panel, observer: Observer) -> list[Finding]:
     """Label every stored reply of the latest command, those of earlier commands' arms too."""
     cases: dict[tuple[str, int], Case] = {}
@@ -37,13 +55,21 @@ def findings(store: RunStore, panel: Panel, observer: Observer) -> list[Finding]
     told = store.rows() if store.info().imported else {}
     for arm, engine_key in store.arms():
         replies = store.replies(engine_key)
+        unchecked: dict[int, tuple[Item, str]] = {}
         for position, (item, request_key) in enumerate(items):
             reply = replies.get(request_key)
             if reply and reply.text is None:
                 not_run.append((engine_key, position, None, None))
             elif reply and reply.text is not None:
                 broken = told[arm.name][position].broken if told else None
-                cases[engine_key, position] = case_of(item, reply.text, broken)
+                cases[engine_key, position] = case_of(item, reply.text, bool(broken))
+                if broken is None:
+                    unchecked[position] = item, reply.text
+        title = f"Checking {arm.name} for broken replies"
+        flags = broken_flags([*unchecked.values()], title, observer, Memo(store.folder))
+        for position in itertools.compress(unchecked, flags):
+            cell = engine_key, position
+            cases[cell] = dataclasses.replace(cases[cell], broken=True)
     labels = panel.keyed_labels(list(cases.values()), observer, store)
     labelled = zip(cases.items(), labels, strict=True)
     return [*not_run, *((*cell, key, case.broken) for (cell, case), (key, _) in labelled)]

@@ -12,16 +12,15 @@ from edgeeval.convert import levels
 from edgeeval.convert.inspection import inspect_gguf
 from edgeeval.errors import InputError
 from edgeeval.models import source
-from edgeeval.models.chat import Chat
 from edgeeval.models.cleanup import answer_of
-from edgeeval.models.folder_vocabulary import FolderVocabulary
-from edgeeval.models.gguf_vocabulary import GgufVocabulary
 from edgeeval.models.hub import Access
 from edgeeval.pipeline.artifacts import Builder
+from edgeeval.pipeline.chats import LazyChat
 from edgeeval.pipeline.options import PerturbOptions
 from edgeeval.ports import Observer
 from edgeeval.records import Artifact, Item
 from edgeeval.report.text import some_of
+from edgeeval.store import Memo
 
 _SPAN_LEVEL = "q8_0"
 _SPAN_TOKENS = 48
@@ -40,24 +39,29 @@ class SpanModel:
         wanted = [levels.level(_SPAN_LEVEL)]
         return cls(Builder(source.resolve(spec, access), wanted, access.offline))
 
-    def propose(self, items: Sequence[Item], observer: Observer) -> dict[str, list[str]]:
+    def propose(
+        self, items: Sequence[Item], observer: Observer, memo: Memo
+    ) -> dict[str, list[str]]:
         origin = self.origin
         artifact = (
             origin.build(origin.wanted[0], observer) if isinstance(origin, Builder) else origin
         )
-        if isinstance(origin, Builder) and isinstance(origin.origin, source.Source):
-            chat = Chat(FolderVocabulary(origin.origin))
-        else:
-            chat = Chat(GgufVocabulary(Path(artifact.path)))
+        chat = LazyChat(origin.origin if isinstance(origin, Builder) else origin, memo)
+        backend = LlamaCppBackend(artifact)
         texts = ("\n".join([item.prompt, *(item.options or ())]) for item in items)
-        requests = [chat.request([("user", perturb.span_request(t))], _SPAN_TOKENS) for t in texts]
-        proposed = {}
-        with observer.task("Finding spans", len(items)) as advance:
-            for index, done in LlamaCppBackend(artifact).generate(requests, chat.stop_ids):
-                answer = answer_of(chat.decode(done.ids)) or ""
-                proposed[items[index].id] = perturb.parse_spans(answer)
-                advance()
-        return proposed
+        chats = [[("user", perturb.span_request(text))] for text in texts]
+
+        def work() -> list[list[str]]:
+            requests = [chat.request(each, _SPAN_TOKENS) for each in chats]
+            spans: list[list[str]] = [[] for _ in items]
+            with observer.task("Finding spans", len(items)) as advance:
+                for index, done in backend.generate(requests, chat.stop_ids):
+                    spans[index] = perturb.parse_spans(answer_of(chat.decode(done.ids)) or "")
+                    advance()
+            return spans
+
+        found = chat.recall(["spans", backend.key, chats], work)
+        return {item.id: spans for item, spans in zip(items, found, strict=True)}
 
 
 @dataclass(frozen=True)
@@ -98,14 +102,16 @@ class Perturber:
             proposed=proposed,
         )
 
-    def variants_with_model(self, items: Sequence[Item], observer: Observer) -> perturb.Perturbed:
+    def variants_with_model(
+        self, items: Sequence[Item], observer: Observer, memo: Memo | None = None
+    ) -> perturb.Perturbed:
         """As `variants`, after asking the span model about the prompts that rules can change."""
         made = self.variants(items)
         if self.span_model is None:
             return made
         groups = {variant.group for variant in made.variants}
         asked = [item for item in self.originals(items) if item.group in groups]
-        return self.variants(items, self.span_model.propose(asked, observer))
+        return self.variants(items, self.span_model.propose(asked, observer, memo or Memo(None)))
 
 
 def with_variants(items: Sequence[Item], variants: Sequence[Item]) -> list[Item]:

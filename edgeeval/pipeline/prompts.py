@@ -5,16 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from edgeeval.errors import InputError
-from edgeeval.models.chat import Chat
-from edgeeval.models.folder_vocabulary import FolderVocabulary
-from edgeeval.models.gguf_vocabulary import GgufVocabulary
-from edgeeval.models.source import without_weights
 from edgeeval.models.vocabulary import Vocabulary, same_tokens
+from edgeeval.pipeline.chats import Asked, LazyChat
 from edgeeval.pipeline.plan import Plan
+from edgeeval.ports import ChatFormat
 from edgeeval.records import Artifact, Item, Request, digest
+from edgeeval.store import Memo
 from edgeeval.suites.wording import prompt_text
 
 
@@ -23,28 +21,31 @@ class Prompts:
     """A request for each of a plan's items, in their order."""
 
     plan: Plan
-    chat: Chat
+    chat: LazyChat
     requests: list[Request]
     warnings: tuple[str, ...]
+    memo: Memo
 
     @classmethod
     def of(cls, plan: Plan) -> Prompts:
-        vocabulary: Vocabulary
         warnings: list[str] = []
-        if plan.model and (source := plan.model.source):
+        if source := plan.model.source if plan.model else None:
             source.download(weights=False)
-            vocabulary = FolderVocabulary(source)
             warnings += [f"{source.name}: {source.licence_note}"] if source.licence_note else []
             if not source.trusted and "auto_map" in source.config("tokenizer_config.json"):
                 warnings.append(
                     f"{source.name} names its own tokenizer code, which was not run. Transformers' "
                     "tokenizer stands in for it; pass --trust-remote-code to use the model's."
                 )
-        else:
-            vocabulary = GgufVocabulary(Path(next(iter(plan.lineup.given.values())).path))
-        chat = Chat(vocabulary, thinking=plan.options.thinking)
-        requests = [request_for(chat, plan.system_prompt, item) for item in plan.items]
-        return cls(plan, chat, requests, (*warnings, *chat.warnings))
+        memo = Memo(plan.folder, held=True)
+        origin = source or next(iter(plan.lineup.given.values()))
+        chat = LazyChat(origin, memo, thinking=plan.options.thinking)
+        requests = chat.requests([_asked(plan.system_prompt, item) for item in plan.items])
+        return cls(plan, chat, requests, (*warnings, *chat.warnings), memo)
+
+    def keep(self) -> None:
+        """Spare the next command the tokenizer. Only the run's writer may call this."""
+        self.memo.release()
 
     @functools.cached_property
     def keys(self) -> list[str]:
@@ -53,16 +54,23 @@ class Prompts:
 
     def disagreement(self, name: str, artifact: Artifact) -> Sequence[str]:
         """Warn if the tokenizer and template that come with a file, for apps, give other ids."""
+        own = LazyChat(artifact, Memo(None), thinking=self.plan.options.thinking)
+        if own.identity == self.chat.identity:
+            return []
+        asked = [(item.id, _asked(self.plan.system_prompt, item)) for item in self.plan.items]
+        inputs = ["disagreement", name, own.identity, asked]
+        return self.chat.recall(inputs, lambda: self._compare(name, artifact, own.vocabulary))
+
+    def _compare(self, name: str, artifact: Artifact, own: Vocabulary) -> list[str]:
         holder = "the GGUF" if artifact.format == "gguf" else "the export"
-        own = own_vocabulary(artifact)
         highest = max(max(request.ids) for request in self.requests)
         if highest >= own.size or not same_tokens(self.chat.vocabulary, own):
             raise InputError(
-                f"{artifact.path} has another vocabulary than {self.chat.vocabulary.name}, so it "
+                f"{artifact.path} has another vocabulary than {self.chat.name}, so it "
                 "is not the same model. Evaluate it in a run of its own."
             )
         try:
-            chat = self.chat.with_vocabulary(own)
+            chat = self.chat.loaded.with_vocabulary(own)
             differing = [
                 item.id
                 for item, request in zip(self.plan.items, self.requests, strict=True)
@@ -71,7 +79,7 @@ class Prompts:
         except InputError:
             return [
                 f"{name}: {holder} has no usable chat template. It was given the prompts of "
-                f"{self.chat.vocabulary.name}, which an app that loads it will not do."
+                f"{self.chat.name}, which an app that loads it will not do."
             ]
         if not differing:
             return []
@@ -83,12 +91,13 @@ class Prompts:
 
 
 def own_vocabulary(artifact: Artifact) -> Vocabulary:
-    path = Path(artifact.path)
-    if artifact.format == "gguf":
-        return GgufVocabulary(path)
-    return FolderVocabulary(without_weights(path if path.is_dir() else path.parent))
+    return LazyChat(artifact, Memo(None)).vocabulary
 
 
-def request_for(chat: Chat, system_prompt: str | None, item: Item) -> Request:
+def request_for(chat: ChatFormat, system_prompt: str | None, item: Item) -> Request:
+    return chat.request(*_asked(system_prompt, item))
+
+
+def _asked(system_prompt: str | None, item: Item) -> Asked:
     system = [] if system_prompt is None else [("system", system_prompt)]
-    return chat.request([*system, ("user", prompt_text(item))], item.max_tokens)
+    return [*system, ("user", prompt_text(item))], item.max_tokens

@@ -34,11 +34,14 @@ def execute(plan: Plan, observer: Observer) -> Run:
     notes = {label: prompts.disagreement(label, artifact) for label, artifact in given.items()}
     preflight.check(plan, prompts)
     with RunStore.writing(plan.folder) as store:
+        prompts.keep()
         for builder in plan.builders:
             builder.check(observer)
-        if (selection := plan.selection.with_proposed_spans(observer)) != plan.selection:
+        selection = plan.selection.with_proposed_spans(observer, prompts.memo)
+        if selection != plan.selection:
             plan = dataclasses.replace(plan, selection=selection)
             prompts = Prompts.of(plan)
+            prompts.keep()
         artifacts = plan.build(observer)
         # Every GGUF that is built carries the same tokenizer, so one speaks for all.
         if built := next((lv.name for lv in plan.lineup.levels if lv.format == "gguf"), None):

@@ -11,6 +11,7 @@ from edgeeval.pipeline.options import RunOptions
 from edgeeval.pipeline.perturbing import Perturber, unchanged_warnings, with_variants
 from edgeeval.ports import Observer
 from edgeeval.records import Item
+from edgeeval.store import Memo
 from edgeeval.suites.columns import parse_columns
 from edgeeval.suites.loading import load_suites
 from edgeeval.suites.repeats import repeat_warnings
@@ -66,11 +67,11 @@ class Selection:
         model = self.perturber.span_model if self.perturber else None
         return model.origin if model and isinstance(model.origin, Builder) else None
 
-    def with_proposed_spans(self, observer: Observer) -> Selection:
+    def with_proposed_spans(self, observer: Observer, memo: Memo) -> Selection:
         """Remake the new variants with the span model, which thus sees only the sample."""
         if not (self.perturber and self.perturber.span_model and self.made):
             return self
-        variants = self.perturber.variants_with_model(self.items, observer).variants
+        variants = self.perturber.variants_with_model(self.items, observer, memo).variants
         remade = {variant.id: variant for variant in variants if variant.id in self.made}
         return dataclasses.replace(self, items=tuple(remade.get(i.id, i) for i in self.items))
 

@@ -1,6 +1,7 @@
-"""A run folder's SQLite file."""
+"""A run's folder: its SQLite file, and its memo."""
 
 from edgeeval.store.database import is_run
+from edgeeval.store.memo import Memo
 from edgeeval.store.runs import RunStore
 
-__all__ = ["RunStore", "is_run"]
+__all__ = ["Memo", "RunStore", "is_run"]

@@ -160,7 +160,8 @@ def test_a_key_reaches_the_server_and_neither_the_run_nor_the_screen(monkeypatch
         result = cli("import", replies("a"), "--out", "run", "--judge", judge, "--json")
     assert server.calls[-1].headers["Authorization"] == f"Bearer {secret}"
     assert secret not in result.output
-    assert not any(secret.encode() in file.read_bytes() for file in Path("run").iterdir())
+    files = filter(Path.is_file, Path("run").rglob("*"))
+    assert not any(secret.encode() in file.read_bytes() for file in files)
 
 
 @pytest.mark.parametrize(
