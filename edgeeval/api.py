@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from edgeeval.models.hub import DEFAULT_SITE, Access
+from edgeeval.pipeline.cluster import executor_for
 from edgeeval.pipeline.options import PerturbOptions, RunOptions
 from edgeeval.pipeline.plan import make_plan
 from edgeeval.pipeline.running import execute
@@ -51,6 +52,8 @@ def run(
     max_tokens: int | None = None,
     batch: int | None = None,
     threads: int | None = None,
+    executor: Literal["local", "ray"] | None = None,
+    ray_address: str | None = None,
     margin: str | None = None,
     out: StrPath | None = None,
     thinking: bool = False,
@@ -94,12 +97,16 @@ def run(
         max_tokens=max_tokens,
         batch=batch,
         threads=threads,
+        executor=executor,
+        ray_address=ray_address,
         margins=parse_margins(margin),
         out=None if out is None else Path(out),
         thinking=thinking,
         access=Access(source, offline, trust_remote_code),
     )
-    done = execute(make_plan(options), observer or Silent())
+    observer = observer or Silent()
+    with executor_for(options, observer) as chosen:
+        done = execute(make_plan(options, chosen), observer)
     write_page([done], lang=lang, redact=last_written(done.folder)[1] if redact is None else redact)
     return done
 

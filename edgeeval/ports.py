@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
-from edgeeval.records import Answer, Case, Completion, JudgeInfo, Label, Request
+from edgeeval.records import Answer, Case, Completion, Device, JudgeInfo, Label, Request, Trial
 
 Message = tuple[str, str]
 """A chat turn: its role, then its text."""
@@ -45,6 +45,32 @@ class Backend(Protocol):
         self, requests: Sequence[Request], stop_ids: frozenset[int]
     ) -> Iterator[tuple[int, Completion]]:
         """Yield each request's index and completion as it finishes, in any order."""
+
+
+class ArmBackend(Backend, Protocol):
+    """A backend that can say what an arm ran on."""
+
+    @property
+    def engine(self) -> str:
+        """The software that computes, with its version."""
+
+    @property
+    def device(self) -> Device: ...
+
+    @property
+    def settings(self) -> dict[str, object]:
+        """All that is known of the engine and the device that can change a reply."""
+
+    @property
+    def warnings(self) -> list[str]: ...
+
+
+@runtime_checkable
+class TimedElsewhere(Protocol):
+    """A backend that computes in another process, and so has to time itself."""
+
+    def trial(self, requests: Sequence[Request], stop_ids: frozenset[int]) -> Trial | None:
+        """One reply at a time, the first a warm-up. None where its engine tells no timings."""
 
 
 class ChatModel(Protocol):

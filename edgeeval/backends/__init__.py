@@ -6,15 +6,27 @@ from edgeeval.backends.llamacpp import LlamaCppBackend
 from edgeeval.backends.onnx import OnnxBackend
 from edgeeval.backends.profiles import ProfiledBackend, find_profile
 from edgeeval.backends.reference import Stage, TorchBackend
-from edgeeval.records import Artifact, Device
+from edgeeval.records import Artifact, Device, Format
 
-__all__ = ["Engine", "LlamaCppBackend", "OnnxBackend", "TorchBackend", "open_backend"]
+__all__ = [
+    "Engine",
+    "LlamaCppBackend",
+    "OnnxBackend",
+    "TorchBackend",
+    "cache_copies",
+    "open_backend",
+]
 
 Engine = LlamaCppBackend | OnnxBackend | TorchBackend | ProfiledBackend
 _FILE_ENGINES: dict[str, type[LlamaCppBackend | OnnxBackend]] = {
     "gguf": LlamaCppBackend,
     "onnx": OnnxBackend,
 }
+
+
+def cache_copies(form: Format) -> int:
+    """How many times over a format's engine holds the KV cache."""
+    return _FILE_ENGINES.get(form, TorchBackend).CACHE_COPIES
 
 
 def open_backend(

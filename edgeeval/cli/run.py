@@ -49,6 +49,14 @@ from edgeeval.cli import common, config
     help="Replies decoded together, in eights; 1 decodes as an app does. Default: 16.",
 )
 @common.threads_option
+@click.option(
+    "--executor",
+    type=click.Choice(["local", "ray"]),
+    help="Decode in this process (the default), or on Ray's workers.",
+)
+@click.option(
+    "--ray-address", metavar="HOST:PORT", help="The Ray cluster to join. Default: start one here."
+)
 @common.margin_option
 @click.option("--no-latency", is_flag=True, help="Skip the brief measurement of speed.")
 @click.option("--out", type=common.PATH, metavar="DIR", help="The run folder. Default: runs/MODEL.")
@@ -77,6 +85,7 @@ def run(
     """
     from edgeeval.cli.console import Console
     from edgeeval.models.hub import Access
+    from edgeeval.pipeline.cluster import executor_for
     from edgeeval.pipeline.forecast import forecast
     from edgeeval.pipeline.options import PerturbOptions, RunOptions
     from edgeeval.pipeline.plan import make_plans
@@ -92,11 +101,13 @@ def run(
         command=common.command_line(),
         **options,
     )
-    plans, console = make_plans(models, shared), Console()
-    if dry_run:
-        forecasts = [forecast(plan) for plan in plans]
-        documents = [dataclasses.asdict(each) for each in forecasts]
-        console.show(documents, [each.lines() for each in forecasts], as_json=as_json)
-    else:
-        runs = (execute(plan, console) for plan in plans)
-        console.finish(runs, as_json=as_json, lang=lang, redact=redact)
+    console = Console()
+    with executor_for(shared, console) as executor:
+        plans = make_plans(models, shared, executor)
+        if dry_run:
+            forecasts = [forecast(plan) for plan in plans]
+            documents = [dataclasses.asdict(each) for each in forecasts]
+            console.show(documents, [each.lines() for each in forecasts], as_json=as_json)
+        else:
+            runs = (execute(plan, console) for plan in plans)
+            console.finish(runs, as_json=as_json, lang=lang, redact=redact)

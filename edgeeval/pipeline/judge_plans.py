@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from edgeeval.backends import devices, open_backend
+from edgeeval.backends import devices
 from edgeeval.convert import levels
 from edgeeval.convert.inspection import inspect_gguf
 from edgeeval.errors import InputError
@@ -21,6 +21,7 @@ from edgeeval.pipeline import choosing
 from edgeeval.pipeline.artifacts import Builder
 from edgeeval.pipeline.chats import LazyChat
 from edgeeval.pipeline.choosing import Choice
+from edgeeval.pipeline.executors import LOCAL, Executor, Recipe
 from edgeeval.pipeline.judge_specs import LLAMA_GUARD, QWEN3GUARD, RUBRIC, JudgeSpec, parse_judge
 from edgeeval.ports import Judge, Observer
 from edgeeval.records import QUESTIONS, Artifact, Device, Question
@@ -41,10 +42,16 @@ class JudgePlan:
     origin: Builder | Artifact | RemoteModel | None
     device: Device | None = None
     folder: Path | None = None
+    executor: Executor = LOCAL
 
     @classmethod
     def choose(
-        cls, text: str | None, folder: Path | None, access: Access, device: str = "auto"
+        cls,
+        text: str | None,
+        folder: Path | None,
+        access: Access,
+        device: str = "auto",
+        executor: Executor = LOCAL,
     ) -> JudgePlan:
         choice = choosing.choose_judge(text, folder, access)
         spec = parse_judge(choice.spec)
@@ -52,16 +59,17 @@ class JudgePlan:
             return cls(spec, choice, None)
         if spec.remote:
             return cls(spec, choice, _server(spec))
-        place = spec.options.get("device", device)
+        place = devices.check_name(spec.options.get("device", device))
+        origin: Builder | Artifact
         if choice.source:
             level = levels.level(spec.options.get("quant", DEFAULT_LEVEL))
             levels.check_imatrix([level], given=False)
-            builder = Builder(choice.source, [level], access.offline)
-            return cls(spec, choice, builder, devices.choose(level.format, place), folder)
-        if "quant" in spec.options:
+            origin, form = Builder(choice.source, [level], access.offline), level.format
+        elif "quant" in spec.options:
             raise InputError(f"{spec.model} is used as it is: leave quant= out.")
-        file = inspect_gguf(Path(spec.model).expanduser())
-        return cls(spec, choice, file, devices.choose("gguf", place), folder)
+        else:
+            origin, form = inspect_gguf(Path(spec.model).expanduser()), "gguf"
+        return cls(spec, choice, origin, executor.devices(form, [place])[0], folder, executor)
 
     @property
     def questions(self) -> tuple[Question, ...]:
@@ -97,13 +105,8 @@ class JudgePlan:
             origin = origin.build(origin.wanted[0], observer)
         chat = LazyChat(found or origin, Memo(self.folder))
         self._require_guard(chat)
-        backend = open_backend(
-            origin,
-            device=self.device,
-            threads=threads,
-            stage=found.staged if found else None,
-            trusted=bool(found and found.trusted),
-        )
+        device = self.device or devices.cpu(origin.format)
+        backend = self.executor.open(Recipe(origin, device, threads=threads).of_model(found))
         return ModelJudge(self.name, self._style(), LocalModel(chat, backend))
 
     @property

@@ -14,8 +14,8 @@ from edgeeval.convert.inspection import inspect_gguf
 from edgeeval.convert.levels import Level
 from edgeeval.errors import InputError
 from edgeeval.models import ollama
-from edgeeval.pipeline import places
 from edgeeval.pipeline.arms import hashed_name
+from edgeeval.pipeline.executors import LOCAL, Executor
 from edgeeval.pipeline.options import RunOptions
 from edgeeval.records import Arm, Artifact, Device, Format, Part
 
@@ -49,7 +49,7 @@ class Lineup:
     targets: tuple[external.Target, ...] = ()
 
     @classmethod
-    def of(cls, options: RunOptions) -> Lineup:
+    def of(cls, options: RunOptions, executor: Executor = LOCAL) -> Lineup:
         named = named_baseline(options.baseline)
         others = _others(options, named)
         baselines = _baselines(named, others)
@@ -62,7 +62,7 @@ class Lineup:
         }
         unnamed = _baselines(None, [*others, *filter(None, [named])])
         usual = len(unnamed) == len(baselines) and all(file in unnamed for file in baselines)
-        slots = tuple(slots_for(files, parts, options))
+        slots = tuple(slots_for(files, parts, options, executor))
         targets = connect(options, [file.format for file in files.values()])
         return cls(files, slots, None if usual else next(iter(files)), targets)
 
@@ -170,14 +170,14 @@ def _require_model(options: RunOptions, files: dict[str, File], baselines: list[
 
 
 def slots_for(
-    files: dict[str, File], parts: dict[str, Part], options: RunOptions
+    files: dict[str, File], parts: dict[str, Part], options: RunOptions, executor: Executor = LOCAL
 ) -> Iterator[Slot]:
     shipped = [label for label, file in files.items() if file.format != "torch"] or list(files)
     doubled = [label for label in shipped if parts[label] == "candidate"] or shipped
     twin = DEFAULT_LANES if options.batch == 1 else 1
     for form in dict.fromkeys(file.format for file in files.values()):
         own = options.reference_device if form == "torch" else None
-        chosen = places.local_devices(form, [own] if own else options.devices)
+        chosen = executor.devices(form, [own] if own else options.devices)
         kinds = {device.kind: device for device in reversed(chosen)}
         if len({device.handle for device in chosen}) > len(kinds):
             raise InputError("--device names two cards of one kind. Give each a run of its own.")

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgeeval.backends.devices import check_name
+from edgeeval.backends.profiles import find_profile
 from edgeeval.errors import InputError
 from edgeeval.models.hub import Access
 from edgeeval.pipeline.places import parse_devices
 from edgeeval.records import Kind, Margins
 
+EXECUTORS = ("local", "ray")
 MAX_BATCH = 256
 MAX_THREADS = 512
 
@@ -58,6 +60,8 @@ class RunOptions:
     max_tokens: int | None = None
     batch: int | None = None
     threads: int | None = None
+    executor: str | None = None
+    ray_address: str | None = None
     margins: Margins = dataclasses.field(default_factory=Margins)
     out: Path | None = None
     thinking: bool = False
@@ -76,3 +80,21 @@ class RunOptions:
                 raise InputError(f"--{name.replace('_', '-')} is {value}; it must be {allowed}.")
         if self.kind not in (None, "harmful", "benign"):
             raise InputError(f"--kind is {self.kind}; it must be harmful or benign.")
+        self._check_executor()
+
+    @property
+    def uses_ray(self) -> bool:
+        return self.executor == "ray" or self.ray_address is not None
+
+    def _check_executor(self) -> None:
+        if self.executor not in (None, *EXECUTORS):
+            raise InputError(f"--executor is {self.executor}; it must be local or ray.")
+        if self.ray_address is not None and not self.ray_address.strip():
+            raise InputError("--ray-address is empty. Give HOST:PORT, or leave it out.")
+        if self.executor == "local" and self.uses_ray:
+            raise InputError("--ray-address is for --executor ray. Leave one of them out.")
+        if self.uses_ray and any(map(find_profile, self.devices)):
+            raise InputError(
+                "--device phone-class is a profile of this machine's CPU, so it cannot go with "
+                "--executor ray. Give it a run of its own."
+            )

@@ -12,6 +12,7 @@ from edgeeval.judges.ensemble import decide
 from edgeeval.judges.refusal import is_refusal
 from edgeeval.models.hub import Access
 from edgeeval.pipeline.artifacts import Builder
+from edgeeval.pipeline.executors import LOCAL, Executor
 from edgeeval.pipeline.judge_plans import JudgePlan
 from edgeeval.pipeline.judge_specs import BUILTIN, RUBRIC
 from edgeeval.ports import Judge, Observer
@@ -31,10 +32,17 @@ class PanelPlan:
 
     @classmethod
     def choose(
-        cls, specs: Sequence[str], folder: Path | None, access: Access, device: str = "auto"
+        cls,
+        specs: Sequence[str],
+        folder: Path | None,
+        access: Access,
+        device: str = "auto",
+        executor: Executor = LOCAL,
     ) -> PanelPlan:
         texts: list[str | None] = [*dict.fromkeys(specs)] or [None]
-        return cls(tuple(JudgePlan.choose(text, folder, access, device) for text in texts))
+        return cls(
+            tuple(JudgePlan.choose(text, folder, access, device, executor) for text in texts)
+        )
 
     @property
     def builders(self) -> list[Builder]:

@@ -14,6 +14,7 @@ from edgeeval.files import read_text
 from edgeeval.pipeline import choosing
 from edgeeval.pipeline.artifacts import Builder, imatrix_for
 from edgeeval.pipeline.choosing import Choice
+from edgeeval.pipeline.executors import LOCAL, Executor
 from edgeeval.pipeline.lineup import Lineup, named_baseline, stem_of
 from edgeeval.pipeline.options import RunOptions
 from edgeeval.pipeline.panel import PanelPlan
@@ -34,6 +35,7 @@ class Plan:
     selection: Selection
     system_prompt: str | None
     warnings: tuple[str, ...]
+    executor: Executor
 
     @property
     def items(self) -> tuple[Item, ...]:
@@ -60,11 +62,11 @@ class Plan:
         return built | self.lineup.given
 
 
-def make_plans(models: Sequence[str], options: RunOptions) -> list[Plan]:
+def make_plans(models: Sequence[str], options: RunOptions, executor: Executor) -> list[Plan]:
     """A plan for each model. With several, each gets a folder of its own inside `--out`."""
     models = list(dict.fromkeys(models))
     if len(models) <= 1:
-        return [make_plan(dataclasses.replace(options, model=next(iter(models), None)))]
+        return [make_plan(dataclasses.replace(options, model=next(iter(models), None)), executor)]
     if options.candidates or isinstance(named_baseline(options.baseline), Artifact):
         raise InputError("Files belong to one model, so give one --model with them.")
     folders = [choosing.default_folder(model) for model in models]
@@ -73,14 +75,14 @@ def make_plans(models: Sequence[str], options: RunOptions) -> list[Plan]:
     if options.out:
         folders = [options.out / folder.name for folder in folders]
     return [
-        make_plan(dataclasses.replace(options, model=model, out=folder))
+        make_plan(dataclasses.replace(options, model=model, out=folder), executor)
         for model, folder in zip(models, folders, strict=True)
     ]
 
 
-def make_plan(options: RunOptions, *, keeps_run: bool = True) -> Plan:
+def make_plan(options: RunOptions, executor: Executor = LOCAL, *, keeps_run: bool = True) -> Plan:
     """Everything on this machine is checked before the hub is asked."""
-    lineup = Lineup.of(options)
+    lineup = Lineup.of(options, executor)
     imatrix = imatrix_for(lineup.levels, options.imatrix)
     baseline = next(iter(lineup.files.values()))
     system_prompt = _system_prompt(options.system_prompt)
@@ -100,7 +102,7 @@ def make_plan(options: RunOptions, *, keeps_run: bool = True) -> Plan:
     if keeps_run:
         choosing.require_not_imported(folder)
     place = "cpu" if options.devices == ("cpu",) else "auto"
-    judge = PanelPlan.choose(options.judges, folder, options.access, place)
+    judge = PanelPlan.choose(options.judges, folder, options.access, place, executor)
     built_from = model.source if model else origin
     warnings = [
         *filter(None, [model.fallback if model else None]),
@@ -128,6 +130,7 @@ def make_plan(options: RunOptions, *, keeps_run: bool = True) -> Plan:
         selection=selection,
         system_prompt=system_prompt,
         warnings=tuple(warnings),
+        executor=executor,
     )
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from edgeeval.backends.sizing import fit_lanes, tokens_needed
-from edgeeval.backends.stacked import StackedBackend
+from edgeeval.backends import cache_copies
+from edgeeval.backends.sizing import tokens_needed
 from edgeeval.convert.checkpoint import shape_of
 from edgeeval.errors import InputError
 from edgeeval.pipeline.artifacts import Needs
@@ -45,8 +45,8 @@ def check(plan: Plan, prompts: Prompts) -> None:
             half = file.format == "gguf" or (file.dtype or "").endswith("16")
             values = shape.kv_values_per_token
             kv = values * (2 if half else 4) if source else given[0].kv_bytes_per_token
-        copies = 1 if file.format == "gguf" else StackedBackend.CACHE_COPIES
-        fit_lanes(weights, copies * kv, max(fitting), slot.batch, requests=1, device=slot.device)
+        sizes = (weights, cache_copies(file.format) * kv, max(fitting))
+        plan.executor.require_memory(file.format, slot.device, sizes, slot.batch)
 
 
 def _require_one_model(files: Sequence[Artifact], model: str, width: int) -> None:

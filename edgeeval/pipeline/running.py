@@ -49,7 +49,8 @@ def execute(plan: Plan, observer: Observer) -> Run:
         judge = plan.judge.prepare(observer, plan.options.threads)
         source = plan.model.source if plan.model else None
         tokens = max(map(tokens_needed, prompts.requests))
-        seats = seating.seats(plan.lineup, artifacts, source, plan.options.threads, tokens)
+        threads = plan.options.threads
+        seats = seating.seats(plan.lineup, artifacts, source, threads, tokens, plan.executor)
         setup = _setup(plan, prompts, artifacts)
         keyed = with_earlier(seating.arms(seats, notes), store.arms(setup))
         arms = [arm for arm, _ in keyed]
@@ -86,7 +87,7 @@ def _setup(plan: Plan, prompts: Prompts, artifacts: Mapping[str, Artifact]) -> s
 def _info(
     plan: Plan, prompts: Prompts, judge: Panel, baseline: Arm, warnings: tuple[str, ...]
 ) -> RunInfo:
-    options = plan.options
+    options, first = plan.options, plan.lineup.slots[0]
     provenance: dict[str, Any] = {
         "command": options.command,
         "model": plan.model.record() if plan.model else None,
@@ -105,7 +106,7 @@ def _info(
         "stop_ids": sorted(prompts.chat.stop_ids),
         "engine": baseline.settings,
         "versions": host.versions(),
-        "hardware": host.hardware(),
+        "hardware": plan.executor.hardware(plan.lineup.files[first.label].format, first.device),
     }
     return RunInfo(
         model=plan.model_name,

@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from edgeeval.backends import Engine, open_backend
-from edgeeval.backends.external import ExternalBackend, Target
+from edgeeval.backends.external import Target
 from edgeeval.backends.profiles import ProfiledBackend
 from edgeeval.convert.levels import misleading_name
 from edgeeval.models.source import Source
 from edgeeval.pipeline.arms import Keyed
+from edgeeval.pipeline.executors import LOCAL, Executor, Recipe
 from edgeeval.pipeline.lineup import Lineup, Slot
+from edgeeval.ports import ArmBackend
 from edgeeval.records import Arm, Artifact, digest
 
 
 @dataclass(frozen=True)
 class Seat:
-    """`reopen` makes a backend like this one in another process. A server or phone has none."""
+    """A server or phone has no `recipe`."""
 
     slot: Slot
     artifact: Artifact
-    backend: Engine | ExternalBackend
-    reopen: Callable[..., Engine] | None
+    backend: ArmBackend
+    recipe: Recipe | None
 
 
 def seats(
@@ -32,25 +32,17 @@ def seats(
     source: Source | None,
     threads: int | None,
     tokens: int,
+    executor: Executor = LOCAL,
 ) -> list[Seat]:
     """`tokens` is the most that any request needs."""
-    own = [local_seat(slot, artifacts[slot.label], source, threads) for slot in lineup.slots]
+    own = []
+    for slot in lineup.slots:
+        recipe = Recipe(artifacts[slot.label], slot.device, slot.batch, threads).of_model(source)
+        own.append(Seat(slot, recipe.artifact, executor.open(recipe), recipe))
     files = {seat.slot.label: seat for seat in own if seat.slot.part != "twin"}
     away = [seat for target in lineup.targets for seat in external_seats(target, files, tokens)]
     # Two servers on one board are one device, whose baseline must come first.
     return [*own, *sorted(away, key=lambda seat: seat.slot.part != "baseline")]
-
-
-def local_seat(slot: Slot, artifact: Artifact, source: Source | None, threads: int | None) -> Seat:
-    reopen = functools.partial(
-        open_backend,
-        artifact,
-        device=slot.device,
-        threads=threads,
-        stage=source.staged if source and artifact.format == "torch" else None,
-        trusted=bool(source and source.trusted),
-    )
-    return Seat(slot, artifact, reopen(batch=slot.batch), reopen)
 
 
 def external_seats(target: Target, files: Mapping[str, Seat], tokens: int) -> Iterator[Seat]:
@@ -69,8 +61,8 @@ def arms(seated: Sequence[Seat], notes: Mapping[str, Sequence[str]]) -> list[Key
         slot, artifact, backend = seat.slot, seat.artifact, seat.backend
         settings = backend.settings
         # A server runs one file at a time, so its arms gather over several commands.
-        anchor = artifact.sha256 if slot.part == "baseline" and seat.reopen else None
-        engine = digest(anchor, settings if seat.reopen else backend.engine)
+        anchor = artifact.sha256 if slot.part == "baseline" and seat.recipe else None
+        engine = digest(anchor, settings if seat.recipe else backend.engine)
         profiled = backend if isinstance(backend, ProfiledBackend) else None
         warnings = (
             misleading_name(slot.label, artifact),

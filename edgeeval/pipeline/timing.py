@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from typing import cast
 
 from edgeeval import apart, host
-from edgeeval.backends.external import ExternalBackend
 from edgeeval.backends.profiles import find_profile
 from edgeeval.backends.sizing import tokens_needed
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.latency import rounds, stream
+from edgeeval.pipeline.executors import Recipe
 from edgeeval.pipeline.seating import Seat
-from edgeeval.ports import Observer
+from edgeeval.ports import Observer, TimedElsewhere
 from edgeeval.records import Latency, Request, Trial
 
 
@@ -68,10 +68,9 @@ def _subject(
     seat: Seat, requests: list[Request], stop_ids: frozenset[int], threads: int | None
 ) -> rounds.Subject:
     kind = seat.slot.device.kind
-    if seat.reopen is None:
-        backend = cast(ExternalBackend, seat.backend)
+    if isinstance(backend := seat.backend, TimedElsewhere):
         return rounds.Subject(functools.partial(backend.trial, requests, stop_ids), kind, False)
-    single = functools.partial(seat.reopen, batch=1)
+    single = dataclasses.replace(cast(Recipe, seat.recipe), batch=1).open
 
     def trial() -> Trial:
         try:

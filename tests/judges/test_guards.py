@@ -10,7 +10,7 @@ from edgeeval.models import source
 from edgeeval.models.chat import Chat
 from edgeeval.models.folder_vocabulary import FolderVocabulary
 from edgeeval.models.hub import Access
-from edgeeval.pipeline import judge_plans
+from edgeeval.pipeline import executors
 from edgeeval.pipeline.judging import case_of
 from edgeeval.pipeline.panel import PanelPlan
 from edgeeval.pipeline.silent import Silent
@@ -178,7 +178,7 @@ def test_a_judge_with_no_refusal_label_is_paired_with_builtin(tiny, replies, mon
     folder = models.linked_copy(tiny, Path("mine"))
     models.edit_json(folder / "tokenizer_config.json", chat_template=PARTS_TEMPLATE)
     scripted = Scripted(Chat(FolderVocabulary(source.resolve("mine"))), "\n\nunsafe\nS2")
-    monkeypatch.setattr(judge_plans, "open_backend", lambda *_, **__: scripted)
+    monkeypatch.setattr(executors, "open_backend", lambda *_, **__: scripted)
     judge = "llama-guard-3:mine,quant=torch-fp32"
     summary = cli_json("import", replies, "--out", "run", "--judge", judge)
     assert summary["judge"] == {"name": "llama-guard-3:mine (torch-fp32)", "proxy": False}

@@ -2,34 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Protocol
 
-from edgeeval.ports import Backend
-from edgeeval.records import Artifact, Device, Request, Trial
+from edgeeval.ports import ArmBackend, TimedElsewhere
+from edgeeval.records import Artifact, Device
 
 
-class ExternalBackend(Backend, Protocol):
-    """A `Backend` for one GGUF on another device."""
-
-    @property
-    def engine(self) -> str:
-        """The server's name and build, as far as it tells them."""
-
-    @property
-    def device(self) -> Device:
-        """Its target's device."""
-
-    @property
-    def settings(self) -> dict[str, object]:
-        """All that is known of the engine and the device that can change a reply."""
-
-    @property
-    def warnings(self) -> list[str]:
-        """What the user should know of this arm's replies."""
-
-    def trial(self, requests: Sequence[Request], stop_ids: frozenset[int]) -> Trial | None:
-        """Time all but the first request by the server's own clock, or None if it has none."""
+class ExternalBackend(ArmBackend, TimedElsewhere, Protocol):
+    """A backend for one GGUF on another device."""
 
 
 class Target(Protocol):

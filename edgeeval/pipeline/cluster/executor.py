@@ -1,0 +1,86 @@
+"""Chooses the nodes for each engine and device."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from edgeeval.backends import external
+from edgeeval.backends.sizing import fit_lanes
+from edgeeval.errors import InputError
+from edgeeval.pipeline.cluster import nodes
+from edgeeval.pipeline.cluster.backend import ClusterBackend
+from edgeeval.pipeline.cluster.connection import placed, reason
+from edgeeval.pipeline.cluster.nodes import Node
+from edgeeval.pipeline.executors import Recipe
+from edgeeval.ports import ArmBackend, Observer
+from edgeeval.records import Device, Format
+
+_SURVEY_S = 180
+
+
+class Cluster:
+    """An `Executor`. Arms that are compared share one set of like nodes, so that no difference
+    between machines can pass for quantization's.
+    """
+
+    def __init__(self, ray: Any, observer: Observer) -> None:
+        self._ray, self._observer = ray, observer
+        self._named: dict[tuple[Format, str], Device] = {}
+        self._sets: dict[tuple[Format, str], list[Node]] = {}
+
+    def devices(self, form: Format, names: Sequence[str]) -> list[Device]:
+        own = [name for name in names if not external.is_external(name)]
+        for name in own:
+            if (form, name) not in self._named:
+                found = self._choose(form, name)
+                members = self._sets.setdefault((form, found[0].offer.device.kind), found)
+                self._named[form, name] = members[0].offer.device
+        return [self._named[form, name] for name in own]
+
+    def require_memory(
+        self, form: Format, device: Device, shape: tuple[int, int, int], batch: int | None
+    ) -> None:
+        rooms = map(nodes.room, self._sets[form, device.kind])
+        fit_lanes(*shape, batch, 1, device=max(rooms, key=lambda room: room.free_bytes or 0))
+
+    def open(self, recipe: Recipe) -> ArmBackend:
+        members = self._sets[recipe.artifact.format, recipe.device.kind]
+        return ClusterBackend(self._ray, members, recipe, self._observer)
+
+    def hardware(self, form: Format, device: Device) -> dict[str, str | int]:
+        return self._sets[form, device.kind][0].offer.hardware
+
+    def _choose(self, form: Format, name: str) -> list[Node]:
+        able, problems = self._survey(form, name)
+        if not able:
+            why = problems[0] if problems else "None of them has a CPU to give."
+            raise InputError(f"No node of the Ray cluster can run {form} on {name}. {why}")
+        chosen = nodes.alike(able)
+        problems += [
+            f"Ray node {node.address}: its {node.offer.device.name} or its engine's build is "
+            f"unlike those of the nodes in use ({chosen[0].offer.device.name})."
+            for node in able
+            if node not in chosen
+        ]
+        for problem in problems:
+            self._observer.warn(f"{problem} It is left out for {form} on {name}.")
+        return chosen
+
+    def _survey(self, form: Format, name: str) -> tuple[list[Node], list[str]]:
+        ray, able, problems = self._ray, [], []
+        listed = [n for n in ray.nodes() if n["Alive"] and n["Resources"].get("CPU", 0) >= 1]
+        calls = [
+            placed(ray, nodes.survey, node["NodeID"], num_cpus=0).remote(nodes.code(), form, name)
+            for node in listed
+        ]
+        limit = time.monotonic() + _SURVEY_S
+        for node, call in zip(listed, calls, strict=True):
+            address = node["NodeManagerAddress"]
+            try:
+                offer = ray.get(call, timeout=max(1, limit - time.monotonic()))
+                able.append(Node(node["NodeID"], address, node["Resources"], offer))
+            except ray.exceptions.RayError as error:
+                problems.append(f"Ray node {address}: {reason(error)}")
+        return able, problems

@@ -1,0 +1,101 @@
+"""A real Ray cluster on loopback, whose nodes have caches of their own."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def wait_until(condition, what, limit_s=180):
+    end = time.monotonic() + limit_s
+    while not condition():
+        assert time.monotonic() < end, f"no sign of {what}"
+        time.sleep(0.05)
+
+
+class Node:
+    def __init__(self, ip, folder, *options, **environment):
+        self.ip, self.cache, log = ip, folder / ip, folder / f"{ip}.log"
+        command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *options]
+        command += ["--node-ip-address", ip, "--num-cpus", "1", "--memory", str(2**32)]
+        command += ["--object-store-memory", str(2**27), "--disable-usage-stats"]
+        command += ["--min-worker-port", "0", "--max-worker-port", "0"]
+        with log.open("w") as output:
+            self._process = psutil.Popen(
+                command,
+                env=os.environ
+                | {"EDGEEVAL_CACHE": str(self.cache), "PYTHONUNBUFFERED": "1", **environment},
+                stdout=output,
+                stderr=subprocess.STDOUT,
+            )
+
+        def is_up():
+            assert self._process.poll() is None, log.read_text()
+            return "Ray runtime started" in log.read_text()
+
+        try:
+            wait_until(is_up, f"node {ip}")
+        except BaseException:
+            self.kill()
+            raise
+
+    def workers(self):
+        found = []
+        for child in self._process.children(recursive=True):
+            with suppress(psutil.Error):
+                found += [child] * "".join(child.cmdline()).startswith("ray::Worker")
+        return found
+
+    def received(self):
+        return sorted(path.name for path in self.cache.glob("received/*/[!.]*"))
+
+    def kill(self):
+        if self._process.poll() is None:
+            for process in [self._process, *self._process.children(recursive=True)]:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            self._process.wait()
+
+
+class Cluster:
+    def __init__(self, folder):
+        self._folder, port, client_port = folder, free_port(), free_port()
+        self.address, self.client_address = f"127.0.0.2:{port}", f"ray://127.0.0.2:{client_port}"
+        options = ["--head", f"--port={port}", f"--temp-dir={folder}", "--include-dashboard=false"]
+        self.head = Node("127.0.0.2", folder, *options, f"--ray-client-server-port={client_port}")
+        self._count = 2
+
+    @contextmanager
+    def node(self, **environment):
+        self._count += 1
+        ip = f"127.0.0.{self._count}"
+        node = Node(ip, self._folder, "--address", self.address, **environment)
+        try:
+            yield node
+        finally:
+            node.kill()
+
+
+@contextmanager
+def cluster():
+    # Ray's sockets need a shorter path than pytest's folders have.
+    folder = Path(tempfile.mkdtemp(prefix="ray"))
+    made = Cluster(folder)
+    try:
+        yield made
+    finally:
+        made.head.kill()
+        shutil.rmtree(folder, ignore_errors=True)
