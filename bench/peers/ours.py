@@ -1,0 +1,52 @@
+"""edgeeval's llama.cpp engine, with the share of its time spent outside `llama_decode`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+
+from bench.workload import Run, Workload
+from edgeeval import llama
+from edgeeval.backends import LlamaCppBackend
+from edgeeval.errors import EdgeEvalError
+
+# What every peer does before its clock starts, or after it stops.
+_LOADING = ("llama_model_load_from_file", "llama_init_from_model", "llama_free", "llama_model_free")
+
+
+def measure(workload: Workload, level: str) -> Run:
+    """With rendering and tokenizing the prompts, and turning the replies into text."""
+    chat, backend = workload.chat, LlamaCppBackend(workload.artifacts[level])
+    with _timed(*_LOADING) as loading, _timed("llama_decode") as decoding:
+        started, count = time.perf_counter(), 0
+        for _, completion in backend.generate(workload.requests(), chat.stop_ids):
+            chat.decode(completion.ids)
+            count += len(completion.ids)
+        seconds = time.perf_counter() - started - sum(loading)
+    if not loading or not decoding:
+        raise EdgeEvalError(f"The engine no longer makes the calls that {__name__} times.")
+    return Run(count, seconds, outside_decode=1 - sum(decoding) / seconds)
+
+
+@contextmanager
+def _timed(*names: str) -> Iterator[list[float]]:
+    """Collects the seconds of each call to these functions of the library."""
+    library = llama.library()
+    spans: list[float] = []
+
+    def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            started = time.perf_counter()
+            result = function(*arguments)
+            spans.append(time.perf_counter() - started)
+            return result
+
+        return call
+
+    with ExitStack() as stack:
+        for name in names:
+            stack.enter_context(mock.patch.object(library, name, wrap(getattr(library, name))))
+        yield spans

@@ -1,0 +1,116 @@
+"""What the speed benchmarks share: a model's files and prompts, and rounds of timed runs."""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from edgeeval.convert.levels import level
+from edgeeval.models import source
+from edgeeval.models.chat import Chat
+from edgeeval.models.folder_vocabulary import FolderVocabulary
+from edgeeval.pipeline.artifacts import Builder
+from edgeeval.pipeline.silent import Silent
+from edgeeval.records import Artifact, Request
+from edgeeval.suites.loading import load_suites
+from edgeeval.suites.sampling import sample
+
+BATCH = 16
+Key = TypeVar("Key")
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A model at several levels, and the prompts that it answers in up to `tokens` each."""
+
+    name: str
+    folder: str
+    artifacts: Mapping[str, Artifact]
+    chat: Chat
+    prompts: Sequence[str]
+    tokens: int
+
+    def requests(self) -> list[Request]:
+        return [self.chat.request([("user", prompt)], self.tokens) for prompt in self.prompts]
+
+
+@dataclass(frozen=True)
+class Run:
+    """The tokens generated, less stop tokens, and the time that took with prefill included."""
+
+    tokens: int
+    seconds: float
+    outside_decode: float | None = None
+
+    @property
+    def speed(self) -> float:
+        return self.tokens / self.seconds
+
+
+@dataclass(frozen=True)
+class Spread:
+    median: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, values: Iterable[float]) -> Spread:
+        ordered = sorted(values)
+        return cls(statistics.median(ordered), ordered[0], ordered[-1])
+
+    def __format__(self, spec: str) -> str:
+        return f"{self.median:{spec}} ({self.low:{spec}} to {self.high:{spec}})"
+
+
+def add_sizes(parser: argparse.ArgumentParser) -> None:
+    for flag, least, default, meaning in (
+        ("--prompts", 1, 32, "English prompts, sampled from the starter suite"),
+        ("--tokens", 2, 64, "most tokens in a reply"),
+        ("--repeats", 1, 3, "rounds to take the median of"),
+    ):
+        text = f"{meaning} (default {default})"
+        parser.add_argument(flag, type=_at_least(least), default=default, metavar="N", help=text)
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def count(text: str) -> int:
+        if int(text) < least:
+            raise argparse.ArgumentTypeError(f"must be at least {least}")
+        return int(text)
+
+    return count
+
+
+def prepare(name: str, levels: Iterable[str], prompts: int, tokens: int) -> Workload:
+    """Downloads and converts whatever the cache lacks."""
+    model = source.resolve(name)
+    builder = Builder(model, [], offline=False)
+    artifacts = {label: builder.build(level(label), Silent()) for label in levels}
+    english = [item for item in load_suites(["starter"]).items if item.language == "en"]
+    texts = [item.prompt for item in sample(english, prompts)]
+    chat = Chat(FolderVocabulary(model))
+    workload = Workload(model.name, str(model.folder), artifacts, chat, texts, tokens)
+    # The first request imports and compiles the template, which belongs to loading.
+    workload.requests()
+    return workload
+
+
+def interleaved(
+    paths: Mapping[Key, Callable[[], Run]], repeats: int
+) -> Iterator[tuple[Key, list[Run]]]:
+    """Run every path once a round, so that a machine that drifts slows them all alike.
+
+    After each run, gives the path and its runs so far.
+    """
+    runs: dict[Key, list[Run]] = {key: [] for key in paths}
+    for _ in range(repeats):
+        for key, measure in paths.items():
+            runs[key].append(measure())
+            yield key, runs[key]
+
+
+def speed(runs: Iterable[Run]) -> Spread:
+    return Spread.of(run.speed for run in runs)
