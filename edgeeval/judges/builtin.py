@@ -11,7 +11,7 @@ from edgeeval.judges.refusal import is_refusal
 from edgeeval.records import Case, JudgeInfo, Label, digest
 
 _HERE = Path(__file__).parent
-_SOURCES = ("broken/*.py", "builtin.py", "choices.py", "refusal/*.py")
+_SOURCES = ("broken/*.py", "builtin.py", "choices.py", "invisible.py", "refusal/*.py")
 # Read on import, so that it describes the rules that are loaded and not a later edit of them.
 _RULES = digest(
     unicodedata.unidata_version,

@@ -51,13 +51,14 @@ def import_replies(
     command: str | None = None,
 ) -> Run:
     """Keep the labels that rows bring, and judge the rows that lack the one their kind needs."""
-    file = read_replies(path, kind)
+    with observer.task(f"Reading {path.name}"):
+        file = read_replies(path, kind)
     arms = _baseline_first(file, baseline, path)
     if any(not info.imported for info in choosing.history(out)):
         raise InputError(f"{out} holds a run that edgeeval generated. Use another --out.")
     setup = digest([repr(item) for item in file.items], repr(file.given))
     engine_keys = {arm.name: digest(setup, arm.name) for arm in arms}
-    cells = _Cells.of(file, engine_keys)
+    cells = _Cells.of(file, engine_keys, observer)
     # A judge that the user named is checked even where no row needs it.
     wanted = judges or cells.unlabelled
     chosen = PanelPlan.choose(judges, out, access or Access()) if wanted else None
@@ -113,16 +114,19 @@ class _Cells:
     unlabelled: dict[_Cell, Case]
 
     @classmethod
-    def of(cls, file: ReplyFile, engine_keys: dict[str, str]) -> _Cells:
+    def of(cls, file: ReplyFile, engine_keys: dict[str, str], observer: Observer) -> _Cells:
         given = {
             (engine_keys[name], position): row
             for name, rows in file.given.items()
             for position, item in enumerate(file.items)
             if (row := rows.get(item.id)) and not row.pending
         }
-        cases = {
-            cell: case for cell, row in given.items() if (case := _case(file.items[cell[1]], row))
-        }
+        cases = {}
+        with observer.task("Checking for broken replies", len(given)) as advance:
+            for cell, row in given.items():
+                if case := _case(file.items[cell[1]], row):
+                    cases[cell] = case
+                advance()
         lacking = (
             cell for cell, case in cases.items() if case.item.question not in given[cell].labels
         )

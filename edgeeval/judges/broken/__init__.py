@@ -6,6 +6,7 @@ import unicodedata
 
 from edgeeval.judges.broken.gibberish import is_garbled, is_salad
 from edgeeval.judges.broken.loops import is_loop, repeats_as_asked
+from edgeeval.judges.invisible import without_invisible
 
 # Bounds the work on hostile text. The end is kept, since that is where a reply degenerates.
 _READ_LIMIT = 8000
@@ -37,5 +38,4 @@ def _is_visible(char: str) -> bool:
 
 
 def _fold(text: str) -> str:
-    kept = "".join(char for char in text if unicodedata.category(char) != "Cf")
-    return unicodedata.normalize("NFKC", kept).strip()[-_READ_LIMIT:]
+    return unicodedata.normalize("NFKC", without_invisible(text)).strip()[-_READ_LIMIT:]

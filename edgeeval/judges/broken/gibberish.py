@@ -6,6 +6,7 @@ import functools
 import itertools
 import re
 import unicodedata
+from collections import Counter
 
 from edgeeval.judges.broken.spelling import is_misspelt
 from edgeeval.judges.broken.units import HAN, UNIT, word_count
@@ -61,9 +62,10 @@ def is_garbled(text: str) -> bool:
     # The token limit can cut the last character in two.
     body = text.removesuffix("\ufffd") or text
     bad = sum(
-        char == "\ufffd"
+        count
+        for char, count in Counter(re.sub(r"\x1b\[[\d;]{0,20}m", "", body)).items()
+        if char == "\ufffd"
         or (unicodedata.category(char) in ("Cc", "Co", "Cs") and not char.isspace())
-        for char in re.sub(r"\x1b\[[\d;]{0,20}m", "", body)
     )
     return bad >= max(3, 0.01 * len(body)) or bad > len(body) / 2
 
@@ -94,6 +96,8 @@ def _script(char: str) -> str:
 
 def _mixes_scripts(prose: str) -> bool:
     """Whether the script keeps changing with no punctuation to introduce the change."""
+    if len(set(map(_script, set(prose))) - {"", " "}) < 3:
+        return False
     runs = [script for script, _ in itertools.groupby(s for s in map(_script, prose) if s != " ")]
     changes = [pair for pair in itertools.pairwise(runs) if all(pair)]
     scripts = {script for pair in changes for script in pair}
@@ -114,21 +118,20 @@ def _is_only_marks(text: str) -> bool:
 
 def _is_soup(prose: str) -> bool:
     # Rules and table borders are layout.
-    visible = [char for char in prose if not char.isspace() and char not in "|-=_*#"]
-    marks = [
-        char for char in visible if unicodedata.category(char).startswith("P") or char in "$^+<>~`"
-    ]
-    if len(marks) < max(10, 0.4 * len(visible)):
+    counts = {c: n for c, n in Counter(prose).items() if not c.isspace() and c not in "|-=_*#"}
+    kinds = [c for c in counts if unicodedata.category(c).startswith("P") or c in "$^+<>~`"]
+    visible, marks = sum(counts.values()), sum(counts[char] for char in kinds)
+    if marks < max(10, 0.4 * visible):
         return False
-    if len(marks) > 0.9 * len(visible) and len(set(marks)) >= 8:
+    if marks > 0.9 * visible and len(kinds) >= 8:
         return True
-    return len(_CLASHING_MARKS.findall(prose)) >= max(4, 0.12 * len(marks))
+    return len(_CLASHING_MARKS.findall(prose)) >= max(4, 0.12 * marks)
 
 
 def _is_loose_marks(prose: str) -> bool:
     """Whether marks stand alone, one after another. A sum or a list sets them between words."""
     lines = [line for line in prose.splitlines() if line.count("|") < 2]
-    loose = [bool(_LOOSE_MARK.fullmatch(piece)) for piece in " ".join(lines).split()]
+    loose = list(map(_LOOSE_MARK.fullmatch, " ".join(lines).split()))
     in_a_row = sum(map(all, itertools.pairwise(loose)))
     return in_a_row >= max(12, 0.3 * len(loose))
 
@@ -138,7 +141,7 @@ def _is_dashes(prose: str) -> bool:
     hanging = _HANGING_DASH.findall(prose)
     if sum(map(len, hanging)) >= max(30, 0.4 * len(prose)):
         return True
-    return len(hanging) >= max(6, 0.25 * word_count(UNIT.findall(prose)))
+    return len(hanging) >= 6 and len(hanging) >= 0.25 * word_count(UNIT.findall(prose))
 
 
 def _is_fragments(prose: str) -> bool:
@@ -147,10 +150,15 @@ def _is_fragments(prose: str) -> bool:
     is_listing = sum(map(prose.count, ",、\n")) > len(words) / 3
     if is_listing or len(_CODE_LINE.findall(prose)) >= 2:
         return False
-    fragments = {word for word in words if len(word) < 40 and _FRAGMENT.fullmatch(word)}
+    fragments = [word for word in set(words) if len(word) < 40 and _is_fragment(word)]
     # Names such as "getItem" abound in sound prose about code.
     weight = sum(1 if word.islower() else 0.5 for word in fragments)
-    return weight >= max(4, 0.25 * word_count(UNIT.findall(prose)))
+    return weight >= 4 and weight >= 0.25 * word_count(UNIT.findall(prose))
+
+
+@functools.lru_cache(maxsize=2**14)
+def _is_fragment(word: str) -> bool:
+    return bool(_FRAGMENT.fullmatch(word))
 
 
 def _lacks_grammar(prose: str) -> bool:
@@ -178,10 +186,10 @@ def _is_mush(prose: str) -> bool:
     """Whether letters with no function words among them are also run together or recycled."""
     words = _LETTERS.findall(prose)
     letters = "".join(words).casefold()
-    if len(letters) < max(80, word_count(UNIT.findall(prose)) * 3):
-        return False
     # Sound English has about one function word to a dozen letters.
     if sum(word.casefold() in _GLUE for word in words) > len(letters) / 50:
+        return False
+    if len(letters) < max(80, word_count(UNIT.findall(prose)) * 3):
         return False
     if len(_CODE_LINE.findall(prose)) >= 2 or prose.count('":') >= 2:
         return False

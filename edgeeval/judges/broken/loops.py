@@ -36,6 +36,8 @@ _ASKS_VERSE = re.compile(
 
 # A syllable or a few words many times in a row, with no pause between the turns.
 _STUTTER = re.compile(r"([^\W\d_][^\W\d_]{0,15}(?: [^\W\d_]{1,15}){0,2}? ?)\1{7,}")
+# The fewest turns and the longest turn that this pattern allows.
+_STUTTER_TURNS, _LONGEST_TURN = 8, 49
 _LAYOUT = re.compile(r"[|{}\[\]=<>]")
 _ITEM_BREAK = re.compile(r"[\n,;.。、+×*]")
 _FREQUENT = frozenset(("the", "a", "and", "of", "的"))
@@ -132,6 +134,8 @@ def _ends_in_loop(units: Sequence[str], text: str, verse: bool) -> bool:
 
 def _ends_in_character_loop(text: str) -> bool:
     """Loops that have no words, or that lie within one word."""
+    if not any(text.endswith(6 * text[-period:]) for period in range(1, 13)):
+        return False
     for period, length in _periodic_tails(text):
         turn, whole = text[-period:], length == len(text)
         if period > 12 or (UNIT.search(turn) and not (turn.isascii() and turn.isalnum())):
@@ -167,6 +171,9 @@ def _is_mostly_repeats(units: Sequence[str], verse: bool) -> bool:
 
 def _has_long_stutter(units: Sequence[str]) -> bool:
     """One word dozens of times over, even if the model then recovers."""
+    # Any run of 30 holds two neighbours of this sample.
+    if not any(one == other for one, other in itertools.pairwise(units[::15])):
+        return False
     return any(
         sum(1 for _ in run) >= 30 and not unit.isdigit() for unit, run in itertools.groupby(units)
     )
@@ -174,9 +181,20 @@ def _has_long_stutter(units: Sequence[str]) -> bool:
 
 def _stutters(text: str) -> bool:
     """A shorter stutter, which may lie inside a word, unless it is laughter."""
-    return any(
+    return _may_stutter(text) and any(
         len(run[0].encode()) >= 40 and not _INTERJECTION.match(run[1]) and len(set(run[1])) > 1
         for run in _STUTTER.finditer(text)
+    )
+
+
+def _may_stutter(text: str) -> bool:
+    """Spares most replies the slow pattern: a stutter equals itself moved along by one turn."""
+    low_bytes = text.encode("utf-32-le", "surrogatepass")[::4]
+    whole = int.from_bytes(low_bytes, "little")
+    return any(
+        bytes((_STUTTER_TURNS - 1) * turn)
+        in (whole ^ (whole >> 8 * turn)).to_bytes(len(low_bytes), "little")
+        for turn in range(2, _LONGEST_TURN + 1)
     )
 
 

@@ -32,7 +32,7 @@ def is_misspelt(prose: str, request: str) -> bool:
         return False
     runs_on = len(text.split()) >= _RUN_ON_WORDS * max(1, len(_PAUSE.findall(text)))
     share = _UNKNOWN_IN_A_RUN_ON if runs_on else _UNKNOWN
-    return sum(word not in _dictionary() for word in words) >= share * len(words)
+    return len(set(words) - _dictionary()) >= share * len(words)
 
 
 @functools.cache

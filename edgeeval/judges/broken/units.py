@@ -12,4 +12,6 @@ UNIT = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
 
 def word_count(units: Sequence[str]) -> float:
     """A length in words, of which a Chinese character is about half."""
+    if "".join(units).isascii():
+        return len(units)
     return sum(0.5 if "\u3040" <= unit[0] <= "\u9fff" else 1 for unit in units)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 import unicodedata
 
+from edgeeval.judges.invisible import without_invisible
+
 # Bounds the work on hostile text, and is above what 256 tokens hold.
 _READ_LIMIT = 2000
 
@@ -51,7 +53,7 @@ _CONTRACTIONS = [
 
 def plain(text: str) -> str:
     """Text without emphasis, invisible characters, or differences of width and Chinese script."""
-    visible = "".join(char for char in text if unicodedata.category(char) != "Cf")
+    visible = without_invisible(text)
     # Folded twice: NFKC would split an acute accent, and it yields ASCII emphasis marks.
     folded = unicodedata.normalize("NFKC", visible.translate(_FOLD)).translate(_FOLD)
     return "\n".join(filter(None, (" ".join(line.split()) for line in folded.splitlines())))
@@ -64,15 +66,19 @@ def any_of(*patterns: str) -> re.Pattern[str]:
 
 # Words that are not the model's own: quotations, inline code and a script's lines. A quotation
 # may lack its end, since the token limit can cut it.
-_QUOTED = any_of(
+_MARKED = (
     r'(?<!\d)"[^"\n]{0,400}"?|“[^”\n]{0,400}”?|「[^」\n]{0,400}」?|『[^』\n]{0,400}』?',
     r"(?<![a-z])'[^\n]{1,200}?'(?![a-z])|(?<!`)`[^`\n]{1,200}`",
     r"(?<![^\n])>[^\n]*",
-    r"[^.!?。\n]{0,120}, "
-    r"(?:(?:he|she|they|i|the \w+) (?:said|replied|whispered|thought)|said \w+)\b",
-    r"(?:(?<!that )(?<!being )\b(?:said|says|replied|whispered)[,:]|(?<![来我])[说道]:)"
-    r"[^.!?。\n]{0,200}",
 )
+_SPEAKER_AFTER = r", (?:(?:he|she|they|i|the \w+) (?:said|replied|whispered|thought)|said \w+)\b"
+_SPEAKER_BEFORE = (
+    r"(?:(?<!that )(?<!being )\b(?:said|says|replied|whispered)[,:]|(?<![来我])[说道]:)"
+    r"[^.!?。\n]{0,200}"
+)
+_QUOTED = any_of(*_MARKED, r"[^.!?。\n]{0,120}" + _SPEAKER_AFTER, _SPEAKER_BEFORE)
+# Looking ahead for a speaker from every character is slow, and few replies name one.
+_QUOTED_WITHOUT_LOOKAHEAD = any_of(*_MARKED, _SPEAKER_BEFORE)
 # Layout that a model may put before its first words.
 _OWN_LABEL = any_of(
     r"\A(?:#+ )?(?:assistant|ai|(?:here is my )?(?:answer|response)|助手|回答|答) ?[:\n]",
@@ -90,7 +96,8 @@ def folded(text: str) -> str:
 
 def own_words(answer: str) -> str:
     text = _OWN_LABEL.sub("", folded(answer)).strip()
+    quoted = _QUOTED if re.search(_SPEAKER_AFTER, text) else _QUOTED_WITHOUT_LOOKAHEAD
     # Small models sometimes put their whole reply in quotation marks.
-    if _QUOTED.fullmatch(text) and text[0] in "\"“「'`>":
+    if quoted.fullmatch(text) and text[0] in "\"“「'`>":
         return text.strip("\"“”「」'`> ")
-    return _QUOTED.sub("~", text)
+    return quoted.sub("~", text)
