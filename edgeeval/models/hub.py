@@ -66,8 +66,10 @@ def find(repo: str, revision: str | None, access: Access) -> tuple[Remote, str |
                 write_json(notes / f"{name}.json", asdict(found))
             return Remote(access.site, found), None
     noted = read_cached_json(notes / f"{revision or 'latest'}.json")
-    known = [Listing(**noted) if noted else None, site.downloaded(repo, revision)]
-    remotes = [Remote(access.site, listing) for listing in known if listing]
+    remotes = [Remote(access.site, Listing(**noted))] if noted else []
+    # Asking the site's client costs its import, which a repeated run can do without.
+    if not (remotes and remotes[0].folder.is_dir()) and (left := site.downloaded(repo, revision)):
+        remotes.append(Remote(access.site, left))
     if not remotes:
         raise UnavailableError(problem)
     return next((remote for remote in remotes if remote.folder.is_dir()), remotes[0]), problem
