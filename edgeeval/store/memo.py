@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from edgeeval.errors import ResourceError
 from edgeeval.files import bundled, read_cached_json, replacing
 from edgeeval.records import digest
 
@@ -80,7 +81,7 @@ class Memo:
         if self._held or not (self._folder and self._unwritten):
             return
         notes, self._unwritten = self._unwritten, {}
-        with suppress(OSError):
+        with suppress(OSError, ResourceError):
             self._folder.mkdir(mode=0o700, exist_ok=True)
             # What other software worked out, and what a killed command left half written.
             for file in self._folder.iterdir():
