@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import statistics
+import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -18,30 +21,33 @@ _LOADING = ("llama_model_load_from_file", "llama_init_from_model", "llama_free",
 
 
 def measure(workload: Workload, level: str) -> Run:
-    """With rendering and tokenizing the prompts, and turning the replies into text."""
+    """With rendering and tokenizing the prompts, and turning the replies into text.
+
+    Each context's time counts by itself, so one that waits for the other to end is outside.
+    """
     chat, backend = workload.chat, LlamaCppBackend(workload.artifacts[level])
     with _timed(*_LOADING) as loading, _timed("llama_decode") as decoding:
         started, count = time.perf_counter(), 0
         for _, completion in backend.generate(workload.requests(), chat.stop_ids):
             chat.decode(completion.ids)
             count += len(completion.ids)
-        seconds = time.perf_counter() - started - sum(loading)
+        seconds = time.perf_counter() - started - sum(loading.values())
     if not loading or not decoding:
         raise EdgeEvalError(f"The engine no longer makes the calls that {__name__} times.")
-    return Run(count, seconds, outside_decode=1 - sum(decoding) / seconds)
+    return Run(count, seconds, outside_decode=1 - statistics.mean(decoding.values()) / seconds)
 
 
 @contextmanager
-def _timed(*names: str) -> Iterator[list[float]]:
-    """Collects the seconds of each call to these functions of the library."""
+def _timed(*names: str) -> Iterator[dict[int, float]]:
+    """Sums the seconds that each thread spends in these functions of the library."""
     library = llama.library()
-    spans: list[float] = []
+    spans: dict[int, float] = defaultdict(float)
 
     def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: Any) -> Any:
             started = time.perf_counter()
             result = function(*arguments)
-            spans.append(time.perf_counter() - started)
+            spans[threading.get_native_id()] += time.perf_counter() - started
             return result
 
         return call

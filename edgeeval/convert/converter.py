@@ -75,7 +75,7 @@ def _install(target: Path) -> None:
         shutil.rmtree(leftover, ignore_errors=True)
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=prefix) as scratch:
         archive, unpacked = Path(scratch, "source.tar.gz"), Path(scratch, "unpacked")
-        _download(archive)
+        download_archive(archive)
         _unpack(archive, unpacked)
         # Once the converter is in place, nothing comes back here to clear up after a kill.
         archive.unlink()
@@ -108,7 +108,7 @@ def _indexes() -> list[str]:
     return [url for url in urls if url.startswith(("http://", "https://"))]
 
 
-def _download(archive: Path) -> None:
+def download_archive(archive: Path) -> None:
     import pypi_simple
     import requests
 

@@ -25,6 +25,7 @@ from edgeeval import llama
 from edgeeval.convert import converter, levels
 from edgeeval.errors import InputError
 from edgeeval.files import cache_dir, read_cached_json
+from edgeeval.pipeline.cluster import parcels
 from edgeeval.ports import Observer
 from edgeeval.records import digest
 from edgeeval.suites.published.download import pins
@@ -41,7 +42,9 @@ _VERSION = r"\d+\.\d+\.\d+[\w.+]*?"
 class Entry:
     """Files that go together. `name` is a model, a converter's version or a data set."""
 
-    kind: Literal["artifact", "converter", "dataset", "download", "leftover", "building", "hashes"]
+    kind: Literal[
+        "artifact", "received", "converter", "dataset", "download", "leftover", "building", "hashes"
+    ]
     paths: tuple[Path, ...]
     bytes: int
     name: str | None = None
@@ -131,6 +134,7 @@ def _places() -> Iterator[_Place]:
     for version in sorted({path.name.partition(".partial")[0] for path in converters}):
         folder = root / "converter" / version
         yield _Place([Path(f"{folder}.lock")], functools.partial(_converters, folder))
+    yield _Place([], functools.partial(_received, root))
     yield _Place([], functools.partial(_datasets, root))
     yield _Place([], functools.partial(_downloads, root))
 
@@ -144,13 +148,26 @@ def _artifacts(folder: Path, names: Sequence[str]) -> list[Entry]:
         if not (weights and manifest):
             leftovers += notes + weights
             continue
-        used = datetime.fromtimestamp(_stat(notes[0]).st_mtime, timezone.utc)
+        used = _time_of(notes[0])
         model = str(manifest.get("model") or "") or None
         # The manifest goes first, so that nothing half removed is taken for an artifact.
         found.append(Entry("artifact", (*notes, *weights), _size(weights), model, level, used))
     if leftovers:
         found.append(Entry("leftover", tuple(leftovers), _size(leftovers), level=names[0]))
     return found
+
+
+def _received(root: Path) -> list[Entry]:
+    """What this machine was sent as a Ray node."""
+    return [
+        Entry("received", (folder,), _size([folder]), last_used=_time_of(folder))
+        for folder in _named(root / parcels.FOLDER_NAME, "[0-9a-f]{32}")
+        if folder.is_dir()
+    ]
+
+
+def _time_of(path: Path) -> datetime:
+    return datetime.fromtimestamp(_stat(path).st_mtime, timezone.utc)
 
 
 def _converters(folder: Path) -> list[Entry]:

@@ -1,16 +1,18 @@
 """A real Ray cluster on loopback, whose nodes have caches of their own."""
 
 import os
+import secrets
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 
 def free_port():
@@ -93,9 +95,10 @@ class Cluster:
 def cluster():
     # Ray's sockets need a shorter path than pytest's folders have.
     folder = Path(tempfile.mkdtemp(prefix="ray"))
-    made = Cluster(folder)
-    try:
+    with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        patch.setenv("RAY_AUTH_MODE", "token")
+        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
+        made = Cluster(folder)
+        stack.callback(made.head.kill)
         yield made
-    finally:
-        made.head.kill()
-        shutil.rmtree(folder, ignore_errors=True)

@@ -87,7 +87,7 @@ def _libraries() -> Path:
 def _fetch(target: Path) -> None:
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
         archive, unpacked = Path(scratch, "source.tar.gz"), Path(scratch, "unpacked")
-        converter._download(archive)
+        converter.download_archive(archive)
         with tarfile.open(archive) as tar:
             for member in tar:
                 inner = PurePosixPath(member.name.partition("/vendor/llama.cpp/")[2])

@@ -7,9 +7,10 @@ import logging
 import os
 import socket
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import Any
+from typing import Any, TextIO, cast
 from urllib.parse import urlsplit
 
 from edgeeval import host
@@ -27,6 +28,20 @@ _CONNECT_S = 10
 _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
 
 
+class _Results:
+    """Standard output, less what Ray's threads print there, such as that a worker has died."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        rays = threading.current_thread().name.startswith("ray_")
+        return (sys.stderr if rays else self._stream).write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
 @contextmanager
 def connected(address: str | None) -> Iterator[Any]:
     """The `ray` module, initialised. A Ray that the caller has initialised is used and left so."""
@@ -37,11 +52,14 @@ def connected(address: str | None) -> Iterator[Any]:
             raise InputError("This process has joined a Ray already. Leave ray_address out.")
         yield ray
         return
-    with _defaults({} if address else _OWN):
+    with _defaults({} if address else _OWN), redirect_stdout(cast(TextIO, _Results(sys.stdout))):
         ray = importlib.import_module("ray")
         try:
             with redirect_stdout(sys.stderr):
-                _join(ray, address) if address else _start(ray)
+                if address:
+                    _join(ray, address)
+                else:
+                    _start(ray)
             yield ray
         finally:
             ray.shutdown()
