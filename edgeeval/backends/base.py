@@ -92,6 +92,7 @@ class LocalBackend(ABC, Generic[_Model]):
         yield from ((index, Completion((), "too_long")) for index in too_long)
         if not fitting:
             return
+        host.return_freed_memory()
         # Sized by the memory that was free before loading, or the weights would count twice.
         room = self._held[1] if self._held else self._device_now()
         passes = [
