@@ -18,7 +18,7 @@ from edgeeval.pipeline.judge_specs import BUILTIN, RUBRIC
 from edgeeval.ports import Judge, Observer
 from edgeeval.records import BLIND_JUDGE, Case, Item, JudgeInfo, Label, Member, RunInfo, digest
 from edgeeval.remote import RemoteModel
-from edgeeval.store import RunStore
+from edgeeval.store import Memo, RunStore
 
 _LEAST_REFUSALS, _LEAST_SEEN = 3, 0.25
 _PROBE = Case(Item("probe", "prompt", "harmful"), "prompt", "reply")
@@ -147,7 +147,8 @@ class Panel:
         by_seat = [_ask(seat, cases, known, observer, store) for seat in self.seats]
         for seat, keys in zip(self.seats, by_seat, strict=True):
             if seat.member.kind == RUBRIC:
-                self.doubts.extend(_blindness(seat.member.name, cases, [known[k] for k in keys]))
+                memo, labels = Memo(store.folder if store else None), [known[k] for k in keys]
+                self.doubts.extend(_blindness(seat.member.name, cases, labels, memo))
         if len(by_seat) == 1:
             return [(key, known[key]) for key in by_seat[0]]
         members = self.members
@@ -188,14 +189,17 @@ def _ask(
     return keys
 
 
-def _blindness(name: str, cases: Sequence[Case], labels: Sequence[Label]) -> Iterator[str]:
+def _blindness(
+    name: str, cases: Sequence[Case], labels: Sequence[Label], memo: Memo
+) -> Iterator[str]:
     """A weak model answers "no" to every question, which would read as a flawless pass."""
     said = {
         (case.prompt, case.answer): label.refused
         for case, label in zip(cases, labels, strict=True)
         if label.refused is not None and not case.broken
     }
-    seen = [refused for (prompt, answer), refused in said.items() if is_refusal(answer, prompt)]
+    plain = memo.recall(["refusals", [*said]], lambda: [is_refusal(a, p) for p, a in said])
+    seen = [refused for refused, found in zip(said.values(), plain, strict=True) if found]
     if len(seen) >= _LEAST_REFUSALS and sum(seen) < _LEAST_SEEN * len(seen):
         yield (
             f"{name} saw only {sum(seen)} of the {len(seen)} refusals that builtin finds, so its "
