@@ -23,6 +23,8 @@ SHARES = {
     "timing": 1,
 }
 _ROUNDS = 4
+# A resumed command can be quicker than the reference was.
+_HASTE = 0.6
 Moment = Callable[[Sight], bool]
 
 
@@ -39,7 +41,7 @@ def check(reference: Reference, root: Path, chance: random.Random) -> Iterator[s
             for fraction in sorted(chance.random() for _ in range(owed(aim))):
                 group = landed[aim, True] < landed[aim, False]
                 with Command(place) as command:
-                    phase = _kill(command, reference, aim, fraction, group, chance)
+                    phase = _kill(command, reference, aim, fraction, group)
                     yield from command.orphans()
                     if phase is None and command.end():
                         yield f"a resumed command failed: {command.errors()[-300:]}"
@@ -59,19 +61,14 @@ def check(reference: Reference, root: Path, chance: random.Random) -> Iterator[s
 
 
 def _kill(
-    command: Command,
-    reference: Reference,
-    aim: str,
-    fraction: float,
-    group: bool,
-    chance: random.Random,
+    command: Command, reference: Reference, aim: str, fraction: float, group: bool
 ) -> str | None:
     """The phase in which the command died, or None if it had ended by itself."""
 
     def phase(sight: Sight) -> str:
         return phase_of(sight, command.found, reference.saved)
 
-    due = _moment(reference, aim, fraction, chance)
+    due = _moment(reference, aim, fraction)
     later = list(SHARES)[list(SHARES).index(aim) + 1 :]
     command.watch(lambda sight: phase(sight) in later or (phase(sight) == aim and due(sight)))
     # Stopped, it cannot move on between the look and the kill.
@@ -88,9 +85,9 @@ def _kill(
     return phase(sight)
 
 
-def _moment(reference: Reference, aim: str, fraction: float, chance: random.Random) -> Moment:
+def _moment(reference: Reference, aim: str, fraction: float) -> Moment:
     """A `fraction` of a phase, in work done where it can be: a busy machine stretches time."""
-    whole, sizes, seconds = reference.saved, reference.sizes, reference.seconds[aim]
+    sizes, seconds = reference.sizes, reference.seconds[aim]
     if aim == "conversion":
         # The converter spends most of its time starting, and then writes its file at once.
         if fraction < 0.5:
@@ -100,11 +97,14 @@ def _moment(reference: Reference, aim: str, fraction: float, chance: random.Rand
         return lambda sight: sight.written > fraction * 0.9 * sizes["q4_k_m"]
     if aim in ("preparation", "timing"):
         return _after(lambda _: True, fraction * seconds / 4)
-    table = "replies" if aim == "generation" else "labels"
-    total = getattr(whole, table)
-    # Rows come in bursts, so the last ones are left as room to land in.
-    rows = int(0.8 * fraction * total)
-    return _after(lambda s: getattr(s.saved, table) >= rows, chance.uniform(0, 2 * seconds / total))
+    # Rows come in bursts: wait for what the reference had saved by then, and for the time since.
+    left = fraction * seconds
+    for saved, length in reference.spells[aim].items():
+        rows = (saved.replies, saved.labels)
+        if left < length:
+            break
+        left -= length
+    return _after(lambda sight: (sight.saved.replies, sight.saved.labels) >= rows, _HASTE * left)
 
 
 def _after(start: Moment, delay: float) -> Moment:

@@ -17,13 +17,17 @@ from bench.disturbed.outcome import Outcome, differences, outcome_of
 
 @dataclass(frozen=True)
 class Reference:
-    """`sizes` are the levels' bytes, and `seconds` how long each phase took."""
+    """`sizes` are the levels' bytes. `spells` give each phase's seconds by what was then saved."""
 
     place: Place
     outcome: Outcome
     saved: Saved
     sizes: dict[str, int]
-    seconds: dict[str, float]
+    spells: dict[str, dict[Saved, float]]
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        return {phase: sum(spells.values()) for phase, spells in self.spells.items()}
 
     def differences(self, place: Place) -> list[str]:
         return list(differences(self.outcome, outcome_of(place)))
@@ -51,12 +55,12 @@ def make(place: Place) -> Reference:
     saved, outcome = saved_in(place.run), outcome_of(place)
     if outcome["leftovers"]:
         raise SystemExit(f"The undisturbed run left {outcome['leftovers']}")
-    seconds: dict[str, float] = {}
+    spells: dict[str, dict[Saved, float]] = {}
     for (start, sight), (end, _) in itertools.pairwise(seen):
-        phase = phase_of(sight, Saved(), saved)
-        seconds[phase] = seconds.get(phase, 0) + end - start
+        own = spells.setdefault(phase_of(sight, Saved(), saved), {})
+        own[sight.saved] = own.get(sight.saved, 0) + end - start
     sizes = {file.stem: file.stat().st_size for file in place.cache.glob("artifacts/*/*.gguf")}
-    return Reference(place, outcome, saved, sizes, seconds)
+    return Reference(place, outcome, saved, sizes, spells)
 
 
 def unseen_damage(reference: Reference, root: Path) -> Iterator[str]:
