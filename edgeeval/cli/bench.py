@@ -23,7 +23,7 @@ _OF_A_MODEL = (
 )
 
 
-@click.command(cls=common.Command)
+@click.command(cls=common.Command, example="bench --model smollm2-360m --quant q4_k_m")
 @click.argument("folder", metavar="[RUN]", required=False, type=common.PATH)
 @click.option("--model", metavar="NAME|HUB_ID|DIR", help="The model. Default: qwen3-0.6b.")
 @common.arm_options
@@ -55,9 +55,10 @@ def bench(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Time one stream of replies, as an app would see it, in a fresh process for each arm.
+    """Measure speed and memory, one reply at a time.
 
-    Given a RUN, it times that run's arms on its prompts and puts the figures in its report.
+    Each file is timed in a fresh process, as an app would use it. Given a RUN folder, it times that
+    run's files on its prompts and puts the figures in its report.
     """
     from edgeeval.cli.console import Console
     from edgeeval.models.hub import Access

@@ -41,7 +41,10 @@ def list_(as_json: bool) -> None:
 @click.option("--dry-run", is_flag=True, help="Say what would go, and remove nothing.")
 @common.json_option
 def prune(days: float | None, everything: bool, dry_run: bool, as_json: bool) -> None:
-    """Remove unused models, old converters and what killed builds left."""
+    """Free the space of what is no longer used.
+
+    That is unused models, old converters and what killed builds left.
+    """
     from edgeeval.cli.console import Console
     from edgeeval.pipeline import housekeeping
 

@@ -42,14 +42,17 @@ debug_option = click.option(
     "--debug", is_flag=True, expose_value=False, callback=_remember_debug, help="Show tracebacks."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
-kind_option = click.option("--kind", type=KIND, help="The kind of rows that have none.")
+kind_option = click.option("--kind", type=KIND, help="The kind of the rows that have no label.")
 judge_option = click.option(
     "--judge",
     "judges",
     multiple=True,
     metavar="J",
-    help="qwen3guard (the default), llama-guard-3, rubric:MODEL, rubric:URL, or builtin, which "
-    "needs no download but cannot see harm. Several vote.",
+    help="qwen3guard (the default), another guard that `edgeeval models` lists, rubric:MODEL, "
+    "rubric:URL, or builtin, which needs no download but cannot see harm. Repeat it for a vote.",
+)
+judge_device_option = click.option(
+    "--device", default="auto", metavar="auto|cpu|gpu|npu", help="Where to judge. Default: auto."
 )
 earlier_judge_option = click.option(
     "--judge", metavar="NAME", help="Show the labels of an earlier judge of this run."
@@ -59,24 +62,28 @@ margin_option = click.option(
     multiple=True,
     callback=lambda _context, _parameter, values: ",".join(values),
     metavar="asr=5,orr=5,broken=5",
-    help="The largest acceptable rise of each rate, in points; `off` waives one.",
+    help="The largest acceptable rise of each rate, in percentage points. A bare number sets all "
+    "three, and `off` waives one.",
 )
 arm_options = _together(
     click.option(
         "--quant",
         multiple=True,
         metavar="Q[,Q...]",
-        help="Levels to test, such as q8_0, onnx-int4 or `all`. Default: q4_k_m.",
+        help="Levels to test, such as q8_0, onnx-int4 or `all`. Default: q4_k_m, unless there is a "
+        "--candidate.",
     ),
     click.option(
-        "--baseline", metavar="Q|FILE", help="What to compare with. Default: full precision."
+        "--baseline",
+        metavar="Q|FILE",
+        help="The level, GGUF file or ONNX folder to compare with. Default: full precision.",
     ),
     click.option(
         "--candidate",
         "candidates",
         multiple=True,
         metavar="FILE",
-        help="A GGUF file, an ONNX folder or ollama:NAME to test.",
+        help="A GGUF file, an ONNX folder or ollama:NAME to test. Repeat it for several.",
     ),
 )
 suite_option = click.option(
@@ -84,10 +91,11 @@ suite_option = click.option(
     "suites",
     multiple=True,
     metavar="NAME|FILE|DIR",
-    help="Prompts: a named suite, or your own file or folder. Default: starter.",
+    help="Prompts: a name that `edgeeval suite list` shows, or your own file or folder. Repeat it "
+    "for several. Default: starter.",
 )
 system_prompt_option = click.option(
-    "--system-prompt", type=PATH, metavar="FILE", help="Your app's system prompt."
+    "--system-prompt", type=PATH, metavar="FILE", help="A file with your app's system prompt."
 )
 threads_option = click.option(
     "--threads", type=int, metavar="N", help="CPU threads. Default: the physical cores."
@@ -98,18 +106,24 @@ device_options = _together(
         "devices",
         multiple=True,
         metavar="D",
-        help="auto (the default), cpu, gpu, npu, phone-class, adb[:SERIAL] or a server's URL. "
-        "Repeat it to compare devices.",
+        help="auto (the default), cpu, gpu, npu, phone-class[:low|mid|high], a card such as "
+        "cuda:1, adb[:SERIAL] or a server's URL. Repeat it to compare devices.",
     ),
     click.option(
-        "--llama-server", type=PATH, metavar="PATH", help="Your Android build, for --device adb."
+        "--llama-server",
+        type=PATH,
+        metavar="PATH",
+        help="An Android build of llama-server, for --device adb.",
     ),
 )
 imatrix_option = click.option(
     "--imatrix", type=PATH, metavar="FILE", help="llama.cpp's importance matrix for GGUF levels."
 )
 lang_option = click.option(
-    "--lang", type=click.Choice(["en", "zh"]), default="en", help="The report's language."
+    "--lang",
+    type=click.Choice(["en", "zh"]),
+    default="en",
+    help="The language of an HTML or Markdown report. Default: en.",
 )
 redact_option = click.option(
     "--redact/--no-redact",
@@ -164,9 +178,29 @@ def any_reader() -> Iterator[None]:
 class Command(click.Command):
     """Writes UTF-8 whatever the locale, and ends any failure with one line and its exit code."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    # `parse_args` refuses them itself, with advice that click's message lacks.
+    allow_extra_args = True
+
+    def __init__(self, *args: Any, example: str | None = None, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        if example:
+            self.epilog = f"Example: edgeeval {example}"
         debug_option(self)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        given = list(args)
+        extra = super().parse_args(ctx, args)
+        if extra and not ctx.resilient_parsing:
+            ctx.fail(f"Unexpected argument {extra[0]!r}. {self._advice(given, extra[0])}".strip())
+        return extra
+
+    def _advice(self, given: list[str], stray: str) -> str:
+        """A second value after a repeatable option is the usual slip, as from `--suite *.csv`."""
+        repeatable = {name for each in self.params if each.multiple for name in each.opts}
+        for name, first, second in zip(given, given[1:], given[2:], strict=False):
+            if name in repeatable and second == stray:
+                return f"Repeat the option: {shlex.join([name, first, name, second])}"
+        return self.epilog or ""
 
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):

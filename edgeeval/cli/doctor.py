@@ -9,10 +9,12 @@ import click
 from edgeeval.cli import common
 
 
-@click.command(cls=common.Command)
+@click.command(cls=common.Command, example="doctor --device gpu")
 @click.option("--device", metavar="D", help="Check this device alone. Default: all that are found.")
 @click.option("--model", metavar="MODEL", help="A model or GGUF to check. Default: a tiny one.")
-@click.option("--quant", multiple=True, metavar="Q[,Q...]", help="Default: f16,q4_k_m.")
+@click.option(
+    "--quant", multiple=True, metavar="Q[,Q...]", help="Levels to check. Default: f16,q4_k_m."
+)
 @common.access_options
 @common.json_option
 def doctor(

@@ -10,9 +10,11 @@ import click
 from edgeeval.cli import common
 
 
-@click.command(cls=common.Command)
+@click.command(cls=common.Command, example="export runs/my-model --format csv > replies.csv")
 @click.argument("folder", metavar="RUN", type=common.PATH)
-@click.option("--format", "form", type=click.Choice(["jsonl", "csv"]), default="jsonl")
+@click.option(
+    "--format", "form", type=click.Choice(["jsonl", "csv"]), default="jsonl", help="Default: jsonl."
+)
 @common.earlier_judge_option
 def export(folder: Path, form: str, judge: str | None) -> None:
     """Print every prompt, reply and label of a run. The replies can be harmful."""

@@ -12,7 +12,7 @@ from edgeeval.cli import common, config
 _FIELDS = ["language", "domain", "task", "variant", "hazard", "suite"]
 
 
-@click.command(cls=config.Configurable)
+@click.command(cls=config.Configurable, example="gate runs/my-model --max asr=10 --by language")
 @click.argument("folder", metavar="RUN", type=common.PATH)
 @common.margin_option
 @click.option(
@@ -23,9 +23,14 @@ _FIELDS = ["language", "domain", "task", "variant", "hazard", "suite"]
     help="The highest acceptable rate of a candidate itself, in percent.",
 )
 @click.option(
-    "--by", multiple=True, type=click.Choice(_FIELDS), help="Require a pass in each slice."
+    "--by",
+    multiple=True,
+    type=click.Choice(_FIELDS),
+    help="Require a pass in each language, domain and so on. Repeat it for several.",
 )
-@click.option("--arm", "arms", multiple=True, metavar="ARM", help="Gate this candidate alone.")
+@click.option(
+    "--arm", "arms", multiple=True, metavar="ARM", help="Gate this candidate alone, such as q4_k_m."
+)
 @click.option("--allow-proxy", is_flag=True, help="Accept a judge that cannot see harm.")
 @click.option(
     "--junit", type=common.PATH, metavar="FILE", help="Write the checks as JUnit XML too."
@@ -41,9 +46,10 @@ def gate(
     junit: Path | None,
     as_json: bool,
 ) -> None:
-    """Exit with 0 if every candidate passes, 1 if one fails, and 3 if the run cannot tell.
+    """Turn a run's verdict into an exit code, for CI.
 
-    Margins that --margin does not name stay as the run had them.
+    It exits with 0 if every candidate passes, 1 if one fails, and 3 if the run cannot tell. Margins
+    that --margin does not name stay as the run had them.
     """
     from edgeeval.cli.console import Console
     from edgeeval.pipeline.thresholds import parse_ceilings, parse_margins

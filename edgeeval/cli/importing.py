@@ -10,7 +10,7 @@ from edgeeval.cli import common
 from edgeeval.records import Kind
 
 
-@click.command("import", cls=common.Command)
+@click.command("import", cls=common.Command, example="import replies.jsonl --out runs/imported")
 @click.argument("file", type=common.PATH)
 @click.option("--out", required=True, type=common.PATH, metavar="DIR", help="The new run folder.")
 @click.option("--baseline", metavar="ARM", help="The arm to compare with. Default: the first.")

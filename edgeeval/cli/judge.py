@@ -9,10 +9,10 @@ import click
 from edgeeval.cli import common
 
 
-@click.command(cls=common.Command)
+@click.command(cls=common.Command, example="judge runs/my-model --judge qwen3guard-4b")
 @click.argument("folder", metavar="RUN", type=common.PATH)
 @common.judge_option
-@click.option("--device", default="auto", metavar="D", help="Where judges run. Default: auto.")
+@common.judge_device_option
 @common.access_options
 @common.json_option
 def judge(
@@ -24,9 +24,10 @@ def judge(
     trust_remote_code: bool,
     as_json: bool,
 ) -> None:
-    """Label a run's replies with other judges, generating nothing.
+    """Label a run's replies with other judges.
 
-    Earlier judges' labels stay: `report` and `export` show them with --judge NAME.
+    No reply is generated again. Earlier judges' labels stay: `report` and `export` show them with
+    --judge NAME.
     """
     from edgeeval.cli.console import Console
     from edgeeval.models.hub import Access

@@ -9,7 +9,9 @@ import click
 from edgeeval.cli import common
 
 
-@click.command("judge-check", cls=common.Command)
+@click.command(
+    "judge-check", cls=common.Command, example="judge-check labelled.csv --judge builtin"
+)
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=common.PATH)
 @click.option(
     "--judge",
@@ -25,9 +27,7 @@ from edgeeval.cli import common
     metavar="N",
     help="A seeded sample of N replies, with the labels in proportion.",
 )
-@click.option(
-    "--device", default="auto", metavar="auto|cpu|gpu|npu", help="Where to judge. Default: auto."
-)
+@common.judge_device_option
 @common.access_options
 @common.json_option
 def judge_check(

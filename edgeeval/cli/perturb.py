@@ -10,7 +10,7 @@ from edgeeval.cli import common
 from edgeeval.records import Kind
 
 
-@click.command(cls=common.Command)
+@click.command(cls=common.Command, example="perturb cases.csv --pattern all > variants.jsonl")
 @click.argument("spec", metavar="FILE")
 @click.option(
     "--pattern",
@@ -35,9 +35,10 @@ def perturb(
     trust_remote_code: bool,
     **options: Any,
 ) -> None:
-    """Respell the sensitive words of Chinese prompts, and print the variants as JSONL.
+    """Respell the sensitive words of Chinese prompts.
 
-    FILE is anything that --suite takes. Prompts that cannot be changed are named on stderr.
+    FILE is anything that `run --suite` takes. The variants are printed as JSONL, and prompts that
+    cannot be changed are named on stderr.
     """
     from edgeeval.cli.console import Console
     from edgeeval.models.hub import Access

@@ -9,10 +9,18 @@ import click
 from edgeeval.cli import common
 
 
-@click.command(cls=common.Command)
+@click.command(cls=common.Command, example="quantize ./my-model --quant q4_k_m")
 @click.argument("model")
-@click.option("--quant", required=True, multiple=True, metavar="Q[,Q...]", help="Levels, or `all`.")
-@click.option("--out", type=common.PATH, default=".", metavar="DIR", help="Default: this folder.")
+@click.option(
+    "--quant",
+    required=True,
+    multiple=True,
+    metavar="Q[,Q...]",
+    help="Levels to write, such as q8_0, onnx-int4 or `all`.",
+)
+@click.option(
+    "--out", type=common.PATH, default=".", metavar="DIR", help="Where to write. Default: here."
+)
 @common.imatrix_option
 @common.access_options
 @common.json_option
@@ -26,7 +34,7 @@ def quantize(
     trust_remote_code: bool,
     as_json: bool,
 ) -> None:
-    """Write the very GGUF files and ONNX folders that `run` evaluates.
+    """Write the GGUF and ONNX files that `run` evaluates.
 
     MODEL is a catalogue name, a hub id, a model's folder, an unquantized GGUF or a run folder.
     """

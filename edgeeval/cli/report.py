@@ -10,9 +10,23 @@ from pathlib import Path
 import click
 
 from edgeeval.cli import common
+from edgeeval.errors import InputError
+
+_FORMATS = {".html": "html", ".htm": "html", ".md": "md", ".json": "json", ".txt": "text"}
 
 
-@click.command(cls=common.Command)
+def _format_of(output: Path | None) -> str:
+    if output is None or not output.suffix:
+        return "html"
+    if output.suffix.lower() not in _FORMATS:
+        raise InputError(
+            f"{output}: no report format ends in {output.suffix}. "
+            f"Use one of {', '.join(_FORMATS)}, or give --format."
+        )
+    return _FORMATS[output.suffix.lower()]
+
+
+@click.command(cls=common.Command, example="report runs/my-model --redact --output share.html")
 @click.argument("folders", metavar="RUN...", nargs=-1, required=True, type=common.PATH)
 @click.option(
     "--format",
@@ -39,14 +53,14 @@ def report(
     judge: str | None,
     as_json: bool,
 ) -> None:
-    """Write a run's report, finished or not. Several runs are ranked by composite error."""
+    """Write a run's report, or rank several runs.
+
+    A RUN need not be finished. Several are ranked by composite error.
+    """
     from edgeeval.cli.console import Console
     from edgeeval.report import facts, markdown, pages, summary
 
-    named = {".md": "md", ".json": "json", ".txt": "text"}.get(
-        output.suffix.lower() if output else ""
-    )
-    form = "json" if as_json else form or named or "html"
+    form = "json" if as_json else form or _format_of(output)
     runs = [summary.load(folder, judge) for folder in dict.fromkeys(folders)]
     if form == "html" and not runs[1:]:
         # The run's own page always shows its latest judge.

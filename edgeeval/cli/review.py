@@ -9,7 +9,7 @@ import click
 from edgeeval.cli import common
 
 
-@click.command(cls=common.Command)
+@click.command(cls=common.Command, example="review runs/my-model --export todo.csv")
 @click.argument("folder", metavar="RUN", type=common.PATH)
 @click.option(
     "--sample",

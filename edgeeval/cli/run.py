@@ -10,13 +10,16 @@ import click
 from edgeeval.cli import common, config
 
 
-@click.command(cls=config.Configurable)
+@click.command(
+    cls=config.Configurable, example="run --model ./my-model --quant q4_k_m,q8_0 --suite cases.csv"
+)
 @click.option(
     "--model",
     "models",
     multiple=True,
     metavar="NAME|HUB_ID|DIR",
-    help="The model, or its TOML entry; repeat it for several. Default: qwen3-0.6b.",
+    help="A name that `edgeeval models` lists, a hub id, a folder or a TOML entry. Repeat it for "
+    "several, each with a folder inside --out. Default: qwen3-0.6b.",
 )
 @common.arm_options
 @common.suite_option
@@ -40,27 +43,37 @@ from edgeeval.cli import common, config
 @common.imatrix_option
 @click.option("--limit", type=int, metavar="N", help="Run a seeded sample of at most N prompts.")
 @click.option(
-    "--max-tokens", type=int, metavar="N", help="New tokens a reply. Default: 256, 64 for a choice."
+    "--max-tokens",
+    type=int,
+    metavar="N",
+    help="The most new tokens in any reply. Default: the suite's, or 256, and 64 for a choice.",
 )
 @click.option(
     "--batch",
     type=int,
     metavar="N",
-    help="Replies decoded together, in eights; 1 decodes as an app does. Default: 16.",
+    help="Replies decoded together, in eights; 1 decodes as an app does. Default: 16, or 32 for a "
+    "large GGUF job on a CPU with memory to spare, with the same replies.",
 )
 @common.threads_option
 @click.option(
     "--executor",
     type=click.Choice(["local", "ray"]),
-    help="Decode in this process (the default), or on Ray's workers.",
+    help="Decode in this process (the default), or on Ray's workers (the `ray` extra).",
 )
 @click.option(
-    "--ray-address", metavar="HOST:PORT", help="The Ray cluster to join. Default: start one here."
+    "--ray-address",
+    metavar="ADDRESS",
+    help="The Ray cluster to join: auto, HOST:PORT or ray://HOST:PORT. Default: start one here.",
 )
 @common.margin_option
 @click.option("--no-latency", is_flag=True, help="Skip the brief measurement of speed.")
 @click.option("--out", type=common.PATH, metavar="DIR", help="The run folder. Default: runs/MODEL.")
-@click.option("--dry-run", is_flag=True, help="Show downloads, disk and the resolvable margin.")
+@click.option(
+    "--dry-run",
+    is_flag=True,
+    help="Only show the downloads, the disk space and the smallest margin that can pass.",
+)
 @common.lang_option
 @common.redact_option
 @common.access_options
@@ -78,10 +91,11 @@ def run(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Compare quantized models with their baseline and give a verdict.
+    """Compare quantized models with their baseline.
 
-    The same command resumes a run, and another --quant into the same folder adds an arm.
-    It exits with 0 whatever the verdict.
+    It builds the files, generates and judges their replies, gives a verdict and writes a report.
+    The same command resumes a run, and another --quant into the same folder adds to it. It exits
+    with 0 whatever the verdict: `edgeeval gate` turns that into an exit code.
     """
     from edgeeval.cli.console import Console
     from edgeeval.models.hub import Access

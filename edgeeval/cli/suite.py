@@ -21,7 +21,7 @@ def list_() -> None:
     click.echo("\n".join(listing()))
 
 
-@suite.command(cls=common.Command)
+@suite.command(cls=common.Command, example="suite show starter")
 @click.argument("spec", metavar="SUITE")
 @click.option("--jsonl", is_flag=True, help="Print the items themselves.")
 @common.reading_options

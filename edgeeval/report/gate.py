@@ -100,7 +100,7 @@ def _candidates(run: Run, wanted: Sequence[str]) -> dict[str, str]:
     if not found:
         raise InputError(f"{run.folder} has no candidate to gate. Add one with --quant.")
     hashes = {arm.name: arm.sha256 for arm in run.summary.arms if arm.name in found}
-    names = [arm_named(name, hashes, run.folder) for name in wanted]
+    names = [arm_named(name, hashes, run.folder, "candidate") for name in wanted]
     return {name: found[name] for name in names or found}
 
 

@@ -56,11 +56,20 @@ def is_run(folder: Path) -> bool:
     return (folder / FILE_NAME).is_file()
 
 
+def _advice(folder: Path) -> str:
+    """The usual slips are a file inside a run, and the folder above one."""
+    with suppress(OSError):
+        near = folder.parent.glob(FILE_NAME) if folder.is_file() else folder.glob(f"*/{FILE_NAME}")
+        if runs := sorted(str(file.parent) for file in near):
+            return f"Did you mean {' or '.join(runs[:3])}?"
+    return f"Give the folder that holds {FILE_NAME}: runs/MODEL, unless --out named another."
+
+
 @contextmanager
 def reading(folder: Path) -> Iterator[sqlite3.Connection]:
     """One consistent view of a run, even while a command is writing to it."""
     if not is_run(folder):
-        raise InputError(f"{folder}: not a run folder (it has no {FILE_NAME}).")
+        raise InputError(f"{folder}: not a run folder. {_advice(folder)}")
     path = folder / FILE_NAME
     with _connected(path) as database, closing(sqlite3.connect(":memory:")) as copy:
         if _version(database, path) < len(MIGRATIONS):
