@@ -41,7 +41,7 @@ def cells(markdown):
 
 def test_the_schema_is_current_and_the_summary_follows_it(summary):
     schema = pydantic.TypeAdapter(Summary).json_schema(mode="serialization")
-    if os.environ.get("EDGEEVAL_WRITE_SCHEMA"):
+    if os.environ.get("EDGEEVAL_WRITE_DOCS"):
         SCHEMA.write_text(json.dumps(schema, indent=1) + "\n", encoding="utf-8")
     assert json.loads(SCHEMA.read_text("utf-8")) == schema, "See docs/development.md."
     jsonschema.validate(summary, schema)
