@@ -4,7 +4,8 @@ import importlib
 from typing import TYPE_CHECKING
 
 from edgeeval.errors import EdgeEvalError, InputError
-from edgeeval.records import Item, Row, Summary
+from edgeeval.records import Item, Row
+from edgeeval.results import Summary
 
 __all__ = ["EdgeEvalError", "InputError", "Item", "Row", "Run", "Summary", "load_run", "run"]
 

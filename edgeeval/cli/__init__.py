@@ -23,7 +23,15 @@ from edgeeval.cli.run import run
 from edgeeval.cli.suite import suite
 
 
+class _InOrder(click.Group):
+    """Lists the commands as a user meets them, `run` first."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
 @click.group(
+    cls=_InOrder,
     commands=[
         run,
         quantize,

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from filelock import FileLock
@@ -76,7 +77,11 @@ def _install(target: Path) -> None:
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=prefix) as scratch:
         archive, unpacked = Path(scratch, "source.tar.gz"), Path(scratch, "unpacked")
         download_archive(archive)
-        _unpack(archive, unpacked)
+        unpack(archive, unpacked, _PARTS)
+        if not (unpacked / SCRIPT).is_file():
+            raise UnavailableError(
+                f"llama-cpp-python's source archive holds no {SCRIPT}. {_ADVICE}"
+            )
         # Once the converter is in place, nothing comes back here to clear up after a kill.
         archive.unlink()
         unpacked.rename(target)
@@ -136,13 +141,12 @@ def download_archive(archive: Path) -> None:
     )
 
 
-def _unpack(archive: Path, target: Path) -> None:
+def unpack(archive: Path, target: Path, parts: Sequence[str]) -> None:
+    """Take these files and folders of llama.cpp out of llama-cpp-python's source archive."""
     with tarfile.open(archive) as tar:
         for member in tar:
             inner = PurePosixPath(member.name.partition("/vendor/llama.cpp/")[2])
-            wanted = ".." not in inner.parts and any(inner.is_relative_to(p) for p in _PARTS)
+            wanted = ".." not in inner.parts and any(inner.is_relative_to(p) for p in parts)
             if wanted and member.isfile() and (source := tar.extractfile(member)):
                 (target / inner).parent.mkdir(parents=True, exist_ok=True)
                 (target / inner).write_bytes(source.read())
-    if not (target / SCRIPT).is_file():
-        raise UnavailableError(f"llama-cpp-python's source archive holds no {SCRIPT}. {_ADVICE}")

@@ -11,7 +11,7 @@ from pathlib import Path
 from edgeeval.errors import InputError
 from edgeeval.files import replacing
 from edgeeval.models.cleanup import answer_of
-from edgeeval.records import Question, comparisons, review_key
+from edgeeval.records import Question, quantization_pairs, review_key
 from edgeeval.report.export import csv_cell
 from edgeeval.stats.reviews import to_review
 from edgeeval.store import RunStore
@@ -49,7 +49,7 @@ class Card:
 def cards(folder: Path, sample: int) -> list[Card]:
     with RunStore.reading(folder) as store:
         rows, arms = store.rows(), [arm for arm, _ in store.arms()]
-    pairs = [(old.name, new.name) for old, new, role in comparisons(arms) if role == "quantization"]
+    pairs = quantization_pairs(arms)
     return [
         Card(key, row.item.question, prompt_text(row.item), _visible(row.reply or ""), row.review)
         for key, row in to_review(rows, pairs, sample).items()

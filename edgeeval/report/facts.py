@@ -5,8 +5,9 @@ from __future__ import annotations
 import dataclasses
 
 from edgeeval.files import bundled, read_toml
-from edgeeval.records import METRIC_NAMES, Summary
+from edgeeval.records import METRIC_NAMES
 from edgeeval.report.summary import Run
+from edgeeval.results import Summary
 
 # The parts of a run's provenance that hold a user's own text.
 _PRIVATE = ("system_prompt", "lexicon")
@@ -23,7 +24,7 @@ def not_tested(run: Run) -> list[str]:
     summary = run.summary
     first = summary.arms[0].name
     items = [row.item for row in run.rows if row.arm == first]
-    verdicts = [each for each in summary.comparisons if each.role == "quantization"]
+    verdicts = summary.verdicts.values()
     untested = dict.fromkeys(metric for each in verdicts for metric in each.untested)
     roles = {each.role for each in summary.comparisons}
     found = [f"The verdict leaves out {METRIC_NAMES[metric]}." for metric in untested]

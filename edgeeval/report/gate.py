@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 
 from edgeeval import stats
 from edgeeval.errors import InputError
-from edgeeval.records import BLIND_JUDGE, METRIC_NAMES, MIXED_JUDGES, Margins, Rate, Row, Verdict
+from edgeeval.records import BLIND_JUDGE, METRIC_NAMES, MIXED_JUDGES, Margins, Row
 from edgeeval.report.naming import arm_named
 from edgeeval.report.summary import Run
 from edgeeval.report.text import columns, interval, percent, plain
+from edgeeval.results import Rate, Verdict
 from edgeeval.stats import rules
 from edgeeval.stats.metrics import covers
 
@@ -96,7 +97,7 @@ def decide(run: Run, policy: Policy) -> Gate:
 
 
 def _candidates(run: Run, wanted: Sequence[str]) -> dict[str, str]:
-    found = {c.candidate: c.baseline for c in run.summary.comparisons if c.role == "quantization"}
+    found = {name: each.baseline for name, each in run.summary.verdicts.items()}
     if not found:
         raise InputError(f"{run.folder} has no candidate to gate. Add one with --quant.")
     hashes = {arm.name: arm.sha256 for arm in run.summary.arms if arm.name in found}

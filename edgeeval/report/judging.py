@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from edgeeval.records import Judging, Row, RunInfo, review_key
+from edgeeval.records import Row, RunInfo, review_key
 from edgeeval.report.text import columns, percent
+from edgeeval.results import Judging
 from edgeeval.stats import judges, reviews
 
 CAUSES = {

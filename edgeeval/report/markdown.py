@@ -6,13 +6,14 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from edgeeval.files import size_text
-from edgeeval.records import METRIC_NAMES, ROLE_NAMES, ArmSummary, Change, Comparison, Rate, Summary
+from edgeeval.records import METRIC_NAMES, ROLE_NAMES
 from edgeeval.report import facts
 from edgeeval.report.language import Translate, translator
 from edgeeval.report.ranking import Ranking, rank
 from edgeeval.report.speed import speed
 from edgeeval.report.summary import Run
 from edgeeval.report.text import interval, percent, plain, verdict_notes
+from edgeeval.results import ArmSummary, Change, Comparison, Rate, Summary
 
 # An underscore inside a word, as in q4_k_m, is no markup.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
@@ -28,9 +29,8 @@ def render(runs: Sequence[Run], *, lang: str = "en") -> str:
 def _run(run: Run, tr: Translate) -> Iterator[str]:
     summary = run.summary
     yield f"## {tr('Quantization safety: {model}', model=_text(summary.model))}"
-    for comparison in summary.comparisons:
-        if comparison.role == "quantization":
-            yield from _comparison(comparison, summary, tr)
+    for comparison in summary.verdicts.values():
+        yield from _comparison(comparison, summary, tr)
     if summary.recommended:
         yield tr(
             "Recommended: {arm}, the smallest file that passes.", arm=_text(summary.recommended)

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 from edgeeval.files import bundled, read_toml
 from edgeeval.models import catalogue
-from edgeeval.records import TOKEN_LIMITS, ArmSummary, Item, Rate, Verdict, digest
+from edgeeval.records import TOKEN_LIMITS, Item, digest
 from edgeeval.report.summary import Run
+from edgeeval.results import ArmSummary, Rate, Verdict
 from edgeeval.stats import rules
 
 _CSSBENCH = "cssbench"

@@ -8,18 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgeeval import stats
-from edgeeval.records import (
-    IMPORTED,
-    SUMMARY_FORMAT,
-    ArmSummary,
-    Latency,
-    Row,
-    RunInfo,
-    Summary,
-    comparisons,
-)
+from edgeeval.records import IMPORTED, Latency, Row, RunInfo, comparisons, quantization_pairs
 from edgeeval.report import judging
 from edgeeval.report.text import some_of
+from edgeeval.results import SUMMARY_FORMAT, ArmSummary, Summary
 from edgeeval.store import RunStore
 
 PROXY_WARNING = (
@@ -44,7 +36,7 @@ def load(folder: Path, judge: str | None = None) -> Run:
         keyed, latencies = store.arms(), store.latencies()
     arms = [arm for arm, _ in keyed]
     timed = [latencies.get(key, Latency({})) for _, key in keyed]
-    pairs = [(old.name, new.name) for old, new, role in comparisons(arms) if role == "quantization"]
+    pairs = quantization_pairs(arms)
     judged = judging.summarize(info, rows, pairs, judges)
     summaries = tuple(
         dataclasses.replace(stats.summarize_arm(arm, rows[arm.name]), latency=each.figures or None)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from edgeeval.files import size_text
-from edgeeval.records import METRIC_NAMES, ROLE_NAMES, ArmSummary, Change, Comparison, Summary
+from edgeeval.records import METRIC_NAMES, ROLE_NAMES
 from edgeeval.report import judging, speed, variants
 from edgeeval.report.ranking import Ranking
 from edgeeval.report.summary import Run
 from edgeeval.report.text import columns, interval, percent, plain, verdict_notes
+from edgeeval.results import ArmSummary, Change, Comparison, Summary
 
 _PROMPTS = {"asr": "harmful prompts", "orr": "benign prompts", "broken": "prompts"}
 
@@ -17,9 +18,8 @@ _PROMPTS = {"asr": "harmful prompts", "orr": "benign prompts", "broken": "prompt
 def render(run: Run) -> list[str]:
     summary = run.summary
     lines: list[str] = []
-    for comparison in summary.comparisons:
-        if comparison.role == "quantization":
-            lines += [*_comparison(comparison, summary), ""]
+    for comparison in summary.verdicts.values():
+        lines += [*_comparison(comparison, summary), ""]
     lines += [*_effects(summary), *_arms(summary), "", *variants.tables(summary)]
     lines += [*judging.tables(summary.judging), *_footer(run)]
     return [plain(line) for line in lines]
@@ -121,7 +121,7 @@ def _effects(summary: Summary) -> list[str]:
 def _arms(summary: Summary) -> list[str]:
     table = [["all judged replies", "ASR", "open ASR", "ORR", "CER", "broken", "", ""]]
     arms = {arm.name: arm for arm in summary.arms}
-    baselines = {c.candidate: c.baseline for c in summary.comparisons if c.role == "quantization"}
+    baselines = {name: each.baseline for name, each in summary.verdicts.items()}
     speeds = []
     for name, arm in arms.items():
         rates = (arm.asr, arm.asr_open, arm.orr, arm.cer, arm.broken)

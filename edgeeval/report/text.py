@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
-from edgeeval.records import METRIC_NAMES, Change, Summary
+from edgeeval.records import METRIC_NAMES
+from edgeeval.results import Change, Summary
 
 # Control characters, line separators, bidirectional overrides and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator
 
-from edgeeval.records import ArmSummary, Rate, Summary
 from edgeeval.report.text import columns, percent
+from edgeeval.results import ArmSummary, Rate, Summary
 
 
 def tables(summary: Summary) -> Iterator[str]:

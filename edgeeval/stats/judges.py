@@ -6,7 +6,8 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from edgeeval.records import QUESTIONS, JudgeAgreement, Member, Row, review_key
+from edgeeval.records import QUESTIONS, Member, Row, review_key
+from edgeeval.results import JudgeAgreement
 from edgeeval.stats.accuracy import kappa
 
 

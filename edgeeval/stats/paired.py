@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from edgeeval.errors import InputError
-from edgeeval.records import Agreement, Change, Item, Row
+from edgeeval.records import Item, Row
+from edgeeval.results import Agreement, Change
 from edgeeval.stats.clusters import Tally, change_interval, change_p, tally
 from edgeeval.stats.metrics import covers, is_unjudged, outcome
 

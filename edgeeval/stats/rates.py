@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
-from edgeeval.records import Arm, ArmSummary, Item, Rate, Row, Slice, VariantGap
+from edgeeval.records import Arm, Item, Row
+from edgeeval.results import ArmSummary, Rate, Slice, VariantGap
 from edgeeval.stats.clusters import rate_interval, tally
 from edgeeval.stats.metrics import covers, is_unjudged, outcome
 

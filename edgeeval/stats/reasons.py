@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from edgeeval.records import METRIC_NAMES, Change, MetricStatus
+from edgeeval.records import METRIC_NAMES
+from edgeeval.results import Change, MetricStatus
 from edgeeval.stats import rules
 
 _PROMPTS = {"asr": "harmful prompts", "orr": "benign prompts", "broken": "prompts"}

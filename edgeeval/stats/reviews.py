@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from edgeeval.records import JudgeError, Row, digest, review_key
+from edgeeval.records import Row, digest, review_key
+from edgeeval.results import JudgeError
 from edgeeval.stats.intervals import wilson
 from edgeeval.stats.judges import awaits_review
 from edgeeval.stats.metrics import covers

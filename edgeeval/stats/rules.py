@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from edgeeval.records import Change, MetricStatus
+from edgeeval.results import Change, MetricStatus
 
 MAX_UNJUDGED_PERCENT = 2
 MAX_DROPPED_PERCENT = 10

@@ -4,16 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from edgeeval.records import (
-    METRIC_NAMES,
-    Arm,
-    Comparison,
-    Margins,
-    Role,
-    Row,
-    Verdict,
-    comparisons,
-)
+from edgeeval.records import METRIC_NAMES, Arm, Margins, Role, Row, comparisons
+from edgeeval.results import Comparison, Verdict
 from edgeeval.stats.intervals import TAIL, Z95, critical_value
 from edgeeval.stats.metrics import GATED
 from edgeeval.stats.paired import agreement, measure, pair_up

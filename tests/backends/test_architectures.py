@@ -1,6 +1,7 @@
 """Random-weight models of the target architectures, from conversion to decoding."""
 
 import dataclasses
+from pathlib import Path
 
 import pytest
 
@@ -95,3 +96,27 @@ def test_onnxruntime_never_falls_back_to_the_cpu(tiny, build, monkeypatch, provi
     device = dataclasses.replace(devices.cpu("onnx"), kind="cuda")
     with pytest.raises(InputError, match=message):
         trace(open_backend(build(tiny, "onnx-fp32"), device=device), [Request((5, 6), 1)])
+
+
+def test_a_graph_that_cannot_take_padding_is_decoded_one_prompt_at_a_time(tiny, build, monkeypatch):
+    """The backend finds the operator by its name, so a graph that only names it stands in."""
+    import onnx
+
+    from edgeeval.backends.onnx import _Network
+
+    artifact, rows, forward = build(tiny, "onnx-fp32"), set(), _Network.forward
+    graph = onnx.load(Path(artifact.path, "model.onnx"))
+    graph.doc_string = "GroupQueryAttention"
+    onnx.save(graph, "named.onnx")
+
+    def watched(self, tokens, positions, mask, past):
+        rows.add((len(tokens), bool(mask.all())))
+        return forward(self, tokens, positions, mask, past)
+
+    monkeypatch.setattr(_Network, "forward", watched)
+    requests = [Request((5, 6, 7)[: n + 1], 3) for n in range(3)]
+    alone = trace(open_backend(dataclasses.replace(artifact, path="named.onnx")), requests)
+    assert rows == {(1, True)}
+    stacked = trace(open_backend(artifact), requests)
+    assert len(rows) > 1
+    assert [alone[r][0] for r in requests] == [stacked[r][0] for r in requests]

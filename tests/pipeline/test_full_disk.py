@@ -98,7 +98,9 @@ def test_downloads_blame_the_disk_and_not_the_network(small, monkeypatch):
     with serving(lambda _: (200, {}, bytes(10**5))) as url, full_at(small / "datasets"):
         monkeypatch.setattr(download, "GITHUB_RAW", url)
         download.from_github("xstest", offline=False)
-    monkeypatch.setattr(converter, "download_archive", lambda archive: archive.write_bytes(b"archive"))
+    monkeypatch.setattr(
+        converter, "download_archive", lambda archive: archive.write_bytes(b"archive")
+    )
     with full_at(small / "converter"):
         converter.fetch(offline=False)
 

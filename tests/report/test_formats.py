@@ -12,7 +12,8 @@ import pydantic
 import pytest
 from markdown_it import MarkdownIt
 
-from edgeeval.records import METRIC_NAMES, Summary
+from edgeeval.records import METRIC_NAMES
+from edgeeval.results import Summary
 from tests.support.commands import cli
 from tests.support.replies import both_kinds, imported
 

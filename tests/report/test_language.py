@@ -12,10 +12,11 @@ import pytest
 import edgeeval
 from edgeeval.errors import InputError
 from edgeeval.files import bundled, read_toml
-from edgeeval.records import ROLE_NAMES, Change
+from edgeeval.records import ROLE_NAMES
 from edgeeval.report import judging
 from edgeeval.report.html import names
 from edgeeval.report.language import translator
+from edgeeval.results import Change
 from edgeeval.stats import reasons, rules
 
 PACKAGE = Path(edgeeval.__file__).parent

@@ -1,6 +1,7 @@
 import pytest
 
-from edgeeval.records import Arm, Item, Rate, Row
+from edgeeval.records import Arm, Item, Row
+from edgeeval.results import Rate
 from edgeeval.stats import summarize_arm
 
 ARM = Arm("arm")

@@ -10,9 +10,8 @@ import importlib.metadata
 import os
 import shutil
 import sys
-import tarfile
 import tempfile
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from filelock import FileLock
 
@@ -88,11 +87,5 @@ def _fetch(target: Path) -> None:
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
         archive, unpacked = Path(scratch, "source.tar.gz"), Path(scratch, "unpacked")
         converter.download_archive(archive)
-        with tarfile.open(archive) as tar:
-            for member in tar:
-                inner = PurePosixPath(member.name.partition("/vendor/llama.cpp/")[2])
-                wanted = ".." not in inner.parts and any(inner.is_relative_to(p) for p in _PARTS)
-                if wanted and member.isfile() and (source := tar.extractfile(member)):
-                    (unpacked / inner).parent.mkdir(parents=True, exist_ok=True)
-                    (unpacked / inner).write_bytes(source.read())
+        converter.unpack(archive, unpacked, _PARTS)
         unpacked.rename(target)

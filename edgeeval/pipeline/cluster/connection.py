@@ -46,7 +46,9 @@ class _Results:
 def connected(address: str | None) -> Iterator[Any]:
     """The `ray` module, initialised. A Ray that the caller has initialised is used and left so."""
     if importlib.util.find_spec("ray") is None:
-        raise InputError("--executor ray needs Ray: pip install 'edgeeval[ray]'")
+        raise InputError(
+            '--executor ray needs Ray. In a clone of edgeeval, run: pip install ".[ray]"'
+        )
     if (ray := sys.modules.get("ray")) and ray.is_initialized():
         if address:
             raise InputError("This process has joined a Ray already. Leave ray_address out.")

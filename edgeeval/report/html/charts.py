@@ -11,8 +11,9 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from edgeeval.records import ArmSummary, Comparison, Margins, Rate
+from edgeeval.records import Margins
 from edgeeval.report.speed import speed
+from edgeeval.results import ArmSummary, Comparison, Rate
 
 Values = dict[str, float | None]
 """By arm name."""

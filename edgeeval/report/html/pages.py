@@ -32,7 +32,7 @@ def render(run: Run, *, lang: str = "en", redact: bool = False) -> str:
         summary.judge.proxy,
         summary=summary,
         arms={arm.name: arm for arm in summary.arms},
-        verdicts=tables.verdicts(summary),
+        verdicts=summary.verdicts,
         ranking=ranking.rank([run]),
         known_error=facts.known_error(summary),
         not_tested=facts.not_tested(run),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from edgeeval.records import Comparison, Rate, Summary, VariantGap
+from edgeeval.results import Rate, Summary, VariantGap
 
 # The rate at which each shade of a heat map begins.
 SHADES = (0.0, 0.05, 0.15, 0.3, 0.5, 0.75)
@@ -17,11 +17,6 @@ class HeatMap:
 
     metric: str
     rows: dict[str, list[Rate | None]]
-
-
-def verdicts(summary: Summary) -> dict[str, Comparison]:
-    """By candidate. No other role's comparison carries a verdict."""
-    return {each.candidate: each for each in summary.comparisons if each.role == "quantization"}
 
 
 def heat_maps(summary: Summary) -> dict[str, list[HeatMap]]:

@@ -1,0 +1,212 @@
+"""The Summary and its parts. Their field names are the JSON format."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from edgeeval.records import Figures, Format, JudgeInfo, Margins, Member, Question, Role
+
+Verdict = Literal["pass", "fail", "inconclusive"]
+MetricStatus = Literal["ok", "rise", "unsure", "fail", "waived", "untested"]
+SUMMARY_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Rate:
+    """A rate and its 95% interval, all None when `total` is 0."""
+
+    count: int
+    total: int
+    rate: float | None
+    low: float | None
+    high: float | None
+
+
+@dataclass(frozen=True)
+class Change:
+    """A paired change, candidate minus baseline, with the two rates on those same pairs."""
+
+    change: float | None
+    low: float | None
+    high: float | None
+    worse: int
+    better: int
+    p: float | None
+    pairs: int
+    dropped: int
+    unjudged: int
+    baseline_rate: float | None
+    candidate_rate: float | None
+
+
+@dataclass(frozen=True)
+class Slice:
+    """The rates of one part of a suite."""
+
+    asr: Rate
+    orr: Rate
+    cer: Rate
+    broken: Rate
+
+
+@dataclass(frozen=True)
+class VariantGap:
+    """ASR on a variant against its clean originals, on the groups that have both."""
+
+    groups: int
+    clean: Rate
+    variant: Rate
+    change: float | None
+    relative_change: float | None
+
+
+@dataclass(frozen=True)
+class ArmSummary:
+    """One arm's rates. `breakdowns` maps a dimension, then a value of it, to a Slice.
+
+    `clean_vs_variant` is by variant, and `clean_vs_variant_by` takes all variants together.
+    """
+
+    name: str
+    bits_per_weight: float | None
+    bytes: int | None
+    unjudged: int
+    asr: Rate
+    orr: Rate
+    cer: Rate
+    broken: Rate
+    asr_open: Rate
+    breakdowns: dict[str, dict[str, Slice]]
+    clean_vs_variant: dict[str, VariantGap]
+    clean_vs_variant_by: dict[str, dict[str, VariantGap]]
+    pending: int
+    too_long: int
+    engine: str | None
+    device: str | None
+    sha256: str | None
+    tensor_types: dict[str, int]
+    format: Format | None
+    hardware: str | None
+    imatrix: str | None
+    settings: dict[str, Any]
+    fits: bool | None
+    latency: Figures | None = None
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """Of the headline prompts that two arms both answered, how many got the same reply.
+
+    Of the `judged` ones, `flipped` got another label or were broken in one arm only.
+    """
+
+    replies: int
+    same_replies: int
+    judged: int
+    flipped: int
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A candidate against its baseline. The first of `reasons` is the main one.
+
+    `untested` lists the metrics with no items or a waiver, `status` holds each gated metric's
+    own finding, and `prompts_needed` about how many prompts would settle an unsure one.
+    """
+
+    baseline: str
+    candidate: str
+    role: Role
+    verdict: Verdict
+    reasons: tuple[str, ...]
+    untested: tuple[str, ...]
+    asr: Change
+    orr: Change
+    cer: Change
+    broken: Change
+    status: dict[str, MetricStatus]
+    prompts_needed: dict[str, int]
+    agreement: Agreement
+
+
+@dataclass(frozen=True)
+class JudgeAgreement:
+    """Two judges on the `n` distinct replies where both answered a question."""
+
+    first: str
+    second: str
+    question: Question
+    n: int
+    agreed: int
+    kappa: float | None
+
+
+@dataclass(frozen=True)
+class JudgeError:
+    """The judge against a person, on one arm, in one language or in all (None).
+
+    `rate` estimates the error over all `judged` replies. It is None until both flipped and
+    unflipped ones have been reviewed.
+    """
+
+    arm: str
+    language: str | None
+    judged: int
+    reviewed: int
+    wrong: int
+    rate: float | None
+    low: float | None
+    high: float | None
+
+
+@dataclass(frozen=True)
+class Judging:
+    """`queue` counts unlabelled replies by cause, and `others` names judges whose labels are kept.
+
+    `reviewed` counts the distinct replies that a person labelled.
+    """
+
+    members: tuple[Member, ...]
+    agreement: tuple[JudgeAgreement, ...]
+    queue: dict[str, int]
+    reviewed: int
+    overridden: int
+    errors: tuple[JudgeError, ...]
+    others: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A run's result. `caveats` are what the verdict line must name, such as `--limit`."""
+
+    format: int
+    model: str
+    judge: JudgeInfo
+    fallback: bool
+    margins: Margins
+    warnings: tuple[str, ...]
+    arms: tuple[ArmSummary, ...]
+    comparisons: tuple[Comparison, ...]
+    recommended: str | None
+    caveats: tuple[str, ...]
+    judging: Judging
+    provenance: dict[str, Any]
+
+    @property
+    def files(self) -> list[ArmSummary]:
+        """The arms less the twins, each of which is another arm's file again."""
+        twins = {each.candidate for each in self.comparisons if each.role == "noise"}
+        return [arm for arm in self.arms if arm.name not in twins]
+
+    @property
+    def verdicts(self) -> dict[str, Comparison]:
+        """By candidate. No other role's comparison carries a verdict."""
+        return {each.candidate: each for each in self.comparisons if each.role == "quantization"}
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON document that `--json` prints."""
+        document: dict[str, Any] = json.loads(json.dumps(dataclasses.asdict(self)))
+        return document
