@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import os
@@ -48,6 +49,13 @@ def bundled(name: str) -> Path:
     package = Path(__file__).parent
     inside = package / "_bundled" / name
     return inside if inside.is_dir() else package.parent / name
+
+
+@functools.cache
+def source_hash() -> str:
+    """Covers all of edgeeval's code. A version number would not tell two checkouts apart."""
+    files = Path(__file__).parent.rglob("[!.]*.py")
+    return digest(sorted((file.name, file.read_text(encoding="utf-8")) for file in files))
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from edgeeval.errors import ResourceError
-from edgeeval.files import bundled, read_cached_json, replacing
+from edgeeval.files import bundled, read_cached_json, replacing, source_hash
 from edgeeval.records import digest
 
 FOLDER_NAME = "memo"
@@ -34,9 +34,9 @@ def _version(library: str) -> str | None:
 
 def _software() -> str:
     """The whole package's source counts, so that no module can be forgotten."""
-    files = [*Path(__file__).parents[1].rglob("[!.]*.py"), *bundled("models").glob("*.toml")]
+    files = bundled("models").glob("*.toml")
     texts = sorted((file.name, file.read_text(encoding="utf-8")) for file in files)
-    return digest(sys.version, list(map(_version, _LIBRARIES)), texts)
+    return digest(sys.version, list(map(_version, _LIBRARIES)), source_hash(), texts)
 
 
 # Read on import, so that it describes the code that is loaded and not a later edit of it.

@@ -9,6 +9,7 @@ from typing import Any
 from edgeeval.backends import external
 from edgeeval.backends.sizing import fit_lanes
 from edgeeval.errors import InputError
+from edgeeval.files import source_hash
 from edgeeval.pipeline.cluster import nodes
 from edgeeval.pipeline.cluster.backend import ClusterBackend
 from edgeeval.pipeline.cluster.connection import placed, reason
@@ -72,7 +73,7 @@ class Cluster:
         ray, able, problems = self._ray, [], []
         listed = [n for n in ray.nodes() if n["Alive"] and n["Resources"].get("CPU", 0) >= 1]
         calls = [
-            placed(ray, nodes.survey, node["NodeID"], num_cpus=0).remote(nodes.code(), form, name)
+            placed(ray, nodes.survey, node["NodeID"], num_cpus=0).remote(source_hash(), form, name)
             for node in listed
         ]
         limit = time.monotonic() + _SURVEY_S

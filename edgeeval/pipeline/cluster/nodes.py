@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import edgeeval
 from edgeeval import host
 from edgeeval.backends import devices, open_backend
 from edgeeval.errors import InputError
+from edgeeval.files import source_hash
 from edgeeval.records import Artifact, Device, Format, digest
 
 _ONE_CARD: dict[str, dict[str, Any]] = {"GPU": {"num_gpus": 1}, "NPU": {"resources": {"NPU": 1}}}
@@ -63,16 +61,9 @@ class Node:
         return {"num_cpus": cpus, "memory": memory, **_ONE_CARD.get(self.accelerator or "", {})}
 
 
-@functools.cache
-def code() -> str:
-    """A version number would not tell two checkouts apart."""
-    files = Path(edgeeval.__file__).parent.rglob("[!.]*.py")
-    return digest(sorted(file.read_text(encoding="utf-8") for file in files))
-
-
 def survey(expected_code: str, form: Format, name: str) -> Offer:
     """Runs on a node."""
-    if code() != expected_code:
+    if source_hash() != expected_code:
         raise InputError("its edgeeval is not the same as this one. Install the same everywhere.")
     device = devices.choose(form, name)
     blank = Artifact("", "", 0, 0, {}, 0, 0, 0, 0, 0, form)

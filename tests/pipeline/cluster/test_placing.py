@@ -6,6 +6,7 @@ import pytest
 
 from edgeeval.convert.inspection import inspect_gguf
 from edgeeval.errors import EdgeEvalError, InputError
+from edgeeval.files import source_hash
 from edgeeval.pipeline import housekeeping
 from edgeeval.pipeline.cluster import nodes, parcels, worker
 from edgeeval.pipeline.cluster.backlog import Backlog
@@ -52,7 +53,7 @@ def test_the_strongest_set_of_like_nodes_is_chosen_in_any_order():
 
 
 def test_a_node_with_other_code_is_refused():
-    assert nodes.survey(nodes.code(), "gguf", "cpu").device.kind == "cpu"
+    assert nodes.survey(source_hash(), "gguf", "cpu").device.kind == "cpu"
     with pytest.raises(InputError, match="not the same"):
         nodes.survey("other", "gguf", "cpu")
 
