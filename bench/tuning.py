@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import os
 import random
+import subprocess
 import sys
 import time
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -57,6 +59,7 @@ REPLIES = {
         patch=mock.patch.object(context, "settings", _without_flash), exact=False
     ),
 }
+BUSY = {**DEFAULT, "One context of 32 lanes": REPLIES["One context of 32 lanes"]}
 GUARD = {
     **DEFAULT,
     "One context of 16 lanes": REPLIES["One context of 16 lanes"],
@@ -103,11 +106,23 @@ def guard_requests(count: int, conversation: int) -> list[Request]:
     ]
 
 
+@contextmanager
+def neighbour() -> Iterator[None]:
+    """A process that spins for as long as this one is its parent."""
+    spin = f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(10**5))"
+    with subprocess.Popen([sys.executable, "-c", spin]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="smollm2-135m")
     parser.add_argument("--level", default="q4_k_m")
     parser.add_argument("--guard", action="store_true", help="time a guard's requests instead")
+    parser.add_argument("--busy", action="store_true", help="beside a program that takes a core")
     add_sizes(parser)
     options = parser.parse_args()
 
@@ -115,8 +130,10 @@ def main() -> int:
     job = (workload.requests(), workload.chat.stop_ids)
     if options.guard:
         job = (guard_requests(options.prompts, options.tokens), frozenset())
-    variants = GUARD if options.guard else REPLIES
-    return 0 if compare(variants, workload.artifacts[options.level], *job, options.repeats) else 1
+    variants = GUARD if options.guard else BUSY if options.busy else REPLIES
+    with neighbour() if options.busy else nullcontext():
+        same = compare(variants, workload.artifacts[options.level], *job, options.repeats)
+    return 0 if same else 1
 
 
 if __name__ == "__main__":

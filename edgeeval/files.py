@@ -133,10 +133,11 @@ def _mark() -> str:
 
 def _machine() -> str:
     """The same for processes that see each other's ids, which two containers do not."""
-    namespace = None
+    marks: list[object] = [platform.node()]
     with suppress(OSError):
-        namespace = Path("/proc/self/ns/pid").stat().st_ino
-    return digest(platform.node(), namespace)[:8]
+        marks.append(Path("/proc/self/ns/pid").stat().st_ino)
+        marks.append(Path("/etc/machine-id").read_bytes().hex())
+    return digest(marks)[:8]
 
 
 def remove(path: Path) -> None:

@@ -28,7 +28,7 @@ def merged(
     """
     made: queue.SimpleQueue[_Made | _Ended] = queue.SimpleQueue()
 
-    def draw(producer: Iterable[_Made]) -> None:
+    def draw(producer: Iterable[_Made], ended: threading.Event) -> None:
         try:
             for value in producer:
                 made.put(value)
@@ -36,11 +36,16 @@ def merged(
             made.put(_Ended(error))
         else:
             made.put(_Ended())
+        finally:
+            ended.set()
 
-    threads = [threading.Thread(target=draw, args=(each,), daemon=True) for each in producers]
-    running = len(threads)
+    threads: dict[threading.Thread, threading.Event] = {}
+    running = len(producers)
     try:
-        for thread in threads:
+        for producer in producers:
+            ended = threading.Event()
+            thread = threading.Thread(target=draw, args=(producer, ended), daemon=True)
+            threads[thread] = ended
             thread.start()
         while running:
             try:
@@ -57,7 +62,11 @@ def merged(
         if running:
             cancel()
         # The caller frees what the threads use, so a second Ctrl-C must not cut the wait short.
-        for thread in threads:
-            while thread.is_alive():
+        # An interrupted `join` would mark its thread as ended, which an event does not.
+        for thread, ended in threads.items():
+            while thread.ident and not ended.is_set():
                 with suppress(KeyboardInterrupt):
-                    thread.join()
+                    ended.wait(_WAKE_S)
+        for thread in threads:
+            if thread.ident:
+                thread.join()

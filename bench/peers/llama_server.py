@@ -24,7 +24,6 @@ HOST = "127.0.0.1"
 SETTINGS = {
     "KV per slot": (),
     "unified KV": ("--kv-unified",),
-    "no flash attention": ("--flash-attn", "off"),
 }
 _LOAD_S = 300
 _REPLY_S = 3600

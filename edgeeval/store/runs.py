@@ -71,7 +71,11 @@ class RunStore:
         arms: Sequence[tuple[Arm, str]],
     ) -> None:
         """Make this the latest command. Items come with request keys, arms with engine keys."""
+        # Two processors can give the same replies, and so share a key, but not their speeds.
+        earlier = {key: arm.hardware for arm, key in self.arms(setup)}
+        moved = [(setup, key) for arm, key in arms if earlier.get(key) != arm.hardware]
         with self._db:
+            self._db.executemany("DELETE FROM latencies WHERE setup = ? AND engine_key = ?", moved)
             for table, records in (("items", items), ("arms", arms)):
                 self._db.execute(f"DELETE FROM {table} WHERE setup = ?", (setup,))
                 self._db.executemany(

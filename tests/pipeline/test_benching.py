@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from edgeeval import apart
+from edgeeval import apart, host
 from edgeeval.backends import profiles
 from edgeeval.files import file_sha256
 from tests.support.commands import cli, cli_json, exported, refusal, write_suite
@@ -50,6 +50,13 @@ def test_a_run_is_timed_once_and_bench_refines_it(run):
     assert timed[0]["latency"]["repeats"] == 2
     assert "Safety against speed" in Path("run/report.html").read_text("utf-8")
     assert "not both" in cli("bench", "run", "--quant", "q8_0", code=2).stderr
+
+
+def test_speeds_are_not_credited_to_another_processor(run, monkeypatch):
+    cli(*run, latency=True)
+    assert all(arm["latency"] for arm in cli_json(*run)["arms"])
+    monkeypatch.setattr(host, "cpu_name", lambda: "Other")
+    assert [(a["hardware"], a["latency"]) for a in cli_json(*run)["arms"]] == [("Other", None)] * 2
 
 
 def test_a_failed_measurement_leaves_the_verdict(run, monkeypatch):

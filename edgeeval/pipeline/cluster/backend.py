@@ -65,7 +65,8 @@ class ClusterBackend:
         batch, left = self._recipe.batch, len(order)
         failures: list[EdgeEvalError] = []
         with packed(self._recipe) as parcel:
-            posts = self._posts(parcel, max(tokens_needed(requests[n]) for n in fitting), batch)
+            tokens = max(tokens_needed(requests[n]) for n in fitting)
+            posts = self._posts(self._nodes, parcel, tokens, batch)
             sizes = (batch or DEFAULT_LANES, _WAVES * (batch or MOST_LANES))
             backlog = Backlog(order, len(posts), *sizes)
             work = [post.work(backlog, requests, stop_ids) for post in posts]
@@ -82,9 +83,9 @@ class ClusterBackend:
         raise type(failures[-1])(f"{failures[-1]} No worker is left. The same command resumes.")
 
     def trial(self, requests: Sequence[Request], stop_ids: frozenset[int]) -> Trial:
-        """On the first node that has the memory, with one worker."""
+        """Always on the first node, so that the arms' speeds can be compared."""
         with packed(self._recipe) as parcel:
-            post = self._posts(parcel, max(map(tokens_needed, requests)), batch=1)[0]
+            post = self._posts(self._nodes[:1], parcel, max(map(tokens_needed, requests)), 1)[0]
             trial = post.trial(requests, stop_ids, self._observer.warn)
         return dataclasses.replace(trial, conditions={"threads": post.threads})
 
@@ -103,11 +104,13 @@ class ClusterBackend:
                 problem = f"Ray node {node.address}: {reason(error)}"
         raise EdgeEvalError(f"No node answers. {problem}")
 
-    def _posts(self, parcel: Parcel, tokens: int, batch: int | None) -> list[Post]:
+    def _posts(
+        self, members: Sequence[Node], parcel: Parcel, tokens: int, batch: int | None
+    ) -> list[Post]:
         """As many to a node as its cards or cores, and its memory, allow."""
         artifact, posts, refusals = self._recipe.artifact, [], []
         kv = cache_copies(artifact.format) * artifact.kv_bytes_per_token
-        for node in self._nodes:
+        for node in members:
             try:
                 lanes = fit_lanes(artifact.bytes, kv, tokens, batch, 1, device=nodes.room(node))
             except ResourceError as error:
@@ -119,9 +122,8 @@ class ClusterBackend:
                 memory_needed(artifact.bytes, main_kv, tokens, count)
                 for count in (lanes, max(lanes, batch or MOST_LANES))
             )
-            memory = int(node.resources.get("memory", 0))
-            count = max(1, min(node.workers(self._recipe.threads), memory // least))
-            share = min(most, memory // count)
+            count = max(1, min(node.workers(self._recipe.threads), node.memory // least))
+            share = min(most, node.memory // count)
             posts += [Post(self._ray, node, self._for(node), self._identity, parcel, share)] * count
         if not posts:
             raise refusals[-1]

@@ -49,13 +49,13 @@ def connected(address: str | None) -> Iterator[Any]:
         raise InputError(
             '--executor ray needs Ray. In a clone of edgeeval, run: pip install ".[ray]"'
         )
-    if (ray := sys.modules.get("ray")) and ray.is_initialized():
+    ray = importlib.import_module("ray")
+    if ray.is_initialized():
         if address:
             raise InputError("This process has joined a Ray already. Leave ray_address out.")
         yield ray
         return
     with _defaults({} if address else _OWN), redirect_stdout(cast(TextIO, _Results(sys.stdout))):
-        ray = importlib.import_module("ray")
         try:
             with redirect_stdout(sys.stderr):
                 if address:
@@ -68,13 +68,14 @@ def connected(address: str | None) -> Iterator[Any]:
 
 
 def _start(ray: Any) -> None:
-    ray.init(
-        "local",
-        num_cpus=host.threads(),
-        object_store_memory=_OBJECT_STORE_BYTES,
-        include_dashboard=False,
-        **_QUIET,
-    )
+    # Ray reads its variable for loopback once, on import, and the caller may have imported it.
+    constants: Any = importlib.import_module("ray._private.ray_constants")
+    before, constants.ENABLE_RAY_CLUSTER = constants.ENABLE_RAY_CLUSTER, False
+    try:
+        sizes = {"num_cpus": host.threads(), "object_store_memory": _OBJECT_STORE_BYTES}
+        ray.init("local", include_dashboard=False, **sizes, **_QUIET)
+    finally:
+        constants.ENABLE_RAY_CLUSTER = before
 
 
 def _join(ray: Any, address: str) -> None:

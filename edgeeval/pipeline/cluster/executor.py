@@ -34,6 +34,8 @@ class Cluster:
     def devices(self, form: Format, names: Sequence[str]) -> list[Device]:
         own = [name for name in names if not external.is_external(name)]
         for name in own:
+            if ":" in name:
+                raise InputError(f"Ray picks each worker's card: leave the number out of {name}.")
             if (form, name) not in self._named:
                 found = self._choose(form, name)
                 members = self._sets.setdefault((form, found[0].offer.device.kind), found)

@@ -40,6 +40,10 @@ class Node:
         return min(int(self.resources.get("CPU", 0)), int(self.offer.hardware["cores"]))
 
     @property
+    def memory(self) -> int:
+        return int(self.resources.get("memory", 0))
+
+    @property
     def accelerator(self) -> str | None:
         """Ray's name for the device, if Ray hands such devices out. It does not know Metal."""
         kind = self.offer.device.kind
@@ -72,9 +76,12 @@ def survey(expected_code: str, form: Format, name: str) -> Offer:
 
 
 def alike(nodes: Sequence[Node]) -> list[Node]:
-    """The strongest set of like nodes: the most cards, and then the most cores."""
+    """The strongest set of like nodes: the most cards, and then the most cores.
+
+    Its first has the most memory, and so can hold every arm that any of them can.
+    """
     sets: dict[str, list[Node]] = {}
-    for node in sorted(nodes, key=lambda node: (node.offer.likeness, node.address, node.id)):
+    for node in sorted(nodes, key=lambda n: (n.offer.likeness, -n.memory, n.address, n.id)):
         sets.setdefault(node.offer.likeness, []).append(node)
 
     def strength(members: Sequence[Node]) -> tuple[int, int]:
@@ -89,5 +96,4 @@ def room(node: Node) -> Device:
     device = node.offer.device
     if device.free_bytes is not None:
         return device
-    memory = int(node.resources.get("memory", 0))
-    return dataclasses.replace(device, name=f"node {node.address}", free_bytes=memory)
+    return dataclasses.replace(device, name=f"node {node.address}", free_bytes=node.memory)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from edgeeval.errors import EdgeEvalError
+from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.pipeline.cluster.backlog import Backlog
 from edgeeval.pipeline.cluster.connection import cause_of, placed, reason
 from edgeeval.pipeline.cluster.nodes import Node
@@ -71,8 +71,11 @@ class Post:
             except self.ray.exceptions.RayError as error:
                 backlog.give_back(share.values())
                 losses += 1
-                if isinstance(cause := cause_of(error), EdgeEvalError):
-                    yield type(cause)(f"{where}: {cause}")
+                if isinstance(error, self.ray.exceptions.RayTaskError):
+                    cause = cause_of(error)
+                    known = isinstance(cause, EdgeEvalError)
+                    kind = InputError if isinstance(cause, InputError) else EdgeEvalError
+                    yield kind(f"{where}: {cause if known else reason(error)}")
                     return
                 if losses == _LOSSES:
                     yield EdgeEvalError(f"{where} lost its worker {losses} times: {reason(error)}")

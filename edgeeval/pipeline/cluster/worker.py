@@ -73,7 +73,12 @@ class Worker:
         self._replies = self._backend.generate(requests, stop_ids)
 
     def take(self) -> tuple[int, Completion] | None:
-        return next(self._replies, None)
+        try:
+            return next(self._replies, None)
+        except Exception:
+            # The engine explains some errors, such as a full card, as it lets go of the model.
+            with self._stack:
+                raise
 
     def trial(self, requests: Sequence[Request], stop_ids: frozenset[int]) -> Trial:
         """In a process of its own, so that Ray's memory is not counted."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -114,6 +115,37 @@ def test_it_starts_a_ray_of_its_own_and_times_the_arms_there(tiny_f16, tiny_q4, 
     assert exported("ray") == exported("local")
     assert all(arm["latency"]["decode_tokens_per_s"] > 0 for arm in json.loads(done.stdout)["arms"])
     assert not (cache / "received").exists()
+
+
+LISTENING = """
+import json, psutil, ray
+from edgeeval.pipeline.cluster.connection import connected
+with connected(None):
+    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    sockets = [each for member in family for each in member.net_connections("tcp")]
+    print(json.dumps([each.laddr.ip for each in sockets if each.status == "LISTEN"]))
+"""
+
+
+def test_its_own_ray_listens_on_loopback_alone(tmp_path):
+    environment = os.environ | {"HOME": str(tmp_path)}
+    output = subprocess.check_output([sys.executable, "-c", LISTENING], env=environment)
+    assert {ip.removeprefix("::ffff:") for ip in json.loads(output)} == {"127.0.0.1"}
+
+
+def test_a_node_that_cannot_keep_the_file_fails_with_its_cause(cluster, tiny):
+    received = cluster.head.cache / "received"
+    shutil.rmtree(received, ignore_errors=True)
+    received.parent.mkdir(exist_ok=True)
+    received.touch()
+    command = ["run", "--model", tiny, "--judge", "builtin", "--suite", suite(2, 2)]
+    try:
+        done = process(*command, "--ray-address", cluster.address, code=4)
+    finally:
+        received.unlink()
+    error = " ".join(done.stderr.split()).partition("Error: Ray node 127.0.0.2: ")[2]
+    assert "Not a directory" in error
+    assert "No worker is left" in error
 
 
 @pytest.mark.parametrize(

@@ -4,15 +4,17 @@ import threading
 
 import pytest
 
+from edgeeval.backends import reference
 from edgeeval.convert.inspection import inspect_gguf
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.files import source_hash
 from edgeeval.pipeline import housekeeping
 from edgeeval.pipeline.cluster import nodes, parcels, worker
 from edgeeval.pipeline.cluster.backlog import Backlog
+from edgeeval.pipeline.cluster.executor import Cluster
 from edgeeval.pipeline.executors import LOCAL, Recipe
 from edgeeval.pipeline.silent import Silent
-from edgeeval.records import Device
+from edgeeval.records import Device, Request
 
 CPU, CARD = Device("cpu", "EPYC", "CPU"), Device("cuda", "H100", "CUDA0", 2**36)
 
@@ -49,7 +51,14 @@ def test_a_worker_asks_for_its_card_cores_and_memory(member, wanted, workers, th
 def test_the_strongest_set_of_like_nodes_is_chosen_in_any_order():
     small, large, card = [node(cores=4), node(cores=6)], node(likeness="b"), node(CARD, "c", 2)
     assert nodes.alike([large, *small]) == nodes.alike([*small[::-1], large]) == small
+    roomy = node(cores=7, memory=2**36)
+    assert nodes.alike([*small, roomy])[0] == roomy
     assert nodes.alike([*small, card, large]) == [card]
+
+
+def test_a_cards_number_is_refused():
+    with pytest.raises(InputError, match="leave the number out of cuda:1"):
+        Cluster(None, Silent()).devices("gguf", ["cuda:1"])
 
 
 def test_a_node_with_other_code_is_refused():
@@ -83,6 +92,22 @@ def test_a_worker_on_unlike_hardware_refuses_the_arm(recipe):
     worker.Worker(recipe, None).check(own)
     with pytest.raises(InputError, match="unlike the arm's other workers"):
         worker.Worker(recipe, None).check(dataclasses.replace(own, hardware="H100"))
+
+
+def test_torch_on_a_worker_explains_a_full_card(tiny, build, monkeypatch):
+    import torch
+
+    def full(*_):
+        raise torch.OutOfMemoryError
+
+    recipe = Recipe(build(tiny, "torch-fp32"), *LOCAL.devices("torch", ["cpu"]))
+    monkeypatch.setattr(reference._Network, "forward", full)
+    with parcels.packed(recipe) as parcel:
+        remote = worker.Worker(recipe, parcel)
+        remote.load(2**32)
+        remote.start([Request((5, 6), 1)], frozenset())
+        with pytest.raises(InputError, match="Lower --batch"):
+            remote.take()
 
 
 def test_a_file_is_sent_once_and_kept_only_when_whole(recipe, tiny_q4, tmp_path, monkeypatch):
