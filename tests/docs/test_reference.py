@@ -28,12 +28,12 @@ def contexts(command=main, name="edgeeval", parent=None):
 
 
 CONTEXTS = {context.command_path: context for context in contexts()}
+# Read before any test runs: click remembers the help option of a command that was called alone.
+HELPS = {name: context.get_help() for name, context in CONTEXTS.items()}
 
 
 def test_the_reference_is_current():
-    sections = (
-        f"## {name}\n\n```text\n{each.get_help()}\n```\n" for name, each in CONTEXTS.items()
-    )
+    sections = (f"## {name}\n\n```text\n{text}\n```\n" for name, text in HELPS.items())
     page = "\n".join([INTRODUCTION, *sections])
     if os.environ.get("EDGEEVAL_WRITE_DOCS"):
         PAGE.write_text(page, encoding="utf-8", newline="\n")

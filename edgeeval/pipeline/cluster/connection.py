@@ -25,6 +25,7 @@ _OWN = {
 # Only blocks of files pass through it. Ray's default would take 30% of the memory.
 _OBJECT_STORE_BYTES = 256 * 2**20
 _CONNECT_S = 10
+_JOIN_TRIES = 5
 _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
 
 
@@ -64,7 +65,8 @@ def connected(address: str | None) -> Iterator[Any]:
                     _start(ray)
             yield ray
         finally:
-            ray.shutdown()
+            with redirect_stdout(sys.stderr):
+                ray.shutdown()
 
 
 def _start(ray: Any) -> None:
@@ -81,11 +83,17 @@ def _start(ray: Any) -> None:
 def _join(ray: Any, address: str) -> None:
     if address != "auto":
         _require_listening(address)
-    try:
-        ray.init(address, **_QUIET)
-    # Ray's refusals of a version, a token or an address have no common class.
-    except Exception as error:
-        raise InputError(f"--ray-address {address}: Ray cannot join it. {reason(error)}") from error
+    for tries_left in reversed(range(_JOIN_TRIES)):
+        try:
+            ray.init(address, **_QUIET)
+            return
+        # Ray's refusals of a version, a token or an address have no common class.
+        except Exception as error:
+            # The process that serves a ray:// client sometimes dies as it starts (Ray issue 63202).
+            if not (tries_left and isinstance(error, ConnectionAbortedError)):
+                message = f"--ray-address {address}: Ray cannot join it. {reason(error)}"
+                raise InputError(message) from error
+            ray.shutdown()
 
 
 def _require_listening(address: str) -> None:
@@ -133,4 +141,6 @@ def cause_of(error: Exception) -> Exception:
 
 def reason(error: Exception) -> str:
     cause = cause_of(error)
-    return (str(cause).strip().splitlines() or [type(cause).__name__])[0][:300]
+    lines = str(cause).strip().splitlines() or [type(cause).__name__]
+    # A first line that ends in a colon leads into a traceback.
+    return lines[-1 if lines[0].endswith(":") else 0][:300]

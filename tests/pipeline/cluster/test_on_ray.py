@@ -67,6 +67,25 @@ def test_an_unlike_node_is_left_out_and_the_client_can_join(cluster, tiny, tmp_p
     assert ("llama-cpp-python 9.9" in engines) == (used == [other.ip])
 
 
+ABORTED_ONCE = """
+import sys
+from ray.util.client.worker import Worker
+from edgeeval.pipeline.cluster.connection import connected
+real = Worker._server_init
+def aborted(*_):
+    Worker._server_init = real
+    raise ConnectionAbortedError("Initialization failure from server:")
+Worker._server_init = aborted
+with connected(sys.argv[1]) as ray:
+    print(Worker._server_init is real and len(ray.nodes()) > 0)
+"""
+
+
+def test_a_client_that_the_head_drops_joins_again(cluster):
+    command = [sys.executable, "-c", ABORTED_ONCE, cluster.client_address]
+    assert subprocess.check_output(command, text=True) == "True\n"
+
+
 def test_two_nodes_that_lose_workers_and_a_node_equal_the_local_run(cluster, smol):
     command = ["run", "--model", smol.folder, "--judge", "builtin", "--suite", suite(40, 16)]
     expected = cli_json(*command, "--out", "local")

@@ -101,10 +101,10 @@ def test_torch_on_a_worker_explains_a_full_card(tiny, build, monkeypatch):
         raise torch.OutOfMemoryError
 
     recipe = Recipe(build(tiny, "torch-fp32"), *LOCAL.devices("torch", ["cpu"]))
-    monkeypatch.setattr(reference._Network, "forward", full)
     with parcels.packed(recipe) as parcel:
         remote = worker.Worker(recipe, parcel)
         remote.load(2**32)
+        monkeypatch.setattr(reference._Network, "forward", full)
         remote.start([Request((5, 6), 1)], frozenset())
         with pytest.raises(InputError, match="Lower --batch"):
             remote.take()
