@@ -162,6 +162,8 @@ def from_hub(spec: str, access: hub.Access, revision: str | None = None) -> Sour
         names = [known.name for known in usable if known.role == "chat"]
         close = difflib.get_close_matches(spec.lower(), names, n=1)
         hint = f" Did you mean {close[0]}?" if close else ""
+        if "," in spec:
+            hint = " For several, repeat --model."
         raise InputError(
             f"Unknown model '{spec}': not a folder, a hub id (owner/name) or a catalogue name."
             f"{hint} The catalogue has: {', '.join(names)}."

@@ -21,6 +21,11 @@ def test_a_value_without_its_option(command, advice):
     assert advice in refusal(*command.split())
 
 
+@pytest.mark.parametrize("option", ["--model", "--suite"])
+def test_a_list_as_quant_takes_it(option):
+    assert f"For several, repeat {option}." in refusal("run", option, "starter,xstest")
+
+
 @pytest.mark.parametrize(
     ("given", "advice"),
     [

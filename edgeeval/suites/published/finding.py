@@ -41,7 +41,8 @@ class Finder:
         if name not in CATALOGUE and not _exists(name):
             raise InputError(
                 f"Unknown suite '{spec}': no such file or folder. "
-                f"Named suites: {', '.join(CATALOGUE)}."
+                + "For several, repeat --suite. " * ("," in spec)
+                + f"Named suites: {', '.join(CATALOGUE)}."
             )
         path = Path(name).expanduser()
         if name in CATALOGUE:
