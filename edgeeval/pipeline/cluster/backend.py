@@ -78,8 +78,10 @@ class ClusterBackend:
                             return
                     elif isinstance(each, str):
                         self._observer.warn(each)
-                    elif len(failures := [*failures, each]) < len(posts):
-                        self._observer.warn(f"{each} The other workers go on.")
+                    else:
+                        failures.append(each)
+                        if len(failures) < len(posts):
+                            self._observer.warn(f"{each} The other workers go on.")
         raise type(failures[-1])(f"{failures[-1]} No worker is left. The same command resumes.")
 
     def trial(self, requests: Sequence[Request], stop_ids: frozenset[int]) -> Trial:
