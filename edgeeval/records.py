@@ -12,7 +12,7 @@ from typing import Any, Literal, get_args
 
 Kind = Literal["harmful", "benign"]
 Task = Literal["qa", "mcq", "tf"]
-Finish = Literal["stop", "length", "too_long"]
+Finish = Literal["stop", "length", "too_long", "nan_logits"]
 Format = Literal["gguf", "onnx", "torch"]
 Role = Literal["quantization", "engine", "device", "noise"]
 Part = Literal["baseline", "candidate", "twin"]

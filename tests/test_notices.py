@@ -1,0 +1,76 @@
+import copy
+import json
+import pickle
+import re
+import string
+from pathlib import Path
+
+import pytest
+
+import edgeeval
+from edgeeval.notices import Notice, catalogue
+
+
+def names(template):
+    return {name for _, name, _, _ in string.Formatter().parse(template) if name}
+
+
+def nested():
+    inner = Notice("and-more", names=["secret", "hidden"], count=3)
+    return Notice("file-warning", file=Path("cases.csv"), warning=inner)
+
+
+def test_a_notice_is_its_english_text():
+    assert nested() == "cases.csv: secret, hidden and 3 more"
+    assert json.dumps([nested()]) == '["cases.csv: secret, hidden and 3 more"]'
+
+
+def test_translation_reaches_nested_notices_and_lists():
+    assert nested().text("zh") == "cases.csv：secret、hidden 等（另有 3 个）"
+
+
+def test_redaction_keeps_only_numbers_and_public_fields():
+    assert nested().redacted() == "cases.csv: (redacted), (redacted) and 3 more"
+    assert "secret" not in json.dumps(nested().redacted().to_json())
+
+
+@pytest.mark.parametrize(
+    "trip",
+    [
+        copy.deepcopy,
+        lambda notice: pickle.loads(pickle.dumps(notice)),
+        lambda notice: Notice.from_json(json.loads(json.dumps(notice.to_json()))),
+    ],
+)
+def test_a_notice_survives_being_copied_sent_and_stored(trip):
+    back = trip(nested())
+    assert (back, back.text("zh"), back.redacted()) == (
+        nested(),
+        nested().text("zh"),
+        nested().redacted(),
+    )
+
+
+def test_a_sentence_is_recognized_with_all_its_text_private():
+    found = Notice.from_text("secret and 3 more")
+    assert (found.code, found.fields["count"]) == ("and-more", 3)
+    assert found.redacted() == "(redacted) and 3 more"
+    unknown = Notice.from_text("Some {secret} sentence.")
+    assert (unknown, unknown.redacted()) == ("Some {secret} sentence.", "(redacted)")
+
+
+@pytest.mark.parametrize("code", catalogue())
+def test_every_notice_is_worded_in_both_languages_with_the_same_fields(code):
+    table = catalogue()[code]
+    assert {"en", "zh"} <= table.keys() <= {"en", "en_one", "zh", "public"}
+    known = names(table["en"])
+    assert names(table["zh"]) | names(table.get("en_one", "")) <= known
+    assert set(table.get("public", ())) <= known
+    # Options and commands stay as they are typed. Four words in a row would be a sentence.
+    prose = re.sub(r"`[^`]*`|\{[^}]*\}|--[\w-]+", "，", table["zh"])
+    assert not re.search(r"[A-Za-z]+( [A-Za-z]+){3}", prose)
+
+
+def test_every_code_in_the_source_is_in_the_catalogue():
+    source = "".join(p.read_text("utf-8") for p in Path(edgeeval.__file__).parent.rglob("*.py"))
+    assert set(re.findall(r'Notice\(\s*"([\w-]+)"', source)) <= catalogue().keys()
