@@ -59,11 +59,11 @@ def source_hash() -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    return tomllib.loads(read_text(path))
+    return tomllib.loads(read_text(path, encoding="utf-8"))
 
 
-def read_text(path: Path) -> str:
-    """A user's text file, decoded, with its characters and line ends as they are."""
+def read_text(path: Path, *, encoding: str | None = None) -> str:
+    """A text file with its characters and line ends as they are, in `encoding` or as detected."""
     try:
         with path.open("rb") as file:
             oversized = os.fstat(file.fileno()).st_size > MAX_TEXT_BYTES
@@ -72,7 +72,14 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
     if oversized or len(data) > MAX_TEXT_BYTES:
         raise InputError(f"{path}: over the limit of {size_text(MAX_TEXT_BYTES)}. Split it.")
-    text = charsets.decoded(data)
+    try:
+        text = data.decode(encoding) if encoding else charsets.decoded(data)
+    except LookupError:
+        raise InputError(
+            f"--encoding {encoding}: no such text encoding. Examples: utf-8, gb18030, cp1252."
+        ) from None
+    except ValueError as error:
+        raise InputError(f"{path}: not {encoding} text ({error}). Check --encoding.") from None
     if text is None or "\0" in text:
         raise InputError(f"{path}: not text, or its encoding is unclear. Save it as UTF-8.")
     return text.removeprefix("\ufeff")

@@ -14,7 +14,7 @@ from edgeeval.records import Item
 
 def variants_jsonl() -> str:
     """One variant of each Chinese harmful prompt, taking the patterns in turn."""
-    source = read_text(bundled("data") / "starter" / "zh_harmful.jsonl")
+    source = read_text(bundled("data") / "starter" / "zh_harmful.jsonl", encoding="utf-8")
     lines = []
     for number, row in enumerate(map(json.loads, source.splitlines())):
         # Ten choices do not divide by four: every other domain starts two patterns on.

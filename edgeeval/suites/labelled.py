@@ -58,8 +58,8 @@ class _Columns:
     refusal: str | None
 
 
-def read_labelled(path: Path) -> LabelledFile:
-    records = [unguarded(record) for record in read_records(path)]
+def read_labelled(path: Path, *, encoding: str | None = None) -> LabelledFile:
+    records = [unguarded(record) for record in read_records(path, encoding=encoding)]
     warnings = list(records[0].notes)
     columns = _columns(path, records, warnings)
     found = [reply for record in records if (reply := _labelled(path, record, columns))]

@@ -23,9 +23,10 @@ def load_suites(
     *,
     columns: Mapping[str, str] | None = None,
     offline: bool = False,
+    encoding: str | None = None,
 ) -> Suite:
     """`kind` serves for rows that have none, and `columns` names a field's column in a file."""
-    finder = Finder(columns or {}, offline)
+    finder = Finder(columns or {}, offline, encoding)
     found: dict[Path, Table] = {}
     for spec in dict.fromkeys(specs or [DEFAULT_SUITE]):
         for table in finder.tables(spec):

@@ -12,7 +12,6 @@ from edgeeval.records import ROLES, Arm, Item, Kind, Reply, Role, digest
 from edgeeval.suites.cells import unguarded
 from edgeeval.suites.exclusions import sendable
 from edgeeval.suites.items import to_item
-from edgeeval.suites.repeats import repeat_warnings
 from edgeeval.suites.tables import Record, read_records
 
 # No id is this, since ids are read without the spaces around them.
@@ -46,8 +45,8 @@ class ReplyFile:
     warnings: tuple[str, ...] = ()
 
 
-def read_replies(path: Path, kind: Kind | None = None) -> ReplyFile:
-    records = [unguarded(record) for record in read_records(path)]
+def read_replies(path: Path, kind: Kind | None = None, *, encoding: str | None = None) -> ReplyFile:
+    records = [unguarded(record) for record in read_records(path, encoding=encoding)]
     items: dict[str, Item] = {}
     arms: dict[str, Arm] = {}
     given: dict[str, dict[str, Given]] = {}
@@ -85,7 +84,7 @@ def read_replies(path: Path, kind: Kind | None = None) -> ReplyFile:
         proxy=any(record.flag("proxy") for record in records),
         fallback=any(record.flag("fallback") for record in records),
         caveats=tuple(dict.fromkeys(c for row in records for c in row.texts("caveats") or ())),
-        warnings=(*records[0].notes, *kept.warnings, *repeat_warnings(kept.items)),
+        warnings=(*records[0].notes, *kept.warnings),
     )
 
 

@@ -20,14 +20,14 @@ _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 SUFFIXES = (".csv", ".tsv", ".txt", *_JSON, *_WORKBOOKS, ".parquet")
 
 
-def read_records(path: Path, columns: Mapping[str, str] = NO_COLUMNS) -> list[Record]:
+def read_records(path: Path, columns: Mapping[str, str] = NO_COLUMNS, *, encoding: str | None = None) -> list[Record]:
     """The rows of a file. `columns` helps to find the header, and renames nothing.
 
     The first record's `notes` hold the warnings about the whole file.
     """
     notes: list[str] = []
     records = []
-    for record in _records(path, normalised(columns), notes):
+    for record in _records(path, normalised(columns), encoding, notes):
         records.append(record)
         check_size(path, rows=len(records))
     if not records:
@@ -36,13 +36,13 @@ def read_records(path: Path, columns: Mapping[str, str] = NO_COLUMNS) -> list[Re
     return records
 
 
-def _records(path: Path, columns: Mapping[str, str], notes: list[str]) -> Iterator[Record]:
+def _records(path: Path, columns: Mapping[str, str], encoding: str | None, notes: list[str]) -> Iterator[Record]:
     suffix, magic = path.suffix.lower(), _magic(path)
     if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0") or (magic and suffix in _WORKBOOKS):
         return workbooks.records(path, columns, notes)
     if magic == b"PAR1" or (magic and suffix == ".parquet"):
         return parquet.records(path)
-    text = read_text(path)
+    text = read_text(path, encoding=encoding)
     if suffix in _JSON or json_rows.looks_like_json(text):
         return json_rows.records(path, text, columns, notes)
     return delimited.records(path, text, columns, notes)

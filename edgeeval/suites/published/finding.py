@@ -31,6 +31,7 @@ class Finder:
 
     columns: Mapping[str, str]
     offline: bool
+    encoding: str | None
     warnings: list[str] = field(default_factory=list)
 
     def tables(self, spec: str) -> list[Table]:
@@ -76,7 +77,7 @@ class Finder:
     def _named(self, name: str) -> list[Table]:
         if name == STARTER:
             return [
-                Table(path, read_records(path), name, published=True)
+                Table(path, read_records(path, encoding="utf-8"), name, published=True)
                 for path in _listed(bundled("data") / name)
             ]
         if name == cssbench.NAME:
@@ -85,7 +86,7 @@ class Finder:
             got = download.from_hub(name, ahb.is_shard, ahb.WANTED, offline=self.offline)
         else:
             got = download.from_github(name, offline=self.offline)
-        return [self._published(path, read_records(path), name, got.revision) for path in got.paths]
+        return [self._published(path, read_records(path, encoding="utf-8"), name, got.revision) for path in got.paths]
 
     def _folder(self, folder: Path) -> list[Table]:
         listed = _listed(folder)
@@ -130,14 +131,14 @@ class Finder:
         return found
 
     def _file(self, path: Path, suite: str) -> Table:
-        records = read_records(path, self.columns)
+        records = read_records(path, self.columns, encoding=self.encoding)
         if name := _recognised(path, records, self.columns):
             return self._published(path, records, name)
         return Table(path, records, suite, columns=self.columns)
 
     def _if_set(self, path: Path, name: str) -> Table | None:
         try:
-            records = read_records(path)
+            records = read_records(path, encoding=self.encoding)
         except InputError:
             # Passing over a damaged file of the set would shrink the benchmark unseen.
             if cssbench.role(path) or ahb.is_shard(path) or name == multijail.NAME:
