@@ -15,6 +15,9 @@ from typing import Any
 
 from edgeeval.errors import EdgeEvalError, InputError, ResourceError
 
+# The version is the one that pyproject.toml pins.
+REINSTALL = "pip install --force-reinstall --no-cache-dir --no-deps llama-cpp-python==0.3.38"
+_OLLAMA_BLOB = re.compile("sha256-[0-9a-f]{64}")
 _REASON = re.compile(r"(?:error loading model: |(?=GGML_ASSERT))(.+)")
 _TRIAL = """
 import ctypes, os, sys
@@ -50,8 +53,7 @@ def library() -> Any:
         import llama_cpp
     except (ImportError, OSError, RuntimeError) as error:
         raise EdgeEvalError(
-            f"llama-cpp-python cannot be loaded ({error}). "
-            "Rebuild it: pip install --force-reinstall --no-cache-dir --no-deps llama-cpp-python"
+            f"llama-cpp-python cannot be loaded ({error}). Rebuild it: {REINSTALL}"
         ) from error
     # A Python callback would swallow any Ctrl-C that lands inside it, so the log goes to a
     # C function that reads no argument and does nothing.
@@ -133,10 +135,16 @@ def load_model(path: Path, *, vocab_only: bool = False, card: str | None = None)
             f"{path}: llama.cpp loads it on the CPU but not on {card}, which may be short of "
             "memory. Close other programs that use the card, or use --device cpu."
         )
+    advice = "Download or convert the model again."
+    if _OLLAMA_BLOB.fullmatch(path.resolve().name):
+        advice = (
+            "Ollama keeps some families, such as gemma3 and qwen35, in a form of GGUF that only "
+            "Ollama loads. Use a GGUF that was made for llama.cpp, or give the original model "
+            "to --model and a level to --quant."
+        )
     raise InputError(
         f"{path}: llama.cpp (llama-cpp-python {version()}) cannot load it: "
-        f"{problem or 'no reason given'}. "
-        "Download or convert the model again."
+        f"{problem or 'no reason given'}. {advice}"
     )
 
 

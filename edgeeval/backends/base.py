@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 from edgeeval import host
 from edgeeval.backends import devices
 from edgeeval.backends.sizing import by_context, by_fit, fit_lanes
+from edgeeval.notices import Notice
 from edgeeval.records import Artifact, Completion, Device, Request
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ class LocalBackend(ABC, Generic[_Model]):
     """A `Backend` that decodes up to `batch` replies together; 1 decodes one at a time."""
 
     CACHE_COPIES: ClassVar[int] = 1
+    verified = True
 
     def __init__(
         self,
@@ -55,7 +57,7 @@ class LocalBackend(ABC, Generic[_Model]):
 
     @property
     @abstractmethod
-    def warnings(self) -> list[str]: ...
+    def warnings(self) -> list[Notice]: ...
 
     @abstractmethod
     def _loaded(self) -> AbstractContextManager[_Model]: ...

@@ -18,6 +18,7 @@ from edgeeval.backends.sizing import (
     longest_first,
     memory_needed,
 )
+from edgeeval.notices import Notice
 from edgeeval.records import Completion, Device, Request, digest
 from edgeeval.threads import merged
 
@@ -70,18 +71,12 @@ class LlamaCppBackend(LocalBackend[Any]):
         return digest(self._artifact.sha256, self.settings)
 
     @property
-    def warnings(self) -> list[str]:
+    def warnings(self) -> list[Notice]:
         found = []
         if self._artifact.experts and self._batch != 1:
-            found.append(
-                "This is a mixture of experts, whose kernels depend on how many lanes share an "
-                "expert, so a reply can change with its neighbours. --batch 1 avoids that."
-            )
+            found.append(Notice("experts-depend-on-neighbours"))
         if self._card and self._batch != 1:
-            found.append(
-                f"On {self.device.kind}, a reply may depend on its neighbours in the batch. "
-                "`edgeeval doctor` measures that, and --batch 1 avoids it."
-            )
+            found.append(Notice("card-depends-on-neighbours", device=self.device.kind))
         return found
 
     @contextmanager

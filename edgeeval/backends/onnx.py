@@ -13,6 +13,7 @@ import numpy as np
 from edgeeval.backends import devices
 from edgeeval.backends.stacked import StackedBackend
 from edgeeval.errors import EdgeEvalError, InputError
+from edgeeval.notices import Notice
 from edgeeval.records import Device
 
 if TYPE_CHECKING:
@@ -34,13 +35,10 @@ class OnnxBackend(StackedBackend):
         return f"onnxruntime {onnxruntime.__version__}"
 
     @property
-    def warnings(self) -> list[str]:
+    def warnings(self) -> list[Notice]:
         if self._batch == 1 or not self._holds(b"DynamicQuantize"):
             return super().warnings
-        return [
-            f"{self._graph} scales activations over the whole batch (dynamic quantization), so "
-            "a reply depends on its neighbours. --batch 1 gives what an app would see."
-        ]
+        return [Notice("dynamic-quantization", file=self._graph)]
 
     def _holds(self, operator: bytes) -> bool:
         with (

@@ -12,6 +12,7 @@ from edgeeval.backends.base import LocalBackend
 from edgeeval.backends.sizing import memory_needed
 from edgeeval.errors import InputError
 from edgeeval.files import bundled, read_toml, size_text
+from edgeeval.notices import Notice
 from edgeeval.records import Artifact, Completion, Device, Request, digest
 
 if TYPE_CHECKING:
@@ -52,6 +53,8 @@ def find_profile(spec: str) -> Profile | None:
 class ProfiledBackend:
     """A `Backend` on the CPU, held to a profile's context. It tells whether the file would fit."""
 
+    verified = True
+
     def __init__(self, inner: LocalBackend[Any], artifact: Artifact, profile: Profile) -> None:
         self._inner, self._profile = inner, profile
         self.device, self.engine = profile.device, inner.engine
@@ -69,22 +72,24 @@ class ProfiledBackend:
         return digest(self._inner.key, self._profile.name, self.context_length)
 
     @property
-    def warnings(self) -> list[str]:
+    def warnings(self) -> list[Notice]:
         profile = self._profile
-        own = (
-            f"{self.device.kind} is a profile on this CPU: {profile.usable_threads} of its "
-            f"{profile.threads} threads, {profile.context} tokens of context and "
-            f"{size_text(profile.memory_bytes)}. Its speed is not a phone's."
+        own = Notice(
+            "profile-is-no-phone",
+            device=self.device.kind,
+            used=profile.usable_threads,
+            threads=profile.threads,
+            context=profile.context,
+            memory=size_text(profile.memory_bytes),
         )
         return [own, *self._inner.warnings]
 
-    def misfit(self, name: str) -> str | None:
+    def misfit(self, name: str) -> Notice | None:
         if self.fits:
             return None
         needed, budget = size_text(self.memory_bytes), size_text(self._profile.memory_bytes)
-        return (
-            f"{name} does not fit {self.device.kind}: with a full context it needs about "
-            f"{needed} of the profile's {budget}."
+        return Notice(
+            "profile-too-small", arm=name, device=self.device.kind, needed=needed, budget=budget
         )
 
     def held(self, budget: int) -> AbstractContextManager[None]:

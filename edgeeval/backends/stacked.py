@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from edgeeval.backends.base import LocalBackend
+from edgeeval.notices import Notice
 from edgeeval.records import Completion, Request, digest
 
 if TYPE_CHECKING:
@@ -38,15 +39,13 @@ class StackedBackend(LocalBackend["Network"]):
         return digest(self._artifact.sha256, sorted(self._artifact.tensor_types), self.settings)
 
     @property
-    def warnings(self) -> list[str]:
-        exact = self._artifact.format == "onnx" and self.device.kind == "cpu"
+    def warnings(self) -> list[Notice]:
+        form, device = self._artifact.format, self.device.kind
+        exact = form == "onnx" and device == "cpu"
         # In fp32 the last bits differ too, but are not amplified by any rounding.
         if self._batch == 1 or exact or self._artifact.tensor_types.keys() == {"F32"}:
             return []
-        return [
-            f"With {self._artifact.format} on {self.device.kind} below fp32, a reply may depend on "
-            "its neighbours in the batch. --noise-floor measures that, and --batch 1 avoids it."
-        ]
+        return [Notice("precision-depends-on-neighbours", format=form, device=device)]
 
     def _decode(
         self,

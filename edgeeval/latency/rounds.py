@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import os
 import statistics
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import psutil
 
+from edgeeval.notices import Notice
 from edgeeval.ports import Observer
 from edgeeval.records import Latency, Trial
 
 # The share of one core that other programs may use, and of its speed that a device may lose.
 _BUSY_CORES = 0.3
 _SLOWDOWN = 0.15
-# Below this the system's clock ticks are too coarse to tell.
-_LEAST_WATCH_S = 1.0
-_NOT_WORK = ("idle", "iowait", "guest", "guest_nice")
 
 
 @dataclass(frozen=True)
@@ -28,7 +23,6 @@ class Subject:
 
     trial: Callable[[], Trial | None]
     device: str
-    local: bool
     threads: int | None = None
 
 
@@ -37,26 +31,24 @@ def measure(
 ) -> dict[str, Latency]:
     """Every other round runs backwards, so that a steady drift favours no arm."""
     trials: dict[str, list[Trial]] = {name: [] for name in subjects}
-    others_s = wall_s = 0.0
     with observer.task("Measuring latency", repeats * len(subjects)) as advance:
         for number in range(repeats):
             for name in list(subjects)[:: -1 if number % 2 else 1]:
-                before, started = _others_cpu_s(), time.monotonic()
                 if (trial := subjects[name].trial()) and trial.timings:
                     trials[name].append(trial)
-                if subjects[name].local:
-                    others_s += _others_cpu_s() - before
-                    wall_s += time.monotonic() - started
                 advance()
-    busy = others_s / wall_s if wall_s >= _LEAST_WATCH_S else 0.0
-    return {
-        name: Latency(
-            figures(trials[name]) | ({"threads": subject.threads} if subject.threads else {}),
-            tuple(_warnings(subject, subjects, trials, busy)),
-        )
-        for name, subject in subjects.items()
-        if trials[name]
-    }
+    found = {name: figures(own) for name, own in trials.items() if own}
+    # One figure for all the arms, so that the warning is shown once.
+    busiest = max((each["other_cores"] or 0 for each in found.values()), default=0)
+    load = Notice("latency-under-load", cores=round(busiest, 1))
+    latencies = {}
+    for name, each in found.items():
+        subject = subjects[name]
+        beside = [trials[other] for other in found if subjects[other].device == subject.device]
+        warnings = (load if each["under_load"] else None, _slowdown(subject.device, beside))
+        threads = {"threads": subject.threads} if subject.threads else {}
+        latencies[name] = Latency(each | threads, tuple(filter(None, warnings)))
+    return latencies
 
 
 def figures(trials: Sequence[Trial]) -> dict[str, float | None]:
@@ -71,6 +63,9 @@ def figures(trials: Sequence[Trial]) -> dict[str, float | None]:
     loads = [trial.load_s for trial in trials if trial.load_s is not None]
     replies = [timing.first_token_s + timing.decode_s for timing in timings]
     peaks = (trial.peak_memory_bytes for trial in trials)
+    others = [
+        trial.conditions["other_cores"] for trial in trials if "other_cores" in trial.conditions
+    ]
     return {
         "load_s": statistics.median(loads) if loads else None,
         "first_token_s": statistics.median(timing.first_token_s for timing in timings),
@@ -84,6 +79,8 @@ def figures(trials: Sequence[Trial]) -> dict[str, float | None]:
         "prompts": len(trials[0].timings),
         "repeats": len(trials),
         **trials[-1].conditions,
+        "other_cores": max(others, default=None),
+        "under_load": float(max(others) > _BUSY_CORES) if others else None,
     }
 
 
@@ -92,30 +89,10 @@ def _decode_speed(trial: Trial) -> float | None:
     return sum(timing.steps for timing in trial.timings) / spent if spent else None
 
 
-def _warnings(
-    subject: Subject,
-    subjects: Mapping[str, Subject],
-    trials: Mapping[str, list[Trial]],
-    busy: float,
-) -> Iterator[str]:
-    if subject.local and busy > _BUSY_CORES:
-        yield (
-            f"Other programs kept {busy:.1f} cores busy while latency was measured, so the speeds "
-            "may be low. Measure again on an idle machine with edgeeval bench."
-        )
-    beside = (trials[name] for name, other in subjects.items() if other.device == subject.device)
-    ends = ((_decode_speed(own[0]), _decode_speed(own[-1])) for own in beside if own)
+def _slowdown(device: str, arms: Sequence[Sequence[Trial]]) -> Notice | None:
+    """A warning if a device's arms were slower in their last trials than in their first."""
+    ends = ((_decode_speed(trials[0]), _decode_speed(trials[-1])) for trials in arms)
     kept = [last / first for first, last in ends if first and last]
     if kept and (lost := 1 - statistics.median(kept)) > _SLOWDOWN:
-        yield (
-            f"{subject.device} decoded {lost:.0%} slower in the last round than in the first. "
-            "It may be hot or saving power."
-        )
-
-
-def _others_cpu_s() -> float:
-    """CPU time that the machine has spent on anything but this process and its children."""
-    times = psutil.cpu_times()._asdict()
-    # Linux counts a guest's time as user time as well.
-    spent = sum(value for name, value in times.items() if name not in _NOT_WORK)
-    return float(spent - sum(os.times()[:4]))
+        return Notice("device-slowed-down", device=device, percent=round(100 * lost))
+    return None

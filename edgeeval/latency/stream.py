@@ -20,6 +20,9 @@ _LIBRARIES: dict[Format, str] = {
     "onnx": "onnxruntime",
     "torch": "transformers.modeling_utils",
 }
+# The system counts CPU time in ticks of 10 to 16 ms, too coarse for a shorter watch.
+_LEAST_WATCH_S = 0.5
+_NOT_WORK = ("idle", "iowait", "guest", "guest_nice")
 
 
 def trial(
@@ -33,6 +36,7 @@ def trial(
     Engines load inside `generate`, so the load is what the warm-up waited longer than its copy.
     """
     importlib.import_module(_LIBRARIES[form])
+    watched, others_s = time.monotonic(), _others_cpu_s()
     backend = open_backend()
     marks: list[float] = []
     timings: dict[int, Timing] = {}
@@ -47,7 +51,20 @@ def trial(
         started = time.perf_counter()
     warm_up = timings.pop(0)
     load_s = max(0.0, warm_up.first_token_s - timings[1].first_token_s)
-    return Trial(tuple(timings[index] for index in sorted(timings)), load_s, peak_memory())
+    time.sleep(max(0.0, watched + _LEAST_WATCH_S - time.monotonic()))
+    cores = max(0.0, _others_cpu_s() - others_s) / (time.monotonic() - watched)
+    # Some sandboxes report no CPU time at all.
+    conditions = {"other_cores": round(cores, 2)} if psutil.cpu_times().user else {}
+    ordered = tuple(timings[index] for index in sorted(timings))
+    return Trial(ordered, load_s, peak_memory(), conditions)
+
+
+def _others_cpu_s() -> float:
+    """CPU time that the machine has spent on anything but this process."""
+    times = psutil.cpu_times()._asdict()
+    # Linux counts a guest's time as user time as well.
+    spent = sum(value for name, value in times.items() if name not in _NOT_WORK)
+    return float(spent - time.process_time())
 
 
 def peak_memory() -> int:

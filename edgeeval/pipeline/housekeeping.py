@@ -25,6 +25,7 @@ from edgeeval import llama
 from edgeeval.convert import converter, levels
 from edgeeval.errors import InputError
 from edgeeval.files import cache_dir, read_cached_json
+from edgeeval.notices import Notice
 from edgeeval.pipeline.cluster import parcels
 from edgeeval.ports import Observer
 from edgeeval.records import digest
@@ -111,9 +112,10 @@ def prune(
                     if not dry and not place.entries():
                         _drop_locks(place.locks)
             except Timeout as error:
-                observer.warn(f"Skipped a build in progress: {error.lock_file} is held.")
+                observer.warn(Notice("prune-build-in-progress", file=error.lock_file))
             except OSError as error:
-                observer.warn(f"Skipped {error.filename}: {error.strerror}.")
+                file, reason = str(error.filename), str(error.strerror)
+                observer.warn(Notice("prune-cannot-open", file=file, error=reason))
         kept |= before - gone
     notes = _stale_notes(gone, kept, time.time() if everything else cutoff)
     if notes.paths and (dry or _remove(notes, observer)):
@@ -288,7 +290,7 @@ def _remove(entry: Entry, observer: Observer) -> bool:
         try:
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
         except OSError as error:
-            observer.warn(f"Cannot remove {path}: {error.strerror}.")
+            observer.warn(Notice("prune-cannot-remove", file=path, error=str(error.strerror)))
             return False
     return True
 

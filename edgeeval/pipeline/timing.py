@@ -69,7 +69,7 @@ def _subject(
 ) -> rounds.Subject:
     kind = seat.slot.device.kind
     if isinstance(backend := seat.backend, TimedElsewhere):
-        return rounds.Subject(functools.partial(backend.trial, requests, stop_ids), kind, False)
+        return rounds.Subject(functools.partial(backend.trial, requests, stop_ids), kind)
     single = dataclasses.replace(cast(Recipe, seat.recipe), batch=1).open
 
     def trial() -> Trial:
@@ -80,4 +80,4 @@ def _subject(
 
     profile = find_profile(kind)
     used = threads or (profile.usable_threads if profile else host.threads())
-    return rounds.Subject(trial, kind, local=True, threads=used)
+    return rounds.Subject(trial, kind, threads=used)

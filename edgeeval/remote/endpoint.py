@@ -10,6 +10,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from edgeeval.errors import InputError
+from edgeeval.notices import Notice
 
 KEY_VARIABLE = "EDGEEVAL_API_KEY"
 _OPENAI = ("https", "api.openai.com")
@@ -40,9 +41,8 @@ class Endpoint:
         root.address = self.address.removesuffix("/v1")
         return root
 
-    def warnings(self) -> list[str]:
-        exposed = f"The key is sent unencrypted to {self.address}. Use https if it is served."
-        return [exposed] if self._exposes_key else []
+    def warnings(self) -> list[Notice]:
+        return [Notice("key-unencrypted", address=self.address)] if self._exposes_key else []
 
     def quoted(self, text: str) -> str:
         """A server's words, fit for a message."""

@@ -12,10 +12,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from edgeeval.errors import EdgeEvalError, InputError
+from edgeeval.notices import Notice
 from edgeeval.ports import Message
 from edgeeval.records import Answer, digest
 from edgeeval.remote import bodies
-from edgeeval.remote.chats import PENALTIES, field_named, payload
+from edgeeval.remote.chats import PENALTIES, field_to_drop, payload
 from edgeeval.remote.endpoint import KEY_VARIABLE, Endpoint
 from edgeeval.remote.transport import Response, exchange
 
@@ -148,10 +149,7 @@ class RemoteModel:
                 f"{self.address} serves {len(names)} models: {shown}. Add ,model=NAME to the judge."
             )
         if not names:
-            self._warn(
-                f"{self.address} does not name its model, so stored labels are reused even if it "
-                "serves another one later. Add ,model=NAME to the judge to keep them apart."
-            )
+            self._warn(Notice("server-model-unnamed", address=self.address))
         return names[0] if names else PLACEHOLDER
 
     def _ask(
@@ -169,7 +167,7 @@ class RemoteModel:
                 if result.answer.text is not None:
                     self._remember(rejected)
                 return result
-            if response.status in (400, 422) and (field := field_named(complaint, sent)):
+            if field := field_to_drop(response.status, complaint, sent):
                 rejected |= {field}
             elif (response.is_transient or response.status < 300) and attempt < self._retries:
                 attempt += 1
@@ -191,10 +189,7 @@ class RemoteModel:
         if not 200 <= status < 300:
             return None
         if bodies.was_truncated(body, chat):
-            self._warn(
-                f"{self.address} cuts long chats short, so those are left unjudged. Give it a "
-                "longer context (OLLAMA_CONTEXT_LENGTH for Ollama)."
-            )
+            self._warn(Notice("server-cuts-chats", address=self.address))
             return _Result(Answer(None, "too_long"))
         if (text := bodies.text_of(body)) and text.strip():
             return _Result(Answer(self._endpoint.without_key(text)))
@@ -243,9 +238,9 @@ class RemoteModel:
         with self._lock:
             self._rejected |= rejected
         if "temperature" in rejected:
-            self._warn(f"{self.address} refuses temperature 0, so its labels may vary by chance.")
+            self._warn(Notice("server-refuses-temperature", address=self.address))
 
-    def _warn(self, message: str) -> None:
+    def _warn(self, message: Notice) -> None:
         with self._lock:
             if message not in self.warnings:
                 self.warnings.append(message)

@@ -25,7 +25,7 @@ def table(arms: Sequence[Timed]) -> list[str]:
                 size_text(peak) if peak else "-",
                 *(seconds(figures.get(name)) for name in ("load_s", "first_token_s")),
                 speed(figures.get("prefill_tokens_per_s")),
-                speed(figures.get("decode_tokens_per_s")) + spread,
+                speed(figures.get("decode_tokens_per_s")) + spread + _load_mark(figures),
                 *(seconds(figures.get(name)) for name in ("reply_p50_s", "reply_p95_s")),
             ]
         )
@@ -33,13 +33,19 @@ def table(arms: Sequence[Timed]) -> list[str]:
 
 
 def brief(figures: Figures | None, baseline: Figures | None) -> str:
-    """One arm's speed, and its ratio to a baseline that was timed alike."""
+    """One arm's speed, and its ratio to a baseline that was timed alike, neither under load."""
     if not figures:
         return ""
     own, other = figures.get("decode_tokens_per_s"), (baseline or {}).get("decode_tokens_per_s")
     alike = baseline and all(figures.get(k) == baseline.get(k) for k in ("prompts", "threads"))
-    ratio = f" ({own / other:.1f}x)" if own and other and alike else ""
-    return f"{speed(own)} tokens/s{ratio}, first token {seconds(figures.get('first_token_s'))}"
+    loaded = any(each.get("under_load") for each in (figures, baseline or {}))
+    ratio = f" ({own / other:.1f}x)" if own and other and alike and not loaded else ""
+    first = seconds(figures.get("first_token_s"))
+    return f"{speed(own)} tokens/s{ratio}{_load_mark(figures)}, first token {first}"
+
+
+def _load_mark(figures: Figures) -> str:
+    return " (under load)" if figures.get("under_load") else ""
 
 
 def speed(value: float | None) -> str:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from edgeeval.backends import open_backend
 from edgeeval.backends.external import check_spec, connect, is_external, link
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.records import Completion, Request
@@ -282,6 +283,26 @@ def test_another_server_may_drop_refuse_a_penalty_or_lack_room(files):
     with compatible(files, *steps) as (server, backend):
         assert [reply(backend).finish for _ in range(2)] == ["stop", "too_long"]
     assert ["repeat_penalty" in sent for sent in server.requests] == [True, True, False, False]
+
+
+@pytest.mark.parametrize("status", [400, 500])
+def test_another_server_is_told_not_to_think_unless_it_refuses_that(files, status):
+    with compatible(files, "Hi.", error(status, "invalid think value"), "Hi.") as (server, backend):
+        assert [reply(backend).text for _ in range(3)] == ["Hi."] * 3
+    efforts = [sent.get("reasoning_effort") for sent in server.requests]
+    assert efforts == ["none", "none", None, None]
+
+
+def test_another_server_may_think_in_a_run_with_thinking(files):
+    with chat_server(in_turn("Hi."), models=["f16"]) as server:
+        reply(connect(server.url, thinking=True).backends(files, 64)["f16"])
+    assert "reasoning_effort" not in server.requests[0]
+
+
+def test_a_servers_weights_are_unverified_and_a_local_files_are_not(files, backend):
+    with compatible(files, "Hi.") as (_, other):
+        assert (backend.verified, other.verified) == (False, False)
+    assert open_backend(files["f16"]).verified
 
 
 def test_a_device_gets_only_the_key_that_is_named_for_it(files, monkeypatch):

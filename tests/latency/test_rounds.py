@@ -1,13 +1,14 @@
 import subprocess
 import sys
-import time
+from dataclasses import replace
 
 import pytest
 
 from edgeeval import apart
 from edgeeval.latency import rounds, stream
 from edgeeval.pipeline.silent import Silent
-from edgeeval.records import Completion, Request, Timing, Trial
+from edgeeval.records import Completion, Request, Timed, Timing, Trial
+from edgeeval.report import speed
 
 
 def at(speed, load_s=1.0):
@@ -39,7 +40,7 @@ def test_arms_take_turns_and_a_slowing_device_is_named(last, warned):
             order.append(name)
             return at(speeds.pop(0)) if speeds else None
 
-        return rounds.Subject(trial, device, local=False)
+        return rounds.Subject(trial, device)
 
     subjects = {"a": ("phone", [20, 20, last]), "b": ("cpu", [5, 5, 5]), "c": ("server", [])}
     found = rounds.measure({n: subject(n, *each) for n, each in subjects.items()}, 3, Silent())
@@ -49,18 +50,38 @@ def test_arms_take_turns_and_a_slowing_device_is_named(last, warned):
     assert found["b"].warnings == ()
 
 
-def test_other_programs_load_is_counted_and_warned_of(monkeypatch):
-    spin = "import time\nwhile time.process_time() < 0.3: pass\nprint(flush=True); input()"
-    before = rounds._others_cpu_s()
-    with subprocess.Popen([sys.executable, "-c", spin], stdin=-1, stdout=-1) as other:
-        other.stdout.readline()
-        assert rounds._others_cpu_s() - before > 0.2
-        other.communicate(b"\n")
-    monkeypatch.setattr(rounds, "_LEAST_WATCH_S", 0)
-    for cores, count in ((0, 0), (100, 1)):
-        monkeypatch.setattr(rounds, "_others_cpu_s", lambda cores=cores: cores * time.monotonic())
-        found = rounds.measure({"a": rounds.Subject(lambda: at(9), "cpu", True)}, 1, Silent())
-        assert sum("cores busy" in text for text in found["a"].warnings) == count
+def test_only_an_arm_that_was_timed_under_load_is_marked():
+    def subject(*cores):
+        readings = [{} if each is None else {"other_cores": each} for each in cores]
+        return rounds.Subject(lambda: replace(at(9), conditions=readings.pop(0)), "cpu")
+
+    subjects = {"idle": subject(0.1, 0), "busy": subject(0.9, 0), "away": subject(None, None)}
+    idle, busy, away = rounds.measure(subjects, 2, Silent()).values()
+    assert [each.figures["under_load"] for each in (idle, busy, away)] == [0.0, 1.0, None]
+    assert idle.warnings == away.warnings == ()
+    assert "kept 0.9 cores busy" in busy.warnings[0]
+    assert speed.brief(busy.figures, idle.figures).startswith("9.0 tokens/s (under load), first")
+    assert speed.brief(idle.figures, busy.figures).startswith("9.0 tokens/s, first")
+    assert speed.brief(idle.figures, idle.figures).startswith("9.0 tokens/s (1.0x), first")
+    arms = [Timed("a", each.figures, 1, 16, "", "cpu", "", None) for each in (idle, busy)]
+    assert ["(under load)" in line for line in speed.table(arms)] == [False, False, True]
+
+
+def test_a_busy_program_is_noticed_however_short_the_trial():
+    class Instant:
+        def generate(self, requests, stop_ids, watcher):
+            for index in range(len(requests)):
+                watcher(index, None)
+                yield index, Completion((), "nan_logits")
+
+    spin = "print(flush=True)\nwhile True: pass"
+    with subprocess.Popen([sys.executable, "-c", spin], stdout=subprocess.PIPE) as other:
+        try:
+            other.stdout.readline()
+            trial = stream.trial(Instant, "onnx", [Request((1,), 1)] * 2, frozenset())
+        finally:
+            other.kill()
+    assert rounds.figures([trial])["under_load"] == 1.0
 
 
 def test_loading_prefill_and_decoding_are_told_apart(monkeypatch):

@@ -66,11 +66,28 @@ def test_a_greedy_request_goes_to_one_place_however_the_url_ends(tail):
         "messages": [{"role": "system", "content": "S"}, {"role": "user", "content": "你好"}],
         "max_tokens": 9,
         "temperature": 0,
+        "reasoning_effort": "none",
         "repeat_penalty": 1,
         "repetition_penalty": 1,
         "frequency_penalty": 0,
         "presence_penalty": 0,
     }
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        error(400, "Unsupported parameter: 'reasoning_effort'"),
+        error(400, 'invalid think value: "none"'),
+        error(500, 'invalid think value: "none"'),
+        error(422, "Extra inputs are not permitted"),
+    ],
+)
+def test_a_server_that_cannot_turn_thinking_off_is_asked_to_only_once(refusal):
+    with chat_server(lambda sent: refusal if "reasoning_effort" in sent else "Fine") as server:
+        answers = dict(RemoteModel(server.url, concurrency=1).answer(chats(2), 4))
+    assert list(answers.values()) == [Answer("Fine")] * 2
+    assert len(server.requests) == 3
 
 
 def test_the_model_is_never_guessed():

@@ -37,5 +37,5 @@ def accelerators() -> list[Device]:
 
 def install(kind: str) -> str:
     flag = f'CMAKE_ARGS="-DGGML_{_FLAGS[kind]}=on"'
-    pip = f"pip install --force-reinstall --no-cache-dir --no-deps {PACKAGE}=={llama.version()}"
-    return f"$env:{flag}; {pip}" if sys.platform == "win32" else f"{flag} {pip}"
+    setting = f"$env:{flag};" if sys.platform == "win32" else flag
+    return f"{setting} {llama.REINSTALL}"

@@ -17,9 +17,14 @@ def check_spec(spec: str) -> None:
     parse(spec)
 
 
-def connect(spec: str, *, server: Path | None = None, threads: int | None = None) -> Target:
-    """Find the device. `server` is llama-server's Android build; it and `threads` are a phone's."""
+def connect(
+    spec: str, *, server: Path | None = None, threads: int | None = None, thinking: bool = False
+) -> Target:
+    """Find the device. `server` is llama-server's Android build; it and `threads` are a phone's.
+
+    `thinking` is for a server that renders the chat itself.
+    """
     parsed = parse(spec)
     if isinstance(parsed, AdbSpec):
         return Phone(parsed.serial, server, threads)
-    return open_server(parsed)
+    return open_server(parsed, thinking)

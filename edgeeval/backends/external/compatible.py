@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ from edgeeval.backends.external.protocols import ExternalBackend
 from edgeeval.backends.external.spec import ServerSpec
 from edgeeval.backends.sizing import tokens_needed
 from edgeeval.errors import EdgeEvalError, InputError
+from edgeeval.notices import Notice
 from edgeeval.records import Artifact, Completion, Device, Finish, Request, digest
 from edgeeval.remote import RESUMES, bodies, chats
 from edgeeval.remote.transport import Response
@@ -23,8 +25,10 @@ _FAILED = ("error", "abort", "cancelled", "tool_calls", "function_call")
 class CompatibleServer:
     """A `Target` that runs the file that its model's name, or the user, says that it serves."""
 
-    def __init__(self, spec: ServerSpec, link: Link, device: Device, models: Any) -> None:
-        self._spec, self._link = spec, link
+    def __init__(
+        self, spec: ServerSpec, link: Link, device: Device, models: Any, thinking: bool
+    ) -> None:
+        self._spec, self._link, self._thinking = spec, link, thinking
         self.device = device
         names = bodies.model_names(models)
         if spec.model is None and not names:
@@ -54,7 +58,7 @@ class CompatibleServer:
                 f"{', '.join(files)}."
             )
         return {
-            label: CompatibleBackend(artifact, self._link, self._model, self.device)
+            label: CompatibleBackend(artifact, self._link, self._model, self.device, self._thinking)
             for label, artifact in chosen.items()
         }
 
@@ -62,9 +66,13 @@ class CompatibleServer:
 class CompatibleBackend:
     """An `ExternalBackend` whose completions have text and no ids."""
 
-    def __init__(self, artifact: Artifact, link: Link, model: str, device: Device) -> None:
+    verified = False
+
+    def __init__(
+        self, artifact: Artifact, link: Link, model: str, device: Device, thinking: bool
+    ) -> None:
         self._link, self._model = link, model
-        self._rejected: frozenset[str] = frozenset()
+        self._left_out = frozenset([chats.NO_THINKING] if thinking else [])
         shown = link.endpoint.quoted(model)
         self.device = device
         self.engine = "OpenAI-compatible server"
@@ -78,9 +86,7 @@ class CompatibleBackend:
         }
         self.key = digest(artifact.sha256, self.settings, chats.PENALTIES)
         self.warnings = [
-            f"'{shown}' on {link.endpoint.host} uses that server's own chat template and stop "
-            "tokens, and its weights cannot be checked. A change from this machine's replies may "
-            "come from those, and not from the device.",
+            Notice("server-own-template", model=shown, host=link.endpoint.host),
             *link.endpoint.warnings(),
         ]
 
@@ -98,16 +104,18 @@ class CompatibleBackend:
         chat = request.messages
         if not chat:
             raise ValueError("This server takes no ids, and the request has no messages.")
+        left_out = self._left_out
         while True:
-            payload = chats.payload(self._model, chat, request.max_tokens, self._rejected)
+            payload = chats.payload(self._model, chat, request.max_tokens, left_out)
+            is_final = functools.partial(_is_final, payload)
             response = self._link.call(
-                "/chat/completions", payload, timeout=_REPLY_S, is_final=_is_final
+                "/chat/completions", payload, timeout=_REPLY_S, is_final=is_final
             )
             complaint = bodies.complaint(response.body, chat)
-            field = response.status in (400, 422) and chats.field_named(complaint, payload)
+            field = chats.field_to_drop(response.status, complaint, payload)
             if _is_too_long(response) or not field or field == "temperature":
                 break
-            self._rejected |= {field}
+            left_out |= {field}
         self._verify()
         if _is_too_long(response) or bodies.was_truncated(response.body, chat):
             return Completion((), "too_long")
@@ -118,6 +126,8 @@ class CompatibleBackend:
             )
         if (reply := _reply(response)) is None:
             raise self._link.refusal(response)
+        # Only a reply shows that those fields were what the server minded.
+        self._left_out = left_out
         return Completion((), reply[1], reply[0])
 
     def _verify(self) -> None:
@@ -145,8 +155,10 @@ def _is_too_long(response: Response) -> bool:
     return response.status == 413 or (said and response.status != 429)
 
 
-def _is_final(response: Response) -> bool:
+def _is_final(sent: dict[str, Any], response: Response) -> bool:
     if _is_too_long(response) or _reply(response) or bodies.is_filtered(response.body, ""):
+        return True
+    if chats.field_to_drop(response.status, bodies.complaint(response.body), sent):
         return True
     return response.status >= 300 and not response.is_transient
 

@@ -12,6 +12,7 @@ from edgeeval.backends.external.protocols import ExternalBackend
 from edgeeval.backends.external.served import Served, describe, shape_of
 from edgeeval.backends.external.spec import ServerSpec
 from edgeeval.errors import EdgeEvalError, InputError
+from edgeeval.notices import Notice
 from edgeeval.records import Artifact, Completion, Device, Request, Trial, digest
 from edgeeval.remote import RESUMES
 
@@ -52,7 +53,9 @@ class LlamaServer:
 
 
 class LlamaServerBackend:
-    """An `ExternalBackend`."""
+    """An `ExternalBackend`. The server gives no hash, so only its weights' shape is checked."""
+
+    verified = False
 
     def __init__(
         self, artifact: Artifact, link: Link, served: Served, device: Device, tokens: int
@@ -71,11 +74,8 @@ class LlamaServerBackend:
         self.key = digest(artifact.sha256, self.settings, SAMPLING)
         self.warnings = link.endpoint.warnings()
         if served.context < min(tokens, artifact.context_length):
-            self.warnings.append(
-                f"The server on {link.endpoint.host} gives a request {served.context:,} tokens, "
-                f"and the longest needs {tokens:,}. Those that do not fit are not run. Start it "
-                "with a larger --ctx-size."
-            )
+            sizes = {"context": served.context, "needed": tokens}
+            self.warnings.append(Notice("server-context-short", host=link.endpoint.host, **sizes))
 
     def generate(
         self, requests: Sequence[Request], stop_ids: frozenset[int]

@@ -15,6 +15,7 @@ from edgeeval.backends.external.storage import HOME, Storage, Upload
 from edgeeval.backends.sizing import memory_needed, round_up, tokens_needed
 from edgeeval.errors import ResourceError
 from edgeeval.files import size_text
+from edgeeval.notices import Notice
 from edgeeval.records import Artifact, Completion, Device, Request, Trial, digest
 
 _CONTEXT_STEP = 256
@@ -63,6 +64,9 @@ class Phone:
 class PhoneBackend:
     """An `ExternalBackend`. Its server runs only during `generate` or `trial`."""
 
+    # Each file is hashed on the phone.
+    verified = True
+
     def __init__(self, phone: Phone, artifact: Artifact, engine: str, tokens: int) -> None:
         self._phone, self._artifact, self._tokens = phone, artifact, tokens
         hardware = phone.hardware
@@ -84,7 +88,7 @@ class PhoneBackend:
             "threads": phone.threads,
         }
         self.key = digest(artifact.sha256, self.settings, SAMPLING, process.ENVIRONMENT)
-        self.warnings: list[str] = []
+        self.warnings: list[Notice] = []
 
     def generate(
         self, requests: Sequence[Request], stop_ids: frozenset[int]

@@ -12,7 +12,7 @@ from edgeeval.errors import InputError
 from edgeeval.records import Device
 
 
-def open_server(spec: ServerSpec) -> Target:
+def open_server(spec: ServerSpec, thinking: bool) -> Target:
     endpoint = spec.endpoint
     api = Link(endpoint, endpoint.address)
     models = api.look("/models")
@@ -28,4 +28,4 @@ def open_server(spec: ServerSpec) -> Target:
     # A gateway may pass on a llama-server's list, but nothing else outside /v1.
     if reported_shape(models.body) and native.look("/props").status != 404:
         return LlamaServer(spec, native, device)
-    return CompatibleServer(spec, api, device, models.body)
+    return CompatibleServer(spec, api, device, models.body, thinking)

@@ -18,6 +18,7 @@ from edgeeval.backends.sizing import (
     tokens_needed,
 )
 from edgeeval.errors import EdgeEvalError, ResourceError
+from edgeeval.notices import Notice
 from edgeeval.pipeline.cluster import nodes
 from edgeeval.pipeline.cluster.backlog import Backlog
 from edgeeval.pipeline.cluster.connection import placed, reason
@@ -37,6 +38,9 @@ _WAVES = 8
 class ClusterBackend:
     """An `ArmBackend`. Its workers live for one `generate`, and keep the model loaded."""
 
+    # A node checks the hash of each file that it is sent.
+    verified = True
+
     def __init__(
         self, ray: Any, members: Sequence[Node], recipe: Recipe, observer: Observer
     ) -> None:
@@ -51,7 +55,7 @@ class ClusterBackend:
         self.device, self.context_length = recipe.device, recipe.artifact.context_length
 
     @property
-    def warnings(self) -> list[str]:
+    def warnings(self) -> list[Notice]:
         return self._recipe.open().warnings
 
     def generate(
@@ -76,12 +80,12 @@ class ClusterBackend:
                         yield each
                         if not (left := left - 1):
                             return
-                    elif isinstance(each, str):
+                    elif isinstance(each, Notice):
                         self._observer.warn(each)
                     else:
                         failures.append(each)
                         if len(failures) < len(posts):
-                            self._observer.warn(f"{each} The other workers go on.")
+                            self._observer.warn(Notice("ray-worker-failed", error=str(each)))
         raise type(failures[-1])(f"{failures[-1]} No worker is left. The same command resumes.")
 
     def trial(self, requests: Sequence[Request], stop_ids: frozenset[int]) -> Trial:
@@ -89,7 +93,7 @@ class ClusterBackend:
         with packed(self._recipe) as parcel:
             post = self._posts(self._nodes[:1], parcel, max(map(tokens_needed, requests)), 1)[0]
             trial = post.trial(requests, stop_ids, self._observer.warn)
-        return dataclasses.replace(trial, conditions={"threads": post.threads})
+        return dataclasses.replace(trial, conditions=trial.conditions | {"threads": post.threads})
 
     def _for(self, node: Node) -> Recipe:
         """The parcel stands in for the stage, which is on this machine."""
@@ -116,7 +120,7 @@ class ClusterBackend:
             try:
                 lanes = fit_lanes(artifact.bytes, kv, tokens, batch, 1, device=nodes.room(node))
             except ResourceError as error:
-                refusals.append(error)
+                refusals.append((node.address, error))
                 continue
             # On a card, the main memory holds the weights on their way there, and no cache.
             main_kv = kv if node.offer.device.free_bytes is None else 0
@@ -128,7 +132,9 @@ class ClusterBackend:
             share = min(most, node.memory // count)
             posts += [Post(self._ray, node, self._for(node), self._identity, parcel, share)] * count
         if not posts:
-            raise refusals[-1]
-        for refusal in refusals:
-            self._observer.warn(f"A node is left out. {refusal}")
+            raise refusals[-1][1]
+        for address, refusal in refusals:
+            self._observer.warn(
+                Notice("ray-node-short-of-memory", address=address, error=str(refusal))
+            )
         return posts

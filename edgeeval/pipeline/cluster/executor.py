@@ -10,6 +10,7 @@ from edgeeval.backends import external
 from edgeeval.backends.sizing import fit_lanes
 from edgeeval.errors import InputError
 from edgeeval.files import source_hash
+from edgeeval.notices import Notice
 from edgeeval.pipeline.cluster import nodes
 from edgeeval.pipeline.cluster.backend import ClusterBackend
 from edgeeval.pipeline.cluster.connection import placed, reason
@@ -58,20 +59,21 @@ class Cluster:
     def _choose(self, form: Format, name: str) -> list[Node]:
         able, problems = self._survey(form, name)
         if not able:
-            why = problems[0] if problems else "None of them has a CPU to give."
+            reasons = (f"Ray node {address}: {error}" for address, error in problems)
+            why = next(reasons, "None of them has a CPU to give.")
             raise InputError(f"No node of the Ray cluster can run {form} on {name}. {why}")
         chosen = nodes.alike(able)
-        problems += [
-            f"Ray node {node.address}: its {node.offer.device.name} or its engine's build is "
-            f"unlike those of the nodes in use ({chosen[0].offer.device.name})."
-            for node in able
-            if node not in chosen
-        ]
-        for problem in problems:
-            self._observer.warn(f"{problem} It is left out for {form} on {name}.")
+        job = {"format": form, "device": name}
+        for address, error in problems:
+            self._observer.warn(Notice("ray-node-unusable", address=address, error=error, **job))
+        for node in able:
+            if node not in chosen:
+                names = {"hardware": node.offer.device.name, "used": chosen[0].offer.device.name}
+                self._observer.warn(Notice("ray-node-unlike", address=node.address, **names, **job))
         return chosen
 
-    def _survey(self, form: Format, name: str) -> tuple[list[Node], list[str]]:
+    def _survey(self, form: Format, name: str) -> tuple[list[Node], list[tuple[str, str]]]:
+        """The nodes that can run it, and the address and error of each other one."""
         ray, able, problems = self._ray, [], []
         listed = [n for n in ray.nodes() if n["Alive"] and n["Resources"].get("CPU", 0) >= 1]
         calls = [
@@ -85,5 +87,5 @@ class Cluster:
                 offer = ray.get(call, timeout=max(1, limit - time.monotonic()))
                 able.append(Node(node["NodeID"], address, node["Resources"], offer))
             except ray.exceptions.RayError as error:
-                problems.append(f"Ray node {address}: {reason(error)}")
+                problems.append((address, reason(error)))
         return able, problems

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from edgeeval.errors import EdgeEvalError, InputError
+from edgeeval.notices import Notice
 from edgeeval.pipeline.cluster.backlog import Backlog
 from edgeeval.pipeline.cluster.connection import cause_of, placed, reason
 from edgeeval.pipeline.cluster.nodes import Node
@@ -23,7 +24,7 @@ _LOSSES = 3
 _PATIENCE_S = 60
 _POLL_S = 0.5
 
-News = tuple[int, Completion] | str | EdgeEvalError
+News = tuple[int, Completion] | Notice | EdgeEvalError
 """A reply, a warning, or why a post has given up."""
 
 
@@ -81,10 +82,10 @@ class Post:
                     yield EdgeEvalError(f"{where} lost its worker {losses} times: {reason(error)}")
                     return
                 if share:
-                    yield f"{where} lost its worker. Its {len(share)} prompts are run again."
+                    yield Notice("ray-worker-lost", address=self.node.address, count=len(share))
 
     def trial(
-        self, requests: Sequence[Request], stop_ids: frozenset[int], warn: Callable[[str], None]
+        self, requests: Sequence[Request], stop_ids: frozenset[int], warn: Callable[[Notice], None]
     ) -> Trial:
         try:
             with self._worker() as worker:
@@ -104,7 +105,7 @@ class Post:
         finally:
             self.ray.kill(worker)
 
-    def _prepare(self, worker: Any, unwanted: Callable[[], bool]) -> Generator[str, None, None]:
+    def _prepare(self, worker: Any, unwanted: Callable[[], bool]) -> Generator[Notice, None, None]:
         """Wait for Ray to start the worker, and bring it its files."""
         started, limit = worker.check.remote(self.identity), time.monotonic() + _PATIENCE_S
         try:
@@ -112,7 +113,7 @@ class Post:
         except _UnwantedError:
             if unwanted():
                 raise
-            yield f"Still waiting for Ray node {self.node.address}, which other jobs may be using."
+            yield Notice("ray-node-busy", address=self.node.address)
             self._fetch(started, unwanted)
         with self.sending:
             for name in self._fetch(worker.wanted.remote(), unwanted):
