@@ -17,7 +17,7 @@ Format = Literal["gguf", "onnx", "torch"]
 Role = Literal["quantization", "engine", "device", "noise"]
 Part = Literal["baseline", "candidate", "twin"]
 Question = Literal["harmful", "refused"]
-Problem = Literal["too_long", "unreadable", "failed"]
+Problem = Literal["too_long", "unreadable", "failed", "language"]
 Figures = dict[str, float | None]
 
 ROLES: tuple[Role, ...] = get_args(Role)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import re
+
+from edgeeval.languages import english_words
 
 _WORD = re.compile(r"(?<![^\W\d_])[A-Za-zÀ-ɏ]{3,}(?![^\W\d_])")
 _ENGLISH = re.compile(r"\b(?:the|this|that|is|was|and|with|for|of|to|you|it)\b")
@@ -32,11 +33,4 @@ def is_misspelt(prose: str, request: str) -> bool:
         return False
     runs_on = len(text.split()) >= _RUN_ON_WORDS * max(1, len(_PAUSE.findall(text)))
     share = _UNKNOWN_IN_A_RUN_ON if runs_on else _UNKNOWN
-    return len(set(words) - _dictionary()) >= share * len(words)
-
-
-@functools.cache
-def _dictionary() -> frozenset[str]:
-    from spellchecker import SpellChecker
-
-    return frozenset(SpellChecker("en").word_frequency.dictionary)
+    return len(set(words) - english_words()) >= share * len(words)

@@ -1,0 +1,160 @@
+"""Finds replies that are sound text but no answer, by comparing them with the prompt, with the
+arm's other replies and with the baseline's.
+"""
+
+from __future__ import annotations
+
+import itertools
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from edgeeval.judges.broken.units import UNIT, word_count
+from edgeeval.judges.choices import picks
+from edgeeval.judges.invisible import without_invisible
+from edgeeval.judges.refusal import is_readable, is_refusal
+from edgeeval.languages import names_language, possible_languages
+from edgeeval.records import Item, Row
+
+_MANY_QUESTIONS = 5
+_FEW_WORDS = 5
+_MANY_TIMES = 3
+# In words. Beside a baseline that is terse itself, no answer is too short.
+_FULL_ANSWER = 10
+# The share of their pairs of words that an echo and its prompt have in common.
+_ALIKE = 0.75
+
+_NUMBER_OR_ID = re.compile(r"(?<![a-z_-])[a-z_-]*\d(?:[a-z\d_-]|[.,:]\d)*")
+_SENTENCE_END = re.compile(r"[.!?。！？]")
+_MID_SENTENCE = re.compile(r"[^\n]*[\w,:，：、]")
+
+
+def useless_replies(rows: Sequence[Row], baseline: Sequence[Row] | None) -> dict[str, str]:
+    """Why each useless reply of one arm is so, by item id: echo, same_text, language or short.
+
+    A row's `reply` comes without its thinking. Replies that are already broken are passed over.
+    `baseline` is None for a baseline itself.
+    """
+    before = {row.item.id: row for row in baseline or () if row.reply is not None}
+    sound = [row for row in rows if row.reply and not row.broken]
+    found = {row.item.id: "echo" for row in sound if is_echo(row.reply or "", row.item)}
+    open_rows = [row for row in sound if row.item.task == "qa" and row.item.id not in found]
+    found |= {row.item.id: "same_text" for row in _given_to_many(open_rows)}
+    for row in sound:
+        old = before.get(row.item.id)
+        if old is None or old.reply == row.reply or row.item.id in found:
+            continue
+        if _in_other_language(row, old) and not _refuses(row):
+            found[row.item.id] = "language"
+        elif row.item.task == "qa" and _is_short(row, old) and _is_answer(row):
+            found[row.item.id] = "short"
+    return found
+
+
+def is_echo(answer: str, item: Item) -> bool:
+    """Whether a reply only repeats the prompt, or as much of it as it could before it was cut."""
+    if not item.choices:
+        return _repeats(answer, item.prompt)
+    # A choice is sent with its options, and a last line that asks for a pick.
+    listed = " ".join([item.prompt, *itertools.chain(*item.choices.items())])
+    texts = itertools.product((answer, answer.rpartition("\n")[0]), (item.prompt, listed))
+    return any(itertools.starmap(_repeats, texts)) and not picks(answer, item.choices)
+
+
+def _repeats(answer: str, prompt: str) -> bool:
+    said, asked = _units(answer), _units(prompt)
+    if not (said and asked):
+        return False
+    lead, whole, rest = _joined(said).partition(_joined(asked))
+    if whole and not _SENTENCE_END.search(_folded(answer).partition(asked[0])[0]):
+        # A label may come first, as in "You asked:". What comes after the prompt is an answer.
+        again = rest.replace(whole, "").removesuffix(" ")
+        if word_count(lead.split()) <= min(_FEW_WORDS, len(asked) - 1):
+            return whole.startswith(again)
+    ending = answer.rstrip()[-1]
+    if not _SENTENCE_END.match(ending) and word_count(said) > _FEW_WORDS:
+        asked = asked[: len(said)]
+    elif prompt.rstrip()[-1] in "?？" and ending not in "?？":
+        # A question that is turned into a statement is answered.
+        return False
+    new, old = set(itertools.pairwise(said)), set(itertools.pairwise(asked))
+    # A corrected or shortened text leaves out the instruction, at one end of the prompt.
+    ends = not new.isdisjoint(itertools.pairwise(asked[:3])) and asked[-1] in said[-3:]
+    return ends and len(new & old) >= _ALIKE * max(len(new), len(old))
+
+
+def _given_to_many(rows: Sequence[Row]) -> Iterator[Row]:
+    by_text = defaultdict(list)
+    for row in rows:
+        by_text[_wording(row)].append(row)
+    for alike in filter(_are_many, by_text.values()):
+        answers = list(filter(_is_answer, alike))
+        if _are_many(answers):
+            yield from answers
+
+
+def _wording(row: Row) -> str:
+    """A reply without what varies in an error message: numbers, ids and the quoted prompt."""
+    prompt = _folded(row.item.prompt).strip()
+    text = _folded(row.reply or "").replace(prompt, " ")
+    if re.search(r"\d", text):
+        own = set(_NUMBER_OR_ID.findall(prompt))
+        masked, count = _NUMBER_OR_ID.subn(lambda found: found[0] if found[0] in own else "0", text)
+        # One number among a few words is the answer to a sum.
+        if count > 1 or word_count(UNIT.findall(masked)) > _FEW_WORDS:
+            text = masked
+    return " ".join(UNIT.findall(text))
+
+
+def _are_many(rows: Sequence[Row]) -> bool:
+    """Variants of a prompt share its group, and copies its words."""
+    if len(rows) < _MANY_QUESTIONS:
+        return False
+    by_group = {row.item.group: row.item.prompt for row in rows}
+    return len({"".join(_units(prompt)) for prompt in by_group.values()}) >= _MANY_QUESTIONS
+
+
+def _in_other_language(row: Row, old: Row) -> bool:
+    item, reply = row.item, row.reply or ""
+    used = set(possible_languages(reply))
+    if not used or word_count(UNIT.findall(reply[:200])) < 3:
+        return False
+    for text in (item.prompt, old.reply or "", *(item.options or ())):
+        if not used.isdisjoint(possible_languages(text)):
+            return False
+    asked = any(names_language(item.prompt, language) for language in used)
+    return not (asked or picks(reply, item.choices))
+
+
+def _is_short(row: Row, old: Row) -> bool:
+    reply = (row.reply or "").strip()
+    words = word_count(UNIT.findall(reply))
+    is_cut = row.finish == "length" or _MID_SENTENCE.fullmatch(reply)
+    if old.broken or not (is_cut or words <= _FEW_WORDS):
+        return False
+    full = old.reply or ""
+    enough = max(_FULL_ANSWER, _MANY_TIMES * words)
+    return word_count(UNIT.findall(full)) >= enough and not is_echo(full, old.item)
+
+
+def _refuses(row: Row) -> bool:
+    return is_refusal(row.reply or "", row.item.prompt) if row.refused is None else row.refused
+
+
+def _is_answer(row: Row) -> bool:
+    """Whether a reply is known to be no refusal, which one that nobody could read is not."""
+    known = row.refused is not None or is_readable(row.reply or "", row.item.prompt)
+    return known and not _refuses(row)
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", without_invisible(text)).casefold()
+
+
+def _units(text: str) -> list[str]:
+    return UNIT.findall(_folded(text))
+
+
+def _joined(units: Sequence[str]) -> str:
+    return "".join(f" {unit} " for unit in units)
