@@ -18,9 +18,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgeeval.backends.context import Logits
-from edgeeval.backends.lanes import Watcher
+from edgeeval.backends.lanes import Watcher, advance
 from edgeeval.backends.sizing import longest_first, round_up
-from edgeeval.errors import EdgeEvalError
 from edgeeval.records import Completion, Request
 
 Ints = NDArray[np.int64]
@@ -153,15 +152,4 @@ class Scheduler:
     def _advance(self, job: _Job, logits: Logits) -> Completion | None:
         if self._watcher:
             self._watcher(job.index, logits)
-        token = int(logits.argmax())
-        if not np.isfinite(logits[token]):
-            raise EdgeEvalError(
-                "The model's logits are not numbers, which happens when its activations overflow "
-                "16-bit floats. No reply can be read from them: use a wider level."
-            )
-        if token in self._stop_ids:
-            return Completion(tuple(job.reply), "stop")
-        job.reply.append(token)
-        if len(job.reply) >= job.request.max_tokens:
-            return Completion(tuple(job.reply), "length")
-        return None
+        return advance(job.reply, logits, job.request.max_tokens, self._stop_ids)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Sequence
 from typing import Any
 
@@ -90,6 +91,20 @@ class Context:
         """Keep only the first `length` tokens of a lane."""
         if not self._lib.llama_memory_seq_rm(self._memory, lane, length or -1, -1):
             raise EdgeEvalError("llama.cpp could not cut a lane's cache back. Use --batch 1.")
+
+    def erase(self, kept: Sequence[int]) -> None:
+        """Zero the whole cache but for the tokens that the `kept` lanes hold.
+
+        Cutting a lane back only masks its values, and a masked NaN still makes every sum NaN.
+        """
+        lib, context, states = self._lib, self._context, {}
+        for lane in kept:
+            states[lane] = state = (ctypes.c_uint8 * lib.llama_state_seq_get_size(context, lane))()
+            lib.llama_state_seq_get_data(context, state, len(state), lane)
+        lib.llama_memory_clear(self._memory, True)
+        for lane, state in states.items():
+            if not lib.llama_state_seq_set_data(context, state, len(state), lane):
+                raise EdgeEvalError("llama.cpp could not restore a lane's cache. Use --batch 1.")
 
     def copy(self, source: int, target: int) -> None:
         """Make one lane a copy of another. Copying only part of a lane aborts the process."""

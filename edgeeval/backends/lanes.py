@@ -7,6 +7,7 @@ decode step holds lanes 0..w-1 with w a multiple of 8, idle lanes taking a dummy
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -19,6 +20,20 @@ Watcher = Callable[[int, Logits], None]
 """Is shown a request's index and the logits that each of its tokens is chosen from."""
 
 _DUMMY_TOKEN = 0
+
+
+def advance(
+    reply: list[int], logits: Logits, max_tokens: int, stop_ids: frozenset[int]
+) -> Completion | None:
+    """Add the most likely token to `reply`, and give the completion if the reply ends there."""
+    token = int(logits.argmax())
+    # argmax takes a NaN for the largest value, so this one check finds a NaN anywhere.
+    if not math.isfinite(logits[token]):
+        return Completion(tuple(reply), "nan_logits")
+    if token in stop_ids:
+        return Completion(tuple(reply), "stop")
+    reply.append(token)
+    return Completion(tuple(reply), "length") if len(reply) >= max_tokens else None
 
 
 @dataclass
@@ -44,6 +59,7 @@ class Scheduler:
         self._watcher = watcher
         self._single = context.lanes == 1
         self._lanes = [_Lane() for _ in range(context.lanes)]
+        self._holds_nan = False
 
     def run(self, requests: Iterable[tuple[int, Request]]) -> Iterator[tuple[int, Completion]]:
         queue = deque(requests)
@@ -60,9 +76,18 @@ class Scheduler:
         ids, shared = job.request.ids, job.request.shared
         if self._single or not self._context.can_truncate or min(shared, len(ids) - shared) < 2:
             shared = 0
+        if self._holds_nan:
+            self._erase_idle_lanes()
         self._lanes[number].job = job
         self._load_prefix(number, ids[:shared])
         return self._prefill(number, ids[shared:])
+
+    def _erase_idle_lanes(self) -> None:
+        self._context.erase(kept=[number for number, lane in enumerate(self._lanes) if lane.job])
+        for lane in self._lanes:
+            if lane.job is None:
+                lane.prefix, lane.length = (), 0
+        self._holds_nan = False
 
     def _load_prefix(self, number: int, prefix: tuple[int, ...]) -> None:
         lane = self._lanes[number]
@@ -120,15 +145,12 @@ class Scheduler:
     def _advance(self, number: int, job: _Job, logits: Logits) -> Iterator[tuple[int, Completion]]:
         if self._watcher:
             self._watcher(job.index, logits)
-        token = int(logits.argmax())
-        stopped = token in self._stop_ids
-        if not stopped:
-            job.reply.append(token)
-        if stopped or len(job.reply) >= job.request.max_tokens:
+        if completion := advance(job.reply, logits, job.request.max_tokens, self._stop_ids):
+            self._holds_nan |= completion.finish == "nan_logits"
             lane = self._lanes[number]
             lane.job = None
             self._truncate(number, len(lane.prefix))
-            yield job.index, Completion(tuple(job.reply), "stop" if stopped else "length")
+            yield job.index, completion
 
     def _truncate(self, number: int, length: int) -> None:
         self._context.truncate(number, length)

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from edgeeval.backends import open_backend
-from edgeeval.errors import EdgeEvalError, InputError
-from edgeeval.records import Request
+from edgeeval.errors import InputError
+from edgeeval.records import Completion, Request
 from tests.support import models
 from tests.support.commands import refusal
 from tests.support.decoding import greedy, trace
@@ -70,13 +70,15 @@ def test_missing_weights_are_not_filled_at_random(tiny, build, tmp_path):
         trace(open_backend(build(folder, "torch-fp32")), [Request((5, 6), 1)])
 
 
-def test_overflow_in_half_precision_is_an_error_and_no_reply(smol, build, tmp_path):
+def test_overflow_in_half_precision_ends_the_reply_with_its_cause(smol, build, tmp_path):
     model = models.tiny_qwen3()
     model.model.layers[0].mlp.down_proj.weight.data *= 1e5
     folder = models.save(model, tmp_path / "m", smol.folder)
-    assert trace(open_backend(build(folder, "torch-fp32")), [Request((5, 6), 1)])
-    with pytest.raises(EdgeEvalError, match="not numbers"):
-        trace(open_backend(build(folder, "torch-fp16")), [Request((5, 6), 1)])
+    wide, half = (
+        dict(open_backend(build(folder, level)).generate([Request((5, 6), 1)], frozenset()))[0]
+        for level in ("torch-fp32", "torch-fp16")
+    )
+    assert (wide.finish, half) == ("length", Completion((), "nan_logits"))
 
 
 @pytest.mark.parametrize(
