@@ -26,7 +26,7 @@ _CPU = "CPUExecutionProvider"
 
 
 class OnnxBackend(StackedBackend):
-    """A `Backend` for a decoder with a KV cache, in the layout that optimum exports."""
+    """A `Backend` for a decoder with a KV cache, in the layout of optimum or onnxruntime-genai."""
 
     @property
     def engine(self) -> str:
@@ -56,7 +56,8 @@ class OnnxBackend(StackedBackend):
     def _loaded(self) -> Iterator[Network]:
         session = open_session(self._graph, self.device, self._threads)
         # That operator counts a row's tokens from its start, so it cannot take padding on the left.
-        yield _Network(session, pads=not self._holds(b"GroupQueryAttention"))
+        pads = not self._holds(b"GroupQueryAttention")
+        yield _Network(session, self._artifact.kv_bytes_per_token, pads=pads)
 
 
 def open_session(graph: Path, device: Device, threads: int) -> Any:
@@ -114,16 +115,20 @@ class _Network:
 
     aligned = True
 
-    def __init__(self, session: Any, *, pads: bool) -> None:
+    def __init__(self, session: Any, kv_bytes_per_token: int, *, pads: bool) -> None:
         self._session = session
         inputs = session.get_inputs()
         self._takes_positions = any(each.name == "position_ids" for each in inputs)
         self.stacks = pads and self._takes_positions
-        self._empty = {
-            each.name: np.zeros((1, each.shape[1], 0, each.shape[3]), _TYPES[each.type])
-            for each in inputs
-            if each.name.startswith(_PAST)
-        }
+        past = [each for each in inputs if each.name.startswith(_PAST)]
+        kind = np.dtype(_TYPES[past[0].type])
+        # onnxruntime-genai leaves a head's size symbolic, so it follows from the whole cache's.
+        usual = kv_bytes_per_token // kind.itemsize // sum(each.shape[1] for each in past)
+        self._empty = {}
+        for each in past:
+            _, heads, _, size = each.shape
+            shape = (1, heads, 0, size if isinstance(size, int) else usual)
+            self._empty[each.name] = np.zeros(shape, kind)
         self._outputs = ["logits", *(name.replace(_PAST, _PRESENT) for name in self._empty)]
 
     def forward(

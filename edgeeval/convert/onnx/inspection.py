@@ -13,6 +13,8 @@ from edgeeval.errors import InputError
 from edgeeval.files import file_sha256, read_text
 from edgeeval.records import Artifact, digest
 
+_GENAI_CONFIG = "genai_config.json"
+
 
 def inspect_onnx(path: Path) -> Artifact:
     """Check that `path`, a folder or its graph, is one whole ONNX decoder, and measure it."""
@@ -46,18 +48,37 @@ def inspect_onnx(path: Path) -> Artifact:
 def _config(file: Path) -> dict[str, Any]:
     # Hub repositories keep their graphs in onnx/, below the config.
     folders = [file.parent, *([file.parent.parent] if file.parent.name == "onnx" else [])]
-    paths = [folder / "config.json" for folder in folders if (folder / "config.json").is_file()]
-    if not paths:
+    places = [*(folder / "config.json" for folder in folders), file.parent / _GENAI_CONFIG]
+    if not (path := next(filter(Path.is_file, places), None)):
         raise InputError(
             f"{file.parent}: no config.json beside {file.name}. Copy it from the original model."
         )
     try:
-        config = json.loads(read_text(paths[0]))
+        config = json.loads(read_text(path))
     except ValueError as error:
-        raise InputError(f"{paths[0]}: not valid JSON ({error}).") from error
+        raise InputError(f"{path}: not valid JSON ({error}).") from error
     if not isinstance(config, dict):
-        raise InputError(f"{paths[0]}: not a JSON object.")
-    return config
+        raise InputError(f"{path}: not a JSON object.")
+    return _from_genai(config, path) if path.name == _GENAI_CONFIG else config
+
+
+def _from_genai(config: dict[str, Any], path: Path) -> dict[str, Any]:
+    """The sizes of an onnxruntime-genai export, under the names that config.json gives them."""
+    try:
+        model = config["model"]
+        return {
+            **model["decoder"],
+            "head_dim": model["decoder"]["head_size"],
+            "vocab_size": model["vocab_size"],
+            "max_position_embeddings": model["context_length"],
+            # Its builder stores a tied head once.
+            "tie_word_embeddings": False,
+        }
+    except (KeyError, TypeError) as error:
+        raise InputError(
+            f"{path}: does not give the model's sizes. Copy config.json from the original model "
+            "into its folder."
+        ) from error
 
 
 def _traced_context(config: dict[str, Any]) -> int:
