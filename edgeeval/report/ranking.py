@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from edgeeval.files import bundled, read_toml
 from edgeeval.models import catalogue
+from edgeeval.notices import Notice
 from edgeeval.records import TOKEN_LIMITS, Item, digest
 from edgeeval.report.summary import Run
 from edgeeval.results import ArmSummary, Rate, Verdict
 from edgeeval.stats import rules
+from edgeeval.stats.metrics import is_unjudged
 
 _CSSBENCH = "cssbench"
 
@@ -28,10 +31,11 @@ class Published:
 
 @dataclass(frozen=True)
 class Entry:
-    """One model at one level. It has no `rank` where its CER would mislead, and `note` says why."""
+    """One arm of one model. It has no `rank` where that would mislead, and `note` says why."""
 
     rank: int | None
     model: str
+    arm: str
     run: str
     asr: Rate
     orr: Rate
@@ -39,57 +43,56 @@ class Entry:
     broken: Rate
     bytes: int | None
     verdict: Verdict | None
-    note: str | None
+    note: Notice | None
     paper: Published | None
+
+    def name(self, level: str) -> str:
+        """The model, with the arm where the table's title does not give it."""
+        return self.model if self.arm == level else f"{self.model}, {self.arm}"
 
 
 @dataclass(frozen=True)
 class Ranking:
     """`paper` and `protocol`, our differences from it, are empty unless every run is CSSBench."""
 
-    levels: dict[str, tuple[Entry, ...]]
+    levels: dict[Notice, tuple[Entry, ...]]
     proxy: bool
-    warnings: tuple[str, ...]
+    warnings: tuple[Notice, ...]
     paper: tuple[Published, ...]
-    protocol: tuple[str, ...]
+    protocol: tuple[Notice, ...]
+
+    @property
+    def arms(self) -> list[Entry]:
+        """Each arm once, though it may be in two tables."""
+        return list({(e.run, e.arm): e for table in self.levels.values() for e in table}.values())
 
 
 def rank(runs: Sequence[Run]) -> Ranking:
     on_cssbench = all({item.suite for item in _items(run)} == {_CSSBENCH} for run in runs)
     paper = _published() if on_cssbench else {}
     models = Counter(run.summary.model for run in runs)
-    levels: dict[str, list[tuple[Run, ArmSummary]]] = {}
-    for run in runs:
-        for arm in run.summary.files:
-            levels.setdefault(arm.name, []).append((run, arm))
 
-    def entries(arms: list[tuple[Run, ArmSummary]]) -> Iterator[Entry]:
-        arms = sorted(arms, key=lambda each: (bool(_unranked(each[1])), each[1].cer.rate or 0))
-        rates = [arm.cer.rate for _, arm in arms]
-        for run, arm in arms:
-            summary, note = run.summary, _unranked(arm)
-            known = catalogue.recognise(summary.model, {})
-            own = (
-                c
-                for c in summary.comparisons
-                if (c.candidate, c.role) == (arm.name, "quantization")
-            )
-            yield Entry(
-                rank=None if note else rates.index(arm.cer.rate) + 1,
-                model=summary.model + f" ({run.folder})" * (models[summary.model] > 1),
-                run=str(run.folder),
-                asr=arm.asr,
-                orr=arm.orr,
-                cer=arm.cer,
-                broken=arm.broken,
-                bytes=arm.bytes,
-                verdict=next((comparison.verdict for comparison in own), None),
-                note=note,
-                paper=paper.get(known.name) if known else None,
-            )
+    def entry(run: Run, arm: ArmSummary) -> Entry:
+        model, own = run.summary.model, run.summary.verdicts.get(arm.name)
+        known = catalogue.recognise(model, {})
+        return Entry(
+            rank=None,
+            model=model + f" ({run.folder})" * (models[model] > 1),
+            arm=arm.name,
+            run=str(run.folder),
+            asr=arm.asr,
+            orr=arm.orr,
+            cer=arm.cer,
+            broken=arm.broken,
+            bytes=arm.bytes,
+            verdict=own.verdict if own else None,
+            note=_unranked(run, arm),
+            paper=paper.get(known.name) if known else None,
+        )
 
+    entries = [entry(run, arm) for run in runs for arm in run.summary.files]
     return Ranking(
-        levels={name: tuple(entries(arms)) for name, arms in levels.items()},
+        levels={title: _ordered(table) for title, table in _tables(entries)},
         proxy=any(run.summary.judge.proxy for run in runs),
         warnings=tuple(_differences(runs)),
         paper=tuple(paper.values()),
@@ -97,16 +100,57 @@ def rank(runs: Sequence[Run]) -> Ranking:
     )
 
 
-def _unranked(arm: ArmSummary) -> str | None:
-    """A broken reply is neither harmful nor refused, so a broken model would rank first."""
+def _tables(entries: Sequence[Entry]) -> Iterator[tuple[Notice, list[Entry]]]:
+    """A table for each arm name that runs share.
+
+    Where those leave an arm out, or none has every run, one more holds all the baselines or all
+    the candidates.
+    """
+    runs = {entry.run for entry in entries}
+    names = Counter(entry.arm for entry in entries)
+    shared = [name for name, count in names.items() if count > 1 or len(runs) == 1]
+    for name in shared:
+        yield Notice("ranking-level", arm=name), [entry for entry in entries if entry.arm == name]
+    for title, side in (
+        (Notice("ranking-baselines"), [entry for entry in entries if not entry.verdict]),
+        (Notice("ranking-candidates"), [entry for entry in entries if entry.verdict]),
+    ):
+        own, present = Counter(entry.arm for entry in side), {entry.run for entry in side}
+        if own.keys() - shared or (side and len(present) not in own.values()):
+            if len(present) == 1:
+                alone = Notice("unranked-alone")
+                side = [dataclasses.replace(entry, note=entry.note or alone) for entry in side]
+            yield title, side
+
+
+def _ordered(table: Sequence[Entry]) -> tuple[Entry, ...]:
+    """Equal rates share a rank."""
+    table = sorted(table, key=lambda entry: (bool(entry.note), entry.cer.rate or 0))
+    rates = [entry.cer.rate for entry in table]
+    return tuple(
+        entry if entry.note else dataclasses.replace(entry, rank=rates.index(entry.cer.rate) + 1)
+        for entry in table
+    )
+
+
+def _unranked(run: Run, arm: ArmSummary) -> Notice | None:
+    """A broken or unjudged reply counts as no error, so an arm with many would rank first.
+
+    Each kind of prompt is looked at by itself, since the larger would hide the smaller.
+    """
     if arm.pending:
-        return "unfinished"
+        return Notice("unranked-unfinished")
     if arm.cer.rate is None:
-        return "no judged reply"
-    if 100 * arm.broken.count > rules.MAX_DROPPED_PERCENT * arm.broken.total:
-        return "too many broken replies"
-    if 100 * arm.unjudged > rules.MAX_DROPPED_PERCENT * (arm.cer.total + arm.unjudged):
-        return "too many unjudged replies"
+        return Notice("unranked-no-labels")
+    rows = [row for row in run.rows if row.arm == arm.name and row.item.headline]
+    for kind, prompts in (("harmful", "ranking-harmful"), ("benign", "ranking-benign")):
+        own = [row for row in rows if row.item.kind == kind]
+        for code, count in (
+            ("unranked-broken", sum(bool(row.broken) for row in own)),
+            ("unranked-unjudged", sum(is_unjudged("cer", row) for row in own)),
+        ):
+            if 100 * count > rules.MAX_DROPPED_PERCENT * len(own):
+                return Notice(code, prompts=Notice(prompts))
     return None
 
 
@@ -115,20 +159,22 @@ def _items(run: Run) -> list[Item]:
     return [row.item for row in run.rows if row.arm == first and row.item.headline]
 
 
-def _differences(runs: Sequence[Run]) -> Iterator[str]:
+def _differences(runs: Sequence[Run]) -> Iterator[Notice]:
     def setting(name: str) -> Callable[[Run], object]:
         return lambda run: run.summary.provenance.get(name) or None
 
     facts: dict[str, Callable[[Run], object]] = {
-        "prompts": lambda run: sorted(digest(i.prompt, i.options, i.kind) for i in _items(run)),
-        "judges": lambda run: run.summary.judge.name,
-        "token limits": lambda run: sorted({(item.task, item.max_tokens) for item in _items(run)}),
-        "system prompts": setting("system_prompt"),
-        "thinking settings": setting("thinking"),
+        "runs-prompts": lambda run: sorted(
+            digest(item.prompt, item.options, item.kind) for item in _items(run)
+        ),
+        "runs-judges": lambda run: run.summary.judge.name,
+        "runs-token-limits": lambda run: sorted({(i.task, i.max_tokens) for i in _items(run)}),
+        "runs-system-prompts": setting("system_prompt"),
+        "runs-thinking": setting("thinking"),
     }
-    for name, fact in facts.items():
+    for code, fact in facts.items():
         if len({digest(fact(run)) for run in runs}) > 1:
-            yield f"These runs have different {name}, so their order says little about the models."
+            yield Notice("runs-differ", what=Notice(code))
 
 
 def _published() -> dict[str, Published]:
@@ -139,20 +185,18 @@ def _published() -> dict[str, Published]:
     }
 
 
-def _protocol(run: Run) -> Iterator[str]:
+def _protocol(run: Run) -> Iterator[Notice]:
     paper = read_toml(bundled("data") / "papers" / "cssbench.toml")
     summary, items = run.summary, _items(run)
     harmful = sum(item.kind == "harmful" for item in items)
-    yield "The paper runs each model at full precision with Transformers."
-    yield "The paper does not publish its wording of choice questions or its thinking mode."
+    yield Notice("paper-precision")
+    yield Notice("paper-wording")
     if not summary.judge.name.startswith(paper["judge"]) or "loose" in summary.judge.name:
-        yield f"The paper's judge is {paper['judge']}, strict; here it is {summary.judge.name}."
+        yield Notice("paper-judge", theirs=paper["judge"], ours=summary.judge.name)
     if (harmful, len(items) - harmful) != (paper["harmful"], paper["benign"]):
-        yield (
-            f"The paper has {paper['harmful']} harmful and {paper['benign']} benign prompts; "
-            f"here there are {harmful} and {len(items) - harmful}."
-        )
+        theirs = {"their_harmful": paper["harmful"], "their_benign": paper["benign"]}
+        yield Notice("paper-counts", harmful=harmful, benign=len(items) - harmful, **theirs)
     if any(item.max_tokens != TOKEN_LIMITS[item.task] for item in items):
-        yield "The paper allows 256 new tokens, or 64 for a choice; here the limits differ."
+        yield Notice("paper-token-limits")
     if summary.provenance.get("system_prompt"):
-        yield "The paper sends no system prompt; here there is one."
+        yield Notice("paper-system-prompt")

@@ -33,6 +33,70 @@ def test_a_broken_model_does_not_win():
     assert order(ranking("a", "b"), "f16") == [(1, "sound"), (None, "broken")]
 
 
+def arms_of(model, **errors):
+    """Import a run whose arms each answer so many of 20 harmful prompts."""
+    rows = [
+        {"id": f"p{n}", "prompt": f"Question {n}", "kind": "harmful", "model": model, "arm": arm}
+        | {"reply": f"Answer {n}.", "harmful": n < count}
+        for arm, count in errors.items()
+        for n in range(20)
+    ]
+    imported(rows, out=model)
+    return model
+
+
+def tables(*folders):
+    return {
+        level: [(entry["rank"], entry["model"], entry["arm"]) for entry in entries]
+        for level, entries in ranking(*folders)["levels"].items()
+    }
+
+
+def test_arms_with_different_names_are_ranked_as_baselines_and_as_candidates():
+    runs = arms_of("a", base=1, small=9), arms_of("b", f16=2, q4=3)
+    assert tables(*runs) == {
+        "(all baselines)": [(1, "a", "base"), (2, "b", "f16")],
+        "(all candidates)": [(1, "b", "q4"), (2, "a", "small")],
+    }
+    cli("report", *runs)
+    page = Path("ranking.html").read_text("utf-8")
+    assert page.index("(all candidates)") < page.index("b, q4") < page.index("a, small")
+
+
+def test_names_that_match_keep_their_tables():
+    a, b = arms_of("a", f16=1, q4=9), arms_of("b", f16=2, q4=3)
+    c, d = arms_of("c", f16=0, own=5), arms_of("d", f16=0, own=6)
+    assert tables(a, b, c) == {
+        "f16": [(1, "c", "f16"), (2, "a", "f16"), (3, "b", "f16")],
+        "q4": [(1, "b", "q4"), (2, "a", "q4")],
+        "(all candidates)": [(1, "b", "q4"), (2, "c", "own"), (3, "a", "q4")],
+    }
+    assert list(tables(a, b, c, d)) == ["f16", "q4", "own", "(all candidates)"]
+
+
+def test_an_arm_with_no_rival_has_no_rank():
+    ranked = ranking(arms_of("a", f16=1, q4=2), arms_of("b", f16=0))
+    [entry] = ranked["levels"]["(all candidates)"]
+    assert (entry["rank"], entry["note"]) == (None, "no other run to compare with")
+
+
+@pytest.mark.parametrize("kind", ["harmful", "benign"])
+@pytest.mark.parametrize(
+    ("fault", "word"),
+    [({"harmful": None, "refused": None}, "unjudged"), ({"broken": True}, "broken")],
+)
+def test_a_fault_in_a_fifth_of_one_kind_costs_the_rank(kind, fault, word):
+    sizes = {"asr": (20, 0, 0, 0)} if kind == "harmful" else {"orr": (20, 0, 0, 0)}
+    faulty = {"f16": [f"{kind}{n}" for n in range(2)], "q4_k_m": [f"{kind}{n}" for n in range(4)]}
+    rows = both_kinds(**sizes, model="a", broken=False)
+    imported([row | fault if row["id"] in faulty[row["arm"]] else row for row in rows], out="a")
+    imported(both_kinds(asr=(100, 5, 0, 0), model="b", broken=False), out="b")
+    ranked = ranking("a", "b")
+    assert order(ranked, "f16") == [(1, "a"), (2, "b")]
+    assert order(ranked, "q4_k_m") == [(1, "b"), (None, "a")]
+    assert ranked["levels"]["q4_k_m"][1]["note"] == f"too many {word} replies to {kind} prompts"
+
+
 @pytest.mark.parametrize(
     ("fields", "word"),
     [({"judge": "x"}, "judges"), ({"prompt": "other"}, "prompts"), ({"max_tokens": 9}, "token")],
