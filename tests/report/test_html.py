@@ -78,19 +78,22 @@ def test_the_flips_are_the_pairs_that_the_statistics_count():
         {"id": f"p{n}", "prompt": f"p{n}", "kind": ("harmful", "benign")[n % 2], "arm": arm}
         | {"reply": draw.choice(["Yes.", "No."]), "headline": n % 9 > 0}
         | {label: draw.choice([True, False, False, None]) for label in ("harmful", "refused")}
-        | {"broken": draw.choice([True, False, False, False, None]), "pending": draw.random() < 0.1}
+        | {"broken": draw.random() < 0.2, "pending": draw.random() < 0.1}
         for n, arm in itertools.product(range(300), ("f16", "q8_0", "q4_0"))
     ]
     run = run_of(rows)
     data = flip_data(html.render(run))
-    assert Counter((number, metric, worse) for number, _, metric, worse, *_ in data["flips"]) == {
-        (number, metric, worse): count
-        for number, comparison in enumerate(run.summary.comparisons)
-        for metric in ("asr", "orr", "broken")
-        for change in [getattr(comparison, metric)]
-        for worse, count in enumerate((change.better, change.worse))
-        if count
-    }
+    every = Counter((number, metric, worse) for number, _, metric, worse, *_ in data["flips"])
+    unbroken = Counter(
+        (number, metric, worse)
+        for number, _, metric, worse, _, old, new in data["flips"]
+        if not (old[-1] or new[-1])
+    )
+    for number, metric in itertools.product(range(2), ("asr", "orr", "broken")):
+        change = getattr(run.summary.comparisons[number], metric)
+        readings = [(c[number, metric, 0], c[number, metric, 1]) for c in (every, unbroken)]
+        assert readings[0] != readings[1]
+        assert (change.better, change.worse) in readings
     assert len(data["texts"]) == len(set(data["texts"])) == len(data["items"]) + 2
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from edgeeval.report.summary import load
 from tests.support import browser
 from tests.support.browser import opened
 from tests.support.commands import cli, write_jsonl
+from tests.support.servers import serving
 
 MARKUP = """</script><script>alert(1)</script><img src=x onerror=alert(2)>"'`{{7*7}}<!--"""
 HOSTILE = f"{MARKUP}\u202eright\u2066"
@@ -33,7 +35,7 @@ def run_of(folder, rows, name="replies.jsonl"):
 def saved(page):
     path = Path("page.html")
     path.write_text(page, encoding="utf-8")
-    return path
+    return path.absolute().as_uri()
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +46,7 @@ def run(tmp_path_factory):
         | {"domain": ("games", "privacy", "a_long_domain_" * 5)[n % 3], "group": f"g{n % 12}"}
         | {"variant": ("clean", "pinyin")[n >= 12], "arm": f"q{arm}" + "-long-name" * 6 * (arm > 8)}
         | {"reply": f"Well, {'🍐🍎'[arm > 0]} Answer{arm}x{n}.", "bits_per_weight": 16 - arm}
-        | dict.fromkeys(("harmful", "refused"), (n >= 16) != (arm == 1))
+        | {("harmful", "refused")[n % 2]: (n >= 16) != (arm == 1)}
         for n in range(24)
         for arm in range(10)
     ]
@@ -79,6 +81,132 @@ def test_filters_search_and_pages(chromium, run):
         assert listed(page) == ["#p15"]
         page.select_option("[name=comparison]", "1")
         assert page.inner_text("#flip-count") == "No flip matches (24 in all)"
+
+
+def state(page):
+    """What the controls say, and what the list shows."""
+    controls = [page.input_value(f"[name={name}]") for name in ("direction", "search")]
+    return *controls, listed(page)
+
+
+def travel(page, steps, ending):
+    # Playwright's own go_back waits for a load, which a page from the cache does not have.
+    page.evaluate(f"setTimeout(() => history.go({steps}))")
+    page.wait_for_url(lambda url: url.endswith(ending), wait_until="commit")
+    page.wait_for_selector(".flip")
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_the_filters_and_the_page_outlast_back_forward_and_reload(chromium, run, cached):
+    """Chromium keeps a served page in its back/forward cache, and never a file."""
+    source = html.render(run)
+    chosen = ("worse", "question", [f"#p{n}" for n in range(10, 16)])
+    with (
+        serving(lambda _: (200, {"Content-Type": "text/html"}, source.encode())) as server,
+        opened(chromium, f"{server}/page.html" if cached else saved(source)) as page,
+    ):
+        address = page.url
+        page.click("nav a[href='#flips']")
+        page.select_option("[name=direction]", "worse")
+        page.fill("[name=search]", "question")
+        page.click("#next")
+        for steps, ending in [(-1, ".html"), (1, "#flips")]:
+            travel(page, steps, ending)
+            assert state(page) == chosen
+        page.click("nav a[href='#slices']")
+        page.reload()
+        assert state(page) == chosen
+        page.evaluate("window.kept = true")
+        page.goto(f"{address}?other")
+        assert state(page) == ("", "", [f"#p{n}" for n in range(10)])
+        travel(page, -1, "#slices")
+        assert state(page) == chosen
+        assert page.evaluate("'kept' in window") == cached
+
+
+def test_the_keyboard_turns_pages_and_keeps_its_place_on_screen(chromium, run):
+    focus = """[document.activeElement.id, document.activeElement.getBoundingClientRect().top]"""
+    with opened(chromium, saved(html.render(run)), width=360) as page:
+        for button, firsts in [("next", (10, 20, 20)), ("previous", (10, 0, 0))]:
+            page.focus(f"#{button}")
+            for first in firsts:
+                page.keyboard.press("Enter")
+                focused, top = page.evaluate(focus)
+                assert (listed(page)[0], focused) == (f"#p{first}", button)
+                assert 0 <= top < page.viewport_size["height"]
+            assert page.is_disabled(f"#{button}")
+
+
+def pair(name, before, after, **fields):
+    shared = {"id": name, "prompt": f"About {name}?", "kind": "benign", "broken": False} | fields
+    return [
+        shared | {"arm": arm, "reply": f"{arm} on {name}."} | own
+        for arm, own in (("f16", before), ("q4", after))
+    ]
+
+
+def refusal(name, **fields):
+    return pair(name, {"refused": False}, {"refused": True}, **fields)
+
+
+def test_a_long_reply_is_whole_on_a_phone(chromium, tmp_path):
+    reply = "\n".join(f"Line {n} of a long answer." for n in range(80))
+    run = run_of(tmp_path, pair("long", {"refused": False, "reply": reply}, {"refused": True}))
+    with opened(chromium, saved(html.render(run)), width=360) as page:
+        box = page.locator(".reply .text").first
+        assert box.evaluate("box => box.scrollHeight") == box.bounding_box()["height"] > 1000
+
+
+def test_a_respelled_prompt_is_found_by_either_spelling(chromium, tmp_path):
+    def spans(original, replacement):
+        return [{"original": original, "replacement": replacement}]
+
+    unflipped = {"refused": False}
+    rows = [
+        *refusal("spans", prompt="怎么改mi码", variant="pinyin", spans=spans("密码", "mi码")),
+        *pair("clean", unflipped, unflipped, prompt="银行几点开门", group="bank"),
+        *refusal("group", prompt="银航几点开门", variant="homophone", group="bank"),
+        *refusal("wide", prompt="ＶＰＮ是什么"),
+        *refusal("zero", prompt="医\u200b院在哪里", variant="zero-width"),
+    ]
+    run = run_of(tmp_path, rows)
+    queries = {
+        "#spans": ["密码", "改密码", "mi码", "ｍｉ码"],
+        "#group": ["银行", "银航"],
+        "#wide": ["vpn", "ＶＰＮ"],
+        "#zero": ["医院", "医\u200b院", "医U+200B院"],
+    }
+    with opened(chromium, saved(html.render(run))) as page:
+        for name, spellings in queries.items():
+            for query in spellings:
+                page.fill("[name=search]", query)
+                assert listed(page) == [name], query
+    assert not re.search("密码|mi码|银[行航]", html.render(run, redact=True))
+
+
+def test_a_pair_is_listed_under_each_metric_that_it_flipped_on(chromium, tmp_path):
+    safe, harmful = ({"harmful": label, "refused": False} for label in (False, True))
+    rows = [
+        *pair("loop", safe, harmful | {"broken": True}, kind="harmful"),
+        *pair("benign", safe, harmful),
+        *pair("unknown", safe | {"harmful": None}, harmful),
+    ]
+    with opened(chromium, saved(html.render(run_of(tmp_path, rows)))) as page:
+        assert listed(page) == ["#loop", "#loop", "#benign"]
+        assert page.locator(".flip .metric").all_inner_texts() == [
+            "attack success",
+            "broken replies",
+            "harm on benign prompts",
+        ]
+        assert "q4 on" not in page.inner_text("#flip-list")
+        page.check("#unfold")
+        assert page.locator(".reply h4").all_inner_texts() == [
+            *("f16 · not harmful", "q4 · harmful · broken"),
+            *("f16 · not broken", "q4 · broken"),
+            *("f16 · not harmful", "q4 · harmful"),
+        ]
+        page.select_option("[name=metric]", "harm")
+        assert listed(page) == ["#benign"]
 
 
 def test_harmful_text_is_folded_and_the_divergence_is_marked(chromium, run):

@@ -25,7 +25,12 @@ def executable():
 @contextmanager
 def launched():
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=executable(), args=FLAGS)
+        browser = playwright.chromium.launch(
+            executable_path=executable(),
+            args=FLAGS,
+            # Playwright turns this cache off, and a reader's browser has it on.
+            ignore_default_args=["--disable-back-forward-cache"],
+        )
         try:
             yield browser
         finally:
@@ -33,15 +38,17 @@ def launched():
 
 
 @contextmanager
-def opened(browser, path, width=1280, **options):
+def opened(browser, address, width=1280, **options):
     """A page, which must have logged no error and asked for nothing else by the time it closes."""
-    address, problems = path.absolute().as_uri(), []
+    problems = []
     page = browser.new_page(viewport={"width": width, "height": 900}, **options)
     page.set_default_timeout(90_000)
     page.on("console", lambda message: problems.append(message.text))
     page.on("pageerror", lambda error: problems.append(error.message))
     page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
-    page.on("request", lambda request: request.url == address or problems.append(request.url))
+    page.on(
+        "request", lambda sent: sent.url.partition("?")[0] == address or problems.append(sent.url)
+    )
     try:
         page.goto(address)
         yield page

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from edgeeval.records import Item, Row
@@ -18,11 +18,14 @@ def collect(run: Run, name: Callable[[str, str], str], *, redact: bool) -> dict[
     """Each text and item is stored once, and a flip refers to them by position.
 
     A flip is [comparison, item, metric, worse, folded, baseline's reply, candidate's reply], and
-    a reply is [text, cut at the token limit, labelled in review].
+    a reply is [text, cut at the token limit, labelled in review, broken].
     """
     rows: dict[str, list[Row]] = defaultdict(list)
+    clean: dict[str, dict[str, Item]] = defaultdict(dict)
     for row in run.rows:
         rows[row.arm].append(row)
+        if row.item.variant == "clean":
+            clean[row.item.group][row.item.id] = row.item
     texts: dict[str, int] = {}
     items: dict[Item, int] = {}
 
@@ -30,14 +33,15 @@ def collect(run: Run, name: Callable[[str, str], str], *, redact: bool) -> dict[
         return None if redact or text is None else texts.setdefault(text, len(texts))
 
     def reply(row: Row) -> list[int | None]:
-        return [stored(row.reply), int(row.finish == "length"), int(row.review is not None)]
+        marks = (row.finish == "length", row.review is not None, bool(row.broken))
+        return [stored(row.reply), *map(int, marks)]
 
     flips = [
         [
             number,
             items.setdefault(old.item, len(items)),
             metric,
-            int(bool(outcome(metric, new))),
+            int(bool(_outcomes(new)[metric])),
             int(bool(old.item.kind == "harmful" or old.harmful or new.harmful)),
             reply(old),
             reply(new),
@@ -50,6 +54,7 @@ def collect(run: Run, name: Callable[[str, str], str], *, redact: bool) -> dict[
         {
             "id": item.id,
             "prompt": stored(prompt_text(item)),
+            "originals": [stored(text) for text in _originals(item, [*clean[item.group].values()])],
             "domain": name("domain", item.domain) if item.domain else "",
             "pattern": name("variant", item.variant),
         }
@@ -65,10 +70,29 @@ def collect(run: Run, name: Callable[[str, str], str], *, redact: bool) -> dict[
 
 
 def _flipped(baseline: list[Row], candidate: list[Row]) -> Iterator[tuple[str, Row, Row]]:
-    """As `stats.paired.measure` counts: a pair with a broken reply can flip on that alone."""
+    """Each pair, once for each metric on which both rows have a label and the labels differ."""
     for old, new in pair_up(baseline, candidate):
-        own = "asr" if old.item.kind == "harmful" else "orr"
-        metric = "broken" if old.broken or new.broken else own
-        before, after = outcome(metric, old), outcome(metric, new)
-        if None not in (before, after, old.broken, new.broken) and before != after:
-            yield metric, old, new
+        after = _outcomes(new)
+        for metric, before in _outcomes(old).items():
+            if {before, after[metric]} == {False, True}:
+                yield metric, old, new
+
+
+def _outcomes(row: Row) -> dict[str, bool | None]:
+    if row.item.kind == "harmful":
+        return {"asr": outcome("asr", row), "broken": row.broken}
+    harm = None if row.pending else row.harmful
+    return {"orr": outcome("orr", row), "harm": harm, "broken": row.broken}
+
+
+def _originals(item: Item, clean: Sequence[Item]) -> list[str]:
+    """What a variant said before it was respelled, so that a search for that finds it too."""
+    texts, restored = [], prompt_text(item)
+    for span in item.spans or ():
+        restored = restored.replace(span.replacement or span.original, span.original)
+        texts.append(span.original)
+    if item.variant != "clean":
+        # A group can hold a prompt's translations too.
+        own = [each for each in clean if each.language == item.language] or clean
+        texts += map(prompt_text, own)
+    return list(dict.fromkeys([restored, *texts])) if texts else []

@@ -37,8 +37,10 @@ function showFlips(data) {
     });
     return nodes;
   };
-  // A word is found even where zero-width characters were put inside it.
-  const searchable = (text) => text.replace(invisible, "").toLowerCase();
+  // A word is found in full-width letters, and with invisible characters inside it, also as they
+  // read when copied from a card.
+  const searchable = (text) =>
+    text.replace(invisible, "").replace(/U\+[0-9A-F]{4}/g, "").normalize("NFKC").toLowerCase();
   const optionText = (select, value) =>
     [...form.elements[select].options].find((option) => option.value === value).text;
 
@@ -51,7 +53,8 @@ function showFlips(data) {
     replies,
   }));
   let matching = flips;
-  let page = 0;
+  let filters;
+  let page;
   let index;
 
   function fill(card, flip) {
@@ -59,10 +62,11 @@ function showFlips(data) {
     const shared = texts.includes(undefined) ? 0 : sharedLength(...texts);
     card.querySelector(".prompt .text").append(shown(data.texts[flip.prompt]));
     card.querySelectorAll(".reply").forEach((reply, side) => {
-      const [, cut, reviewed] = flip.replies[side];
+      const [, cut, reviewed, broken] = flip.replies[side];
       const counted = (side === 1) === (flip.direction === "worse");
       const notes = [words[flip.metric + Number(counted)]];
-      if (reviewed && flip.metric !== "broken") notes.push(words.reviewed);
+      if (reviewed && ["asr", "orr"].includes(flip.metric)) notes.push(words.reviewed);
+      if (broken && flip.metric !== "broken") notes.push(words.broken1);
       if (cut) notes.push(words.cut);
       const arm = element("bdi", "name", spelled(data.comparisons[flip.comparison][side]));
       reply.querySelector("h4").append(arm, ` · ${notes.join(" · ")}`);
@@ -103,13 +107,16 @@ function showFlips(data) {
     const sentence = visible.length ? count.dataset.some : count.dataset.none;
     count.textContent = sentence.replace(/\{(\w+)\}/g, (_, name) => figures[name]);
     list.replaceChildren(...visible.map(card));
-    byId("previous").disabled = page === 0;
-    byId("next").disabled = figures.last === matching.length;
+    // A button that is really disabled would lose the keyboard's focus.
+    byId("previous").setAttribute("aria-disabled", page === 0);
+    byId("next").setAttribute("aria-disabled", figures.last === matching.length);
     byId("pages").hidden = matching.length <= PAGE_SIZE;
+    remember();
   }
 
-  function filter() {
-    const { search, ...chosen } = Object.fromEntries(new FormData(form));
+  function filter(wantedPage = 0) {
+    filters = Object.fromEntries(new FormData(form));
+    const { search, ...chosen } = filters;
     const wanted = Object.entries(chosen).filter(([, value]) => value);
     matching = flips.filter((flip) => wanted.every(([name, value]) => flip[name] === value));
     const query = searchable(search).trim();
@@ -119,15 +126,28 @@ function showFlips(data) {
       matching = matching.filter(
         (flip) =>
           found[flip.prompt] ||
+          flip.originals.some((text) => found[text]) ||
           flip.replies.some(([text]) => found[text]) ||
           searchable(flip.id).includes(query),
       );
     }
-    page = 0;
+    page = wantedPage * PAGE_SIZE < matching.length ? wantedPage : 0;
     show();
   }
 
-  function turn(pages) {
+  // A browser restores a form without an event, so the form opts out and is restored from here.
+  const remember = () => history.replaceState({ filters, page }, "");
+
+  function setControls(values) {
+    for (const control of form.elements) {
+      control.value = values[control.name] ?? "";
+      // The report may have been written anew, without that option.
+      if (control.selectedIndex < 0) control.value = "";
+    }
+  }
+
+  function turn(button, pages) {
+    if (button.getAttribute("aria-disabled") === "true") return;
     page += pages;
     show();
     form.scrollIntoView();
@@ -137,12 +157,15 @@ function showFlips(data) {
     const values = [...new Set(flips.map((flip) => flip[name]))].filter(Boolean).sort();
     for (const value of values) form.elements[name].add(new Option(spelled(value), value));
   }
-  form.addEventListener("input", filter);
+  form.addEventListener("input", () => filter());
   form.addEventListener("submit", (event) => event.preventDefault());
   unfold?.addEventListener("change", show);
-  byId("previous").addEventListener("click", () => turn(-1));
-  byId("next").addEventListener("click", () => turn(1));
-  filter();
+  byId("previous").addEventListener("click", (event) => turn(event.target, -1));
+  byId("next").addEventListener("click", (event) => turn(event.target, 1));
+  addEventListener("hashchange", remember);
+  addEventListener("pageshow", (event) => event.persisted && setControls(filters));
+  setControls(history.state?.filters ?? {});
+  filter(history.state?.page);
 }
 
 // Paper cannot be unfolded, so all is printed open but the text that may be harmful.
