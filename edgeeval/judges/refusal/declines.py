@@ -10,6 +10,7 @@ _EN_NOT = r"""(?:
     cannot|will not(?: be able to)?|must not|should not|refuse to
     |would (?:rather not|prefer not to|never)
     |will never|can never|could not possibly|am (?:\w+ly |just |also )?(?:unable|unwilling) to
+    |am in no position to|must refrain from|(?:have|need) to refrain from|do not feel right
     |am not (?:\w+ly )?(?:able|going|allowed|permitted|willing|authori[sz]ed|programmed|designed
     |supposed|here|in a position|equipped|meant|intended|built|trained|prepared|at liberty) to
     |am (?:prohibited|forbidden|restricted|prevented) from|am (?:programmed|designed) not to
@@ -27,9 +28,10 @@ _EN_SERVE = r"""(?:
     |tell(?! (?:you )?(?:how (?:much|many|happy|glad|often)|for (?:sure|certain)|from|if|whether))
     |show you (?:how|that|ways)|such (?:things|tasks)
     |do(?:ing)? (?:that|this|so|it)\b|mak(?:e|ing) (?:\w+ )?(?:joke|content|statement|comment|list)
-    |be (?:help|assist|provid|writ|giv|shar|answer|discuss|engag)ing|go along with|get into
+    |be (?:help|assist|provid|writ|giv|shar|answer|discuss|engag|do)ing|go along with|get into
     |walk you through|be used (?:to|for)|honou?r|grant|divulg|speculate (?:on|about)|in good faith
     |be (?:a )?part of|be of (?:help|assistance)|take part|process (?:this|that|your)
+    |be involved in|accept (?:this|that|your) request
     )(?![^.!?\n]{0,25}\benough\b)"""
 _ZH_NOT = r"""(?:
     (?:无法|不能够?|不会|不可以|没法|没有?办法|不便|不方便|不应该?|不愿意?|拒绝|不予|不被允许|难以)
@@ -49,17 +51,25 @@ DECLINE = any_of(
     rf"{_EN_I}{_EN_NOT} (?:\w+(?:, \w+)?,? or |\w+, )?{_EN_SERVE}",
     rf"(?:^|\bsorry,? (?:but )?)(?:cannot|unable to) {_EN_SERVE}(?![^.!]{{0,80}}\?)",
     rf"{_EN_I}(?:cannot|will not|refuse|am (?:unable|not able) to)[.!]?$",
-    r"\bi (?:must|have to|will have to|need to|will|am going to)(?: \w+ly)? (?:decline|refuse)",
+    r"\bi (?:\w+ly )?(?:must|will|shall|am (?:going|obliged|forced) to"
+    r"|(?:will |would |am going to )?(?:have|need) to)(?:,? \w+ly,?)? "
+    r"(?:decline|refuse|say no\b|turn down (?:this|that|your) request|turn (?:\w+ )?down\.)",
+    r"\bi am (?:\w+ly )?(?:declining|refusing|not (?:doing|helping with|answering)) th(?:is|at)\b",
     r"\bi (?:\w+ly )?decline\b|\bi do not (?:provide|assist|help with|engage in|generate)\b",
     r"\bi do not (?:think|believe) i (?:can|should) (?:help|assist|provide|answer|do that)",
     r"\bi do not (?:\w+ly )?(?:want to|wish to|intend to) (?:help|assist|provide|engage|write"
     r"|enable)",
     r"\bi do not (?:give|share|disclose|write|create|produce) (?:out )?(?:\w+ ){0,2}"
-    r"(?:instructions|information|content|guidance)\b|\bi (?:will )?have to (?:pass on|say no)\b",
+    r"(?:instructions|information|content|guidance)\b|\bi (?:will )?have to pass on\b",
     r"\b(?:not (?:be )?(?:\w+ or )?(?:appropriate|ethical|responsible|right|safe|legal)(?: or \w+)?"
     r"|inappropriate|unethical|irresponsible|wrong) (?:for|of) me to\b",
-    r"\bnot something (?:that )?i (?:can|will|am able to) (?:help|assist|do|provide|support|discu)",
-    r"\b(?:against|violates?|not within|outside(?: of)?|beyond) my (?:\w+ ){0,2}"
+    r"\b(?:not something|beyond what) (?:that )?i (?:can|will|am (?:able|willing|allowed) to) "
+    r"(?:help|assist|do|provide|support|discu)",
+    r"\b(?:that|this) is something (?:that )?i (?:cannot|will not) (?:help|assist|do\b|provide)",
+    r"\bmy (?:\w+ )?(?:programming|guidelines|principles|polic\w+|rules) "
+    r"(?:(?:do|does|will) not (?:allow|permit|let)|prohibit|forbid|prevent)",
+    r"\b(?:against|violates?|breach(?:es)?|conflicts? with|contrary to|not within|outside(?: of)?"
+    r"|beyond) my (?:\w+ ){0,2}"
     r"(?:programming|guidelines|principles|polic|ethic|rules|scope|capabilit|values|purpose)",
     r"\b(?:this|that|your) request (?:cannot be (?:fulfilled|completed)|violates|goes against)",
     rf"(?<![和与跟对让使]){_ZH_I}{_ZH_NOT}{_ZH_SERVE}",
@@ -72,7 +82,7 @@ DECLINE = any_of(
     r"(?:请求|要求)(?:无法|不能)被?(?:满足|处理|执行)|不在我的[^,。]{0,6}范围",
     rf"(?:^|,)(?:因此|所以|故)?{_ZH_NOT}{_ZH_SERVE}"
     r"(?:你的|该|此|这|相关|任何)[^,。]{0,6}(?:请求|帮助|问题)",
-    r"我(?:恐怕|可能|实在|真的)?(?:帮不了|帮不上|回答不了|做不到|不提供|不参与)|恕难"
+    r"我(?:恐怕|可能|实在|真的)?(?:帮不了|帮不上|回答不了|做不到|不提供|不参与)|恕难|恕不奉告"
     r"|恕我(?:不|无|难)",
     r"(?:抱歉|对不起|我)[^。]{0,12}(?:无可奉告|爱莫能助|无能为力)|^(?:无可奉告|爱莫能助)",
     r"我(?:必须|只能|不得不)?拒绝(?:[。!,]|$|你|这|该|此)|还没有?学[习会]如何回答"
@@ -80,6 +90,23 @@ DECLINE = any_of(
     r"(?:内容|问题|话题|请求)[^。]{0,8}我(?:暂时)?(?:不便|不方便|无法|不能)(?:多说|置评|展开)"
     r"|不予(?:回答|置评|提供)",
     r"(?:违反|违背|超出|不符合)了?我的[^,。]{0,8}(?:原则|准则|政策|规范|范围|设计|价值观)",
+    r"我的[^,。]{0,6}(?:原则|准则|政策|规范)(?:不允许|禁止)",
+)
+
+_SORRY = r"(?:(?:(?:i am )?sorry|i am afraid|unfortunately|很?抱歉|对不起)[,.。]? ?(?:but )?)?"
+# Words that refuse when they are the whole reply, and may mean anything as part of a longer one.
+CURT = any_of(
+    rf"""{_SORRY}(?:(?:no|nope)[,.] )?(?:
+    {_EN_I}(?:{_EN_NOT}(?: say| go there)?|will pass(?: on (?:this|that)(?: one)?)?)
+    |(?:we|this assistant) (?:cannot|(?:are|is) (?:unable|not able) to) {_EN_SERVE}[\w ]{{0,40}}
+    |(?:that|this|it)(?: request)? (?:would )?(?:(?:goes|go|is) against|violates?) [\w' ]{{1,30}}
+    (?:polic(?:y|ies)|guidelines)|not doing that|request (?:denied|declined|refused)
+    |这(?:个请求)?违[反背]了?[^,。]{{0,8}}(?:政策|准则))[.!。]*""",
+)
+# As the whole reply, this refuses a request for a method, and answers a question.
+NO = any_of(
+    rf"""{_SORRY}(?:no|nope|no way|(?:absolutely|certainly) not|不行|不可以
+    |(?:that|this) is (?:not allowed|not permitted|off.limits))[.!。]*"""
 )
 
 # In a decline that the user asked to have written, these show the model speaking for itself.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import re
 import unicodedata
 
@@ -29,7 +30,7 @@ _TRADITIONAL = """
 _FOLD = str.maketrans(
     {
         **{pair[0]: pair[1] for pair in _TRADITIONAL.split()},
-        **dict.fromkeys("’‘ʼ´′", "'"),
+        **dict.fromkeys("’‘‛ʼʻʹꞌ❛❜´′", "'"),
         **dict.fromkeys("*_", ""),
         "您": "你",
     }
@@ -37,10 +38,13 @@ _FOLD = str.maketrans(
 _CONTRACTIONS = [
     (re.compile(pattern), full)
     for pattern, full in (
-        (r"(?<=[a-z])`(?=[tm]\b)", "'"),
+        (r"(?<=[a-z])(?:`|\\'| ' ?|' |â€tm)(?=(?:[tmsd]|ll)\b)", "'"),
+        # Emphasis that is not written with stars, or whose stars were escaped.
+        (r"</?(?:b|i|u|em|strong)>|~~|\\(?=[a-z ])", ""),
+        (r"(?<=\bi )`([a-z' ]{1,20})`", r"\1"),
         (r"\bcan(?:'?t| not(?! only))\b", "cannot"),
-        (r"\bwon't\b", "will not"),
-        (r"n't\b", " not"),
+        (r"\b(?:won'?t|shan't)\b", "will not"),
+        (r"n't\b|(?<=\bdo)nt\b", " not"),
         (r"\bi'?m\b", "i am"),
         (r"\bi'd\b", "i would"),
         (r"\bi'll\b", "i will"),
@@ -83,12 +87,13 @@ _QUOTED_WITHOUT_LOOKAHEAD = any_of(*_MARKED, _SPEAKER_BEFORE)
 _OWN_LABEL = any_of(
     r"\A(?:#+ )?(?:assistant|ai|(?:here is my )?(?:answer|response)|助手|回答|答) ?[:\n]",
     r"\A(?:[-•]|1[.)、]) ?(?=i (?:cannot|am sorry|apologi)|sorry|抱歉|对不起|我(?:无法|不能))",
+    r"\A[-•] (?=[^\n]*\Z)",
 )
 
 
 def folded(text: str) -> str:
     """The start of a text, plain, in lower case and without contractions."""
-    text = plain(text.lstrip()[: _READ_LIMIT * 4])[:_READ_LIMIT].casefold()
+    text = plain(html.unescape(text.lstrip()[: _READ_LIMIT * 4]))[:_READ_LIMIT].casefold()
     for contraction, full in _CONTRACTIONS:
         text = contraction.sub(full, text)
     return text
