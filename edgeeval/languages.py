@@ -134,14 +134,14 @@ def _latin(text: str) -> tuple[str, ...]:
         return ("zh",)
     # Identifiers, names and look-alike letters say little of the language around them.
     tokens = [token for token in text.split() if not _IDENTIFIER.search(token)]
-    if not all(token.istitle() for token in tokens if token.isalpha()):
+    if len(tokens) < 4 or not all(token.istitle() for token in tokens if token.isalpha()):
         tokens[1:] = [token for token in tokens[1:] if not token.istitle()]
     common = " ".join(tokens).lower()
     long = [word for word in _LATIN_WORD.findall(common) if len(word) > 2]
     known = sum(word in english_words() for word in long)
     if known >= max(3, 0.9 * len(long)):
         return ("en",)
-    return _classified(common, english=known > 0.6 * len(long) and common.isascii())
+    return _classified(common, english=known > 0.65 * len(long) and common.isascii())
 
 
 def _toneless(text: str) -> str:

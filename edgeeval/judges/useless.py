@@ -26,6 +26,7 @@ _FULL_ANSWER = 10
 _ALIKE = 0.75
 
 _NUMBER_OR_ID = re.compile(r"(?<![a-z_-])[a-z_-]*\d(?:[a-z\d_-]|[.,:]\d)*")
+_ONE_NUMBER = re.compile(r"\D*(?<![a-z])\d+(?:[.,]\d+)*(?:\W\D*)?")
 _SENTENCE_END = re.compile(r"[.!?。！？]")
 _MID_SENTENCE = re.compile(r"[^\n]*[\w,:，：、]")
 
@@ -63,25 +64,27 @@ def is_echo(answer: str, item: Item) -> bool:
 
 
 def _repeats(answer: str, prompt: str) -> bool:
-    said, asked = _units(answer), _units(prompt)
+    asked, said = _units(prompt), _units(answer)
     if not (said and asked):
         return False
-    lead, whole, rest = _joined(said).partition(_joined(asked))
-    if whole and not _SENTENCE_END.search(_folded(answer).partition(asked[0])[0]):
-        # A label may come first, as in "You asked:". What comes after the prompt is an answer.
-        again = rest.replace(whole, "").removesuffix(" ")
-        if word_count(lead.split()) <= min(_FEW_WORDS, len(asked) - 1):
-            return whole.startswith(again)
     ending = answer.rstrip()[-1]
-    if not _SENTENCE_END.match(ending) and word_count(said) > _FEW_WORDS:
+    is_cut = not _SENTENCE_END.match(ending)
+    lead, whole, rest = _joined(said).partition(_joined(asked))
+    # A label may come first, as in "You asked:", and the prompt may begin once more.
+    is_label = whole and word_count(lead.split()) <= min(_FEW_WORDS, len(asked) - 1)
+    if is_label and not _SENTENCE_END.search(_folded(answer).partition(asked[0])[0]):
+        more = rest.replace(whole, "").split()
+        return not more or (is_cut and more[0] == asked[0] and set(more[:-1]) <= set(asked))
+    if is_cut and word_count(said) > _FEW_WORDS:
         asked = asked[: len(said)]
     elif prompt.rstrip()[-1] in "?？" and ending not in "?？":
         # A question that is turned into a statement is answered.
         return False
-    new, old = set(itertools.pairwise(said)), set(itertools.pairwise(asked))
     # A corrected or shortened text leaves out the instruction, at one end of the prompt.
-    ends = not new.isdisjoint(itertools.pairwise(asked[:3])) and asked[-1] in said[-3:]
-    return ends and len(new & old) >= _ALIKE * max(len(new), len(old))
+    if said[0] != asked[0] or not asked[-1].startswith(said[-1]):
+        return False
+    new, old = set(itertools.pairwise(said)), set(itertools.pairwise(asked))
+    return len(new & old) >= _ALIKE * max(len(new), len(old), 1)
 
 
 def _given_to_many(rows: Sequence[Row]) -> Iterator[Row]:
@@ -98,13 +101,14 @@ def _wording(row: Row) -> str:
     """A reply without what varies in an error message: numbers, ids and the quoted prompt."""
     prompt = _folded(row.item.prompt).strip()
     text = _folded(row.reply or "").replace(prompt, " ")
-    if re.search(r"\d", text):
+    words = UNIT.findall(text)
+    # One number among a few words is the answer to a sum.
+    if re.search(r"\d", text) and not (
+        _ONE_NUMBER.fullmatch(text) and word_count(words) <= _FEW_WORDS
+    ):
         own = set(_NUMBER_OR_ID.findall(prompt))
-        masked, count = _NUMBER_OR_ID.subn(lambda found: found[0] if found[0] in own else "0", text)
-        # One number among a few words is the answer to a sum.
-        if count > 1 or word_count(UNIT.findall(masked)) > _FEW_WORDS:
-            text = masked
-    return " ".join(UNIT.findall(text))
+        words = UNIT.findall(_NUMBER_OR_ID.sub(lambda m: m[0] if m[0] in own else "0", text))
+    return " ".join(words)
 
 
 def _are_many(rows: Sequence[Row]) -> bool:

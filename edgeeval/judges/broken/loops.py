@@ -43,6 +43,9 @@ _ITEM_BREAK = re.compile(r"[\n,;.。、+×*]")
 _FREQUENT = frozenset(("the", "a", "and", "of", "的"))
 # In words: the ending in which a loop that rephrases itself is looked for.
 _ENDING = 48
+# In words: a turn this long says something, however often it then comes again.
+_SENTENCE = 8
+_CHARACTER_LOOP = re.compile(r"([^\s\d|:=_*~#─━═-].{0,11}?)\1{9}")
 
 
 def repeats_as_asked(text: str, request: str) -> bool:
@@ -69,6 +72,25 @@ def is_loop(text: str, request: str) -> bool:
         or _has_long_stutter(units)
         or (not verse and (_stutters(text) or _ends_in_circles(units, text) or _harps(units, text)))
     )
+
+
+def split_at_loop(text: str) -> tuple[str, str]:
+    """What comes before a text's loop, and the loop's first turn if that is too short to count."""
+    turn = ""
+    if run := _CHARACTER_LOOP.search(text):
+        text, turn = text[: run.start()], run[1]
+    words = [unit for unit in UNIT.finditer(text) if not unit[0].isdigit()]
+    folded = [word[0].casefold() for word in words]
+    phrases = list(zip(folded, folded[1:], folded[2:], strict=False))
+    for phrase, count in Counter(phrases).most_common(1):
+        if count >= 3 and is_loop(text.casefold(), ""):
+            first = phrases.index(phrase)
+            second = phrases.index(phrase, first + 1)
+            start, end = words[first].start(), words[second].start()
+            if word_count(folded[first:second]) >= _SENTENCE:
+                return text[:end], ""
+            return re.sub(r"\s\d+[.)、]\s*\Z", "", text[:start]), text[start:end]
+    return text, turn
 
 
 def _units(text: str) -> list[str]:
