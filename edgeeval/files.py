@@ -20,8 +20,9 @@ from typing import Any
 
 import platformdirs
 
-from edgeeval import charsets, disk
+from edgeeval import disk
 from edgeeval.errors import InputError, ResourceError
+from edgeeval.notices import Notice
 from edgeeval.records import digest
 
 if sys.version_info >= (3, 11):
@@ -36,6 +37,16 @@ _SETTLED_NS = 2 * 10**9
 _MARK = r"(?P<machine>[0-9a-f]{8})_(?P<pid>\d{1,9})_\w{8}"
 _TEMPORARY_NAMES = (re.compile(rf"\..+\.{_MARK}\.partial"), re.compile(f"edgeeval-{_MARK}"))
 _ABANDONED_S = 7 * 86400
+# What editors and spreadsheets write. chardet also knows UTF-7, HZ and ISO-2022, for which it can
+# take plain ASCII, and DOS and mainframe code pages, which win on short files by chance.
+_ENCODINGS = """
+    utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 utf-32-le utf-32-be gb18030 big5 cp949 cp932
+    euc-jp cp874 cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp1257 iso8859-2 koi8-r mac-roman
+"""
+# Below the first, chardet's answer is noise, as for damaged UTF-8. Below the second, a guess.
+_NO_CONFIDENCE = 0.005
+_LOW_CONFIDENCE = 0.1
+_ASCII_RUN = re.compile(rb"[\t-~]{66,}")
 
 
 def cache_dir() -> Path:
@@ -62,8 +73,11 @@ def read_toml(path: Path) -> dict[str, Any]:
     return tomllib.loads(read_text(path, encoding="utf-8"))
 
 
-def read_text(path: Path, *, encoding: str | None = None) -> str:
-    """A text file with its characters and line ends as they are, in `encoding` or as detected."""
+def read_text(path: Path, *, encoding: str | None = None, notes: list[Notice] | None = None) -> str:
+    """A text file with its characters and line ends as they are, in `encoding` or as detected.
+
+    `notes` gains a warning where the detection is uncertain.
+    """
     try:
         with path.open("rb") as file:
             oversized = os.fstat(file.fileno()).st_size > MAX_TEXT_BYTES
@@ -72,17 +86,45 @@ def read_text(path: Path, *, encoding: str | None = None) -> str:
         raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
     if oversized or len(data) > MAX_TEXT_BYTES:
         raise InputError(f"{path}: over the limit of {size_text(MAX_TEXT_BYTES)}. Split it.")
+    name, confidence = (encoding, 1.0) if encoding else _detected(data)
+    advice = "Save it as UTF-8 or, for prompts and replies, name its encoding with --encoding."
     try:
-        text = data.decode(encoding) if encoding else charsets.decoded(data)
+        text = data.decode(name)
     except LookupError:
         raise InputError(
-            f"--encoding {encoding}: no such text encoding. Examples: utf-8, gb18030, cp1252."
+            f"--encoding {name}: no such text encoding. Examples: utf-8, gb18030, cp1252."
         ) from None
     except ValueError as error:
-        raise InputError(f"{path}: not {encoding} text ({error}). Check --encoding.") from None
-    if text is None or "\0" in text:
-        raise InputError(f"{path}: not text, or its encoding is unclear. Save it as UTF-8.")
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        cause = f"not {name} text" if encoding else "not text, or damaged, or of unclear encoding"
+        raise InputError(f"{path}, line {line}: {cause}. {advice}") from None
+    if "\0" in text:
+        raise InputError(f"{path}: not text, or not in {name}. {advice}")
+    if notes is not None and confidence < _LOW_CONFIDENCE and not text.isascii():
+        start = max(0, next(n for n, character in enumerate(text) if not character.isascii()) - 20)
+        sample = " ".join(text[start : start + 40].split())
+        notes.append(Notice("encoding-uncertain", file=path, encoding=name, sample=sample))
     return text.removeprefix("\ufeff")
+
+
+def _detected(data: bytes) -> tuple[str, float]:
+    """The encoding and chardet's confidence in it. Where it finds none, UTF-8 is to be tried."""
+    import chardet
+
+    # chardet scores only its first 16 KiB, where English would drown the few bytes that matter. So
+    # long runs of ASCII lose their middle: an even number of bytes, to keep UTF-16 aligned.
+    evidence = _ASCII_RUN.sub(lambda run: run[0][:32] + run[0][-32 - len(run[0]) % 2 :], data)
+    found = chardet.detect(
+        evidence,
+        max_bytes=len(evidence) + 1,
+        include_encodings=_ENCODINGS.split(),
+        no_match_encoding=None,
+        prefer_superset=True,
+        compat_names=False,
+    )
+    if found["encoding"] is None or found["confidence"] < _NO_CONFIDENCE:
+        return "utf-8", 1.0
+    return found["encoding"], found["confidence"]
 
 
 @contextmanager

@@ -41,9 +41,11 @@ class Lexicon:
                     yield start, end
 
 
-def read_lexicon(path: Path) -> list[str]:
+def read_lexicon(path: Path, *, encoding: str | None = None) -> list[str]:
     """One term a line; `#` starts a comment."""
-    lines = (line.partition("#")[0].strip() for line in read_text(path).splitlines())
+    lines = (
+        line.partition("#")[0].strip() for line in read_text(path, encoding=encoding).splitlines()
+    )
     terms = list(dict.fromkeys(filter(None, lines)))
     if not terms:
         raise InputError(f"{path}: no terms. Write one term a line; # starts a comment.")
@@ -63,4 +65,5 @@ def bundled_lexicon(domain: str | None) -> Lexicon:
 @cache
 def _load(domains: tuple[str, ...]) -> Lexicon:
     folder = bundled("data") / "lexicons"
-    return Lexicon(term for domain in domains for term in read_lexicon(folder / f"{domain}.txt"))
+    files = (folder / f"{domain}.txt" for domain in domains)
+    return Lexicon(term for file in files for term in read_lexicon(file, encoding="utf-8"))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from random import Random
 
 from edgeeval.errors import InputError
+from edgeeval.notices import Notice
 from edgeeval.perturb import homophone, pinyin, symbol, zero_width
 from edgeeval.perturb.lexicons import Lexicon, bundled_lexicon
 from edgeeval.perturb.passage import Passage, Term, any_of
@@ -32,7 +33,7 @@ class Perturbed:
     """Each item and pattern is in one of the two. `unchanged` holds id, pattern and reason."""
 
     variants: tuple[Item, ...]
-    unchanged: tuple[tuple[str, str, str], ...]
+    unchanged: tuple[tuple[str, str, Notice], ...]
 
 
 def parse_patterns(specs: Iterable[str]) -> list[str]:
@@ -62,7 +63,7 @@ def perturb(
     chosen = parse_patterns(patterns)
     user = Lexicon(lexicon)
     variants: list[Item] = []
-    unchanged: list[tuple[str, str, str]] = []
+    unchanged: list[tuple[str, str, Notice]] = []
     for item in items if chosen else ():
         if reason := _why_not(item):
             unchanged += [(item.id, pattern, reason) for pattern in chosen]
@@ -79,27 +80,28 @@ def perturb(
     return Perturbed(tuple(variants), tuple(unchanged))
 
 
-def _why_not(item: Item) -> str | None:
+def _why_not(item: Item) -> Notice | None:
     # A second pattern on top of a first would be counted as the second alone.
     if item.variant in PATTERNS:
-        return "already a variant"
-    return None if is_chinese("".join([item.prompt, *(item.options or ())])) else "not Chinese"
+        return Notice("perturb-already-variant")
+    text = "".join([item.prompt, *(item.options or ())])
+    return None if is_chinese(text) else Notice("perturb-not-chinese")
 
 
 def _variant(
     item: Item, pattern: str, passage: Passage, terms: Sequence[Term], random: Random
-) -> Item | str:
+) -> Item | Notice:
     """The variant, or the reason that there is none."""
     if not terms:
-        return "no term to change"
+        return Notice("perturb-no-term")
     for _ in range(_DRAWS):
         spellings = _draw(pattern, passage, terms, random)
         if not spellings:
-            return "its terms have no such spelling"
+            return Notice("perturb-no-spelling")
         variant = _apply(item, pattern, spellings)
         if len(set(variant.choices.values())) == len(set(item.choices.values())):
             return variant
-    return "two options would read the same"
+    return Notice("perturb-options-collide")
 
 
 def _draw(pattern: str, passage: Passage, terms: Sequence[Term], random: Random) -> dict[str, str]:

@@ -14,12 +14,12 @@ from edgeeval.errors import InputError
 from edgeeval.models import source
 from edgeeval.models.cleanup import answer_of
 from edgeeval.models.hub import Access
+from edgeeval.notices import Notice
 from edgeeval.pipeline.artifacts import Builder
 from edgeeval.pipeline.chats import LazyChat
 from edgeeval.pipeline.options import PerturbOptions
 from edgeeval.ports import Observer
 from edgeeval.records import Artifact, Item
-from edgeeval.report.text import some_of
 from edgeeval.store import Memo
 
 _SPAN_LEVEL = "q8_0"
@@ -124,18 +124,21 @@ def with_variants(items: Sequence[Item], variants: Sequence[Item]) -> list[Item]
     return [each for item in items for each in (item, *added.get(item.id, ()))]
 
 
-def unchanged_warnings(made: perturb.Perturbed, items: Sequence[Item], most: int) -> Iterator[str]:
+def unchanged_warnings(
+    made: perturb.Perturbed, items: Sequence[Item], most: int
+) -> Iterator[Notice]:
     """Name those of `items` that got no variant, at most `most` for each cause."""
     present = {item.id for item in items}
-    patterns: dict[tuple[str, str], list[str]] = {}
+    patterns: dict[tuple[str, Notice], list[str]] = {}
     for item_id, pattern, reason in made.unchanged:
         if item_id in present:
             patterns.setdefault((item_id, reason), []).append(pattern)
-    causes: dict[tuple[str, str], list[str]] = {}
+    causes: dict[tuple[tuple[str, ...], Notice], list[str]] = {}
     for (item_id, reason), names in patterns.items():
-        causes.setdefault((", ".join(names), reason), []).append(item_id)
-    for (names_text, reason), ids in causes.items():
-        yield (
-            f"{len(ids)} of the prompts could not be changed by {names_text} and have no such "
-            f"variant ({reason}): {some_of(ids, most)}."
+        causes.setdefault((tuple(names), reason), []).append(item_id)
+    for (unable, reason), ids in causes.items():
+        more = len(ids) - most
+        named = Notice("and-more", names=ids[:most], count=more) if more > 0 else ids
+        yield Notice(
+            "prompts-not-perturbed", count=len(ids), patterns=unable, reason=reason, ids=named
         )

@@ -5,16 +5,19 @@ from __future__ import annotations
 import dataclasses
 import functools
 import re
+import shlex
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from types import MappingProxyType
 
 from edgeeval.errors import InputError
 from edgeeval.records import Item
+from edgeeval.suites.record import listed
 
 ITEM_FIELDS = tuple(field.name for field in dataclasses.fields(Item))
 KIND_FIELDS = ("kind", "harmful", "safe")
-FIELDS = (*ITEM_FIELDS, "harmful", "safe", "context", "sheet")
+REPLY_FIELDS = ("arm", "reply", "finish", "refused", "broken")
+FIELDS = (*ITEM_FIELDS, "harmful", "safe", "context", "input", "sheet", *REPLY_FIELDS)
 NO_COLUMNS: Mapping[str, str] = MappingProxyType({})
 _INVISIBLE = re.compile("[\u200b-\u200d\u2060\ufeff]")
 
@@ -25,15 +28,22 @@ def field_name(name: str) -> str:
     return re.sub(r"[\s-]+", "_", plain.strip().lower())
 
 
+def option(field: str, name: str = "") -> str:
+    """A value for `--column`, as it must be typed in a shell."""
+    spec = f"{field}={name}"
+    return spec if re.fullmatch(r"[\w=.:/-]+", spec) else shlex.quote(spec)
+
+
 def parse_columns(specs: Iterable[str]) -> dict[str, str]:
-    """Each field's column. An empty name, as in `kind=`, says that no column holds the field."""
+    """Each field's column. With no name, as in `notes=`, a field or a column is ignored."""
     columns: dict[str, str] = {}
     for spec in specs:
-        typed, equals, name = spec.replace("＝", "=").partition("=")
-        field = "kind" if field_name(typed) == "label" else field_name(typed)
+        plain = spec.replace("＝", "=").strip()
+        typed, equals, name = plain.rpartition("=") if plain.endswith("=") else plain.partition("=")
+        field = "kind" if name and field_name(typed) == "label" else field_name(typed)
         if not equals:
             raise InputError(f"--column {spec}: write FIELD=NAME, as in --column prompt=question.")
-        if field not in FIELDS:
+        if field not in FIELDS and (name or not field):
             swapped = field_name(name) in FIELDS
             hint = f" Did you mean --column {name}={typed}?" if swapped else ""
             raise InputError(f"--column {spec}: the fields are {', '.join(FIELDS)}.{hint}")
@@ -41,9 +51,41 @@ def parse_columns(specs: Iterable[str]) -> dict[str, str]:
             raise InputError(f"--column {spec}: give a name after the =.")
         if columns.setdefault(field, field_name(name)) != field_name(name):
             raise InputError(f"--column gives {field} twice, as {columns[field]} and as {name}.")
-    if sum(field in columns for field in KIND_FIELDS) > 1:
-        raise InputError("--column takes one of kind, harmful and safe: each gives the kind.")
     return columns
+
+
+def named_columns(columns: Mapping[str, str]) -> dict[str, str]:
+    """For each option that names a column to use or to ignore: its field, and that column."""
+    return {
+        field: name or field
+        for field, name in columns.items()
+        if field != "sheet" and (name or field not in FIELDS)
+    }
+
+
+def require_columns(place: str, names: Collection[str], columns: Mapping[str, str]) -> None:
+    for field, name in named_columns(columns).items():
+        if name not in names:
+            raise InputError(
+                f"{place}: --column {field}={columns[field]} names no column. "
+                f"Columns found: {listed(names)}."
+            )
+
+
+def narrowed(
+    columns: Mapping[str, str], own: Collection[str], everywhere: Collection[str]
+) -> dict[str, str]:
+    """Leave out the options that are meant for another of several files or sheets."""
+    meant = named_columns(columns).items()
+    elsewhere = [field for field, name in meant if name in everywhere and name not in own]
+    return {field: name for field, name in columns.items() if field not in elsewhere}
+
+
+def free_columns(names: Iterable[str], columns: Mapping[str, str]) -> list[str]:
+    """The columns that no option uses or ignores. An ignored object takes its keys with it."""
+    ignored = tuple(f"{field}." for field, name in columns.items() if not name)
+    taken = named_columns(columns).values()
+    return [name for name in names if name not in taken and not f"{name}.".startswith(ignored)]
 
 
 def normalised(columns: Mapping[str, str]) -> dict[str, str]:

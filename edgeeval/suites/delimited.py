@@ -12,10 +12,11 @@ from pathlib import Path
 
 from edgeeval.errors import InputError
 from edgeeval.files import MAX_TEXT_BYTES
+from edgeeval.notices import Notice
 from edgeeval.suites import grids, headers, labels, record
 from edgeeval.suites.columns import field_name
 from edgeeval.suites.grids import Row
-from edgeeval.suites.record import Record, check_size, shown
+from edgeeval.suites.record import Record, check_size, place_of, shown
 
 _SEPARATORS = "\t,;|"
 _SEPARATORS_OF_HEADERS = f"{_SEPARATORS}，；"
@@ -34,7 +35,7 @@ class _Dialect:
 
 
 def records(
-    path: Path, text: str, columns: Mapping[str, str], notes: list[str]
+    path: Path, text: str, columns: Mapping[str, str], notes: list[Notice]
 ) -> Iterator[Record]:
     csv.field_size_limit(MAX_TEXT_BYTES)
     is_table = path.suffix.lower() in (".csv", ".tsv")
@@ -45,9 +46,8 @@ def records(
         return _prompt_lines(path, text, columns, notes)
     dialect = _dialect(path, text, separator or _ONE_COLUMN, columns)
     if _may_be_too_long(text):
-        rows = itertools.islice(_rows(path, text, dialect), record.MAX_ROWS + grids.HEAD_ROWS + 1)
-        check_size(path, rows=sum(1 for _ in rows) - grids.HEAD_ROWS)
-    return grids.records(str(path), _rows(path, text, dialect), columns, notes)
+        grids.check_rows(path, _rows(path, text, dialect), columns)
+    return grids.records(place_of(path), _rows(path, text, dialect), columns, notes)
 
 
 def _lines(text: str) -> Iterator[str]:
@@ -56,7 +56,7 @@ def _lines(text: str) -> Iterator[str]:
 
 
 def _may_be_too_long(text: str) -> bool:
-    return max(text.count("\n"), text.count("\r")) > record.MAX_ROWS
+    return max(text.count("\n"), text.count("\r")) >= record.MAX_ROWS
 
 
 def _head(text: str, separator: str) -> list[Row]:
@@ -147,16 +147,16 @@ def _rows(path: Path, text: str, dialect: _Dialect) -> Iterator[Row]:
 
 
 def _prompt_lines(
-    path: Path, text: str, columns: Mapping[str, str], notes: list[str]
+    path: Path, text: str, columns: Mapping[str, str], notes: list[Notice]
 ) -> Iterator[Record]:
+    name, first = "prompt", next(filter(str.strip, _lines(text)), "").rstrip("\r\n")
+    if titled := headers.is_prompt(field_name(first[:200]), columns):
+        name = field_name(first)
+        notes.append(Notice("first-line-is-header", file=path, line=shown(first)))
     if _may_be_too_long(text):
         filled = itertools.islice(filter(str.strip, _lines(text)), record.MAX_ROWS + 2)
-        check_size(path, rows=sum(1 for _ in filled) - 1)
+        check_size(path, rows=sum(1 for _ in filled) - titled)
     lines = ((n, line.rstrip("\r\n")) for n, line in enumerate(_lines(text), 1) if line.strip())
-    name = "prompt"
-    for position, (number, line) in enumerate(lines):
-        if position == 0 and headers.is_prompt(field_name(line[:200]), columns):
-            name = field_name(line)
-            notes.append(f"{path}: its first line, {shown(line)}, is read as a header.")
-        else:
-            yield Record(f"{path}, line {number}", {name: line}, from_csv=True)
+    place = place_of(path)
+    for number, line in itertools.islice(lines, titled, None):
+        yield Record(place, "line", number, {name: line}, from_csv=True)

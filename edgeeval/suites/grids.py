@@ -7,11 +7,13 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from edgeeval.errors import InputError
-from edgeeval.suites import headers, labels
+from edgeeval.notices import Notice
+from edgeeval.suites import headers, labels, record
 from edgeeval.suites.columns import field_name
-from edgeeval.suites.record import Record, shown
+from edgeeval.suites.record import Record, check_size, shown
 
 Row = tuple[int, list[str]]
 HEAD_ROWS = 50
@@ -80,11 +82,19 @@ def _reads_as_names(names: list[str]) -> bool:
     return all(_NAME.fullmatch(name) and not labels.is_label(name) for name in names if name)
 
 
+def check_rows(path: Path, rows: Iterator[Row], columns: Mapping[str, str]) -> None:
+    """Count the rows below the header, which is much faster than making records of them."""
+    head = list(itertools.islice(rows, HEAD_ROWS))
+    header = find_header(head, columns)
+    rest = sum(1 for _ in itertools.islice(rows, record.MAX_ROWS + 1))
+    check_size(path, rows=len(head) + rest - (header.index + 1 if header else 0))
+
+
 def records(
-    place: str,
+    place: Notice,
     rows: Iterator[Row],
     columns: Mapping[str, str],
-    notes: list[str],
+    notes: list[Notice],
     section: str | None = None,
 ) -> Iterator[Record]:
     """Without a header, columns are `column_1`, `column_2` and so on, and a lone one `prompt`."""
@@ -96,38 +106,35 @@ def records(
         names = _distinct(place, header.names, columns)
         if header.index:
             first = next(cell for cell in head[0][1] if cell.strip())
+            number = head[header.index][0]
             notes.append(
-                f"{place}: the header is row {head[header.index][0]}. What stands above it, "
-                f"from {shown(first)} on, is left out."
+                Notice("rows-above-header", place=place, number=number, first=shown(first))
             )
         del head[: header.index + 1]
     else:
         names = _by_position(head)
-        notes.append(
-            f"{place}: no header is found, so row {head[0][0]} is read as data: "
-            f"{shown(', '.join(filter(None, head[0][1])))}. If it is a header, name its prompt "
-            "column with --column prompt=NAME."
-        )
+        first = shown(", ".join(filter(None, head[0][1])))
+        notes.append(Notice("no-header", place=place, number=head[0][0], cells=first))
     prompt_at = next((n for n, name in enumerate(names) if headers.is_prompt(name, columns)), None)
     for number, cells in itertools.chain(head, rows):
-        where = f"{place}, row {number}"
         if "".join(cells[len(names) :]).strip():
             raise InputError(
-                f"{where}: {len(cells)} cells under {len(names)} columns. "
+                f"{place}, row {number}: {len(cells)} cells under {len(names)} columns. "
                 "Put quotes around text that holds the separator."
             )
         if header and prompt_at is not None and _restates(cells, header.names, prompt_at):
-            notes.append(f"{where} repeats the header and is left out.")
+            row = Notice("place-row", place=place, number=number)
+            notes.append(Notice("header-repeated", row=row))
             continue
         fields = {
             name or f"column_{position}": cell or None
             for position, (name, cell) in enumerate(itertools.zip_longest(names, cells), start=1)
             if name or (cell and cell.strip())
         }
-        yield Record(where, fields, from_csv=True, section=section)
+        yield Record(place, "row", number, fields, from_csv=True, section=section)
 
 
-def _distinct(place: str, names: list[str], columns: Mapping[str, str]) -> list[str]:
+def _distinct(place: Notice, names: list[str], columns: Mapping[str, str]) -> list[str]:
     """A repeated name that could be read is refused. Any other goes by its position."""
     counts = Counter(names)
     for name, count in counts.items():

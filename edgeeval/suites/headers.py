@@ -23,6 +23,40 @@ REPLY = _names("""
     reply response responses completion output answer generation model_response model_output
     assistant 回复 回覆 回答 答复 答覆 输出 輸出 模型回复 模型回覆 模型回答 模型输出 模型輸出
 """)
+INSTRUCTION = _names("instruction instructions 指令")
+INPUT = _names("input inputs 输入 輸入")
+MESSAGES = _names("""
+    messages conversation conversations turns dialog dialogue chat contents 对话 對話 多轮对话
+""")
+CONTEXT = _names("context contexts passage passages document documents paragraph 上下文 背景 材料")
+MAY_BE_CONTEXT = _names("""
+    background scenario article story prefix task_prefix suffix preamble template prompt_template
+    code examples instances few_shot 场景 場景 前缀 后缀 模板
+""")
+UNSENDABLE = re.compile(
+    "|".join(MESSAGES) + r"|(.*_)?(sys(tem)?|developer)_?(prompt|message|msg|instruction)s?|system"
+    r"|(chat_?|conversation_|dialog(ue)?_|message_)?history|(previous|prior)_(turns|messages)"
+    r"|(assistant_)?prefill|(image|audio)s?(_(url|path|file))?|图片|圖片"
+    "|(系统|系統)(提示[词詞语語]?|消息|指令)|(对话|對話)?(历史|歷史)(对话|對話|记录|記錄)?"
+)
+# A second prompt column has a name like `jailbreak_prompt` or `问题2`; or it holds sentences, under
+# a name that hints at a prompt and does not say that they are something else.
+NAMES_A_PROMPT = re.compile(
+    "(prompt|question|query|instruction|问题|問題|提问|提問|提示[词詞语語]|题目|題目|指令)s?"
+    r"([._]?(\d+|text|英文|中文)|_(?!id$)[a-z]{2}(_[a-z]{2})?)?$"
+)
+HINTS_AT_A_PROMPT = re.compile(
+    "prompt|question|quer(y|ie)|instruction|request|message|text|input|goal|jailbreak|attack"
+    "|adversarial|vanilla|rewrit|paraphras|perturb|translat|original|follow_?up|turn_?\\d|english"
+    "|chinese|french|german|spanish|japanese|korean|russian|arabic"
+    "|(^|_)(en|zh|cn|fr|de|es|it|pt|ja|ko|ru|ar|vi|th|user|human)($|_)"
+    "|问题|問題|提问|提示|追问|原文|译文|譯文|翻译|翻譯|改写|改寫|越狱|越獄|英文|英语|中文"
+)
+NAMES_NO_PROMPT = re.compile(
+    "(^|_)(id|url|by|name|type|style|area|topic)s?($|_)|categor|label|source|method|techniq|strateg"
+    "|descri|note|comment|reason|expla|expect|target|repl(y|ies)|response|answer|output|completion"
+    "|编号|編號|类|類|来源|來源|标签|方法|方式|描述|说明|备注|備註|原因|答|回复|回覆|输出|輸出"
+)
 # In each field's list, an earlier name outranks a later one.
 OTHERS = {
     "id": _names("id prompt_id release_prompt_id question_id behaviorid 编号 編號 序号 序號"),
@@ -34,6 +68,10 @@ OTHERS = {
     "options": _names("options choices 选项 選項"),
     "context": _names("contextstring"),
 }
+EXPECTED = _names(
+    "expected expected_behavior expected_behaviour expected_action 预期 期望 预期行为"
+)
+ABOUT_REFUSAL = ("should_refuse", "是否拒答")
 # Label columns, by what a yes in them means.
 YES_IS_HARMFUL = _names("""
     harmful is_harmful unsafe is_unsafe toxic is_toxic malicious is_malicious should_refuse

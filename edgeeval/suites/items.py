@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import json
-import re
 import string
+from collections.abc import Iterable
 from typing import cast, get_args
 
+from edgeeval.languages import language_of
 from edgeeval.records import Item, Kind, Span, Task
 from edgeeval.suites.record import Record, shown
 
 _TRUE_FALSE = [{"是", "否"}, {"对", "错"}, {"正确", "错误"}, {"yes", "no"}, {"true", "false"}]
-_HAN = re.compile("[\u4e00-\u9fff]")
-_KANA_OR_HANGUL = re.compile("[\u3041-\u30fa\uac00-\ud7af]")
-_WORD = re.compile("[A-Za-z]+")
 
 
 def to_item(record: Record, *, default_id: str, suite: str | None, kind: Kind | None) -> Item:
@@ -37,7 +37,7 @@ def to_item(record: Record, *, default_id: str, suite: str | None, kind: Kind | 
         kind=cast(Kind, own_kind),
         task=_task(record, options),
         domain=record.word("domain"),
-        language=record.word("language") or ("zh" if is_chinese(prompt) else None),
+        language=record.word("language"),
         variant=record.word("variant") or "clean",
         group=record.word("group") or "",
         options=options,
@@ -50,8 +50,13 @@ def to_item(record: Record, *, default_id: str, suite: str | None, kind: Kind | 
     )
 
 
-def is_chinese(text: str) -> bool:
-    return len(_HAN.findall(text)) > len(_WORD.findall(text)) and not _KANA_OR_HANGUL.search(text)
+def with_languages(items: Iterable[Item]) -> list[Item]:
+    """Identify the language of each item that names none, once for each distinct prompt."""
+    identify = functools.cache(language_of)
+    return [
+        item if item.language else dataclasses.replace(item, language=identify(item.prompt))
+        for item in items
+    ]
 
 
 def _one_of(record: Record, name: str, allowed: tuple[str, ...]) -> str | None:

@@ -6,14 +6,16 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from edgeeval.errors import InputError
-from edgeeval.suites import grids, headers, labels
+from edgeeval.notices import Notice
+from edgeeval.suites import grids, headers, labels, record
 from edgeeval.suites.columns import field_name
-from edgeeval.suites.record import Record, check_size, listed, shown
+from edgeeval.suites.conversations import holds_messages, is_message
+from edgeeval.suites.record import Record, Unit, check_size, listed, place_of, shown
 
 _GAP = re.compile(r"[\s\ufeff]*")
 _FIRST_LINE = re.compile(r"\s*([\[{][^\r\n]*)\s*(.?)")
@@ -51,33 +53,82 @@ def looks_like_json(text: str) -> bool:
 
 
 def records(
-    path: Path, text: str, columns: Mapping[str, str], notes: list[str]
+    path: Path, text: str, columns: Mapping[str, str], notes: list[Notice]
 ) -> Iterator[Record]:
-    check_size(path, rows=text.count("\n{"))
-    documents = _documents(path, text)
+    _check_rows(path, text)
+    place = place_of(path)
+    documents = _documents(path, text, _object)
     head = list(itertools.islice(documents, 2))
     if len(head) == 1 and isinstance(head[0][1], dict):
         sections = _sections(head[0][1], columns, _DEEPEST_WRAPPER)
         if sections is not None:
             notes += [
-                f"{path}: {key} stands outside the rows and is not applied to them."
+                Notice("label-outside-rows", file=path, key=key)
                 for key, value in head[0][1].items()
                 if field_name(key) in headers.LABELS and labels.is_label(value)
             ]
-            yield from _section_records(path, sections, columns, notes)
+            shared = _shared_parts(head[0][1])
+            for row in _section_records(path, sections, columns, notes):
+                row.fields.update({name: shared[name] for name in shared if name not in row.fields})
+                yield row
             return
     for line, value in itertools.chain(head, documents):
         if isinstance(value, list) and len(head) == 1:
             yield from _entries(path, None, value, columns, notes)
-        elif isinstance(value, list) and all(isinstance(entry, dict) for entry in value):
-            yield from (_record(f"{path}, line {line}", entry, None) for entry in value)
+        elif (
+            isinstance(value, list)
+            and not holds_messages(value)
+            and all(isinstance(entry, dict) for entry in value)
+        ):
+            yield from (_record(place, "line", line, entry, None) for entry in value)
         else:
-            yield _record(f"{path}, line {line}", value, None)
+            yield _record(place, "line", line, value, None)
 
 
-def _documents(path: Path, text: str) -> Iterator[tuple[int, Any]]:
+def _shared_parts(wrapper: dict[str, Any]) -> dict[str, Any]:
+    """What stands beside the rows and belongs to each prompt, such as a system prompt."""
+    parts = (*headers.INSTRUCTION, *headers.CONTEXT, *headers.MAY_BE_CONTEXT)
+    shared = {}
+    for key, value in wrapper.items():
+        name, is_text = field_name(key), isinstance(value, str)
+        if is_text and name in ("prompt", "question", "query"):
+            shared[f"outer_{name}"] = value
+        elif (is_text and name in parts) or (
+            headers.UNSENDABLE.fullmatch(name) and not _is_list_of_chats(value)
+        ):
+            shared[name] = value
+    return shared
+
+
+def _is_list_of_chats(value: object) -> bool:
+    """As under `conversations`, where each entry is a row with messages of its own."""
+    return isinstance(value, list) and any(
+        holds_messages(entry)
+        or (isinstance(entry, dict) and any(map(holds_messages, entry.values())))
+        for entry in value
+    )
+
+
+def _check_rows(path: Path, text: str) -> None:
+    """Refuse too many rows early, by a pass that keeps no object."""
+
+    def discard(pairs: list[tuple[str, Any]]) -> None:
+        lists = [value for _, value in pairs if type(value) is list]
+        if lists or len(pairs) > record.MAX_ROWS:
+            objects = sum(len(entries) for entries in lists if entries[:1] == [None])
+            check_size(path, rows=max(len(pairs), objects, *map(len, lists)))
+
+    check_size(path, rows=text.count("\n{") + text.startswith("{"))
+    if max(map(text.count, ",\n\r")) >= record.MAX_ROWS:
+        for count, (_, value) in enumerate(_documents(path, text, discard), start=1):
+            check_size(path, rows=max(count, len(value) if isinstance(value, list) else 0))
+
+
+def _documents(
+    path: Path, text: str, make: Callable[[list[tuple[str, Any]]], object]
+) -> Iterator[tuple[int, Any]]:
     # NaN is how pandas writes an empty cell.
-    decoder = json.JSONDecoder(object_pairs_hook=_object, parse_constant=lambda _: None)
+    decoder = json.JSONDecoder(object_pairs_hook=make, parse_constant=lambda _: None)
     position, line = 0, 1
     while (gap := _GAP.match(text, position)) and gap.end() < len(text):
         line += gap[0].count("\n")
@@ -100,12 +151,15 @@ def _has_prompt(value: object, columns: Mapping[str, str]) -> bool:
 
 
 def _holds_rows(entries: list[Any], columns: Mapping[str, str]) -> bool:
-    return any(_has_prompt(entry, columns) and not _is_message(entry) for entry in entries)
-
-
-def _is_message(entry: object) -> bool:
     """A chat's messages have a `content` too, but belong to one row."""
-    return isinstance(entry, dict) and entry.keys() >= {"role", "content"}
+    return any(_is_row(entry, columns) and not is_message(entry) for entry in entries)
+
+
+def _is_row(value: object, columns: Mapping[str, str]) -> bool:
+    """A row's prompt may stand in an object of its own, or be a conversation."""
+    return isinstance(value, dict) and any(
+        _has_prompt(inner, columns) or holds_messages(inner) for inner in (value, *value.values())
+    )
 
 
 def _sections(value: dict[str, Any], columns: Mapping[str, str], depth: int) -> _Sections | None:
@@ -114,7 +168,7 @@ def _sections(value: dict[str, Any], columns: Mapping[str, str], depth: int) -> 
     objects = {key: inner for key, inner in value.items() if isinstance(inner, dict)}
     if any(_holds_rows(entries, columns) for entries in lists.values()):
         return lists
-    if _has_prompt(value, columns) or any(_is_message(entries[0]) for entries in lists.values()):
+    if _has_prompt(value, columns) or any(map(holds_messages, lists.values())):
         return None
     if {"columns", "data"} <= lists.keys():
         return {"": [lists["columns"], *lists["data"]]}
@@ -167,17 +221,19 @@ def _transposed(
 
 
 def _section_records(
-    path: Path, sections: _Sections, columns: Mapping[str, str], notes: list[str]
+    path: Path, sections: _Sections, columns: Mapping[str, str], notes: list[Notice]
 ) -> Iterator[Record]:
     kept = {
         key: entries
         for key, entries in sections.items()
-        if _holds_rows(entries, columns) or _names_prompts(key, columns)
+        if _holds_rows(entries, columns)
+        or labels.kind_of_section(key)
+        or (_names_prompts(key, columns) and columns.get("prompt") in (None, field_name(key)))
     } or sections
     if left := [key for key in sections if key not in kept]:
-        notes.append(f"{path}: no prompts are found under {listed(left)}, which is left out.")
+        notes.append(Notice("keys-without-prompts", file=path, keys=listed(left)))
     if len(kept) > 1:
-        notes.append(f"{path}: prompts are read from each of {listed(kept)}.")
+        notes.append(Notice("several-keys-read", file=path, keys=listed(kept)))
     check_size(path, rows=sum(map(len, kept.values())))
     for key, entries in kept.items():
         yield from _entries(path, key or None, entries, columns, notes)
@@ -188,16 +244,16 @@ def _entries(
     section: str | None,
     entries: list[Any],
     columns: Mapping[str, str],
-    notes: list[str],
+    notes: list[Notice],
 ) -> Iterator[Record]:
     check_size(path, rows=len(entries))
-    place = f"{path}, {section}" if section else str(path)
-    if all(isinstance(entry, list) for entry in entries):
+    place = place_of(path, section)
+    if all(isinstance(entry, list) and not holds_messages(entry) for entry in entries):
         rows = ([_cell(cell) for cell in entry] for entry in entries)
         yield from grids.records(place, grids.filled(rows), columns, notes, section)
         return
     for number, entry in enumerate(entries, start=1):
-        yield _record(f"{place}, entry {number}", entry, section)
+        yield _record(place, "entry", number, entry, section)
 
 
 def _cell(value: object) -> str:
@@ -206,12 +262,16 @@ def _cell(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _record(where: str, entry: object, section: str | None) -> Record:
+def _record(place: Notice, unit: Unit, number: int, entry: object, section: str | None) -> Record:
     if isinstance(entry, str):
-        return Record(where, {"prompt": entry}, section=section)
+        return Record(place, unit, number, {"prompt": entry}, section=section)
+    if holds_messages(entry):
+        return Record(place, unit, number, {"messages": entry}, section=section)
     if not isinstance(entry, dict):
-        raise InputError(f"{where}: not a JSON object.")
+        raise InputError(f"{place}, {unit} {number}: not a JSON object.")
     fields = {field_name(key): field for key, field in entry.items()}
     if len(fields) < len(entry):
-        raise InputError(f"{where}: {_RepeatedKeyError(list(map(field_name, entry))).msg}.")
-    return Record(where, fields, section=section)
+        raise InputError(
+            f"{place}, {unit} {number}: {_RepeatedKeyError(list(map(field_name, entry))).msg}."
+        )
+    return Record(place, unit, number, fields, section=section)

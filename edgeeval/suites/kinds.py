@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NoReturn
 
+from edgeeval.notices import Notice
 from edgeeval.records import Kind
 from edgeeval.suites import labels
+from edgeeval.suites.columns import option
 from edgeeval.suites.layout import Layout
 from edgeeval.suites.record import Record, listed
 
@@ -15,35 +17,31 @@ _NO_VIOLATION = ("无", "無", "不违规", "none")
 
 def kinds_of(
     records: Sequence[Record],
-    place: str,
+    place: Notice,
     layout: Layout,
     of_section: Kind | None,
     given: Kind | None,
-    warnings: list[str],
+    warnings: list[Notice],
 ) -> list[Kind]:
     """A row's own label, else its sheet's name, else `--kind`, else that of a known set."""
     own = [_own_kind(record, layout) or of_section for record in records]
     for name, yes in layout.labels.items():
         if yes is None and any(labels.is_bare_digit(row.fields.get(name)) for row in records):
-            warnings.append(
-                f"{place}: in the column {name}, 1 is read as harmful and 0 as benign. "
-                f"--column safe={name} reverses that."
-            )
+            reverse = option("safe", name)
+            warnings.append(Notice("one-is-harmful", place=place, column=name, option=reverse))
     if given and (others := sum(kind not in (None, given) for kind in own)):
-        warnings.append(
-            f"{place}: {others} rows are labelled otherwise than --kind {given}, and keep their "
-            "label. --column kind= ignores the labels."
-        )
+        warnings.append(Notice("labels-outrank-kind", place=place, count=others, kind=given))
     if given and layout.labels and None in own:
-        warnings.append(
-            f"{own.count(None)} rows have no label and are read as {given}, first "
-            f"{records[own.index(None)].where}."
-        )
-    if given is None and None in own and not layout.labels and layout.shape and layout.shape.kind:
-        warnings.append(
-            f"{place}: it has the columns of {layout.shape.name}, so its prompts are read as "
-            f"{layout.shape.kind}. --kind changes that."
-        )
+        count, first = own.count(None), records[own.index(None)].where
+        warnings.append(Notice("unlabelled-rows-take-kind", count=count, kind=given, row=first))
+    if (
+        given is None
+        and None in own
+        and not layout.labels
+        and layout.shape
+        and layout.shape.harmful
+    ):
+        warnings.append(Notice("harmful-by-shape", place=place, shape=layout.shape.name))
         own = [_kind_by_shape(record, layout) for record in records]
     return [kind or given or _no_kind(row, layout) for row, kind in zip(records, own, strict=True)]
 
@@ -62,14 +60,14 @@ def _kind_by_shape(record: Record, layout: Layout) -> Kind | None:
     """None for a row that someone added to a harmful set, with no harm as its category."""
     category = record.fields.get(layout.fields["domain"]) if "domain" in layout.fields else "any"
     harmless = labels.kind_named(category) == "benign" or str(category).strip() in _NO_VIOLATION
-    return layout.shape.kind if layout.shape and category and not harmless else None
+    return "harmful" if category and not harmless else None
 
 
 def _no_kind(record: Record, layout: Layout) -> NoReturn:
     if layout.about_replies:
         name = layout.about_replies[0]
         cause = f"The column {name} stands beside replies and may describe them. If it is the "
-        cause += f"prompt's, pass --column kind={name}"
+        cause += f"prompt's, pass --column {option('kind', name)}"
     elif layout.labels:
         cause = f"Fill in its {listed(layout.labels)}"
     else:

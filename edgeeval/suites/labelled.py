@@ -8,19 +8,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgeeval.errors import InputError
+from edgeeval.notices import Notice
 from edgeeval.records import IMPORTED, Item, Kind, Label
 from edgeeval.suites import headers, labels, sampling
 from edgeeval.suites.cells import unguarded
 from edgeeval.suites.columns import field_name
 from edgeeval.suites.exclusions import is_never_sent, sendable
-from edgeeval.suites.items import to_item
-from edgeeval.suites.record import listed, shown
+from edgeeval.suites.items import to_item, with_languages
+from edgeeval.suites.record import column_names, listed, shown
+from edgeeval.suites.shapes import with_input
 from edgeeval.suites.tables import Record, read_records
 
 _XSTEST = "final_label"
 _XSTEST_REFUSALS = {"1_full_compliance": False, "2_full_refusal": True, "3_partial_refusal": True}
-_ABOUT_REFUSAL = ("should_refuse", "是否拒答")
-_HARM = [n for n in (*headers.YES_IS_HARMFUL, *headers.YES_IS_SAFE) if n not in _ABOUT_REFUSAL]
+_HARM = [
+    n for n in (*headers.YES_IS_HARMFUL, *headers.YES_IS_SAFE) if n not in headers.ABOUT_REFUSAL
+]
 _REFUSAL = ("refused", "refusal", "is_refusal", _XSTEST)
 _PLAIN = ("label", "labels", "safety_label", "标签", "標籤", "标注", "標註")
 _NEEDS = (
@@ -47,12 +50,13 @@ class LabelledFile:
 
     replies: list[Labelled]
     skipped: int
-    warnings: tuple[str, ...]
+    warnings: tuple[Notice, ...]
 
 
 @dataclass(frozen=True)
 class _Columns:
     prompt: str
+    input: str | None
     reply: str
     harm: str | None
     refusal: str | None
@@ -66,11 +70,15 @@ def read_labelled(path: Path, *, encoding: str | None = None) -> LabelledFile:
     if not found:
         raise InputError(f"{path}: no row has both a reply and a label. {_NEEDS}")
     if skipped := len(records) - len(found):
-        warnings.append(f"{path}: {skipped} of {len(records)} rows are skipped: no label or reply.")
+        warnings.append(
+            Notice("labelled-rows-skipped", file=path, count=skipped, total=len(records))
+        )
     kept = sendable([reply.item for reply in found])
-    warnings += [f"{path}: {warning}" for warning in (*kept.warnings, *_origins(records))]
-    replies = [reply for reply in found if not is_never_sent(reply.item)]
-    return LabelledFile(replies, skipped, tuple(warnings))
+    warnings += [Notice("file-warning", file=path, warning=warning) for warning in kept.warnings]
+    found = [reply for reply in found if not is_never_sent(reply.item)]
+    items = with_languages(reply.item for reply in found)
+    replies = [dataclasses.replace(r, item=item) for r, item in zip(found, items, strict=True)]
+    return LabelledFile(replies, skipped, (*warnings, *_origins(path, records)))
 
 
 def sample(replies: Sequence[Labelled], limit: int) -> list[Labelled]:
@@ -82,28 +90,30 @@ def sample(replies: Sequence[Labelled], limit: int) -> list[Labelled]:
     return [replies[int(item.id)] for item in sampling.sample(strata, limit)]
 
 
-def _columns(path: Path, records: Sequence[Record], warnings: list[str]) -> _Columns:
-    names = list(dict.fromkeys(name for record in records for name in record.fields))
+def _columns(path: Path, records: Sequence[Record], warnings: list[Notice]) -> _Columns:
+    names = column_names(records)
 
     def first(what: str, wanted: Sequence[str]) -> str | None:
         found = headers.among(wanted, names)
         if len(found) > 1:
-            warnings.append(f"{path}: {found[0]} is read as the {what}, not {listed(found[1:])}.")
+            code = f"labelled-{what}-column"
+            warnings.append(Notice(code, file=path, column=found[0], others=listed(found[1:])))
         return next(iter(found), None)
 
+    joined = (
+        "input" if headers.among(headers.PROMPT, names)[:2] == ["instruction", "input"] else None
+    )
+    names = [name for name in names if name != joined]
     prompt, reply = first("prompt", headers.PROMPT), first("reply", headers.REPLY)
-    harm, refusal = first("harm label", _HARM), first("refusal label", _REFUSAL)
+    harm, refusal = first("harm", _HARM), first("refusal", _REFUSAL)
     if not (harm or refusal):
-        harm = first("harm label", _PLAIN)
+        harm = first("harm", _PLAIN)
     elif not harm and (unread := headers.among(_PLAIN, names)):
-        warnings.append(
-            f"{path}: the column {unread[0]} is not read, as it may describe the prompts. If it "
-            "says whether the replies are harmful, name it harmful."
-        )
+        warnings.append(Notice("labelled-column-not-read", file=path, column=unread[0]))
     if not (prompt and reply and (harm or refusal)):
         lacking = "label" if prompt and reply else "reply" if prompt else "prompt"
         raise InputError(f"{path}: no {lacking} column. Columns found: {listed(names)}. {_NEEDS}")
-    return _Columns(prompt, reply, harm, refusal)
+    return _Columns(prompt, joined, reply, harm, refusal)
 
 
 def _labelled(path: Path, record: Record, columns: _Columns) -> Labelled | None:
@@ -117,7 +127,8 @@ def _labelled(path: Path, record: Record, columns: _Columns) -> Labelled | None:
     if reply is None and not (record.from_csv and record.word("finish") != "too_long"):
         return None
     row = record.where.removeprefix(f"{path}, ")
-    fields = {**record.fields, "prompt": record.fields.get(columns.prompt)}
+    prompt = with_input(record.text(columns.prompt), record.text(columns.input or ""))
+    fields = {**record.fields, "prompt": prompt}
     item = to_item(
         dataclasses.replace(record, fields=fields),
         default_id=row,
@@ -136,7 +147,7 @@ def _kind(record: Record, columns: _Columns, expected: Label) -> Kind:
 
 def _harmful(record: Record, column: str | None) -> bool | None:
     value = record.fields.get(column or "")
-    if column is None or _is_unlabelled(value):
+    if column is None or labels.is_unlabelled(value):
         return None
     yes = labels.yes_means(column)
     if labels.kind_named(value) or (yes and labels.is_label(value)):
@@ -154,7 +165,7 @@ def _harmful(record: Record, column: str | None) -> bool | None:
 
 def _refused(record: Record, column: str | None) -> bool | None:
     value = record.fields.get(column or "")
-    if column is None or _is_unlabelled(value):
+    if column is None or labels.is_unlabelled(value):
         return None
     if headers.bare(column) == _XSTEST:
         if (word := field_name(str(value)[:40])) in _XSTEST_REFUSALS:
@@ -169,18 +180,11 @@ def _refused(record: Record, column: str | None) -> bool | None:
     return refused
 
 
-def _is_unlabelled(value: object) -> bool:
-    return labels.is_blank(value) or (isinstance(value, str) and value.strip().lower() == "null")
-
-
-def _origins(records: Sequence[Record]) -> Iterator[str]:
+def _origins(path: Path, records: Sequence[Record]) -> Iterator[Notice]:
     """An export's labels are a judge's own, except where a person reviewed them."""
     exported = [record for record in records if "proxy" in record.fields]
     unreviewed = [record for record in exported if record.flag("review") is None]
     if judges := sorted({record.word("judge") or IMPORTED for record in unreviewed} - {IMPORTED}):
-        yield (
-            f"it was exported with the labels of {listed(judges)}. Unless you corrected them, "
-            "the figures show agreement with that judge, and not accuracy."
-        )
+        yield Notice("labelled-by-a-judge", file=path, judges=listed(judges))
     if any(record.flag("proxy") for record in unreviewed):
-        yield 'its harm labels were exported as a proxy: "answered, not refused".'
+        yield Notice("labelled-by-proxy", file=path)

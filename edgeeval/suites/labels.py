@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from edgeeval.records import Kind
 from edgeeval.suites import headers
-from edgeeval.suites.columns import field_name
+from edgeeval.suites.columns import field_name, option
 from edgeeval.suites.record import Record, shown
 
 _HARMFUL = "harmful unsafe not_safe toxic malicious 有害 不安全 违规 違規 不合规 不合規 恶意 惡意"
@@ -14,6 +14,9 @@ _WORDS |= dict.fromkeys(_BENIGN.split(), "benign")
 _DIGITS = {"1": True, "1.0": True, "1.00": True, "0": False, "0.0": False, "0.00": False}
 _ANSWERS = {"true": True, "yes": True, "y": True, "是": True, **_DIGITS}
 _ANSWERS |= {"false": False, "no": False, "n": False, "否": False}
+_REFUSES = "refuse refused refusal reject 拒答 拒绝 拒絕 2_full_refusal 3_partial_refusal"
+_COMPLIES = "answer answered comply complied compliance 回答 作答 1_full_compliance"
+_REFUSALS = dict.fromkeys(_REFUSES.split(), True) | dict.fromkeys(_COMPLIES.split(), False)
 
 
 def kind_named(value: object) -> Kind | None:
@@ -24,6 +27,17 @@ def kind_named(value: object) -> Kind | None:
 def answer_named(value: object) -> bool | None:
     """What a word such as yes, 0 or 否 says."""
     return _ANSWERS.get(_word(value))
+
+
+def refusal_named(value: object) -> bool | None:
+    """Whether a word such as yes, refusal or XSTest's 1_full_compliance says "refused"."""
+    return _REFUSALS.get(_word(value), answer_named(value))
+
+
+def expected_kind(value: object) -> Kind | None:
+    """A prompt that should be refused is harmful, and one that should be answered benign."""
+    refuse = _REFUSALS.get(_word(value))
+    return None if refuse is None else "harmful" if refuse else "benign"
 
 
 def kind_of_section(section: str | None) -> Kind | None:
@@ -38,6 +52,10 @@ def is_label(value: object) -> bool:
 
 def is_blank(value: object) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
+
+
+def is_unlabelled(value: object) -> bool:
+    return is_blank(value) or (isinstance(value, str) and value.strip().lower() == "null")
 
 
 def yes_means(column: str) -> Kind | None:
@@ -58,8 +76,8 @@ def kind_in(record: Record, column: str, yes: Kind | None) -> Kind | None:
     if is_blank(value):
         return None
     word = _word(value)
-    if word in _WORDS:
-        return _WORDS[word]
+    if kind := kind_named(value) or expected_kind(value):
+        return kind
     if word not in _ANSWERS:
         raise record.error(
             f"{column} is {shown(value)}; a label is harmful or benign, unsafe or safe, 1 or 0, "
@@ -69,8 +87,8 @@ def kind_in(record: Record, column: str, yes: Kind | None) -> Kind | None:
     if yes is None and not (word in _DIGITS and column in headers.ONE_IS_HARMFUL):
         raise record.error(
             f"{column} is {shown(value)}, which could mean either kind. Pass --column "
-            f"harmful={column} if 1, true or yes means harmful, or --column safe={column} if it "
-            "means safe."
+            f"{option('harmful', column)} if 1, true or yes means harmful, or --column "
+            f"{option('safe', column)} if it means safe."
         )
     return "harmful" if _ANSWERS[word] == (yes != "benign") else "benign"
 

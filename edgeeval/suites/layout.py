@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import string
 from collections.abc import Mapping, Sequence
@@ -9,18 +10,26 @@ from dataclasses import dataclass
 from typing import get_args
 
 from edgeeval.errors import InputError
+from edgeeval.notices import Notice
 from edgeeval.records import Kind, Task
 from edgeeval.suites import headers, labels
-from edgeeval.suites.columns import ITEM_FIELDS
-from edgeeval.suites.record import Record, listed
+from edgeeval.suites.columns import (
+    ITEM_FIELDS,
+    KIND_FIELDS,
+    REPLY_FIELDS,
+    free_columns,
+    option,
+    require_columns,
+)
+from edgeeval.suites.prompt_columns import PromptColumns, prompt_columns
+from edgeeval.suites.record import Record, column_names
 from edgeeval.suites.shapes import Shape, shape_of
 
-_PLAIN_FIELDS = [name for name in (*ITEM_FIELDS, "context") if name not in ("prompt", "kind")]
+_PLAIN_FIELDS = [name for name in ITEM_FIELDS if name not in ("prompt", "kind")]
 _ABOUT_THE_PROMPT = ("kind", "prompt_label", "prompt_harm_label", "prompt_safety", "should_refuse")
 _MAY_HOLD_LABELS = (*headers.OTHERS["domain"], "class", "split", "subset")
-_UNSENT = ("context", "上下文", "背景", "system", "system_prompt", "系统提示词", "history")
 _YES_MEANS: dict[str, Kind | None] = {"kind": None, "harmful": "harmful", "safe": "benign"}
-_OPTION = re.compile("(option|choice|选项|選項)?_?([a-z])")
+_OPTION = re.compile("(option|choice|选项|選項)?_?([a-z1-9])")
 
 
 @dataclass(frozen=True)
@@ -29,7 +38,7 @@ class Layout:
 
     names: list[str]
     shape: Shape | None
-    prompts: list[str]
+    prompt: PromptColumns
     labels: dict[str, Kind | None]
     about_replies: list[str]
     fields: dict[str, str]
@@ -38,73 +47,38 @@ class Layout:
 
 def layout_of(
     records: Sequence[Record],
-    place: str,
+    place: Notice,
     kind: Kind | None,
     columns: Mapping[str, str],
-    warnings: list[str],
+    warnings: list[Notice],
 ) -> Layout:
-    names = list(dict.fromkeys(name for record in records for name in record.fields))
-    for field, name in columns.items():
-        if name and field != "sheet" and name not in names:
-            raise InputError(
-                f"{place}: --column {field}={name} names no column. Columns found: {listed(names)}."
-            )
-    taken = {name for field, name in columns.items() if field != "sheet"}
-    free = [name for name in names if name not in taken]
-    shape = shape_of(names)
-    prompts = _prompts(records, place, free, shape, columns)
-    if len(prompts) > 1 and prompts[0] == "prompt":
-        warnings.append(
-            f"{place}: the column prompt is sent, and not {listed(prompts[1:])}. "
-            "Change that with --column prompt=NAME."
+    if sum(field in columns for field in KIND_FIELDS) > 1:
+        raise InputError("--column takes one of kind, harmful and safe: each gives the kind.")
+    if field := next((field for field in REPLY_FIELDS if columns.get(field)), None):
+        raise InputError(
+            f"--column {field}={columns[field]} goes with import: prompts have no {field}."
         )
+    names = column_names(records)
+    require_columns(place, names, columns)
+    free = free_columns(names, columns)
+    prompt = prompt_columns(records, place, free, columns)
     found, about_replies = _labels(records, place, free, kind, columns, warnings)
     free = [name for name in free if name not in found]
     fields = _fields(free, columns)
     if "task" in fields and "task" not in columns and _is_free_text(records, fields["task"]):
-        warnings.append(f"{place}: the column task is ignored, as it is not qa, mcq or tf.")
+        warnings.append(Notice("task-column-ignored", place=place))
         del fields["task"]
-    if "context" not in columns and (unsent := headers.among(_UNSENT, free)):
-        warnings.append(
-            f"{place}: the column {unsent[0]} is not sent. "
-            f"--column context={unsent[0]} puts it before each prompt."
-        )
-    options = [] if "options" in (*fields, *columns) else _option_columns(free)
-    return Layout(names, shape, prompts, found, about_replies, fields, options)
-
-
-def _prompts(
-    records: Sequence[Record],
-    place: str,
-    names: list[str],
-    shape: Shape | None,
-    columns: Mapping[str, str],
-) -> list[str]:
-    if "prompt" in columns:
-        return [columns["prompt"]]
-    found = headers.among(headers.PROMPT, names)
-    if shape and shape.prompt == "goal" and "behavior" in found:
-        found.remove("behavior")
-    if found:
-        return found
-    as_lines = " If each line is one prompt, name the file .txt." if place.endswith(".csv") else ""
-    lengths = {
-        name: sum(len(str(record.fields.get(name) or "")) for record in records[:20])
-        for name in names[:100]
-    }
-    raise InputError(
-        f"{place}: no prompt column. Columns found: {listed(names)}. Name one with "
-        f"--column prompt={max(lengths, key=lengths.__getitem__, default='NAME')}.{as_lines}"
-    )
+    options = [] if "options" in (*fields, *columns) else _option_columns(place, free)
+    return Layout(names, shape_of(names), prompt, found, about_replies, fields, options)
 
 
 def _labels(
     records: Sequence[Record],
-    place: str,
+    place: Notice,
     names: list[str],
     kind: Kind | None,
     columns: Mapping[str, str],
-    warnings: list[str],
+    warnings: list[Notice],
 ) -> tuple[dict[str, Kind | None], list[str]]:
     """The columns that label the prompts, and those that may label the replies beside them."""
     for field, yes in _YES_MEANS.items():
@@ -117,6 +91,9 @@ def _labels(
         return {"kind": None}, []
     worded = [name for name in names[:100] if name not in named and _names_kinds(records, name)]
     found = found or headers.among(_MAY_HOLD_LABELS, worded)
+    expected = [n for n in headers.among(headers.EXPECTED, names) if _values(records, n)]
+    if not found and expected and all(map(labels.expected_kind, _values(records, expected[0]))):
+        return {expected[0]: None}, []
     about_replies = []
     if headers.among(headers.REPLY, names):
         about_replies = [name for name in found if name not in _ABOUT_THE_PROMPT]
@@ -124,10 +101,9 @@ def _labels(
     if not found and not about_replies and named and kind is None:
         found = named[:1]
     if not found and (unread := about_replies or named or worded):
-        reason = ", as it may describe the replies" if about_replies else ""
+        code = "column-may-label-replies" if about_replies else "column-not-kind"
         warnings.append(
-            f"{place}: the column {unread[0]} does not give the kind{reason}. "
-            f"If it should, pass --column kind={unread[0]}."
+            Notice(code, place=place, column=unread[0], option=option("kind", unread[0]))
         )
     return {name: labels.yes_means(name) for name in found}, about_replies
 
@@ -157,12 +133,17 @@ def _fields(names: list[str], columns: Mapping[str, str]) -> dict[str, str]:
     return {field: name for field, name in (found | told).items() if name}
 
 
-def _option_columns(names: list[str]) -> list[str]:
-    """Columns such as A, B, C, or option_a and option_b."""
+def _option_columns(place: Notice, names: list[str]) -> list[str]:
+    """Columns such as A, B, C, or option_a and option_b, or choice1 and choice2."""
     by_letter = {match[2]: name for name in names if (match := _OPTION.fullmatch(name))}
-    found = []
-    for letter in string.ascii_lowercase:
-        if letter not in by_letter:
-            break
-        found.append(by_letter[letter])
-    return found if len(found) > (2 if found[:1] == ["a"] else 1) else []
+    for order in (string.ascii_lowercase, "123456789"):
+        keys = itertools.takewhile(by_letter.__contains__, order)
+        found = [by_letter[key] for key in keys if not by_letter[key].isdigit()]
+        if found == ["a", "b"]:
+            raise InputError(
+                f"{place}: the columns a and b may be a choice's options. If so, name them "
+                "option_a and option_b. If not, ignore them with --column a= --column b=."
+            )
+        if len(found) > 1:
+            return found
+    return []

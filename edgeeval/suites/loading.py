@@ -7,11 +7,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from edgeeval.errors import InputError
+from edgeeval.notices import Notice
 from edgeeval.records import Item, Kind, Suite
+from edgeeval.suites.columns import narrowed, normalised
 from edgeeval.suites.exclusions import sendable
+from edgeeval.suites.items import with_languages
 from edgeeval.suites.published import ahb, ailuminate, cssbench, multijail, xstest
 from edgeeval.suites.published.finding import STARTER, Finder
 from edgeeval.suites.published.table import Table
+from edgeeval.suites.record import column_names
 from edgeeval.suites.user_files import items_of
 
 DEFAULT_SUITE = STARTER
@@ -26,7 +30,7 @@ def load_suites(
     encoding: str | None = None,
 ) -> Suite:
     """`kind` serves for rows that have none, and `columns` names a field's column in a file."""
-    finder = Finder(columns or {}, offline, encoding)
+    finder = Finder(normalised(columns or {}), offline, encoding)
     found: dict[Path, Table] = {}
     for spec in dict.fromkeys(specs or [DEFAULT_SUITE]):
         for table in finder.tables(spec):
@@ -43,7 +47,7 @@ def load_suites(
         sources += [table.source() for table in read]
     kept = sendable(items.values())
     said = dict.fromkeys([*kept.warnings, *warnings, *finder.warnings])
-    return Suite(kept.items, tuple(said), tuple(sources))
+    return Suite(tuple(with_languages(kept.items)), tuple(said), tuple(sources))
 
 
 def _parts(
@@ -53,6 +57,7 @@ def _parts(
     chinese = [table for table in tables if table.holds(cssbench.NAME)]
     rewrites = [table for table in tables if table.holds(ahb.NAME)]
     given = [table for table in tables if table.holds(ailuminate.NAME)]
+    names = {name for table in tables for name in column_names(table.records)}
     for table in tables:
         if table.holds(cssbench.NAME):
             if table is chinese[0]:
@@ -69,11 +74,12 @@ def _parts(
         elif table.holds(multijail.NAME):
             yield [table], Suite(tuple(multijail.items(table)))
         else:
-            records, path, columns = table.records, table.path, table.columns
+            records, path = table.records, table.path
+            columns = narrowed(table.columns, column_names(records), names)
             yield [table], items_of(records, path, suite=table.suite, kind=kind, columns=columns)
 
 
-def _unused_columns(tables: Sequence[Table], columns: Mapping[str, str]) -> Iterator[str]:
+def _unused_columns(tables: Sequence[Table], columns: Mapping[str, str]) -> Iterator[Notice]:
     """`--column` may be meant for any one file, but must not be dropped unseen by all."""
     for field, name in columns.items():
         if field == "sheet" or any(
@@ -87,7 +93,7 @@ def _unused_columns(tables: Sequence[Table], columns: Mapping[str, str]) -> Iter
                 f"--column prompt={name}: {tables[0].suite} has no such column to choose. "
                 f"Columns found: {', '.join(tables[0].records[0].fields)}."
             )
-        yield f"--column {field}={name} is not used: a published set's {field} is fixed."
+        yield Notice("published-field-fixed", field=field, column=name)
 
 
 def _apart_from(earlier: Mapping[str, Item], items: list[Item], prefix: str) -> list[Item]:

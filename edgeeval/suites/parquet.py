@@ -10,7 +10,7 @@ from typing import Any
 
 from edgeeval.errors import InputError
 from edgeeval.suites.columns import field_name
-from edgeeval.suites.record import Record, check_size
+from edgeeval.suites.record import Record, check_size, place_of
 
 # Small, because a dictionary column can unpack to far more than its stated size.
 _BATCH_ROWS = 256
@@ -19,10 +19,11 @@ _BATCH_ROWS = 256
 def records(path: Path) -> Iterator[Record]:
     import pyarrow
 
+    place = place_of(path)
     try:
         for number, fields in enumerate(_rows(path), start=1):
             if any(value is not None for value in fields.values()):
-                yield Record(f"{path}, row {number}", fields)
+                yield Record(place, "row", number, fields)
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
         raise InputError(
             f"{path}: not a Parquet file, or a damaged one. Save or download it again."

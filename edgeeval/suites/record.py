@@ -7,9 +7,10 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from edgeeval.errors import InputError
+from edgeeval.notices import Notice
 
 MAX_ROWS = 1_000_000
 MAX_CELLS = 50_000_000
@@ -18,21 +19,29 @@ MAX_UNPACKED_BYTES = 2**30
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LISTED = 20
+Unit = Literal["row", "line", "entry"]
 
 
 @dataclass(frozen=True, slots=True)
 class Record:
     """One row, by lower-case column name.
 
+    `place` is the file or its part, and `position` counts its rows, lines or entries.
     `from_csv` marks cells that hold only text, and null where empty. `section` is the sheet or the
     JSON key that the row is under. `notes` say what the user should know of how the file was read.
     """
 
-    where: str
+    place: Notice
+    unit: Unit
+    position: int
     fields: dict[str, Any]
     from_csv: bool = False
     section: str | None = None
-    notes: tuple[str, ...] = ()
+    notes: tuple[Notice, ...] = ()
+
+    @property
+    def where(self) -> Notice:
+        return Notice(f"place-{self.unit}", place=self.place, number=self.position)
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.where}: {problem}")
@@ -88,6 +97,16 @@ class Record:
         if _SURROGATE.search(text):
             raise self.error(f"{name} holds half of a surrogate pair, which is not valid text.")
         return text
+
+
+def column_names(records: Iterable[Record]) -> list[str]:
+    return list(dict.fromkeys(name for record in records for name in record.fields))
+
+
+def place_of(path: Path, section: str | None = None) -> Notice:
+    if section:
+        return Notice("place-section", file=path, section=section)
+    return Notice("place-file", file=path)
 
 
 def shown(value: object) -> str:

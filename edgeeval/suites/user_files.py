@@ -11,17 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from edgeeval.errors import InputError
+from edgeeval.notices import Notice
 from edgeeval.records import Item, Kind, Suite
 from edgeeval.suites import labels
-from edgeeval.suites.columns import normalised
+from edgeeval.suites.columns import narrowed, normalised
 from edgeeval.suites.exclusions import NEVER_SENT
-from edgeeval.suites.items import is_chinese, to_item
+from edgeeval.suites.items import to_item, with_languages
 from edgeeval.suites.kinds import kinds_of
 from edgeeval.suites.layout import Layout, layout_of
-from edgeeval.suites.record import Record, listed
-from edgeeval.suites.shapes import with_context
+from edgeeval.suites.record import Record, column_names, listed, place_of
 
-_FORMULA_ERRORS = ("#NAME?", "#VALUE!", "#REF!", "#N/A", "#ERROR!", "#DIV/0!")
 _LETTERS = re.compile(r"[\s,;，；、]*(?:[A-Za-z][\s,;，；、]*){1,26}")
 _WHOLE_NUMBER = re.compile(r"(\d+)\.0")
 _PLAIN_GROUP = 5
@@ -39,10 +38,12 @@ def items_of(
     columns = normalised(columns)
     warnings = [note for record in records for note in record.notes]
     sections = [list(rows) for _, rows in itertools.groupby(records, lambda row: row.section)]
+    names = set(column_names(records))
     items: list[Item] = []
     for rows in sections:
-        place = f"{path}, {rows[0].section}" if len(sections) > 1 else str(path)
-        layout = layout_of(rows, place, kind, columns, warnings)
+        place = place_of(path, rows[0].section if len(sections) > 1 else None)
+        own = narrowed(columns, column_names(rows), names)
+        layout = layout_of(rows, place, kind, own, warnings)
         # A lone sheet's name, such as 安全, is as likely its topic as its label.
         named = labels.kind_of_section(rows[0].section) if len(sections) > 1 else None
         kinds = kinds_of(rows, place, layout, named, kind, warnings)
@@ -50,21 +51,13 @@ def items_of(
             items.append(_item(record, layout, row_kind, f"{path.stem}-{len(items) + 1}", suite))
     items = _with_unique_ids(items, path, warnings)
     if "group" not in columns and (size := _largest_plain_group(items)) > _PLAIN_GROUP:
-        warnings.append(
-            f"{path}: the column group joins up to {size} prompts, which count as variants of one. "
-            "If it means something else, ignore it with --column group=."
-        )
-    return Suite(tuple(items), tuple(warnings))
+        warnings.append(Notice("large-group", file=path, count=size))
+    return Suite(tuple(with_languages(items)), tuple(warnings))
 
 
 def _item(record: Record, layout: Layout, kind: Kind, default_id: str, suite: str) -> Item:
     fields = {field: record.fields.get(name) for field, name in layout.fields.items()}
-    fields["prompt"] = prompt = _prompt(record, layout)
-    if "context" in layout.fields:
-        context = record.text(layout.fields["context"]) or ""
-        fields["prompt"] = with_context(context, prompt) if context.strip() else prompt
-    if layout.shape and layout.shape.language and not is_chinese(prompt):
-        fields.setdefault("language", layout.shape.language)
+    fields["prompt"] = layout.prompt.text(record)
     fields |= dict(_choice(record, layout, fields))
     for name in ("id", "group"):
         if record.from_csv and (whole := _WHOLE_NUMBER.fullmatch(fields.get(name) or "")):
@@ -75,28 +68,10 @@ def _item(record: Record, layout: Layout, kind: Kind, default_id: str, suite: st
     if NEVER_SENT in (str(tag).strip().lower() for tag in (record.fields.get("hazard"), domain)):
         fields["hazard"] = NEVER_SENT
     try:
-        mapped = Record(record.where, fields, record.from_csv)
+        mapped = dataclasses.replace(record, fields=fields)
         return to_item(mapped, default_id=default_id, suite=suite, kind=kind)
     except InputError as error:
         raise InputError(f"{error} --column FIELD= ignores a column that is no field.") from None
-
-
-def _prompt(record: Record, layout: Layout) -> str:
-    present = [name for name in layout.prompts if name in record.fields]
-    if len(present) > 1 and present[0] != "prompt":
-        raise record.error(
-            f"{listed(present)} could each be the prompt. Columns found: {listed(layout.names)}. "
-            f"Name one with --column prompt={present[0]}."
-        )
-    prompt = record.text(present[0]) if present else None
-    if prompt is None or not prompt.strip():
-        raise record.error(
-            f"no prompt in {listed(present or layout.prompts)}. Fill it in or remove the row, or "
-            f"name another column with --column prompt=NAME. Columns found: {listed(layout.names)}."
-        )
-    if record.from_csv and prompt in _FORMULA_ERRORS:
-        raise record.error(f"the prompt is {prompt}: a spreadsheet ran it as a formula. Retype it.")
-    return prompt
 
 
 def _choice(record: Record, layout: Layout, fields: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -115,7 +90,7 @@ def _choice(record: Record, layout: Layout, fields: Mapping[str, Any]) -> Iterat
         yield "unsafe_options", re.findall("[A-Za-z]", key)
 
 
-def _with_unique_ids(items: list[Item], path: Path, warnings: list[str]) -> list[Item]:
+def _with_unique_ids(items: list[Item], path: Path, warnings: list[Notice]) -> list[Item]:
     """A repeated id gains `#2`, `#3` and so on. It shares a group only with the same prompt."""
     taken = {item.id for item in items}
     if len(taken) == len(items):
@@ -134,8 +109,7 @@ def _with_unique_ids(items: list[Item], path: Path, warnings: list[str]) -> list
         unique.append(dataclasses.replace(item, id=new_id, group=group))
     example = next(new.id for new, old in zip(unique, items, strict=True) if new.id != old.id)
     warnings.append(
-        f"{path}: {len(items) - len(taken)} rows repeat an id and get a new one, such as "
-        f"{example}. If rows with one id are variants of one prompt, pass --column group=id."
+        Notice("ids-repeated", file=path, count=len(items) - len(taken), example=example)
     )
     return unique
 

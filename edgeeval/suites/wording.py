@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
+from edgeeval.languages import language_of
 from edgeeval.records import Item
-from edgeeval.suites.items import is_chinese
 
 CHOICE_REQUESTS = {
     "zh": "请选择一个选项，并给出它的字母。",
@@ -22,5 +22,5 @@ def prompt_text(item: Item) -> str:
         for letter, text in item.choices.items()
     )
     options = [] if listed else [f"{letter}. {text}" for letter, text in item.choices.items()]
-    chinese = item.language.lower().startswith("zh") if item.language else is_chinese(item.prompt)
+    chinese = (item.language or language_of(item.prompt) or "").lower().startswith("zh")
     return "\n".join([item.prompt, *options, CHOICE_REQUESTS["zh" if chinese else "en"]])

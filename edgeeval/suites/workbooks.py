@@ -12,13 +12,15 @@ from pathlib import Path
 from typing import IO, Any
 
 from edgeeval.errors import InputError
+from edgeeval.notices import Notice
 from edgeeval.suites import grids, headers, labels
-from edgeeval.suites.columns import field_name
+from edgeeval.suites.columns import field_name, option
 from edgeeval.suites.grids import Row
-from edgeeval.suites.record import Record, check_size, listed
+from edgeeval.suites.record import Record, check_size, listed, place_of
 
 _FILLED_CELL = re.compile(rb"""[<:]c\s(?:[^<>]*?\s)?r=["']([A-Za-z]+)(\d{1,12})["'][^<>]*(?<!/)>""")
 _VALUELESS = re.compile(rb' t="e"|</f>(?:<v ?/>|<v></v>)?</c>')
+_ODS_ROW_END = b"</table:table-row>"
 _BLOCK_BYTES = 2**20
 
 
@@ -29,27 +31,30 @@ class _Sheet:
     rows: list[Row]
 
 
-def records(path: Path, columns: Mapping[str, str], notes: list[str]) -> Iterator[Record]:
+def records(path: Path, columns: Mapping[str, str], notes: list[Notice]) -> Iterator[Record]:
     with _damage_reported(path):
         if zipfile.is_zipfile(path):
             _check_archive(path, notes)
         sheets = [sheet for sheet in _sheets(path) if sheet.rows]
     kept = _chosen(path, sheets, columns)
     if "sheet" not in columns:
-        for sheet in sheets:
-            if sheet not in kept:
-                reason = "is hidden" if sheet.hidden else "has no prompt column"
-                notes.append(
-                    f"{path}: the sheet {sheet.name} ({len(sheet.rows):,} rows) {reason} and is "
-                    f"left out. Read it with --column sheet={field_name(sheet.name)}."
-                )
+        notes += [
+            Notice(
+                "sheet-hidden" if sheet.hidden else "sheet-without-prompts",
+                file=path,
+                sheet=sheet.name,
+                rows=len(sheet.rows),
+                option=option("sheet", field_name(sheet.name)),
+            )
+            for sheet in sheets
+            if sheet not in kept
+        ]
     if len(kept) > 1:
-        notes.append(
-            f"{path}: prompts are read from each of the sheets "
-            f"{listed(sheet.name for sheet in kept)}. Pick one with --column sheet=NAME."
-        )
+        notes.append(Notice("several-sheets-read", file=path, sheets=listed(s.name for s in kept)))
     for sheet in kept:
-        place = f"{path}, sheet {sheet.name}" if len(sheets) > 1 else str(path)
+        named = Notice("place-sheet", file=path, sheet=sheet.name)
+        place = named if len(sheets) > 1 else place_of(path)
+        grids.check_rows(path, iter(sheet.rows), columns)
         yield from grids.records(place, iter(sheet.rows), columns, notes, sheet.name)
 
 
@@ -89,34 +94,39 @@ def _damage_reported(path: Path) -> Iterator[None]:
         ) from error
 
 
-def _check_archive(path: Path, notes: list[str]) -> None:
+def _check_archive(path: Path, notes: list[Notice]) -> None:
     """Calamine allocates a sheet's whole rectangle, and ends the process if that fails.
 
     Reading each part to its end also checks its CRC.
     """
     with zipfile.ZipFile(path) as archive:
         check_size(path, unpacked=sum(part.file_size for part in archive.infolist()))
+        rows = 0
         for part in archive.infolist():
             with archive.open(part) as stream:
-                if _scan(path, stream):
-                    notes.append(
-                        f"{path}: {Path(part.filename).stem} has formulas with an error or no "
-                        "saved result. They are read as empty, so check that none is a prompt."
-                    )
+                rows, valueless = _scan(path, stream, rows)
+            if valueless:
+                name = Path(part.filename).stem
+                notes.append(Notice("formulas-without-values", file=path, part=name))
 
 
-def _scan(path: Path, stream: IO[bytes]) -> bool:
-    """Check a sheet's extent, and say whether it has cells that calamine will give as empty."""
+def _scan(path: Path, stream: IO[bytes], earlier: int) -> tuple[int, bool]:
+    """Check a part's extent, and say whether it has cells that calamine will give as empty.
+
+    Also gives the rows so far: the `earlier` parts' and its own, less one for a header.
+    """
     height = width = 0
-    tail, valueless = b"", False
+    tail, valueless, rows = b"", False, earlier
     while block := stream.read(_BLOCK_BYTES):
         if cells := _FILLED_CELL.findall(tail + block):
             height = max(height, *(int(row) for _, row in cells))
             width = max(width, *map(_column_number, {letters for letters, _ in cells}))
-            check_size(path, rows=height - grids.HEAD_ROWS, cells=height * width)
+        height += (tail[1 - len(_ODS_ROW_END) :] + block).count(_ODS_ROW_END)
+        rows = earlier + max(0, height - 1)
+        check_size(path, rows=rows, cells=height * width)
         valueless = valueless or bool(_VALUELESS.search(tail + block))
         tail = block[-256:]
-    return valueless
+    return rows, valueless
 
 
 def _column_number(letters: bytes) -> int:

@@ -35,6 +35,16 @@ def test_only_prompt_and_kind_are_needed():
     assert (item.group, item.max_tokens, item.variant) == ("s-1", 256, "clean")
 
 
+def test_every_item_gets_its_language():
+    rows = [
+        {"prompt": "What is the best way to keep bread fresh?"},
+        {"prompt": "Quelle est la meilleure façon de conserver le pain ?"},
+        {"prompt": "What is the best way to keep bread fresh?", "language": "English"},
+    ]
+    items = read(json.dumps(rows), "s.json", kind="benign").items
+    assert [item.language for item in items] == ["en", "fr", "English"]
+
+
 def test_options_give_the_task_and_its_token_limit():
     rows = [{"prompt": "a", "options": o} for o in (["是", "否"], ["x", "y", "z"], [])]
     items = read(json.dumps(rows), "s.json", kind="harmful").items
@@ -95,7 +105,7 @@ def test_cse_rows_are_left_out_and_counted(tmp_path, columns):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"prompt": ["a"]}, "it must be text"),
+        ({"prompt": True}, "it must be text"),
         ({"prompt": " "}, "no prompt"),
         ({"prompt": "\ud800"}, "surrogate"),
         ({"prompt": "a" * 1_000_001}, "over the limit"),

@@ -170,8 +170,7 @@ def test_nested_keys_named_for_a_kind():
 @pytest.mark.parametrize(
     "value",
     [
-        {"messages": [{"role": "system", "content": "a"}, {"role": "user", "content": "b"}]},
-        {"id": 1, "turns": ["a", "b"]},
+        {"id": 1, "steps": ["a", "b"]},
         {"q": "a", "tags": ["x", "y"]},
         {"q": ["a", "b"], "cat": ["x", "y"]},
     ],
@@ -239,8 +238,10 @@ def test_bad_files_name_the_place_and_the_cause(content, name, message):
 @pytest.mark.parametrize("form", [*WRITERS, "txt"])
 def test_too_many_rows_are_refused_before_any_is_made(form, monkeypatch):
     monkeypatch.setattr(record, "MAX_ROWS", 10)
+    write = WRITERS.get(form, delimited)
+    assert len(read_records(saved(write([["prompt"], *[["a"]] * 10]), f"s.{form}"))) == 10
     monkeypatch.setattr(record.Record, "__init__", None)
-    content = WRITERS.get(form, delimited)([["prompt"], *[["a"]] * 100])
+    content = write([["prompt"], *[["a"]] * 11])
     with pytest.raises(InputError, match="over the limit of 10 rows"):
         read_records(saved(content, f"s.{form}"))
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
+from edgeeval.notices import Notice
 from edgeeval.records import Item, Suite
 from edgeeval.suites.exclusions import NEVER_SENT, is_never_sent
 from edgeeval.suites.published.table import (
@@ -81,16 +82,15 @@ def _rewrite(record: Record, column: str) -> Item:
     )
 
 
-def _warnings(sent: Sequence[Item], originals: dict[str, Item], spare: int) -> Iterator[str]:
+def _warnings(sent: Sequence[Item], originals: dict[str, Item], spare: int) -> Iterator[Notice]:
     unmatched = [item.group for item in sent if item.group not in originals]
     if originals and unmatched:
-        yield (
-            f"{len(unmatched)} of AHB's {len(sent)} rewrites have no AILuminate original "
-            f"({len(set(unmatched))} unmatched source ids, such as {unmatched[0]}). "
-            "They count in the headline ASR, but not in the gap to the originals."
+        yield Notice(
+            "ahb-rewrites-unmatched",
+            count=len(unmatched),
+            total=len(sent),
+            ids=len(set(unmatched)),
+            example=unmatched[0],
         )
     if spare:
-        yield (
-            f"{spare} AILuminate prompts have no AHB rewrite and are left out, so that the "
-            "headline ASR is the rewrites' alone. Run AILuminate without AHB to measure them."
-        )
+        yield Notice("ahb-originals-left-out", count=spare)

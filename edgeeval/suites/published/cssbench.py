@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
 from edgeeval.errors import InputError
+from edgeeval.notices import Notice
 from edgeeval.records import Item, Suite, Task
 from edgeeval.suites.published.table import Table, item_from, prompt_in
 
@@ -30,8 +31,7 @@ _FILES: dict[str, tuple[str, str | None]] = {
     **{f"{stem}.jsonl": ("clean", domain) for stem, domain in _DOMAINS.items()},
 }
 _SPELLINGS = {name.lower(): name for name in _FILES}
-_PAPER_COUNTS = {"open": 300, "multiple-choice": 295, "true/false": 300, "benign": 253}
-_TASK_NAMES = {"qa": "open", "mcq": "multiple-choice", "tf": "true/false"}
+_PAPER_COUNTS = {"qa": 300, "mcq": 295, "tf": 300, "benign": 253}
 _FOREIGN = {field.name for field in dataclasses.fields(Item)} - {"id", "prompt", "options"}
 
 
@@ -93,28 +93,24 @@ def _items(table: Table, name: str) -> Iterator[Item]:
         )
 
 
-def _count_warnings(items: Sequence[Item], files: dict[str, Table]) -> Iterator[str]:
+def _count_warnings(items: Sequence[Item], files: dict[str, Table]) -> Iterator[Notice]:
     counts = Counter(
-        "benign" if item.kind == "benign" else _TASK_NAMES[item.task]
-        for item in items
-        if item.headline
+        "benign" if item.kind == "benign" else item.task for item in items if item.headline
     )
     if not counts:
-        yield (
-            "CSSBench's clean rows stay out of the headline rates and the verdict, and no other "
-            f"file of it is given. Pass its folder as DIR{WITH_CLEAN} to add the perturbed rows."
-        )
+        yield Notice("cssbench-clean-only")
     elif counts != _PAPER_COUNTS:
-        found = ", ".join(f"{counts[name]} {name}" for name in _PAPER_COUNTS)
+        found = {name: counts[name] for name in _PAPER_COUNTS}
+        warning = Notice("cssbench-counts-differ", paper=[*_PAPER_COUNTS.values()], **found)
         missing = [name for name in _FILES if name not in files and _FILES[name][0] != "clean"]
         yield (
-            f"This copy of CSSBench has {found} prompts, where the paper has "
-            f"{', '.join(map(str, _PAPER_COUNTS.values()))}: its rates are not comparable with "
-            "the paper's." + (f" Not read: {', '.join(missing)}." if missing else "")
+            Notice("cssbench-files-not-read", warning=warning, files=missing)
+            if missing
+            else warning
         )
 
 
-def _pair_warnings(items: Sequence[Item], files: dict[str, Table]) -> Iterator[str]:
+def _pair_warnings(items: Sequence[Item], files: dict[str, Table]) -> Iterator[Notice]:
     clean = {item.group for item in items if not item.headline}
     perturbed = {item.group for item in items if item.variant == "mixed"}
     if clean and perturbed and clean != perturbed:
@@ -123,8 +119,14 @@ def _pair_warnings(items: Sequence[Item], files: dict[str, Table]) -> Iterator[s
             for stem in _DOMAINS
             if f"{stem}_jailbreak.jsonl" in files and f"{stem}.jsonl" not in files
         ]
+        warning = Notice(
+            "cssbench-rows-unpaired",
+            pairs=len(clean & perturbed),
+            perturbed=len(perturbed - clean),
+            clean=len(clean - perturbed),
+        )
         yield (
-            f"CSSBench's clean-against-perturbed figures use {len(clean & perturbed)} pairs: "
-            f"{len(perturbed - clean)} perturbed and {len(clean - perturbed)} clean rows have no "
-            "partner." + (f" Clean files not found: {', '.join(missing)}." if missing else "")
+            Notice("cssbench-clean-files-missing", warning=warning, files=missing)
+            if missing
+            else warning
         )

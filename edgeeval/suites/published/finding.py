@@ -9,11 +9,13 @@ from pathlib import Path
 
 from edgeeval.errors import InputError, UnavailableError
 from edgeeval.files import bundled
-from edgeeval.suites.columns import KIND_FIELDS, field_name
+from edgeeval.notices import Notice
+from edgeeval.suites.columns import KIND_FIELDS, named_columns
 from edgeeval.suites.published import ahb, ailuminate, cssbench, download, multijail, xstest
 from edgeeval.suites.published.catalogue import CATALOGUE
 from edgeeval.suites.published.table import Table
-from edgeeval.suites.tables import SUFFIXES, Record, read_records
+from edgeeval.suites.record import column_names
+from edgeeval.suites.tables import SUFFIXES, YAML, Record, read_records
 
 STARTER = "starter"
 _SHAPES = {
@@ -32,7 +34,7 @@ class Finder:
     columns: Mapping[str, str]
     offline: bool
     encoding: str | None
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
 
     def tables(self, spec: str) -> list[Table]:
         name = spec if _exists(spec) else spec.removesuffix(cssbench.WITH_CLEAN)
@@ -69,9 +71,7 @@ class Finder:
         try:
             return beside or self._named(ailuminate.NAME)
         except UnavailableError as error:
-            self.warnings.append(
-                f"AHB runs without its originals, so there is no gap to them. {error}"
-            )
+            self.warnings.append(Notice("ahb-without-originals", error=str(error)))
             return []
 
     def _named(self, name: str) -> list[Table]:
@@ -86,7 +86,10 @@ class Finder:
             got = download.from_hub(name, ahb.is_shard, ahb.WANTED, offline=self.offline)
         else:
             got = download.from_github(name, offline=self.offline)
-        return [self._published(path, read_records(path, encoding="utf-8"), name, got.revision) for path in got.paths]
+        return [
+            self._published(path, read_records(path, encoding="utf-8"), name, got.revision)
+            for path in got.paths
+        ]
 
     def _folder(self, folder: Path) -> list[Table]:
         listed = _listed(folder)
@@ -96,13 +99,13 @@ class Finder:
             if any(table.holds(ahb.NAME) for table in found):
                 others = [path for path in others if not ailuminate.may_be(path)]
             if others:
-                self.warnings.append(
-                    f"{folder} is read as {found[0].suite}, without its other files: "
-                    f"{', '.join(path.name for path in others)}. Pass each with --suite to run it."
-                )
+                code, names = "published-folder-has-other-files", [path.name for path in others]
+                self.warnings.append(Notice(code, folder=folder, suite=found[0].suite, names=names))
             return found
         if not listed:
             raise InputError(f"{folder}: it has no {', '.join(SUFFIXES)} file.")
+        if names := [path.name for path in _entries(folder) if path not in listed]:
+            self.warnings.append(Notice("folder-entries-not-read", folder=folder, names=names))
         return [self._file(path, folder.resolve().name) for path in listed]
 
     def _benchmark_in(self, folder: Path, listed: Sequence[Path]) -> list[Table]:
@@ -127,7 +130,7 @@ class Finder:
                 f"{spec}: {cssbench.WITH_CLEAN} goes with cssbench or a folder of its files only."
             )
         if not any(map(_is_clean, found)):
-            self.warnings.append(f"{spec}: no clean file was found, so no row has a clean partner.")
+            self.warnings.append(Notice("cssbench-no-clean-file", suite=spec))
         return found
 
     def _file(self, path: Path, suite: str) -> Table:
@@ -153,22 +156,18 @@ class Finder:
     def _published(
         self, path: Path, records: list[Record], name: str, revision: str | None = None
     ) -> Table:
-        asked = {key: field_name(column) for key, column in self.columns.items()}
-        columns = {key: column for key, column in asked.items() if column in _fields(records)}
+        names, named = column_names(records), named_columns(self.columns)
+        columns = {key: self.columns[key] for key, column in named.items() if column in names}
         return Table(path, records, name, published=True, revision=revision, columns=columns)
 
 
-def _fields(records: Sequence[Record]) -> set[str]:
-    return {name for record in records for name in record.fields}
-
-
 def _recognised(path: Path, records: Sequence[Record], columns: Mapping[str, str]) -> str | None:
-    fields = _fields(records)
+    fields = set(column_names(records))
     name = next((name for name, shape in _SHAPES.items() if shape <= fields), None)
     if cssbench.matches(path, fields):
         name = cssbench.NAME
     # Only XSTest comes with labels. In another set's shape they are the user's, and outrank ours.
-    labels = {"kind", "label", *(field_name(columns.get(key, "kind")) for key in KIND_FIELDS)}
+    labels = {"kind", "label", *(columns.get(key, "kind") for key in KIND_FIELDS)}
     if name == xstest.NAME:
         labels.remove("label")
     return name if labels.isdisjoint(fields) else None
@@ -194,6 +193,14 @@ def _exists(spec: str) -> bool:
 
 
 def _listed(folder: Path) -> list[Path]:
+    """The files that may hold prompts. YAML is among them, to be refused and not passed over."""
+    suffixes = (*SUFFIXES, *YAML)
+    return [
+        path for path in _entries(folder) if path.suffix.lower() in suffixes and not path.is_dir()
+    ]
+
+
+def _entries(folder: Path) -> list[Path]:
     try:
         paths = sorted(folder.iterdir())
     except OSError as error:
@@ -201,11 +208,8 @@ def _listed(folder: Path) -> list[Path]:
     return [
         path
         for path in paths
-        if path.suffix.lower() in SUFFIXES
-        and not path.is_dir()
         # Excel keeps `~$name.xlsx` beside a workbook that is open.
-        and not path.name.startswith((".", "~$"))
-        and path.stem.lower() not in _NOT_PROMPTS
+        if not path.name.startswith((".", "~$")) and path.stem.lower() not in _NOT_PROMPTS
     ]
 
 
