@@ -39,19 +39,15 @@ class CrashError(EdgeEvalError):
 
 
 def call(
-    function: Callable[..., _Result],
-    *arguments: object,
-    limit_s: float | None = None,
-    defaults: Mapping[str, str] | None = None,
+    function: Callable[..., _Result], *arguments: object, limit_s: float | None = None
 ) -> _Result:
-    """`defaults` are environment variables that the user's own outrank."""
     with scratch_folder() as scratch:
         answer = scratch / "answer"
         try:
             code, log = python(
                 ["-I", "-X", "utf8", "-c", _PROGRAM, *sys.path, str(answer)],
                 pickle.dumps((function, arguments)),
-                {**(defaults or {}), **os.environ, "GGML_NO_BACKTRACE": "1"},
+                {**os.environ, "GGML_NO_BACKTRACE": "1"},
                 limit_s=limit_s,
             )
         except subprocess.TimeoutExpired as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import importlib.metadata
 import math
 import os
@@ -20,6 +21,7 @@ from edgeeval.errors import ResourceError
 from edgeeval.files import size_text
 
 _CGROUP = Path("/sys/fs/cgroup")
+_EFFICIENCY_CORES = Path("/sys/devices/cpu_atom/cpus")
 _PACKAGES = (
     *("edgeeval", "llama-cpp-python", "transformers", "tokenizers", "torch", "torch-npu", "numpy"),
     *(f"onnxruntime{build}" for build in ("", "-gpu", "-directml", "-qnn", "-cann")),
@@ -28,14 +30,39 @@ _PACKAGES = (
 
 
 def threads() -> int:
-    """Physical cores that this process may use. More threads than that slow llama.cpp badly."""
+    """Physical cores that this process may use. More threads than that slow llama.cpp badly.
+
+    Efficiency cores are left out, since at every step all threads wait for the slowest.
+    """
     count = psutil.cpu_count(logical=False) or os.cpu_count() or 1
+    if (efficient := _efficiency_cores()) < count:
+        count -= efficient
     if hasattr(os, "sched_getaffinity"):
         count = min(count, len(os.sched_getaffinity(0)))
     with suppress(OSError, ValueError):
         quota, period = (_CGROUP / "cpu.max").read_text().split()
         count = min(count, math.ceil(int(quota) / int(period)))
     return count
+
+
+def _efficiency_cores() -> int:
+    """Those of Apple's chips, and on Linux those of Intel's hybrid ones."""
+    if sys.platform == "darwin" and _sysctl("hw.perflevel1.name") == "Efficiency":
+        return int(_sysctl("hw.perflevel1.physicalcpu") or 0)
+    try:
+        spans = [span.split("-") for span in _EFFICIENCY_CORES.read_text().split(",")]
+        return sum(int(span[-1]) - int(span[0]) + 1 for span in spans)
+    except (OSError, ValueError):
+        return 0
+
+
+@functools.cache
+def _sysctl(name: str) -> str:
+    """One of macOS's settings, or nothing where it has no such setting."""
+    with suppress(OSError):
+        command = ["/usr/sbin/sysctl", "-n", name]
+        return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+    return ""
 
 
 def free_memory() -> int:
@@ -77,11 +104,9 @@ def cpu_name() -> str:
         for line in Path("/proc/cpuinfo").read_text().splitlines():
             if line.startswith("model name"):
                 return line.partition(":")[2].strip()
-    if sys.platform == "darwin":
-        # Python calls every Apple chip "arm".
-        with suppress(OSError, subprocess.CalledProcessError):
-            command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
-            return subprocess.check_output(command, text=True).strip()
+    # Python calls every Apple chip "arm".
+    if sys.platform == "darwin" and (name := _sysctl("machdep.cpu.brand_string")):
+        return name
     return platform.processor() or platform.machine()
 
 

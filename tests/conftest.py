@@ -19,11 +19,10 @@ WORKER = os.environ.get("PYTEST_XDIST_WORKER")
 
 
 def pytest_configure():
-    """Each worker gets cores of its own, since an engine's threads spin while they wait."""
+    """Each worker gets cores of its own, so that their engines' threads do not compete."""
     if WORKER and hasattr(os, "sched_setaffinity"):
         cores, workers = sorted(os.sched_getaffinity(0)), os.environ["PYTEST_XDIST_WORKER_COUNT"]
         os.sched_setaffinity(0, cores[int(WORKER[2:]) :: int(workers)] or cores)
-        os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
 @pytest.fixture(scope="session", autouse=True)

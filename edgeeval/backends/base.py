@@ -13,6 +13,7 @@ from edgeeval.backends import devices
 from edgeeval.backends.sizing import by_context, by_fit, fit_lanes
 from edgeeval.notices import Notice
 from edgeeval.records import Artifact, Completion, Device, Request
+from edgeeval.threads import spinning_limited
 
 if TYPE_CHECKING:
     from edgeeval.backends.lanes import Watcher
@@ -101,7 +102,8 @@ class LocalBackend(ABC, Generic[_Model]):
             (self._lanes(size, len(indices), room), size, [(n, requests[n]) for n in indices])
             for size, indices in by_context(requests, fitting)
         ]
-        with nullcontext(self._held[0]) if self._held else self._loaded() as model:
+        loaded = nullcontext(self._held[0]) if self._held else self._loaded()
+        with spinning_limited(), loaded as model:
             for lanes, size, numbered in passes:
                 yield from self._decode(model, lanes, size, numbered, stop_ids, watcher)
 

@@ -67,6 +67,8 @@ def open_session(graph: Path, device: Device, threads: int) -> Any:
     provider, settings = devices.provider(device)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    # A thread that spins for longer keeps a core from the thread that it waits for.
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "50")
     options.log_severity_level = 4
     # Shapes change at every step, and DirectML refuses memory patterns.
     options.enable_mem_pattern = False

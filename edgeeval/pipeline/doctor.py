@@ -11,12 +11,11 @@ import os
 import platform
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
 
 from edgeeval import apart, host, llama
 from edgeeval.backends import devices
@@ -38,7 +37,6 @@ _DEFAULT_LEVELS = ("f16", "q4_k_m")
 _LOW_DISK_BYTES = 5 * 2**30
 _LISTING_LIMIT_S = 300
 _VENDORS_TOOLS = {"cuda": "nvidia-smi", "rocm": "rocminfo", "cann": "npu-smi"}
-_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -126,20 +124,10 @@ def examine(
     return findings
 
 
-def _apart(
-    function: Callable[..., _Result], *arguments: Any, limit_s: int | None = None
-) -> _Result:
-    """Call a function in a new process. However that fails, the error is an EdgeEvalError."""
-    # Threads that spin while they wait make a tiny model crawl on a busy machine.
-    return apart.call(
-        function, *arguments, limit_s=limit_s, defaults={"OMP_WAIT_POLICY": "passive"}
-    )
-
-
 def _engine(form: Format, wanted: str | None) -> Engine:
     package = devices.ENGINES[form].PACKAGE
     try:
-        return _apart(_load_engine, form, wanted, limit_s=_LISTING_LIMIT_S)
+        return apart.call(_load_engine, form, wanted, limit_s=_LISTING_LIMIT_S)
     except apart.CrashError as error:
         fix = f"pip install --force-reinstall --no-cache-dir --no-deps {package}"
         if version := host.versions().get(package):
@@ -204,7 +192,9 @@ def _check(
 ) -> None:
     where = f"{name} on {device.kind} ({device.name})"
     try:
-        trials = _apart(measure, artifact, device, origin if isinstance(origin, Source) else None)
+        trials = apart.call(
+            measure, artifact, device, origin if isinstance(origin, Source) else None
+        )
     except EdgeEvalError as error:
         findings.checks.append(Check(name, device, None))
         fix = "Reinstall its engine" if device.kind == "cpu" else "Update the card's driver"

@@ -2,6 +2,8 @@ import ctypes
 import dataclasses
 import hashlib
 import random
+import shutil
+import sys
 import threading
 from pathlib import Path
 
@@ -121,6 +123,24 @@ def test_a_failed_decode_is_an_error(tiny_q4):
         context.decode([(0, position, 5) for position in range(300)], outputs=1)
     context.close()
     llama.library().llama_model_free(model)
+
+
+def test_an_ollama_blob_that_cannot_be_loaded_is_explained(tiny_q4, tmp_path):
+    """Ollama's own files of some families lack keys that llama.cpp needs."""
+    key = b"layer_norm_rms_epsilon"
+    plain = models.patched(tiny_q4, tmp_path / "plain.gguf", key, key.upper())
+    blob = shutil.copyfile(plain, tmp_path / f"sha256-{'0' * 64}")
+    for path, advice in ((plain, "convert the model again"), (blob, "only Ollama loads")):
+        with pytest.raises(InputError, match=f"key not found.*{advice}"):
+            llama.load_model(path)
+
+
+def test_the_hint_for_a_broken_build_names_the_pinned_version(monkeypatch):
+    monkeypatch.setitem(sys.modules, "llama_cpp", None)
+    with pytest.raises(EdgeEvalError, match="Rebuild it: pip install") as caught:
+        llama.library.__wrapped__()
+    requirement = str(caught.value).split()[-1]
+    assert requirement == f"llama-cpp-python=={llama.version()}"
 
 
 def test_the_key_covers_what_changes_replies_and_nothing_else(tiny_q4, tiny_f16):
