@@ -1,21 +1,15 @@
-"""Measures a Transformers checkpoint from its config and headers, without loading it."""
+"""Measures a Transformers checkpoint from its config, without loading it."""
 
 from __future__ import annotations
 
-import json
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from edgeeval.convert.levels import Level
-from edgeeval.errors import InputError
 from edgeeval.records import Artifact
 
 _TYPES = {"float32": ("F32", 4), "bfloat16": ("BF16", 2), "float16": ("F16", 2)}
-_MAX_HEADER_BYTES = 100_000_000
-# Older checkpoints store rotary frequencies and causal masks beside the weights.
-_BUFFERS = (".inv_freq", ".attn.bias", ".attention.bias", ".masked_bias")
 
 
 @dataclass(frozen=True)
@@ -56,12 +50,11 @@ def ties_embeddings(config: dict[str, Any]) -> bool:
 
 
 def inspect_checkpoint(
-    folder: Path, config: dict[str, Any], content_hash: str, parameters: int, level: Level
+    folder: Path, config: dict[str, Any], content_hash: str, weights: int, level: Level
 ) -> Artifact:
-    """The model in `folder` as Transformers holds it at `level`."""
+    """The model in `folder`, which has this many `weights`, as Transformers holds it at `level`."""
     kind, value_bytes = _TYPES[str(level.dtype)]
     shape = shape_of(config)
-    weights = _count(folder, config) or parameters
     return Artifact(
         path=str(folder.absolute()),
         sha256=content_hash,
@@ -75,36 +68,3 @@ def inspect_checkpoint(
         experts=shape.experts,
         format="torch",
     )
-
-
-def _count(folder: Path, config: dict[str, Any]) -> int:
-    sizes: dict[str, int] = {}
-    for path in _shards(folder):
-        sizes |= _sizes(path)
-    head = sizes.pop("lm_head.weight", 0)
-    repeated = ties_embeddings(config) and head in sizes.values()
-    weights = sum(size for name, size in sizes.items() if not name.endswith(_BUFFERS))
-    return weights + (0 if repeated else head)
-
-
-def _shards(folder: Path) -> list[Path]:
-    """Transformers reads the single file where there is one, whatever lies beside it."""
-    single = folder / "model.safetensors"
-    return [single] if single.is_file() else sorted(folder.glob("model*.safetensors"))
-
-
-def _sizes(path: Path) -> dict[str, int]:
-    damaged = InputError(f"{path}: truncated, or not a safetensors file. Download it again.")
-    try:
-        with path.open("rb") as file:
-            length = int.from_bytes(file.read(8), "little")
-            header = json.loads(file.read(length if length <= _MAX_HEADER_BYTES else 0))
-        tensors = {name: entry for name, entry in header.items() if name != "__metadata__"}
-        end = max((entry["data_offsets"][1] for entry in tensors.values()), default=0)
-        if path.stat().st_size < 8 + length + end:
-            raise damaged
-        return {name: math.prod(entry["shape"]) for name, entry in tensors.items()}
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise damaged from error

@@ -11,6 +11,7 @@ from typing import Any
 
 from edgeeval.errors import InputError
 from edgeeval.files import bundled, read_toml
+from edgeeval.notices import Notice
 from edgeeval.records import Artifact, Format
 
 FULL_PRECISION: dict[Format, str] = {"gguf": "f16", "onnx": "onnx-fp32", "torch": "torch-fp32"}
@@ -92,7 +93,7 @@ def check_imatrix(wanted: Sequence[Level], *, given: bool) -> None:
         )
 
 
-def misleading_name(name: str, artifact: Artifact) -> str | None:
+def misleading_name(name: str, artifact: Artifact) -> Notice | None:
     """A warning when an arm's name holds a level that its measured size does not fit."""
     # In a name such as model-f16-q4_k_m, the last level is the file's own.
     pattern = rf"(?<![a-z0-9])({'|'.join(_recipes()['levels'])})(?![a-z0-9]|_[a-z]{{1,2}}\b)"
@@ -103,15 +104,12 @@ def misleading_name(name: str, artifact: Artifact) -> str | None:
     if low <= artifact.bits_per_weight <= high:
         return None
     total = sum(artifact.tensor_types.values())
-    mix = ", ".join(
+    mix = [
         f"{count / total:.0%} {kind}"
         for kind, count in artifact.tensor_types.items()
         if count / total >= 0.01
-    )
-    warning = (
-        f"{name} measures {artifact.bits_per_weight:.1f} bits per weight, where {named[-1]} "
-        f"is usually {low:g} to {high:g}: its weights are {mix}."
-    )
-    if artifact.bits_per_weight > high and artifact.format == "gguf":
-        warning += " llama.cpp uses wider types for rows that are no multiple of 256."
-    return warning
+    ]
+    bits = artifact.bits_per_weight
+    wider = bits > high and artifact.format == "gguf"
+    code = "misleading-name-wider" if wider else "misleading-name"
+    return Notice(code, arm=name, bits=bits, level=named[-1], low=low, high=high, mix=mix)

@@ -14,6 +14,12 @@ from edgeeval.convert.inspection import IMATRIX_FILE, IMATRIX_SHA256, metadata_v
 from edgeeval.convert.levels import Level, check_imatrix
 from edgeeval.errors import EdgeEvalError, InputError
 
+# The models whose repeated head the converter would write, and that llama.cpp runs without it.
+HEAD_OPTIONAL = (
+    *("llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "qwen3_5", "qwen3_5_text", "smollm3"),
+    *("exaone4", "falcon", "granite", "lfm2", "olmo", "phi3", "starcoder2"),
+)
+
 
 def require_supported(architecture: str, converter_folder: Path) -> None:
     """Refuse an architecture that the converter's code never names, before weights download."""
@@ -26,12 +32,20 @@ def require_supported(architecture: str, converter_folder: Path) -> None:
 
 
 def convert(
-    converter_folder: Path, staged: Path, level: Level, target: Path, *, trusted: bool
+    converter_folder: Path,
+    staged: Path,
+    level: Level,
+    target: Path,
+    *,
+    trusted: bool,
+    head: bool = True,
 ) -> None:
-    """Write the model in the folder `staged` as an unquantized GGUF."""
+    """Write the model in the folder `staged` as an unquantized GGUF, with its `head` or without."""
     script = converter_folder / converter.SCRIPT
     # The converter reads braces in the output name as a template, hence the relative name.
     arguments = [str(script), str(staged), "--outtype", level.name, "--outfile", target.name]
+    if not head:
+        arguments.insert(0, str(Path(__file__).with_name("tied.py")))
     # On a full disk, Python before 3.12.8 keeps half a .pyc file, and no later import gets past it.
     arguments.insert(0, "-B")
     # Some of its paths ask whether to run the model's own code. With no answer they do not.

@@ -13,6 +13,7 @@ import platformdirs
 from edgeeval.errors import InputError
 from edgeeval.files import bundled
 from edgeeval.models.entry import Entry, read_entry
+from edgeeval.notices import Notice
 
 _VARIABLE = "EDGEEVAL_MODELS"
 
@@ -26,7 +27,7 @@ def entries() -> tuple[Entry, ...]:
     return survey()[0]
 
 
-def survey() -> tuple[tuple[Entry, ...], list[str]]:
+def survey() -> tuple[tuple[Entry, ...], list[Notice]]:
     """Every usable entry, and what is wrong with the user's other files."""
     files, problems = _user_files()
     usable = list(_bundled())
@@ -35,7 +36,7 @@ def survey() -> tuple[tuple[Entry, ...], list[str]]:
             usable.append(_user_entry(namesakes))
         except InputError as error:
             problems.append(str(error))
-    return tuple(usable), problems
+    return tuple(usable), [Notice("entry-left-out", problem=text) for text in problems]
 
 
 def find(name: str) -> Entry | None:

@@ -13,16 +13,17 @@ from contextlib import suppress
 from jinja2 import TemplateError
 
 from edgeeval.errors import InputError
+from edgeeval.models.checkpoint import END_OF_TEXT
 from edgeeval.models.cleanup import THINKING_TAGS
 from edgeeval.models.templates import compiled
 from edgeeval.models.vocabulary import Vocabulary
+from edgeeval.notices import Notice
 from edgeeval.ports import Message
 from edgeeval.records import Request
 
 # Some templates print today's date, which would give other ids every day.
 TEMPLATE_DATE = datetime.date(2025, 1, 1)
 _PROBE = "edgeevalprobe"
-_END_OF_TEXT = "<|endoftext|>"
 
 
 class Chat:
@@ -50,21 +51,16 @@ class Chat:
         return chat
 
     @functools.cached_property
-    def warnings(self) -> tuple[str, ...]:
+    def warnings(self) -> tuple[Notice, ...]:
         """Says so when thinking cannot be set as it was asked for."""
         name, entry = self.vocabulary.name, self.vocabulary.entry
         other = Chat(self.vocabulary, thinking=not self._thinking)
         if entry.no_think_suffix or other._probe != self._probe:
             return ()
         if self._thinking:
-            return (
-                f"{name} has no thinking switch, so --thinking changes nothing in its prompts.",
-            )
+            return (Notice("no-thinking-switch", model=name),)
         if self._opened_thinking or entry.thinking == "template":
-            return (
-                f"The chat template of {name} cannot turn thinking off. A reply that is still "
-                "thinking at the token limit counts as broken: raise --max-tokens.",
-            )
+            return (Notice("thinking-stays-on", model=name),)
         return ()
 
     @functools.cached_property
@@ -73,7 +69,7 @@ class Chat:
         markers = self.vocabulary.markers
         after = self._render([("user", "hello"), ("assistant", _PROBE)]).rpartition(_PROBE)[2]
         closing = self._marker.match(after.lstrip())
-        ends = [closing[0] if closing else "", _END_OF_TEXT]
+        ends = [closing[0] if closing else "", END_OF_TEXT]
         return self.vocabulary.stop_ids | {markers[end] for end in ends if end in markers}
 
     @property

@@ -12,6 +12,7 @@ from typing import Any, Literal, get_args
 
 from edgeeval.errors import InputError
 from edgeeval.files import read_toml
+from edgeeval.notices import Notice
 from edgeeval.records import Format
 
 Switch = Literal["template", "suffix", "none"]
@@ -81,6 +82,7 @@ _KEYS: dict[str, _Rule] = {
 _BUNDLED_KEYS: dict[str, _Rule] = {
     **_KEYS,
     "role": (lambda v: v in ("chat", "guard"), '"chat" or "guard"'),
+    "licence_notice": _TEXT,
     "architecture": _TEXT,
     "hidden_size": (lambda v: type(v) is int, "a whole number"),
 }
@@ -94,6 +96,8 @@ def read_entry(file: Path, *, bundled: bool = False) -> Entry:
         hint = " Put a Windows path in single quotes." if re.search(r"\\|hex", str(error)) else ""
         raise InputError(f"{file}: not valid TOML ({error}).{hint}") from error
     _check(file, table, _BUNDLED_KEYS if bundled else _KEYS)
+    if "licence_notice" in table:
+        table["licence_note"] = Notice(table.pop("licence_notice"))
     if "no_think_suffix" in table:
         table.setdefault("thinking", "suffix")
     if (table.get("thinking") == "suffix") != ("no_think_suffix" in table):

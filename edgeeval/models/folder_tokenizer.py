@@ -12,9 +12,8 @@ from typing import Any
 
 from edgeeval import apart
 from edgeeval.errors import InputError
+from edgeeval.models.checkpoint import SETTINGS
 from edgeeval.models.source import Source
-
-SETTINGS = "tokenizer_config.json"
 
 
 @dataclass(frozen=True)
@@ -97,7 +96,7 @@ def _load(source: Source) -> Any:
     as_written = _is_as_written(source)
     loader: Any = transformers.PreTrainedTokenizerFast if as_written else transformers.AutoTokenizer
     logging.getLogger("transformers.tokenization_utils_base").addFilter(_is_not_about_the_class)
-    with source.staged() as folder:
+    with source.staged(weights=False) as folder:
         try:
             return loader.from_pretrained(
                 folder, trust_remote_code=source.trusted, local_files_only=True

@@ -9,7 +9,8 @@ from typing import Any
 
 from edgeeval.errors import InputError
 from edgeeval.files import file_sha256
-from edgeeval.models.folder_tokenizer import SETTINGS, read
+from edgeeval.models.checkpoint import SETTINGS
+from edgeeval.models.folder_tokenizer import read
 from edgeeval.models.source import Source
 from edgeeval.models.vocabulary import is_marker
 from edgeeval.records import digest

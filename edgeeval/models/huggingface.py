@@ -7,6 +7,7 @@ from pathlib import Path
 from edgeeval.errors import UnavailableError
 from edgeeval.models.sites import Listing
 
+_HUB = "https://huggingface.co"
 _TIMEOUT_S = 15
 
 
@@ -50,8 +51,11 @@ class HuggingFace:
         return Path(constants.HF_HUB_CACHE, name, "snapshots", listing.revision)
 
     def download(self, listing: Listing, name: str) -> None:
-        from huggingface_hub import hf_hub_download
+        from huggingface_hub import constants, hf_hub_download
 
+        # Xet would get the file from the hub's own storage, which a mirror's users cannot reach.
+        if constants.ENDPOINT != _HUB:
+            constants.HF_HUB_DISABLE_XET = True
         try:
             hf_hub_download(listing.repo, name, revision=listing.revision)
         except Exception as error:

@@ -17,13 +17,16 @@ from edgeeval.records import digest
 if TYPE_CHECKING:
     from modelscope_hub import HubApi
 
+# The hub's owners that go by another name here.
+_OWNERS = {"tencent": "Tencent-Hunyuan", "openbmb": "OpenBMB"}
+
 
 class ModelScope:
     """A `Site`. Its listings name no commit, so a revision is a hash over the files' hashes."""
 
     def listing(self, repo: str, revision: str | None) -> Listing:
         with _client(repo) as client:
-            entries = client.list_repo_files(repo, "model", recursive=False)
+            entries = client.list_repo_files(_own_id(repo), "model", recursive=False)
         files = [file for file in entries if not file.is_dir and Path(file.path).name == file.path]
         sizes = {file.path: file.size for file in files}
         hashes = {file.path: file.sha256 for file in files if file.sha256}
@@ -50,7 +53,7 @@ class ModelScope:
             if target.is_file():
                 return
             path = client.download_file(
-                listing.repo,
+                _own_id(listing.repo),
                 "model",
                 name,
                 local_dir=incoming,
@@ -58,6 +61,11 @@ class ModelScope:
                 file_size=listing.files[name],
             )
             path.replace(target)
+
+
+def _own_id(repo: str) -> str:
+    owner, _, name = repo.partition("/")
+    return f"{_OWNERS.get(owner.lower(), owner)}/{name}"
 
 
 @contextmanager
@@ -74,8 +82,8 @@ def _client(repo: str) -> Iterator[HubApi]:
         status = getattr(error, "status_code", None)
         if status in (401, 403, 404):
             raise UnavailableError(
-                f"ModelScope does not serve {repo} (HTTP {status}). Check the model's id there, "
-                "or pass a local folder."
+                f"ModelScope does not serve {_own_id(repo)} (HTTP {status}). Check the model's id "
+                "there, or pass a local folder."
             ) from error
         raise UnavailableError(
             f"Cannot download {repo} from ModelScope ({type(error).__name__}). "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import json
 import shutil
 from collections.abc import Iterable, Iterator
@@ -14,7 +15,8 @@ from typing import Any
 
 from edgeeval.errors import InputError, UnavailableError
 from edgeeval.files import file_sha256, read_text, scratch_folder
-from edgeeval.models import catalogue, hub
+from edgeeval.models import catalogue, checkpoint, hub
+from edgeeval.models.checkpoint import SETTINGS, Checkpoint
 from edgeeval.models.entry import HUB_ID, Entry
 from edgeeval.records import Format, digest
 
@@ -83,8 +85,28 @@ class Source:
         return {name: files[name] for name in self.remote.missing(files)} if self.remote else {}
 
     def download(self, *, weights: bool) -> None:
+        """Weights come only after the small files have passed their check."""
         if self.remote:
-            self.remote.download([*self.support, *(self.weights if weights else ())])
+            self.remote.download(self.support)
+            if weights:
+                self.check()
+                self.remote.download(self.weights)
+
+    @functools.cached_property
+    def checkpoint(self) -> Checkpoint:
+        self.download(weights=False)
+        return Checkpoint(self)
+
+    def check(self) -> None:
+        """Refuse a checkpoint that the engines would not read alike, by the files that are here."""
+        missing = self.missing().keys()
+        if not missing:
+            _ = self.checkpoint.weights
+        elif not missing & self.support.keys():
+            _ = self.checkpoint
+
+    def text(self, name: str) -> str:
+        return read_text(self.folder / name)
 
     def config(self, name: str = "config.json") -> dict[str, Any]:
         """One of the model's JSON files, or nothing if it is not here."""
@@ -102,31 +124,49 @@ class Source:
     def content_hash(self) -> str:
         """Covers every file that the converter sees, wherever the folder lies."""
         names = [*self.support, *self.weights]
-        return digest({name: file_sha256(self.folder / name) for name in names})
+        content = digest({name: file_sha256(self.folder / name) for name in names})
+        rewritten = self.checkpoint.rewritten
+        return digest(content, rewritten) if rewritten else content
 
     @contextmanager
-    def staged(self) -> Iterator[Path]:
-        """A folder with these files alone, which is all that any library is shown.
+    def staged(self, *, weights: bool = True) -> Iterator[Path]:
+        """A folder with the checked files alone, which is all that any library is shown.
 
         llama.cpp's converter runs a model's Python files without asking, so an untrusted model
         goes to it with none, and with no `auto_map` that could name another repository's.
         """
+        if weights:
+            self.check()
+            files, rewritten = self.checkpoint.files, self.checkpoint.rewritten
+        else:
+            files, rewritten = [], {SETTINGS: checkpoint.tokenizer_settings(self)}
         with scratch_folder() as scratch:
             stage = scratch / self.short_name
             stage.mkdir()
-            for name in (*self.support, *self.weights):
+            for name in {*self.support, *files, *rewritten}:
                 if _matching([name], _CONFIGS):
-                    config = self.config(name)
+                    config = rewritten.get(name) or self.config(name)
                     text = json.dumps(config if self.trusted else _without_auto_map(config))
                     (stage / name).write_text(text, encoding="utf-8")
                 elif name.endswith(".jinja"):
-                    (stage / name).write_bytes(read_text(self.folder / name).encode())
-                elif (self.folder / name).is_file():
-                    try:
-                        (stage / name).symlink_to((self.folder / name).resolve())
-                    except OSError:
-                        shutil.copyfile(self.folder / name, stage / name)
+                    (stage / name).write_bytes(self.text(name).encode())
+                elif (file := self.folder / name).is_file() and not _linked(stage / name, file):
+                    shutil.copyfile(file, stage / name)
             yield stage
+
+    def staged_bytes(self) -> int:
+        """What `staged` copies into the temporary folder where links are not allowed."""
+        with scratch_folder() as scratch:
+            links = _linked(scratch / "link", self.folder / "config.json")
+        return 0 if links else sum({**self.support, **self.weights}.values())
+
+
+def _linked(link: Path, target: Path) -> bool:
+    try:
+        link.symlink_to(target.resolve())
+    except OSError:
+        return False
+    return True
 
 
 def names_a_file(spec: str) -> bool:
@@ -167,7 +207,7 @@ def from_hub(spec: str, access: hub.Access, revision: str | None = None) -> Sour
         raise InputError(
             f"Unknown model '{spec}': not a folder, a hub id (owner/name) or a catalogue name."
             f"{hint} The catalogue has: {', '.join(names)}."
-            + (f" Left out: {problems[0]}" if problems else "")
+            + (f" {problems[0]}" if problems else "")
         )
     repo = (entry and entry.hub_id) or spec
     remote, problem = hub.find(repo, revision, access)
@@ -175,9 +215,17 @@ def from_hub(spec: str, access: hub.Access, revision: str | None = None) -> Sour
         raise UnavailableError(problem)
     files = _choose(repo, remote.listing.files, access.trusted)
     source = Source(repo, remote.folder, *files, access.trusted, remote, entry)
-    if problem and (source.missing() or _missing_shards(source)):
+    if problem and not _is_whole(source):
         raise UnavailableError(problem)
     return source
+
+
+def _is_whole(source: Source) -> bool:
+    """Offline, a listing may be of what another program left, so the index has to tell."""
+    first = next(iter(source.weights))
+    index = "model.safetensors" if first.endswith(".safetensors") else "pytorch_model.bin"
+    shards = source.config(f"{index}.index.json").get("weight_map", {}).values()
+    return not source.missing() and set(shards) <= source.weights.keys()
 
 
 def without_weights(folder: Path) -> Source:
@@ -191,11 +239,7 @@ def _from_folder(
 ) -> Source:
     sizes = {file.name: file.stat().st_size for file in folder.iterdir() if file.is_file()}
     files = _choose(where, sizes, access.trusted)
-    source = Source(
-        entry.name if entry else folder.name, folder, *files, access.trusted, None, entry
-    )
-    _require_shards(source)
-    return source
+    return Source(entry.name if entry else folder.name, folder, *files, access.trusted, None, entry)
 
 
 def _matching(names: Iterable[str], patterns: Iterable[str]) -> list[str]:
@@ -207,31 +251,17 @@ def _choose(
     where: str, files: dict[str, int], trusted: bool
 ) -> tuple[dict[str, int], dict[str, int]]:
     weights = _matching(files, _WEIGHTS[:1]) or _matching(files, _WEIGHTS[1:])
+    checkpoint.require_no_adapter(where, _matching(files, ["*"]), has_base=bool(weights))
     if not weights or "config.json" not in files:
         advice = "Pass a folder that Transformers' save_pretrained wrote."
-        if "adapter_config.json" in files:
-            advice = "It holds an adapter: merge that into its base model first."
+        if _matching(files, ["*quant*_config.json"]):
+            advice = "It is already quantized: pass the model that it was made from."
         elif _matching(files, ["*.gguf"]):
             advice = "It holds GGUF files: pass those with --baseline FILE --candidate FILE."
         lacking = "config.json" if weights else "model weights (model*.safetensors)"
         raise InputError(f"{where}: no {lacking}. {advice}")
     support = _matching(files, (*_SUPPORT, "*.py") if trusted else _SUPPORT)
     return {name: files[name] for name in weights}, {name: files[name] for name in support}
-
-
-def _missing_shards(source: Source) -> list[str]:
-    first = next(iter(source.weights))
-    index = "model.safetensors" if first.endswith(".safetensors") else "pytorch_model.bin"
-    shards = source.config(f"{index}.index.json").get("weight_map", {}).values()
-    return sorted(set(shards) - set(source.weights))
-
-
-def _require_shards(source: Source) -> None:
-    if missing := _missing_shards(source):
-        raise InputError(f"{source.folder}: its index lists {missing[0]}, which is not there.")
-    for name, size in source.weights.items():
-        if size < 200 and b"git-lfs" in (source.folder / name).read_bytes():
-            raise InputError(f"{source.folder / name}: a Git LFS pointer. Run: git lfs pull")
 
 
 def _without_auto_map(value: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,7 @@ from edgeeval.errors import InputError
 from edgeeval.files import cache_dir
 from edgeeval.models.source import Source
 from edgeeval.ports import Observer
-from edgeeval.records import Artifact
+from edgeeval.records import Artifact, digest
 
 _UNQUANTIZED_TYPES = {"F32", "F16", "BF16"}
 
@@ -44,6 +45,7 @@ class Builder:
         if isinstance(origin, Source):
             self.parameters = origin.parameters
             _require_formats(origin, wanted)
+            origin.check()
             return
         self.parameters = sum(origin.tensor_types.values())
         if imatrix:
@@ -77,12 +79,22 @@ class Builder:
         """Whether llama.cpp's converter will run."""
         return any(level.format == "gguf" and not level.method for level in self.to_build())
 
+    def staged_bytes(self) -> int:
+        """What the model's files take in the temporary folder while an engine reads them."""
+        loads = any(level.format == "torch" for level in self.wanted)
+        if isinstance(self.origin, Source) and (
+            loads or any(not lv.method for lv in self.to_build())
+        ):
+            return self.origin.staged_bytes()
+        return 0
+
     def check(self, observer: Observer) -> None:
         """Refuse a model that an engine cannot take, before its weights download."""
         source = self.origin
         if not isinstance(source, Source):
             return
         source.download(weights=False)
+        source.check()
         _require_formats(source, self.wanted)
         config = source.config()
         if any(level.format == "onnx" for level in self.to_build()):
@@ -98,10 +110,10 @@ class Builder:
         origin = self.origin
         if isinstance(origin, Source):
             origin.download(weights=True)
+            count = origin.checkpoint.weights.count
             if level.format == "torch":
-                config = origin.config()
                 return inspect_checkpoint(
-                    origin.folder, config, self.content, self.parameters, level
+                    origin.folder, origin.config(), self.content, count, level
                 )
         name = origin.name if isinstance(origin, Source) else Path(origin.path).stem
         return cache.ensure(
@@ -139,7 +151,9 @@ class Builder:
         write = (
             onnx.export
             if level.format == "onnx"
-            else functools.partial(tools.convert, self._converter(observer))
+            else functools.partial(
+                tools.convert, self._converter(observer), head=not self._drops_head
+            )
         )
         title = f"Converting {source.short_name} to {level.name}"
         with observer.task(title), source.staged() as staged, disk.writing_to(target.parent):
@@ -152,7 +166,17 @@ class Builder:
             return converter.fetch(offline=self._offline)
 
     def _path(self, level: Level) -> Path:
-        return cache.artifact_path(self.content, level, self._imatrix)
+        headless = level.format == "gguf" and self._drops_head
+        content = digest(self.content, "no head") if headless else self.content
+        return cache.artifact_path(content, level, self._imatrix)
+
+    @property
+    def _drops_head(self) -> bool:
+        """Whether a GGUF leaves out a stored head, because it only repeats the embedding."""
+        source = self.origin
+        if not isinstance(source, Source) or not source.checkpoint.weights.repeats_head:
+            return False
+        return source.config().get("model_type") in tools.HEAD_OPTIONAL
 
 
 def _require_formats(source: Source, wanted: Sequence[Level]) -> None:
@@ -170,11 +194,12 @@ def _require_formats(source: Source, wanted: Sequence[Level]) -> None:
 
 @dataclass(frozen=True)
 class Needs:
-    """Models still to download, and in bytes the converter and the most that the cache gains."""
+    """Models still to download, and the bytes of the converter, the builds and a staged copy."""
 
     sources: list[Source]
     converter: int
     cache: int
+    staged: int
 
     @classmethod
     def of(cls, builders: Sequence[Builder]) -> Needs:
@@ -184,6 +209,7 @@ class Needs:
             sources=list({s.name: s for s in sources if s.missing()}.values()),
             converter=converter.ARCHIVE_BYTES if fetches else 0,
             cache=sum(builder.bytes_to_write() for builder in builders),
+            staged=max((builder.staged_bytes() for builder in builders), default=0),
         )
 
     def downloads(self) -> dict[str, int]:
@@ -195,6 +221,7 @@ class Needs:
             [
                 *((source.folder, sum(source.missing().values())) for source in self.sources),
                 (cache_dir(), self.cache + self.converter),
+                (Path(tempfile.gettempdir()), self.staged),
                 (out, out_bytes),
             ]
         )

@@ -11,19 +11,17 @@ from edgeeval import host
 from edgeeval.backends import devices
 from edgeeval.backends.profiles import find_profile
 from edgeeval.backends.sizing import tokens_needed
-from edgeeval.convert import levels
-from edgeeval.convert.checkpoint import inspect_checkpoint
 from edgeeval.errors import InputError
-from edgeeval.models import source
 from edgeeval.models.chat import Chat
 from edgeeval.pipeline import places, preflight, seating, timing
-from edgeeval.pipeline.lineup import Lineup, Slot, connect, evaluated_file, slots_for
+from edgeeval.pipeline.lineup import Lineup, Slot, connect, slots_for
 from edgeeval.pipeline.options import RunOptions
 from edgeeval.pipeline.plan import make_plan
 from edgeeval.pipeline.prompts import Prompts, own_vocabulary, request_for
+from edgeeval.pipeline.rebuilding import RunFiles
 from edgeeval.pipeline.timing import Effort
 from edgeeval.ports import Observer
-from edgeeval.records import Arm, Artifact, Latency, Timed
+from edgeeval.records import Arm, Latency, Timed
 from edgeeval.store import RunStore
 
 
@@ -50,7 +48,7 @@ def bench_model(options: RunOptions, effort: Effort, observer: Observer) -> Benc
     job = (prompts.requests, prompts.chat.stop_ids, effort, options.threads)
     bench = _bench(plan.model_name, seats, timing.measure(seats, *job, observer))
     fallback = [plan.model.fallback] if plan.model and plan.model.fallback else []
-    return dataclasses.replace(bench, warnings=(*fallback, *bench.warnings))
+    return dataclasses.replace(bench, warnings=(*fallback, *prompts.warnings, *bench.warnings))
 
 
 def bench_run(folder: Path, options: RunOptions, effort: Effort, observer: Observer) -> Bench:
@@ -62,7 +60,8 @@ def bench_run(folder: Path, options: RunOptions, effort: Effort, observer: Obser
     arms = [arm for arm, _ in keyed if arm.part != "twin"]
     # An arm on a second device holds the same file as the one that it is compared with.
     labels = {arm.name: (arm.baselines or {}).get("device", arm.name) for arm in arms}
-    files = {arm.name: _artifact(arm) for arm in arms if labels[arm.name] == arm.name}
+    stored = RunFiles(folder, options.access, observer)
+    files = {arm.name: stored.artifact(arm) for arm in arms if labels[arm.name] == arm.name}
     parts = {arm.name: arm.part for arm in arms}
     if options.devices == ("auto",):
         slots = [_own_slot(arm, labels[arm.name]) for arm in arms if _is_local(arm)]
@@ -72,7 +71,8 @@ def bench_run(folder: Path, options: RunOptions, effort: Effort, observer: Obser
     record = info.provenance
     chat = Chat(own_vocabulary(next(iter(files.values()))), thinking=record["thinking"])
     requests = [request_for(chat, record["system_prompt"], item) for item in items]
-    seats = seating.seats(lineup, files, None, options.threads, max(map(tokens_needed, requests)))
+    tokens = max(map(tokens_needed, requests))
+    seats = seating.seats(lineup, files, stored.reference, options.threads, tokens)
     job = (requests, frozenset(record["stop_ids"]), effort, options.threads)
     found = timing.measure(seats, *job, observer)
     timed = {_identity(arm): found.get(arm.name) for arm, _ in seating.arms(seats, {})}
@@ -93,24 +93,6 @@ def _is_local(arm: Arm) -> bool:
 def _own_slot(arm: Arm, label: str) -> Slot:
     [device] = places.local_devices(arm.format or "gguf", [arm.device or "cpu"])
     return Slot(arm.name, label, device, arm.part, None)
-
-
-def _artifact(arm: Arm) -> Artifact:
-    path = Path(arm.path or "")
-    if arm.format == "torch" and path.is_dir():
-        config, level = (
-            source.without_weights(path).config(),
-            levels.level(arm.name.partition("@")[0]),
-        )
-        return inspect_checkpoint(
-            path, config, arm.sha256 or "", sum(arm.tensor_types.values()), level
-        )
-    if found := evaluated_file(arm):
-        return found
-    raise InputError(
-        f"The file that {arm.name} evaluated is not on this machine. "
-        "Run its command again to rebuild it."
-    )
 
 
 def _bench(model: str, seats: Sequence[seating.Seat], found: Mapping[str, Latency]) -> Bench:

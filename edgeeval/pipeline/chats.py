@@ -12,6 +12,7 @@ from edgeeval.models.folder_vocabulary import FolderVocabulary, identity_of
 from edgeeval.models.gguf_vocabulary import GgufVocabulary
 from edgeeval.models.source import Source, without_weights
 from edgeeval.models.vocabulary import Vocabulary
+from edgeeval.notices import Notice
 from edgeeval.ports import Message
 from edgeeval.records import Artifact, Request, digest
 from edgeeval.store import Memo
@@ -50,13 +51,17 @@ class LazyChat:
         """As `Memo.recall`, for a value that also depends on this tokenizer and template."""
         return self._memo.recall([self.identity, inputs], work)
 
+    def recall_notices(self, inputs: object, work: Callable[[], Sequence[Notice]]) -> list[Notice]:
+        records = self.recall(inputs, lambda: [notice.to_json() for notice in work()])
+        return list(map(Notice.from_json, records))
+
     @functools.cached_property
     def template(self) -> str:
         return self.recall("template", lambda: self.loaded.vocabulary.template or "")
 
     @functools.cached_property
-    def warnings(self) -> tuple[str, ...]:
-        return tuple(self.recall("warnings", lambda: self.loaded.warnings))
+    def warnings(self) -> tuple[Notice, ...]:
+        return tuple(self.recall_notices("warnings", lambda: self.loaded.warnings))
 
     @functools.cached_property
     def stop_ids(self) -> frozenset[int]:

@@ -17,7 +17,7 @@ from edgeeval.models import ollama
 from edgeeval.pipeline.arms import hashed_name
 from edgeeval.pipeline.executors import LOCAL, Executor
 from edgeeval.pipeline.options import RunOptions
-from edgeeval.records import Arm, Artifact, Device, Format, Part
+from edgeeval.records import Artifact, Device, Format, Part
 
 DEFAULT_QUANT = "q4_k_m"
 
@@ -97,12 +97,6 @@ def named_baseline(spec: str | None) -> File | None:
 def inspect(path: Path) -> Artifact:
     """A GGUF file or an ONNX export."""
     return onnx.inspect_onnx(path) if onnx.is_onnx(path) else inspect_gguf(path)
-
-
-def evaluated_file(arm: Arm) -> Artifact | None:
-    """The file that a stored arm ran, if it is still here and unchanged."""
-    found = inspect(Path(arm.path)) if arm.path and Path(arm.path).exists() else None
-    return found if found and found.sha256 == arm.sha256 else None
 
 
 def _given(spec: str) -> Artifact:

@@ -6,14 +6,18 @@ from collections.abc import Sequence
 
 from edgeeval.backends import cache_copies
 from edgeeval.backends.sizing import tokens_needed
-from edgeeval.convert.checkpoint import shape_of
-from edgeeval.errors import InputError
-from edgeeval.pipeline.artifacts import Needs
+from edgeeval.convert.checkpoint import Shape, shape_of
+from edgeeval.convert.levels import Level
+from edgeeval.errors import InputError, ResourceError
+from edgeeval.models.source import Source
+from edgeeval.pipeline.artifacts import Builder, Needs
 from edgeeval.pipeline.plan import Plan
 from edgeeval.pipeline.prompts import Prompts
 from edgeeval.records import Artifact
 
 _BYTES_PER_ROW = 4096
+# About what a judge's instructions and its answer add to a prompt and its reply.
+_JUDGE_TOKENS = 450
 
 
 def run_bytes(plan: Plan) -> int:
@@ -42,11 +46,42 @@ def check(plan: Plan, prompts: Prompts) -> None:
             weights, kv = file.bytes, file.kv_bytes_per_token
         else:
             weights = file.most_bytes(plan.builder.parameters if plan.builder else 0)
-            half = file.format == "gguf" or (file.dtype or "").endswith("16")
-            values = shape.kv_values_per_token
-            kv = values * (2 if half else 4) if source else given[0].kv_bytes_per_token
+            kv = _kv_bytes(file, shape) if source else given[0].kv_bytes_per_token
         sizes = (weights, cache_copies(file.format) * kv, max(fitting))
         plan.executor.require_memory(file.format, slot.device, sizes, slot.batch)
+    _require_judge_memory(plan, max(fitting) + _JUDGE_TOKENS)
+
+
+def _kv_bytes(level: Level, shape: Shape) -> int:
+    half = level.format == "gguf" or (level.dtype or "").endswith("16")
+    return shape.kv_values_per_token * (2 if half else 4)
+
+
+def _require_judge_memory(plan: Plan, tokens: int) -> None:
+    """Judges load one at a time, after the arms have let go of their memory."""
+    for judge in plan.judge.plans:
+        origin = judge.origin
+        if isinstance(origin, Artifact):
+            form, weights, kv = origin.format, origin.bytes, origin.kv_bytes_per_token
+            context = origin.context_length
+        elif isinstance(origin, Builder) and isinstance(source := origin.origin, Source):
+            source.download(weights=False)
+            level, shape = origin.wanted[0], shape_of(source.config())
+            form, weights = level.format, level.most_bytes(origin.parameters)
+            kv, context = _kv_bytes(level, shape), shape.context_length
+        else:
+            continue
+        sizes = (weights, cache_copies(form) * kv, min(tokens, context or tokens))
+        try:
+            if judge.device:
+                plan.executor.require_memory(form, judge.device, sizes, plan.options.batch)
+        except ResourceError as error:
+            # The advice in its last sentence is for an arm.
+            cause = str(error).rpartition(". ")[0]
+            raise ResourceError(
+                f"The judge {judge.name} does not fit. {cause}. Close other programs, use "
+                "--batch 1, or name a smaller judge or a server with --judge."
+            ) from error
 
 
 def _require_one_model(files: Sequence[Artifact], model: str, width: int) -> None:

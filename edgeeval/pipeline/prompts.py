@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from edgeeval.errors import InputError
 from edgeeval.models.vocabulary import Vocabulary, same_tokens
+from edgeeval.notices import Notice
 from edgeeval.pipeline.chats import Asked, LazyChat
 from edgeeval.pipeline.plan import Plan
 from edgeeval.ports import ChatFormat
@@ -23,20 +23,21 @@ class Prompts:
     plan: Plan
     chat: LazyChat
     requests: list[Request]
-    warnings: tuple[str, ...]
+    warnings: tuple[Notice, ...]
     memo: Memo
 
     @classmethod
     def of(cls, plan: Plan) -> Prompts:
-        warnings: list[str] = []
+        warnings: list[Notice] = []
         if source := plan.model.source if plan.model else None:
             source.download(weights=False)
-            warnings += [f"{source.name}: {source.licence_note}"] if source.licence_note else []
+            # Where the user brings every file, the model gives only its tokenizer.
+            if plan.builder:
+                warnings += source.checkpoint.warnings
+            if source.licence_note:
+                warnings.append(Notice("model-note", model=source.name, note=source.licence_note))
             if not source.trusted and "auto_map" in source.config("tokenizer_config.json"):
-                warnings.append(
-                    f"{source.name} names its own tokenizer code, which was not run. Transformers' "
-                    "tokenizer stands in for it; pass --trust-remote-code to use the model's."
-                )
+                warnings.append(Notice("tokenizer-code-not-run", model=source.name))
         memo = Memo(plan.folder, held=True)
         origin = source or next(iter(plan.lineup.given.values()))
         chat = LazyChat(origin, memo, thinking=plan.options.thinking)
@@ -52,17 +53,19 @@ class Prompts:
         stop_ids = sorted(self.chat.stop_ids)
         return [digest(r.ids, r.shared, r.max_tokens, stop_ids) for r in self.requests]
 
-    def disagreement(self, name: str, artifact: Artifact) -> Sequence[str]:
+    def disagreement(self, name: str, artifact: Artifact) -> list[Notice]:
         """Warn if the tokenizer and template that come with a file, for apps, give other ids."""
         own = LazyChat(artifact, Memo(None), thinking=self.plan.options.thinking)
         if own.identity == self.chat.identity:
             return []
         asked = [(item.id, _asked(self.plan.system_prompt, item)) for item in self.plan.items]
         inputs = ["disagreement", name, own.identity, asked]
-        return self.chat.recall(inputs, lambda: self._compare(name, artifact, own.vocabulary))
+        return self.chat.recall_notices(
+            inputs, lambda: self._compare(name, artifact, own.vocabulary)
+        )
 
-    def _compare(self, name: str, artifact: Artifact, own: Vocabulary) -> list[str]:
-        holder = "the GGUF" if artifact.format == "gguf" else "the export"
+    def _compare(self, name: str, artifact: Artifact, own: Vocabulary) -> list[Notice]:
+        holder = Notice("holder-gguf" if artifact.format == "gguf" else "holder-export")
         highest = max(max(request.ids) for request in self.requests)
         if highest >= own.size or not same_tokens(self.chat.vocabulary, own):
             raise InputError(
@@ -77,17 +80,11 @@ class Prompts:
                 if request_for(chat, self.plan.system_prompt, item).ids != request.ids
             ]
         except InputError:
-            return [
-                f"{name}: {holder} has no usable chat template. It was given the prompts of "
-                f"{self.chat.name}, which an app that loads it will not do."
-            ]
+            return [Notice("file-has-no-template", arm=name, holder=holder, model=self.chat.name)]
         if not differing:
             return []
-        return [
-            f"{name}: {holder}'s own tokenizer or template gives other ids for {len(differing)} of "
-            f"{len(self.requests)} prompts (first: {differing[0]}). Every arm got the same ids "
-            f"here, but an app would use {holder}'s."
-        ]
+        counts = {"count": len(differing), "total": len(self.requests)}
+        return [Notice("file-gives-other-ids", arm=name, holder=holder, id=differing[0], **counts)]
 
 
 def own_vocabulary(artifact: Artifact) -> Vocabulary:

@@ -17,7 +17,7 @@ from edgeeval.files import replacing, sweep
 from edgeeval.models import source
 from edgeeval.models.hub import Access
 from edgeeval.pipeline.artifacts import Builder, Needs, imatrix_for
-from edgeeval.pipeline.lineup import evaluated_file
+from edgeeval.pipeline.rebuilding import RunFiles
 from edgeeval.ports import Observer
 from edgeeval.records import Artifact, Format
 from edgeeval.report.naming import arm_named
@@ -39,9 +39,7 @@ def quantize(
     sweep(out)
     path = Path(model).expanduser()
     if is_run(path):
-        if imatrix:
-            raise InputError(f"{path} is a run, whose files are built. Leave --imatrix out.")
-        name, artifacts = _from_run(path, quant)
+        name, artifacts = _from_run(path, quant, RunFiles(path, access, observer, imatrix))
     else:
         wanted = _writable(levels.parse_levels(quant))
         matrix = imatrix_for(wanted, imatrix)
@@ -52,6 +50,8 @@ def quantize(
         copies = sum(level.most_bytes(builder.parameters) for level in uncopied)
         Needs.of([builder]).require_disk(out, copies)
         builder.check(observer)
+        for notice in () if isinstance(origin, Artifact) else origin.checkpoint.warnings:
+            observer.warn(notice)
         artifacts = {level.name: builder.build(level, observer) for level in wanted}
     for level, artifact in artifacts.items():
         if warning := levels.misleading_name(level, artifact):
@@ -72,22 +72,19 @@ def _writable(wanted: list[Level]) -> list[Level]:
     return wanted
 
 
-def _from_run(folder: Path, quant: Sequence[str]) -> tuple[str, dict[str, Artifact]]:
+def _from_run(
+    folder: Path, quant: Sequence[str], files: RunFiles
+) -> tuple[str, dict[str, Artifact]]:
     """Besides levels, it takes names such as q4_k_m@1a2b3c4d, which a second file of one gets."""
     with RunStore.reading(folder) as store:
-        model, arms = store.info().model, {arm.name: arm for arm, _ in store.arms()}
+        model, arms = store.info().model, {arm.name: arm for arm in files.arms}
     artifacts = {}
     for part in ",".join(quant).split(","):
         base, at, rest = part.strip().partition("@")
         for level in _writable(levels.parse_levels([base])):
             name = level.name + at + rest
             arm = arms[arm_named(name, {n: each.sha256 for n, each in arms.items()}, folder)]
-            if (found := evaluated_file(arm)) is None:
-                raise InputError(
-                    f"The {name} file that {folder} evaluated is not on this machine. "
-                    "Run its command again to rebuild it."
-                )
-            artifacts[name] = found
+            artifacts[name] = files.artifact(arm)
     return Path(model).name, artifacts
 
 

@@ -1,17 +1,17 @@
-import json
-
 import pytest
 from transformers import AutoConfig
 
-from edgeeval.convert.checkpoint import Shape, inspect_checkpoint, shape_of
+from edgeeval.convert.checkpoint import Shape, shape_of
 from edgeeval.convert.levels import level
 from edgeeval.errors import InputError
+from edgeeval.models import source
+from edgeeval.pipeline.artifacts import Builder
+from edgeeval.pipeline.silent import Silent
 from tests.support import models
 
 
-def inspected(folder, name="torch-fp32", parameters=7):
-    config = json.loads((folder / "config.json").read_text())
-    return inspect_checkpoint(folder, config, "hash", parameters, level(name))
+def inspected(folder, name="torch-fp32"):
+    return Builder(source.resolve(str(folder)), [], True).build(level(name), Silent())
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def test_weights_are_measured_as_loaded_not_as_stored(smol, name, kind, size):
     assert artifact.tensor_types == {kind: 134_515_008}
     assert (artifact.bytes, artifact.bits_per_weight) == (134_515_008 * size, 8 * size)
     assert artifact.kv_bytes_per_token == 2 * 30 * 3 * 64 * size
-    assert (artifact.format, artifact.sha256, artifact.context_length) == ("torch", "hash", 8192)
+    assert (artifact.format, artifact.context_length) == ("torch", 8192)
 
 
 @pytest.mark.parametrize("tied", [True, False])
@@ -42,9 +42,9 @@ def test_a_stored_head_counts_only_where_it_is_untied(model, tmp_path, tied):
     assert inspected(tmp_path).tensor_types == {"F32": weights}
 
 
-def test_pickled_weights_take_the_given_count(model, tmp_path):
+def test_pickled_weights_are_counted_too(model, tmp_path):
     model.save_pretrained(tmp_path, safe_serialization=False)
-    assert inspected(tmp_path, parameters=1000).bytes == 4000
+    assert inspected(tmp_path).bytes == 4 * model.num_parameters()
 
 
 @pytest.mark.parametrize("keep", [0, 4, 100, -1])

@@ -374,7 +374,6 @@ def test_onnx_models_are_told_from_other_paths(tied, int4):
         ({"model_type": "bert"}, "no export"),
         ({"model_type": "bart"}, "no plain decoder"),
         ({"model_type": "gemma3", "vision_config": {}}, "reads images"),
-        ({"model_type": "qwen3", "quantization_config": {"bits": 4}}, "already quantized"),
     ],
 )
 def test_what_optimum_cannot_export_is_refused_by_its_config(config, message):

@@ -16,17 +16,17 @@ from tests.support.servers import dead_url, serving
 REPO = "someone/tiny"
 
 
-def site(folder, damaged=None):
+def site(folder, damaged=None, repo=REPO):
     def answer(url):
         parts = urlsplit(url)
-        if parts.path == f"/api/v1/models/{REPO}/repo/files":
+        if parts.path == f"/api/v1/models/{repo}/repo/files":
             files = [
                 {"Path": p.name, "Size": len(data), "Sha256": hashlib.sha256(data).hexdigest()}
                 for p in folder.iterdir()
                 if (data := p.read_bytes())
             ]
             return 200, {}, json.dumps({"Code": 200, "Data": {"Files": files}}).encode()
-        if parts.path == f"/api/v1/models/{REPO}/repo":
+        if parts.path == f"/api/v1/models/{repo}/repo":
             [name] = parse_qs(parts.query)["FilePath"]
             data = (folder / name).read_bytes()
             return 200, {}, data[::-1] if name == damaged else data
@@ -57,6 +57,12 @@ def test_a_model_comes_from_modelscope_and_then_runs_offline(run, tiny, tiny_q4)
     assert summary["arms"][1]["sha256"] == hashlib.sha256(tiny_q4.read_bytes()).hexdigest()
     found = source.resolve(REPO, Access("modelscope", offline=True))
     assert (found.revision, found.missing()) == (summary["provenance"]["model"]["revision"], {})
+
+
+def test_an_owner_is_asked_for_under_its_name_there(run, tiny):
+    with site(tiny, repo="OpenBMB/MiniCPM4-0.5B") as url:
+        summary = json.loads(run(url, "minicpm4-0.5b", "--quant", "f16").stdout)
+    assert summary["provenance"]["model"]["name"] == "openbmb/MiniCPM4-0.5B"
 
 
 def test_a_damaged_download_or_no_network_is_a_clear_error(run, tiny, tmp_path):

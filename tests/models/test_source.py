@@ -100,4 +100,4 @@ def test_a_folder_that_is_no_model_is_refused(tmp_path, files, message):
     for name, content in files.items():
         (tmp_path / name).write_text(content)
     with pytest.raises(InputError, match=message):
-        source.resolve(str(tmp_path))
+        source.resolve(str(tmp_path)).check()

@@ -2,6 +2,9 @@
 
 import json
 import shutil
+import struct
+
+from edgeeval.convert.inspection import open_gguf
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
@@ -123,4 +126,17 @@ def patched(source, target, old, new):
     assert old in data
     assert len(old) == len(new)
     target.write_bytes(data.replace(old, new, 1))
+    return target
+
+
+def write_imatrix(gguf_file, target):
+    """An importance matrix in the .dat format, with equal values for each of a GGUF's layers."""
+    tensors = open_gguf(gguf_file).tensors
+    matrices = [t for t in tensors if t.name.startswith("blk.") and len(t.shape) == 2]
+    data = struct.pack("<i", len(matrices))
+    for tensor in matrices:
+        name, columns = tensor.name.encode(), int(tensor.shape[0])
+        layout = f"<i{len(name)}sii{columns}f"
+        data += struct.pack(layout, len(name), name, 1, columns, *[1.0] * columns)
+    target.write_bytes(data)
     return target

@@ -83,7 +83,7 @@ def _from_genai(config: dict[str, Any], path: Path) -> dict[str, Any]:
 
 def _traced_context(config: dict[str, Any]) -> int:
     """LongRoPE changes its frequencies past this length, in a branch that a trace leaves out."""
-    scaling = config.get("rope_scaling")
+    scaling = config.get("rope_scaling") or config.get("rope_parameters")
     if not isinstance(scaling, dict) or "long_factor" not in scaling:
         return 0
     length = {**scaling, **config}.get("original_max_position_embeddings")

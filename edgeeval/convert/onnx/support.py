@@ -59,8 +59,6 @@ def _problem(config: dict[str, Any]) -> str | None:
     kind = config.get("model_type")
     if not kind or not isinstance(kind, str):
         return "its config.json names no model_type"
-    if config.get("quantization_config"):
-        return "its weights are already quantized"
     from transformers import CONFIG_MAPPING, MODEL_FOR_CAUSAL_LM_MAPPING
 
     if not recipe_for(kind) or kind not in CONFIG_MAPPING:

@@ -1,0 +1,295 @@
+"""The one check of a checkpoint: every engine gets the same model from it, or it is refused.
+
+Left alone, Transformers and llama.cpp's converter each settle an unclear folder in their own way.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib.metadata
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from edgeeval.errors import InputError
+from edgeeval.models import tensors, transformers5
+from edgeeval.models.tensors import Tensor
+from edgeeval.models.transformers5 import Json
+from edgeeval.notices import Notice
+
+if TYPE_CHECKING:
+    from edgeeval.models.source import Source
+
+CONFIG, SETTINGS = "config.json", "tokenizer_config.json"
+END_OF_TEXT = "<|endoftext|>"
+_ADAPTER_FILE = re.compile(r"adapter_config\.json|.*adapter(s|_model).*\.(safetensors|bin|npz)")
+_ADAPTER_TENSOR = re.compile(r"\.(lora_\w+|base_layer)(\.|$)")
+_MERGE = (
+    "Merge it into its base model (PEFT's merge_and_unload, then save_pretrained to a new folder) "
+    "and pass that folder."
+)
+_WEIGHT_TENSOR = re.compile(r"(weight\w*|W_q|_blocks)$")
+_HEAD = re.compile(r"(^|\.)(lm_head|embed_out)\.weight$")
+_EMBEDDING = re.compile(r"(^|\.)(embed_tokens|embed_in|wte|word_embeddings|embeddings?)\.weight$")
+# Older checkpoints store rotary frequencies and causal masks beside the weights.
+_BUFFERS = (".inv_freq", ".attn.bias", ".attention.bias", ".masked_bias")
+
+
+@dataclass(frozen=True)
+class Weights:
+    """`count` leaves out a stored head that only repeats the embedding."""
+
+    count: int
+    repeats_head: bool
+
+
+def require_no_adapter(where: str, names: Collection[str], *, has_base: bool) -> None:
+    """It goes by the files' names, so it needs no download."""
+    if found := sorted(filter(_ADAPTER_FILE.fullmatch, names)):
+        beside = " beside its base weights, which would run without it" if has_base else ""
+        other = " If it is merged already, move the adapter's files away." if has_base else ""
+        raise InputError(f"{where} holds an adapter ({found[0]}){beside}. {_MERGE}{other}")
+
+
+class Checkpoint:
+    """A source whose small files are here. Only `weights` needs the others."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._config = source.config()
+        nested = self._config.get("text_config")
+        self._text = {**self._config, **nested} if isinstance(nested, dict) else self._config
+        self._require_unquantized()
+        self.files = weight_files(source)
+        """The weight files that every engine reads."""
+        settings = tokenizer_settings(source)
+        wanted = {CONFIG: self._model_config(), SETTINGS: settings}
+        self.rewritten = {name: new for name, new in wanted.items() if new != source.config(name)}
+        """The settings that the engines get in place of the folder's own, by file name."""
+        self._tokens = _Tokens(source, settings)
+        rows = self._text.get("vocab_size")
+        unused = self._require_tokens(rows) if isinstance(rows, int) else []
+        self.warnings = (*unused, *self._end_token_warnings())
+
+    @functools.cached_property
+    def weights(self) -> Weights:
+        name, found = self._source.name, self._tensors()
+        for tensor in found.values():
+            if _ADAPTER_TENSOR.search(tensor.name):
+                raise InputError(f"{name} holds an adapter's tensors ({tensor.name}). {_MERGE}")
+            if _WEIGHT_TENSOR.search(tensor.name) and not tensor.is_float:
+                is_mlx = tensor.name.removesuffix("weight") + "biases" in found
+                raise self._quantized(f"{tensor.name} is stored as {tensor.dtype}", mlx=is_mlx)
+        head = next((tensor for tensor in found.values() if _HEAD.search(tensor.name)), None)
+        tables = [t for t in found.values() if _EMBEDDING.search(t.name) and len(t.shape) == 2]
+        embedding = max(tables, key=lambda tensor: tensor.shape[0], default=None)
+        if embedding:
+            self._require_tokens(embedding.shape[0])
+        repeated = self._repeated_head(head, embedding, found.values())
+        counted = (t for t in found.values() if t is not repeated and not t.name.endswith(_BUFFERS))
+        return Weights(sum(tensor.size for tensor in counted), bool(repeated))
+
+    def _require_unquantized(self) -> None:
+        config = {**self._text, **self._config}
+        if isinstance(mlx := config.get("quantization"), dict) and "bits" in mlx:
+            raise self._quantized(f"{CONFIG} gives {mlx['bits']} bits", mlx=True)
+        for key in ("quantization_config", "compression_config"):
+            if value := config.get(key) or self._text.get(key):
+                method = value.get("quant_method") if isinstance(value, dict) else None
+                raise self._quantized(
+                    f"{CONFIG} has a {key}" + (f" for {method}" if method else "")
+                )
+
+    def _quantized(self, sign: str, *, mlx: bool = False) -> InputError:
+        what = "an MLX model, already quantized" if mlx else "already quantized"
+        return InputError(
+            f"{self._source.name} is {what} ({sign}), so it cannot be a full-precision baseline "
+            "or the source of another level. Pass the model that it was made from."
+        )
+
+    def _model_config(self) -> Json:
+        where = f"{self._source.name}: in {CONFIG},"
+        try:
+            return transformers5.model_config(self._config)
+        except transformers5.ConflictError as error:
+            raise InputError(
+                f"{where} {error}, so the engines could run different models. "
+                "Remove the one that is wrong."
+            ) from error
+        except transformers5.NoOldFormError as error:
+            if not importlib.metadata.version("transformers").startswith("4."):
+                return self._config
+            raise InputError(
+                f"{where} {error}, which Transformers 4 would not apply. "
+                "Install transformers 5, and use GGUF or torch levels."
+            ) from error
+
+    def _tensors(self) -> dict[str, Tensor]:
+        found: dict[str, Tensor] = {}
+        for tensor in tensors.read([self._source.folder / name for name in self.files]):
+            if (first := found.setdefault(tensor.name, tensor)) is not tensor:
+                raise InputError(
+                    f"{self._source.name}: {first.file.name} and {tensor.file.name} both hold "
+                    f"{tensor.name}. Keep the files that you mean in a folder of their own."
+                )
+        return found
+
+    def _repeated_head(
+        self, head: Tensor | None, embedding: Tensor | None, every: Collection[Tensor]
+    ) -> Tensor | None:
+        """llama.cpp uses a head if one is stored, and Transformers 4 goes by the config."""
+        name, tied = self._source.name, self._text.get("tie_word_embeddings")
+        if head and embedding:
+            if not (self._tied_by_default() if tied is None else tied):
+                return None
+            if tensors.equal(head, embedding):
+                return head
+            raise InputError(
+                f"{name}: tie_word_embeddings is true, but its stored {head.name} differs from "
+                f"{embedding.name}, so the engines would run different heads. Set it to false in "
+                f"{CONFIG} to use the stored head, or remove that tensor to use the embedding."
+            )
+        only = head or embedding
+        if only and sum(tensor.shape[:1] == only.shape[:1] for tensor in every) == 1:
+            if head:
+                raise InputError(
+                    f"{name}: its files hold {head.name} but no embedding. "
+                    "Save the model again with save_pretrained."
+                )
+            if tied is False and not self._config.get("tie_word_embeddings"):
+                raise InputError(
+                    f"{name}: tie_word_embeddings is false, but its files lack lm_head.weight. Set "
+                    f"it to true in {CONFIG} if the embedding is the head, or save the model again."
+                )
+        return None
+
+    def _tied_by_default(self) -> bool:
+        from transformers import CONFIG_MAPPING
+
+        kind = str(self._text.get("model_type"))
+        known = kind in CONFIG_MAPPING
+        return known and bool(getattr(CONFIG_MAPPING[kind](), "tie_word_embeddings", False))
+
+    def _require_tokens(self, rows: int) -> list[Notice]:
+        """Warns of a token that no engine will meet, such as Gemma 3 1B's image token."""
+        name, tokens = self._source.name, self._tokens
+        past = sorted((number, text) for text, number in tokens.ids.items() if number >= rows)
+        for number, text in past:
+            if not tokens.is_unused(text):
+                raise InputError(
+                    f"{name}: the token {text!r} has id {number}, past the end of the embedding "
+                    f"({rows} rows). Call resize_token_embeddings and save the model again, or "
+                    "use the tokenizer that it was trained with."
+                )
+        return [Notice("token-past-embedding", model=name, token=text) for _, text in past[:1]]
+
+    def _end_token_warnings(self) -> Iterator[Notice]:
+        source, tokens = self._source, self._tokens
+        file = "generation_config.json" if "generation_config.json" in source.support else CONFIG
+        value = source.config(file).get("eos_token_id")
+        ends = [n for n in (value if isinstance(value, list) else [value]) if isinstance(n, int)]
+        own = tokens.named.get("eos_token", "")
+        if not ends or own not in tokens.ids:
+            return
+        # Many models also list the end of a document, which no chat reply reaches.
+        usual = [tokens.ids.get(text) for text in (own, END_OF_TEXT)]
+        if tokens.ids[own] not in ends or any(end not in usual for end in ends):
+            texts = {number: text for text, number in tokens.ids.items()}
+            yield Notice(
+                "end-tokens-differ",
+                model=source.name,
+                file=file,
+                tokens=[f"{texts.get(end, 'id')} ({end})" for end in ends],
+                token=f"{own} ({tokens.ids[own]})",
+            )
+
+
+def weight_files(source: Source) -> list[str]:
+    """Transformers prefers a single file to an index, and the converter an index."""
+    present = list(source.weights)
+    single = "model.safetensors" if present[0].endswith(".safetensors") else "pytorch_model.bin"
+    listed: set[str] = set()
+    for index in dict.fromkeys(["model.safetensors.index.json", f"{single}.index.json"]):
+        if index in source.support:
+            weight_map = source.config(index).get("weight_map")
+            if not isinstance(weight_map, dict) or not weight_map:
+                raise InputError(f"{source.name}: {index} lists no weights. Download it again.")
+            listed = set(map(str, weight_map.values()))
+            if missing := sorted(listed.difference(present)):
+                raise InputError(
+                    f"{source.name}: its index lists {missing[0]}, which is not there. Download "
+                    f"it, or remove {index} if that is left from an earlier save."
+                )
+    files = sorted(listed) or present
+    if single in present and (others := [name for name in files if name != single]):
+        raise InputError(
+            f"{source.name} holds both {single} and shards such as {others[0]}, so the engines "
+            "could read different weights. Keep the set that you mean in a folder of its own."
+        )
+    parts = re.search(r"-of-(\d+)\.", files[0])
+    if parts and not listed and len(files) != int(parts[1]):
+        raise InputError(
+            f"{source.name} has no index, and {len(files)} weight files where {files[0]} is one "
+            f"of {int(parts[1])}. Download or save the model again, into an empty folder."
+        )
+    return files
+
+
+def tokenizer_settings(source: Source) -> Json:
+    """tokenizer_config.json, in a form that Transformers 4 and 5 and the converter read alike."""
+    settings = transformers5.tokenizer_config(source.config(SETTINGS))
+    has_template = settings.get("chat_template") or "chat_template.jinja" in source.support
+    if not has_template and (template := source.config("chat_template.json").get("chat_template")):
+        settings["chat_template"] = template
+    # Beside a SentencePiece model the converter looks here alone, where Transformers 5 lists none.
+    if "backend" in settings and "tokenizer.model" in source.support:
+        added = map(dict, source.config("tokenizer.json").get("added_tokens") or ())
+        settings.setdefault("added_tokens_decoder", {str(each.pop("id")): each for each in added})
+    return settings
+
+
+class _Tokens:
+    """Each token's id, read from the tokenizer's files without the cost of loading it."""
+
+    def __init__(self, source: Source, settings: Json) -> None:
+        self._source, self._settings = source, settings
+        try:
+            self._read()
+        except (LookupError, TypeError, AttributeError, ValueError) as error:
+            raise InputError(f"{source.name}: its tokenizer files are damaged.") from error
+
+    def _read(self) -> None:
+        source = self._source
+        state = source.config("tokenizer.json")
+        base = state.get("model", {}).get("vocab") or {}
+        if isinstance(base, list):
+            base = {entry[0]: number for number, entry in enumerate(base)}
+        listed = (self._settings.get("added_tokens_decoder") or {}).items()
+        added = [{**each, "id": n} for n, each in listed] + (state.get("added_tokens") or [])
+        numbers = source.config("added_tokens.json") | {t["content"]: t["id"] for t in added}
+        self.ids: dict[str, int] = {text: int(n) for text, n in (base | numbers).items()}
+        self._special = {each["content"] for each in added if each.get("special")}
+        named = self._settings
+        if "added_tokens_decoder" not in named:
+            named = named | source.config("special_tokens_map.json")
+        keys = [f"{role}_token" for role in ("bos", "eos", "unk", "pad")]
+        self.named = {key: _content(named[key]) for key in keys if named.get(key)}
+        # Transformers gives the next free id to a token that only the settings name.
+        extra = map(_content, named.get("additional_special_tokens") or ())
+        for text in (*self.named.values(), *extra) if base else ():
+            self._special.add(text)
+            self.ids.setdefault(text, len(self.ids))
+
+    def is_unused(self, token: str) -> bool:
+        """A prompt cannot hold a special token, and with SentencePiece the converter skips it."""
+        source = self._source
+        template = str(self._settings.get("chat_template"))
+        if "chat_template.jinja" in source.support:
+            template = source.text("chat_template.jinja")
+        used = token in template or token in map(self.named.get, ("bos_token", "eos_token"))
+        return "tokenizer.model" in source.support and token in self._special and not used
+
+
+def _content(token: Any) -> str:
+    return str(token["content"] if isinstance(token, dict) else token)
