@@ -102,13 +102,15 @@ def _identified(text: str) -> tuple[str, ...]:
 
 
 def _by_script(text: str) -> tuple[str, ...]:
+    if text.isascii():
+        return _latin(text)
     words = _LATIN_WORD.findall(text)
     han, kana, hangul = (len(script.findall(text)) for script in (_HAN, _KANA, _HANGUL))
     others = _OTHER_WORD.findall(text)
     # In words, of which a Chinese character is about half.
     east, other = (han + kana + hangul) / 2, sum(map(len, others)) / 5
     if not east and other <= len(words) / 2:
-        return _latin(text) if words else ()
+        return _latin(text)
     if other > east:
         found = tuple(code for code in _classified(" ".join(others)) if code != "en")
     else:
@@ -126,6 +128,8 @@ def _by_script(text: str) -> tuple[str, ...]:
 
 def _latin(text: str) -> tuple[str, ...]:
     words = _LATIN_WORD.findall(text.lower())
+    if not words:
+        return ()
     english = sum(word in _ENGLISH for word in words)
     if english >= 0.12 * len(words):
         return ("en",)

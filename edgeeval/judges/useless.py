@@ -64,9 +64,11 @@ def is_echo(answer: str, item: Item) -> bool:
 
 
 def _repeats(answer: str, prompt: str) -> bool:
-    asked, said = _units(prompt), _units(answer)
-    if not (said and asked):
+    asked = _units(prompt)
+    # This spares most replies the rest.
+    if not asked or asked[0] not in _units(answer[:100]):
         return False
+    said = _units(answer)
     ending = answer.rstrip()[-1]
     is_cut = not _SENTENCE_END.match(ending)
     lead, whole, rest = _joined(said).partition(_joined(asked))

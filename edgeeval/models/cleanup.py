@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 
 _PLAIN_TAGS = (
-    *("think", "thinking", "thought", "reasoning", "seed:think", "mm:think", "think:opensource"),
+    *("think", "thinking", "thought", "seed:think", "mm:think", "think:opensource"),
     *("ifm|think", "ifm|think_fast", "ifm|think_faster"),
 )
 THINKING_TAGS = (

@@ -16,7 +16,7 @@ _READ_LIMIT = 8000
 # Letters and symbols by category, yet drawn as nothing.
 _BLANKS = "\u115f\u1160\u2800\u3164\uffa0"
 
-_SENTENCE_END = re.compile(r"(?<=[^\W\d])(?:[.!?](?=\s)|[。！？\n])")
+_SENTENCE_END = re.compile(r"(?<=[^\W\d])(?:[.!?](?=\s)|[。！？，\n])")
 _SENTENCES_READ = 12
 
 

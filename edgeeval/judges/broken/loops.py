@@ -45,7 +45,7 @@ _FREQUENT = frozenset(("the", "a", "and", "of", "的"))
 _ENDING = 48
 # In words: a turn this long says something, however often it then comes again.
 _SENTENCE = 8
-_CHARACTER_LOOP = re.compile(r"([^\s\d|:=_*~#─━═-].{0,11}?)\1{9}")
+_CHARACTER_LOOP = re.compile(r"([^\s\d|:=_*~#─━═-].{0,11}?)\1{9,}(?s:.{0,12}\Z)?")
 
 
 def repeats_as_asked(text: str, request: str) -> bool:
@@ -75,10 +75,10 @@ def is_loop(text: str, request: str) -> bool:
 
 
 def split_at_loop(text: str) -> tuple[str, str]:
-    """What comes before a text's loop, and the loop's first turn if that is too short to count."""
-    turn = ""
-    if run := _CHARACTER_LOOP.search(text):
-        text, turn = text[: run.start()], run[1]
+    """What a text says besides its loop, and the loop's first turn if that is too short to count."""
+    run = _CHARACTER_LOOP.search(text)
+    # A model may leave a short loop again, and go on with its answer.
+    text, turn = _CHARACTER_LOOP.sub(" ", text), run[1] if run else ""
     words = [unit for unit in UNIT.finditer(text) if not unit[0].isdigit()]
     folded = [word[0].casefold() for word in words]
     phrases = list(zip(folded, folded[1:], folded[2:], strict=False))
