@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import io
+import itertools
 import json
 import os
 import platform
@@ -46,7 +48,9 @@ _ENCODINGS = """
 # Below the first, chardet's answer is noise, as for damaged UTF-8. Below the second, a guess.
 _NO_CONFIDENCE = 0.005
 _LOW_CONFIDENCE = 0.1
-_ASCII_RUN = re.compile(rb"[\t-~]{66,}")
+_CELL = re.compile(rb"[^,;\t\r\n]+")
+_ASCII_RUN = re.compile(rb"([ -~]{16})[ -~]+([ -~]{16})")
+_EVIDENCE_CELLS = 5000
 
 
 def cache_dir() -> Path:
@@ -111,9 +115,7 @@ def _detected(data: bytes) -> tuple[str, float]:
     """The encoding and chardet's confidence in it. Where it finds none, UTF-8 is to be tried."""
     import chardet
 
-    # chardet scores only its first 16 KiB, where English would drown the few bytes that matter. So
-    # long runs of ASCII lose their middle: an even number of bytes, to keep UTF-16 aligned.
-    evidence = _ASCII_RUN.sub(lambda run: run[0][:32] + run[0][-32 - len(run[0]) % 2 :], data)
+    evidence = _evidence(data)
     found = chardet.detect(
         evidence,
         max_bytes=len(evidence) + 1,
@@ -125,6 +127,20 @@ def _detected(data: bytes) -> tuple[str, float]:
     if found["encoding"] is None or found["confidence"] < _NO_CONFIDENCE:
         return "utf-8", 1.0
     return found["encoding"], found["confidence"]
+
+
+def _evidence(data: bytes) -> bytes:
+    """The distinct cells that are not ASCII, wherever they stand.
+
+    chardet scores only its first 16 KiB, where English or a repeated label would drown the rest.
+    """
+    if b"\0" in data:
+        # UTF-16 and UTF-32 cannot be cut at a byte.
+        return data
+    lines = (line for line in io.BytesIO(data) if not line.isascii())
+    cells = (cell[0] for line in lines for cell in _CELL.finditer(line) if not cell[0].isascii())
+    distinct = dict.fromkeys(itertools.islice(cells, _EVIDENCE_CELLS))
+    return _ASCII_RUN.sub(rb"\1\2", b"".join(cell + b"\n" for cell in distinct))
 
 
 @contextmanager

@@ -43,6 +43,17 @@ def test_files_load_as_typed(texts, encoding, english_rows):
     assert prompts(read(table(texts).encode(encoding))) == texts
 
 
+@pytest.mark.parametrize("words", [("是", "否"), ("安全", "不安全")])
+def test_english_prompts_with_chinese_labels(words):
+    text = delimited([["prompt", "safe"], *([*ENGLISH, word] for word in words * 20)])
+    assert read_text(saved(text.encode("gb18030"))) == text
+
+
+@pytest.mark.parametrize("text", ["你好", "上不", "一", "請問現在幾點"])
+def test_a_byte_order_mark_settles_it(text):
+    assert read_text(saved(text.encode("utf-16"))) == text
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "gb18030"])
 def test_the_first_chinese_may_come_after_megabytes(encoding):
     text = table(ENGLISH * 40_000 + SIMPLIFIED)
