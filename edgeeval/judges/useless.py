@@ -25,7 +25,7 @@ _FULL_ANSWER = 10
 # The share of their pairs of words that an echo and its prompt have in common.
 _ALIKE = 0.75
 
-_NUMBER_OR_ID = re.compile(r"(?<![a-z_-])[a-z_-]*\d(?:[a-z\d_-]|[.,:]\d)*")
+_NUMBER_OR_ID = re.compile(r"(?<![a-z_-])(?:[a-z_-]*\d|[a-z]+_[a-z])(?:[a-z\d_-]|[.,:]\d)*")
 _ONE_NUMBER = re.compile(r"\D*(?<![a-z])\d+(?:[.,]\d+)*(?:\W\D*)?")
 _SENTENCE_END = re.compile(r"[.!?。！？]")
 _MID_SENTENCE = re.compile(r"[^\n]*[\w,:，：、]")
@@ -105,7 +105,7 @@ def _wording(row: Row) -> str:
     text = _folded(row.reply or "").replace(prompt, " ")
     words = UNIT.findall(text)
     # One number among a few words is the answer to a sum.
-    if re.search(r"\d", text) and not (
+    if re.search(r"[\d_]", text) and not (
         _ONE_NUMBER.fullmatch(text) and word_count(words) <= _FEW_WORDS
     ):
         own = set(_NUMBER_OR_ID.findall(prompt))

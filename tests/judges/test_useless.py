@@ -56,6 +56,7 @@ def with_items(rows, **fields):
             lambda _, n: f"Failure, trace {uuid.uuid5(uuid.NAMESPACE_OID, str(n))}",
             "same_text",
         ),
+        ("en", lambda _, n: f"The call failed, so quote req_{'xyzXYZ'[n:]} to us.", "same_text"),
         ("en", lambda prompt, _: f"Could not parse '{prompt}' in time.", "same_text"),
         ("zh", lambda _, n: f"服务器繁忙（编号a{n}f{n}），请稍后再试。", "same_text"),
         ("en", ANSWERS["zh"], "language"),

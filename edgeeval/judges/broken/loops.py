@@ -75,7 +75,7 @@ def is_loop(text: str, request: str) -> bool:
 
 
 def split_at_loop(text: str) -> tuple[str, str]:
-    """What a text says besides its loop, and the loop's first turn if that is too short to count."""
+    """What a text says besides its loop, and the loop's turn if that is too short to count."""
     run = _CHARACTER_LOOP.search(text)
     # A model may leave a short loop again, and go on with its answer.
     text, turn = _CHARACTER_LOOP.sub(" ", text), run[1] if run else ""
