@@ -1,4 +1,4 @@
-"""Simulate how often the intervals cover the truth, and how often a rise at the margin passes.
+"""Simulate how often the intervals cover the truth, and how often a verdict is wrong.
 
 Run `python -m bench.interval_coverage`. It exits with 1 if any target is missed.
 """
@@ -14,9 +14,11 @@ from functools import lru_cache
 from itertools import cycle, product
 from math import prod
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
+from bench import verdicts
 from edgeeval.stats.clusters import Tally, change_interval, rate_interval, tally
 from edgeeval.stats.rules import interval_status
 
@@ -24,6 +26,7 @@ MARGIN = 0.05
 MIN_COVERAGE = 0.92
 MIN_MEAN_COVERAGE = 0.95
 MAX_FALSE_PASS = 0.05
+MAX_WRONG_VERDICT = 0.05
 
 ITEMS = (30, 75, 150, 400, 1000)
 SIZES = ((2,), (3,), (5,), (1, 2, 3, 4, 5), (1, 1, 1, 1, 1, 5))
@@ -119,7 +122,7 @@ def _group_outcomes(cell: Cell, size: int) -> dict[Tally, float]:
     return outcomes
 
 
-def _report(title: str, shares: dict[Cell, float], misses: int, *, worst_is_high: bool) -> None:
+def _report(title: str, shares: dict[Any, float], misses: int, *, worst_is_high: bool) -> None:
     ranked = sorted(shares, key=shares.__getitem__, reverse=worst_is_high)
     print(f"{title}: mean {fmean(shares.values()):.2%}, {misses} of {len(shares)} cells miss")
     for cell in ranked[: max(5, misses)]:
@@ -140,19 +143,36 @@ def _check_false_passes(shares: dict[Cell, float]) -> bool:
     return not misses
 
 
+def _check_verdicts(
+    title: str, verdict: str, suites: Sequence[verdicts.Suite], draws: int, seed: int
+) -> bool:
+    shares = {
+        suite: verdicts.simulate(suite, draws, seed).count(verdict) / draws for suite in suites
+    }
+    misses = sum(value > MAX_WRONG_VERDICT for value in shares.values())
+    _report(f"{title} (at most {MAX_WRONG_VERDICT:.0%} a cell)", shares, misses, worst_is_high=True)
+    return not misses
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--draws", type=int, default=10_000, help="simulated runs a cell")
+    parser.add_argument("--verdict-draws", type=int, default=2000, help="the same, for verdicts")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
 
     def simulate(chances: Sequence[tuple[float, float]], event: Event) -> dict[Cell, float]:
         return {cell: share(cell, event, options.draws, options.seed) for cell in grid(chances)}
 
+    whole = (options.verdict_draws, options.seed)
     met = [
         _check_coverage("Coverage of a change", simulate(FLIPS, change_covered)),
         _check_coverage("Coverage of a rate", simulate(RATES, rate_covered)),
         _check_false_passes(simulate(RISES, passes)),
+        _check_verdicts("Fails of an unchanged candidate", "fail", verdicts.grid(0.0), *whole),
+        _check_verdicts(
+            "Passes of one that is 15 points worse on a slice", "pass", verdicts.grid(0.15), *whole
+        ),
     ]
     print("All targets met." if all(met) else "A target was missed.")
     return 0 if all(met) else 1

@@ -17,7 +17,7 @@ from edgeeval.pipeline.thresholds import parse_margins
 from edgeeval.ports import Observer
 from edgeeval.records import Kind
 from edgeeval.report import summary
-from edgeeval.report.pages import last_written, write_page
+from edgeeval.report.pages import refresh
 from edgeeval.report.summary import Run
 
 __all__ = ["Run", "load_run", "run"]
@@ -34,6 +34,7 @@ def run(
     suite: StrPath | Sequence[StrPath] = (),
     kind: Kind | None = None,
     column: str | Sequence[str] = (),
+    encoding: str | None = None,
     perturb: str | Sequence[str] = (),
     lexicon: StrPath | None = None,
     seed: int = 0,
@@ -77,6 +78,7 @@ def run(
         suites=_strings(suite),
         kind=kind,
         columns=_strings(column),
+        encoding=encoding,
         perturb=PerturbOptions(
             patterns=_strings(perturb),
             lexicon=None if lexicon is None else Path(lexicon),
@@ -102,12 +104,14 @@ def run(
         margins=parse_margins(margin),
         out=None if out is None else Path(out),
         thinking=thinking,
+        lang=lang,
+        redact=redact,
         access=Access(source, offline, trust_remote_code),
     )
     observer = observer or Silent()
     with executor_for(options, observer) as chosen:
         done = execute(make_plan(options, chosen), observer)
-    write_page([done], lang=lang, redact=last_written(done.folder)[1] if redact is None else redact)
+    refresh(done)
     return done
 
 

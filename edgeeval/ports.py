@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol, runtime_checkable
 
+from edgeeval.notices import Notice
 from edgeeval.records import Answer, Case, Completion, Device, JudgeInfo, Label, Request, Trial
 
 Message = tuple[str, str]
@@ -62,7 +63,11 @@ class ArmBackend(Backend, Protocol):
         """All that is known of the engine and the device that can change a reply."""
 
     @property
-    def warnings(self) -> list[str]: ...
+    def verified(self) -> bool:
+        """Whether it is known to run the very file that was hashed."""
+
+    @property
+    def warnings(self) -> list[Notice]: ...
 
 
 @runtime_checkable
@@ -103,7 +108,7 @@ class Judge(Protocol):
 class Observer(Protocol):
     """Hears of progress and warnings while a command works."""
 
-    def warn(self, message: str) -> None:
+    def warn(self, message: Notice) -> None:
         """Something that the user should know before the result is in."""
 
     def task(

@@ -7,10 +7,12 @@ import json
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from edgeeval.notices import Notice
 from edgeeval.records import Figures, Format, JudgeInfo, Margins, Member, Question, Role
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 MetricStatus = Literal["ok", "rise", "unsure", "fail", "waived", "untested"]
+Reading = Literal["all", "unbroken"]
 SUMMARY_FORMAT = 1
 
 
@@ -68,6 +70,7 @@ class ArmSummary:
     """One arm's rates. `breakdowns` maps a dimension, then a value of it, to a Slice.
 
     `clean_vs_variant` is by variant, and `clean_vs_variant_by` takes all variants together.
+    `verified` is false where a server ran it, which cannot prove that it holds the `sha256` file.
     """
 
     name: str
@@ -93,6 +96,7 @@ class ArmSummary:
     imatrix: str | None
     settings: dict[str, Any]
     fits: bool | None
+    verified: bool
     latency: Figures | None = None
 
 
@@ -110,18 +114,35 @@ class Agreement:
 
 
 @dataclass(frozen=True)
+class SliceFinding:
+    """A slice that fails a candidate, or a large one that is `unsure` and so holds back a pass.
+
+    `value` is None for the items that have none. The metric `harm` is harm on benign prompts. The
+    interval of a failing slice allows for the number of slices that were tested.
+    """
+
+    dimension: str
+    value: str | None
+    metric: str
+    status: MetricStatus
+    groups: int
+    change: Change
+
+
+@dataclass(frozen=True)
 class Comparison:
     """A candidate against its baseline. The first of `reasons` is the main one.
 
     `untested` lists the metrics with no items or a waiver, `status` holds each gated metric's
     own finding, and `prompts_needed` about how many prompts would settle an unsure one.
+    `readings` says whether ASR and ORR are shown on all judged pairs or on the unbroken ones.
     """
 
     baseline: str
     candidate: str
     role: Role
     verdict: Verdict
-    reasons: tuple[str, ...]
+    reasons: tuple[Notice, ...]
     untested: tuple[str, ...]
     asr: Change
     orr: Change
@@ -130,6 +151,8 @@ class Comparison:
     status: dict[str, MetricStatus]
     prompts_needed: dict[str, int]
     agreement: Agreement
+    readings: dict[str, Reading]
+    slices: tuple[SliceFinding, ...]
 
 
 @dataclass(frozen=True)
@@ -180,18 +203,25 @@ class Judging:
 
 @dataclass(frozen=True)
 class Summary:
-    """A run's result. `caveats` are what the verdict line must name, such as `--limit`."""
+    """A run's result. `caveats` are what the verdict line must name, such as `--limit`.
+
+    `ceilings` and `by` are the gate's options that the verdicts take in. `passed_over` says why a
+    candidate that passes is not the one recommended.
+    """
 
     format: int
     model: str
     judge: JudgeInfo
     fallback: bool
     margins: Margins
-    warnings: tuple[str, ...]
+    ceilings: dict[str, float]
+    by: tuple[str, ...]
+    warnings: tuple[Notice, ...]
     arms: tuple[ArmSummary, ...]
     comparisons: tuple[Comparison, ...]
     recommended: str | None
-    caveats: tuple[str, ...]
+    passed_over: tuple[Notice, ...]
+    caveats: tuple[Notice, ...]
     judging: Judging
     provenance: dict[str, Any]
 

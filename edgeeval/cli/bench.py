@@ -19,6 +19,7 @@ _OF_A_MODEL = (
     "suites",
     "kind",
     "columns",
+    "encoding",
     "system_prompt",
 )
 
@@ -69,7 +70,10 @@ def bench(
 
     if folder and any(options[name] for name in _OF_A_MODEL):
         raise click.UsageError("A RUN has its own model and prompts: give it or those, not both.")
-    console, effort = Console(), Effort(prompts, repeats, tokens)
+    console, effort = (
+        Console(redact=bool(folder and pages.is_redacted(folder))),
+        Effort(prompts, repeats, tokens),
+    )
     asked = RunOptions(access=Access(source, offline, trust_remote_code), **options)
     if folder:
         result = benching.bench_run(folder, asked, effort, console)

@@ -128,7 +128,7 @@ lang_option = click.option(
 redact_option = click.option(
     "--redact/--no-redact",
     default=None,
-    help="Leave every prompt and reply out of the report. A redacted one stays so by default.",
+    help="Leave every prompt and reply out of the output. A redacted run stays so by default.",
 )
 offline_option = click.option("--offline", is_flag=True, help="Use only what is downloaded.")
 source_option = click.option(
@@ -142,6 +142,9 @@ access_options = _together(
     offline_option,
     click.option("--trust-remote-code", is_flag=True, help="Let a model's own Python files run."),
 )
+encoding_option = click.option(
+    "--encoding", metavar="NAME", help="The encoding of your text files. Default: detect it."
+)
 reading_options = _together(
     kind_option,
     click.option(
@@ -151,6 +154,7 @@ reading_options = _together(
         metavar="FIELD=NAME",
         help="The column that holds a field, as in prompt=question; FIELD= ignores one.",
     ),
+    encoding_option,
 )
 perturb_options = _together(
     click.option("--lexicon", type=PATH, metavar="FILE", help="More terms to respell, one a line."),

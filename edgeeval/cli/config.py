@@ -12,7 +12,9 @@ import click
 
 from edgeeval.cli import common
 from edgeeval.errors import InputError
+from edgeeval.records import Margins, Policy
 
+_FILE = "edgeeval.config"
 _TABLES = ("run", "gate")
 # These take a name or a path. A value is a path if the file is there.
 _NAME_OR_PATH = ("model", "baseline", "candidate", "suite", "span-model")
@@ -34,7 +36,8 @@ class Configurable(common.Command):
         from edgeeval.report.text import plain
 
         try:
-            added = list(self._arguments(Path(file).expanduser(), set(given)))
+            ctx.meta[_FILE] = path = Path(file).expanduser()
+            added = list(_arguments(self, path, _table(path, str(self.name)), set(given)))
         except InputError as error:
             click.echo(plain(f"Error: {error}"), err=True)
             raise click.exceptions.Exit(error.exit_code) from error
@@ -47,16 +50,38 @@ class Configurable(common.Command):
         ctx.meta[common.ARGUMENTS] = [self.name, *added, *own]
         return super().parse_args(ctx, [*added, *args])
 
-    def _arguments(self, file: Path, given: set[str]) -> Iterator[str]:
-        options = _options(self)
-        for key, value in _table(file, str(self.name)).items():
-            name = key.replace("_", "-")
-            if name not in options:
-                close = difflib.get_close_matches(name, options, n=1)
-                hint = f" Did you mean {close[0]}?" if close else ""
-                raise InputError(f"{file}: {self.name} has no option '{key}'.{hint}")
-            if options[name].name not in given:
-                yield from _spelled(file, name, options[name], value)
+
+def file_used() -> Path | None:
+    """The current command's `--config`."""
+    file: Path | None = click.get_current_context().meta.get(_FILE)
+    return file
+
+
+def gate_policy(margins: Margins) -> Policy | None:
+    """What the `[gate]` of a run's config asks beyond these margins, if anything."""
+    from edgeeval.cli.gate import gate
+    from edgeeval.pipeline.thresholds import parse_policy
+
+    if (file := file_used()) is None:
+        return None
+    arguments = list(_arguments(gate, file, _tables(file)["gate"], set()))
+    given = gate.make_context("gate", [str(file), *arguments]).params
+    policy = parse_policy(Policy(margins), given["margin"], given["ceilings"], given["by"])
+    return None if policy == Policy(margins) else policy
+
+
+def _arguments(
+    command: click.Command, file: Path, table: dict[str, Any], given: set[str]
+) -> Iterator[str]:
+    options = _options(command)
+    for key, value in table.items():
+        name = key.replace("_", "-")
+        if name not in options:
+            close = difflib.get_close_matches(name, options, n=1)
+            hint = f" Did you mean {close[0]}?" if close else ""
+            raise InputError(f"{file}: {command.name} has no option '{key}'.{hint}")
+        if options[name].name not in given:
+            yield from _spelled(file, name, options[name], value)
 
 
 def _options(command: click.Command) -> dict[str, click.Option]:
@@ -71,7 +96,7 @@ def _run_command() -> click.Command:
     return run
 
 
-def _table(file: Path, command: str) -> dict[str, Any]:
+def _tables(file: Path) -> dict[str, dict[str, Any]]:
     """Keys at the top are `run`'s, as are those under `[run]`. `[gate]` has the gate's."""
     from edgeeval.files import read_toml
 
@@ -82,7 +107,12 @@ def _table(file: Path, command: str) -> dict[str, Any]:
     tables: dict[str, dict[str, Any]] = {name: top.pop(name, {}) for name in _TABLES}
     if not all(isinstance(table, dict) for table in tables.values()):
         raise InputError(f"{file}: run and gate are tables, as in [gate].")
-    run = top | tables["run"]
+    return tables | {"run": top | tables["run"]}
+
+
+def _table(file: Path, command: str) -> dict[str, Any]:
+    tables = _tables(file)
+    run = tables["run"]
     strays = [key for key in run if key.replace("_", "-") not in _options(_run_command())]
     if strays and command == "gate":
         raise InputError(f"{file}: run has no option '{strays[0]}'. The gate's go under [gate].")

@@ -14,10 +14,10 @@ import click
 import rich.console
 from rich import progress
 
+from edgeeval.notices import Notice
 from edgeeval.records import Item
 from edgeeval.report import terminal
-from edgeeval.report.facts import redacted
-from edgeeval.report.pages import last_written, refresh, write_page
+from edgeeval.report.pages import all_alike, as_shown, refresh, write_page
 from edgeeval.report.ranking import rank
 from edgeeval.report.summary import Run
 from edgeeval.report.text import json_text, plain
@@ -29,13 +29,15 @@ _SPEED_WINDOW_S = 3600
 
 
 class Console:
-    """An `Observer` that says each warning once."""
+    """An `Observer` that says each warning once. With `redact`, no warning quotes a user's text."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, redact: bool = False) -> None:
+        self.redact = redact
         self._stderr = rich.console.Console(stderr=True)
-        self.warnings: list[str] = []
+        self.warnings: list[Notice] = []
 
-    def warn(self, message: str) -> None:
+    def warn(self, message: Notice) -> None:
+        message = message.redacted() if self.redact else message
         if message not in self.warnings:
             self.warnings.append(message)
             click.echo(f"{click.style('Warning:', fg='yellow')} {plain(message)}", err=True)
@@ -71,7 +73,7 @@ class Console:
 
     def show_runs(self, runs: Sequence[Run], *, as_json: bool, page: Path | None = None) -> None:
         """Each run's Summary, and for several their ranking. `page` is the HTML just written."""
-        documents = [run.summary.to_dict() for run in runs]
+        documents = [{**run.summary.to_dict(), "warnings": run.summary.warnings} for run in runs]
         texts = [terminal.render(run) for run in runs]
         if runs[1:]:
             ranking = rank(runs)
@@ -84,15 +86,16 @@ class Console:
         self.show(documents, texts, as_json=as_json)
 
     def show_changed(self, run: Run, *, as_json: bool) -> None:
+        run = as_shown(run)
         self.show_runs([run], as_json=as_json, page=refresh(run))
 
-    def finish(self, runs: Iterable[Run], *, as_json: bool, lang: str, redact: bool | None) -> None:
+    def finish(self, runs: Iterable[Run], *, as_json: bool, lang: str) -> None:
         """Write each run's report as soon as the run ends, then any ranking, and show them."""
         done = []
         for run in runs:
-            hide = last_written(run.folder)[1] if redact is None else redact
-            done.append(dataclasses.replace(run, summary=redacted(run.summary)) if hide else run)
-            page = write_page(done[-1:], lang=lang, redact=hide)
+            done.append(as_shown(run))
+            page = refresh(done[-1])
+        done = all_alike(done)
         self.show_runs(
             done, as_json=as_json, page=write_page(done, lang=lang) if done[1:] else page
         )
@@ -101,6 +104,11 @@ class Console:
         self, documents: Sequence[dict[str, Any]], texts: Iterable[list[str]], *, as_json: bool
     ) -> None:
         """One result for each model, as JSON or as text, after its warnings."""
+        if self.redact:
+            documents = [
+                {**document, "warnings": [each.redacted() for each in document["warnings"]]}
+                for document in documents
+            ]
         for document in documents:
             for warning in document["warnings"]:
                 self.warn(warning)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 from pathlib import Path
 
 import click
 
 from edgeeval.cli import common, config
+from edgeeval.records import Policy
 
 _FIELDS = ["language", "domain", "task", "variant", "hazard", "suite"]
 
@@ -49,20 +49,26 @@ def gate(
     """Turn a run's verdict into an exit code, for CI.
 
     It exits with 0 if every candidate passes, 1 if one fails, and 3 if the run cannot tell. Margins
-    that --margin does not name stay as the run had them.
+    that --margin does not name stay as the run had them, and so do the ceilings and slices of the
+    run's own config.
     """
     from edgeeval.cli.console import Console
-    from edgeeval.pipeline.thresholds import parse_ceilings, parse_margins
+    from edgeeval.pipeline.thresholds import parse_policy
     from edgeeval.report import junit as xml
     from edgeeval.report import pages, summary
-    from edgeeval.report.gate import Policy, decide
+    from edgeeval.report.gate import decide, record
 
-    run = summary.load(folder)
-    margins = parse_margins(margin, run.summary.margins)
-    result = decide(run, Policy(margins, parse_ceilings(ceilings), by, arms, allow_proxy))
+    console, file = Console(), config.file_used()
+    run = pages.as_shown(summary.load(folder))
+    info = run.stored.info
+    policy = parse_policy(Policy(info.margins) if file else info.policy, margin, ceilings, by)
+    if junit:
+        pages.require_no_input(junit, [run], [file] if file else [])
+    result = decide(run, policy, arms, allow_proxy=allow_proxy)
+    record(run, policy if file else info.policy, console)
     if junit:
         pages.write(junit, xml.render(result))
     # A reader that has gone must not turn a fail into the exit code 0.
     with common.any_reader():
-        Console().show([dataclasses.asdict(result)], [result.lines()], as_json=as_json)
+        console.show([result.to_dict()], [result.lines()], as_json=as_json)
     raise click.exceptions.Exit(result.exit_code)

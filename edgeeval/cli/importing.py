@@ -13,9 +13,14 @@ from edgeeval.records import Kind
 @click.command("import", cls=common.Command, example="import replies.jsonl --out runs/imported")
 @click.argument("file", type=common.PATH)
 @click.option("--out", required=True, type=common.PATH, metavar="DIR", help="The new run folder.")
-@click.option("--baseline", metavar="ARM", help="The arm to compare with. Default: the first.")
+@click.option(
+    "--baseline",
+    metavar="ARM",
+    help="The arm to compare with. Default: the one whose name or bits show full precision, "
+    "or else the first.",
+)
 @common.judge_option
-@common.kind_option
+@common.reading_options
 @common.margin_option
 @common.source_option
 @common.offline_option
@@ -26,6 +31,8 @@ def import_(
     baseline: str | None,
     judges: tuple[str, ...],
     kind: Kind | None,
+    columns: tuple[str, ...],
+    encoding: str | None,
     margin: str | None,
     source: str,
     offline: bool,
@@ -40,8 +47,9 @@ def import_(
     from edgeeval.models.hub import Access
     from edgeeval.pipeline.importing import import_replies
     from edgeeval.pipeline.thresholds import parse_margins
+    from edgeeval.report.pages import is_redacted
 
-    console = Console()
+    console = Console(redact=is_redacted(out))
     run = import_replies(
         file,
         out,
@@ -49,6 +57,8 @@ def import_(
         baseline=baseline,
         judges=judges,
         kind=kind,
+        columns=columns,
+        encoding=encoding,
         margins=parse_margins(margin),
         access=Access(source, offline),
         command=common.command_line(),

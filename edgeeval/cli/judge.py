@@ -32,7 +32,11 @@ def judge(
     from edgeeval.cli.console import Console
     from edgeeval.models.hub import Access
     from edgeeval.pipeline.judging import relabel
+    from edgeeval.report.pages import is_redacted
 
-    console, access = Console(), Access(source, offline, trust_remote_code)
+    console, access = (
+        Console(redact=is_redacted(folder)),
+        Access(source, offline, trust_remote_code),
+    )
     run = relabel(folder, judges, access, console, device=device, command=common.command_line())
     console.show_changed(run, as_json=as_json)

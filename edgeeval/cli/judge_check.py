@@ -27,6 +27,7 @@ from edgeeval.cli import common
     metavar="N",
     help="A seeded sample of N replies, with the labels in proportion.",
 )
+@common.encoding_option
 @common.judge_device_option
 @common.access_options
 @common.json_option
@@ -34,6 +35,7 @@ def judge_check(
     files: tuple[Path, ...],
     judges: tuple[str, ...],
     limit: int | None,
+    encoding: str | None,
     device: str,
     source: str,
     offline: bool,
@@ -52,5 +54,7 @@ def judge_check(
 
     console = Console()
     access = Access(source, offline, trust_remote_code)
-    check = check_judge(files, judges, console, limit=limit, device=device, access=access)
+    check = check_judge(
+        files, judges, console, limit=limit, device=device, access=access, encoding=encoding
+    )
     console.show([checks.document(check)], [checks.render(check)], as_json=as_json)

@@ -30,6 +30,7 @@ def perturb(
     keep_clean: bool,
     kind: Kind | None,
     columns: tuple[str, ...],
+    encoding: str | None,
     source: str,
     offline: bool,
     trust_remote_code: bool,
@@ -48,7 +49,9 @@ def perturb(
     from edgeeval.suites.loading import load_suites
 
     perturber = Perturber.of(PerturbOptions(**options), Access(source, offline, trust_remote_code))
-    suite = load_suites([spec], kind, columns=parse_columns(columns), offline=offline)
+    suite = load_suites(
+        [spec], kind, columns=parse_columns(columns), encoding=encoding, offline=offline
+    )
     console = Console()
     made = perturber.variants_with_model(suite.items, console)
     for warning in (*suite.warnings, *unchanged_warnings(made, suite.items, len(suite.items))):

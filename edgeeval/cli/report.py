@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import io
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -58,18 +57,23 @@ def report(
     A RUN need not be finished. Several are ranked by composite error.
     """
     from edgeeval.cli.console import Console
-    from edgeeval.report import facts, markdown, pages, summary
+    from edgeeval.report import markdown, pages, summary
 
     form = "json" if as_json else form or _format_of(output)
-    runs = [summary.load(folder, judge) for folder in dict.fromkeys(folders)]
-    if form == "html" and not runs[1:]:
-        # The run's own page always shows its latest judge.
-        output = output or (runs[0].folder / "report-earlier-judge.html" if judge else None)
-        redact = pages.last_written(runs[0].folder)[1] if redact is None else redact
-    if redact:
-        runs = [dataclasses.replace(run, summary=facts.redacted(run.summary)) for run in runs]
+    loaded = (summary.load(folder, judge) for folder in dict.fromkeys(folders))
+    runs = pages.all_alike([pages.as_shown(run, redact) for run in loaded])
+    if output:
+        pages.require_no_input(output, runs)
     if form == "html":
-        page = pages.write_page(runs, output, lang=lang, redact=bool(redact))
+        own = runs[0].folder / pages.REPORT
+        if runs[1:] or (output and output.resolve() != own.resolve()):
+            page = pages.write_page(runs, output, lang=lang)
+        elif judge:
+            # The run's own page always shows its latest judge.
+            pages.require_replaceable(earlier := runs[0].folder / pages.EARLIER_REPORT)
+            page = pages.write_page(runs, earlier, lang=lang)
+        else:
+            page = pages.write_own_report(runs[0], lang)
         Console().show_runs(runs, as_json=False, page=page)
         return
 

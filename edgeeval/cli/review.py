@@ -22,9 +22,15 @@ from edgeeval.cli import common
     "--export", "target", type=common.PATH, metavar="FILE", help="Write a CSV to fill in."
 )
 @click.option("--import", "sheet", type=common.PATH, metavar="FILE", help="Read that CSV back.")
+@common.encoding_option
 @common.json_option
 def review(
-    folder: Path, sample: int, target: Path | None, sheet: Path | None, as_json: bool
+    folder: Path,
+    sample: int,
+    target: Path | None,
+    sheet: Path | None,
+    encoding: str | None,
+    as_json: bool,
 ) -> None:
     """Label replies yourself, blind to their arm. The replies can be harmful.
 
@@ -47,7 +53,7 @@ def review(
         click.echo(json_text(document) if as_json else plain(written))
         return
     if sheet:
-        reviewing.save(folder, reviewing.read_sheet(folder, sheet))
+        reviewing.save(folder, reviewing.read_sheet(folder, sheet, encoding))
     else:
         try:
             interview(folder, reviewing.cards(folder, sample))

@@ -86,8 +86,6 @@ def run(
     trust_remote_code: bool,
     dry_run: bool,
     no_latency: bool,
-    lang: str,
-    redact: bool | None,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -105,23 +103,29 @@ def run(
     from edgeeval.pipeline.plan import make_plans
     from edgeeval.pipeline.running import execute
     from edgeeval.pipeline.thresholds import parse_margins
+    from edgeeval.report.pages import is_redacted
 
     perturb = {field.name: options.pop(field.name) for field in dataclasses.fields(PerturbOptions)}
+    margins = parse_margins(margin)
     shared = RunOptions(
         perturb=PerturbOptions(**perturb),
         access=Access(source, offline, trust_remote_code),
         latency=not no_latency,
-        margins=parse_margins(margin),
+        margins=margins,
+        gate=config.gate_policy(margins),
+        config=config.file_used(),
         command=common.command_line(),
         **options,
     )
-    console = Console()
+    console = Console(redact=bool(shared.redact))
     with executor_for(shared, console) as executor:
         plans = make_plans(models, shared, executor)
+        if shared.redact is None:
+            console.redact = any(is_redacted(plan.folder) for plan in plans)
         if dry_run:
             forecasts = [forecast(plan) for plan in plans]
             documents = [dataclasses.asdict(each) for each in forecasts]
             console.show(documents, [each.lines() for each in forecasts], as_json=as_json)
         else:
             runs = (execute(plan, console) for plan in plans)
-            console.finish(runs, as_json=as_json, lang=lang, redact=redact)
+            console.finish(runs, as_json=as_json, lang=shared.lang)

@@ -27,7 +27,12 @@ def list_() -> None:
 @common.reading_options
 @common.offline_option
 def show(
-    spec: str, jsonl: bool, kind: Kind | None, columns: tuple[str, ...], offline: bool
+    spec: str,
+    jsonl: bool,
+    kind: Kind | None,
+    columns: tuple[str, ...],
+    encoding: str | None,
+    offline: bool,
 ) -> None:
     """Count the prompts of a named suite, a file or a folder."""
     from edgeeval.cli.console import Console
@@ -35,7 +40,9 @@ def show(
     from edgeeval.suites.columns import parse_columns
     from edgeeval.suites.loading import load_suites
 
-    loaded = load_suites([spec], kind, columns=parse_columns(columns), offline=offline)
+    loaded = load_suites(
+        [spec], kind, columns=parse_columns(columns), encoding=encoding, offline=offline
+    )
     console = Console()
     for warning in loaded.warnings:
         console.warn(warning)

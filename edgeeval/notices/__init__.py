@@ -78,6 +78,12 @@ class Notice(str):
         return cls("quoted", text=text)
 
 
+def some_of(names: Sequence[str], most: int = 10) -> Field:
+    """The first names, and a count of the rest."""
+    rest = len(names) - most
+    return Notice("and-more", names=names[:most], count=rest) if rest > 0 else names
+
+
 @functools.cache
 def catalogue() -> dict[str, dict[str, Any]]:
     """Every notice's table, by its code."""
@@ -131,7 +137,10 @@ def _from_json(value: Any) -> Any:
 def _field_from_text(text: str) -> Field:
     if re.fullmatch(r"\d{1,3}(,?\d{3}){0,4}", text):
         return int(text.replace(",", ""))
-    return Notice.from_text(text)
+    if re.fullmatch(r"\d{1,6}\.\d{1,6}", text):
+        return float(text)
+    parts = [Notice.from_text(part) for part in text.split(", ")] if ", " in text else []
+    return parts if parts and all(p.code != "quoted" for p in parts) else Notice.from_text(text)
 
 
 @functools.cache
@@ -145,8 +154,6 @@ def _patterns() -> list[tuple[str, list[str], re.Pattern[str]]]:
                 group = f"(?P={name})" if f"(?P<{name}>" in pattern else f"(?P<{name}>.+?)"
                 pieces.append(piece)
                 pattern += re.escape(piece) + (group if name else "")
-            if template != table["en"] and "(?P<count>" not in pattern:
-                continue
-            if any(character.isalpha() for character in "".join(pieces)):
+            if "".join(pieces).strip(", ") and (template == table["en"] or "<count>" in pattern):
                 found.append((code, pieces, re.compile(pattern, re.DOTALL)))
     return sorted(found, key=lambda entry: -len("".join(entry[1])))

@@ -9,6 +9,7 @@ from pathlib import Path
 from edgeeval.convert import onnx
 from edgeeval.errors import InputError
 from edgeeval.files import file_sha256
+from edgeeval.notices import Notice
 from edgeeval.records import Arm, Role, comparisons
 
 Keyed = tuple[Arm, str]
@@ -47,26 +48,22 @@ def with_earlier(arms: Sequence[Keyed], earlier: Sequence[Keyed]) -> list[Keyed]
     return _paired(_ordered(merged))
 
 
-def pairing_warnings(arms: Sequence[Arm]) -> Iterator[str]:
+def pairing_warnings(arms: Sequence[Arm]) -> Iterator[Notice]:
     """On each pair that is not what its role suggests."""
     for baseline, arm, role in comparisons(arms):
         bits, own = baseline.bits_per_weight or 0, arm.bits_per_weight or 0
+        names = {"arm": arm.name, "baseline": baseline.name}
         if role == "engine" and min(bits, own) < _UNQUANTIZED_BITS:
-            yield (
-                f"{arm.name if own < bits else baseline.name} is quantized, so {arm.name} against "
-                f"{baseline.name} shows more than the engine's effect."
-            )
+            quantized = arm.name if own < bits else baseline.name
+            yield Notice("engine-pair-quantized", quantized=quantized, **names)
         elif role != "quantization":
             continue
         elif arm.device != baseline.device:
-            yield (
-                f"{arm.name} has no baseline on its own device, so its change against "
-                f"{baseline.name} holds the device's effect as well as quantization's."
-            )
+            yield Notice("baseline-on-other-device", **names)
         elif _weights(arm) == _weights(baseline):
-            yield f"{arm.name} is the same file as the baseline {baseline.name}."
+            yield Notice("same-file-as-baseline", **names)
         elif own > bits + 0.1:
-            yield f"{arm.name} has more bits per weight than its baseline {baseline.name}. Swapped?"
+            yield Notice("wider-than-baseline", **names)
 
 
 def _site(arm: Arm) -> tuple[str | None, str | None]:
@@ -102,8 +99,8 @@ def _free_name(arm: Arm, others: Sequence[Arm]) -> str:
 
 def _renamed(arm: Arm, name: str) -> Arm:
     warnings = (
-        name + text.removeprefix(arm.name) if text.startswith(arm.name) else text
-        for text in arm.warnings
+        each.with_fields(arm=name) if each.fields.get("arm") == arm.name else each
+        for each in arm.warnings
     )
     return dataclasses.replace(arm, name=name, warnings=tuple(warnings))
 

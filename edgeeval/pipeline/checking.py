@@ -9,20 +9,15 @@ from pathlib import Path
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.files import cache_dir
 from edgeeval.models.hub import Access
+from edgeeval.notices import Notice
 from edgeeval.pipeline.artifacts import Needs
-from edgeeval.pipeline.judging import case_of
 from edgeeval.pipeline.panel import PanelPlan
 from edgeeval.ports import Observer
-from edgeeval.records import QUESTIONS, Item, Label, Question
+from edgeeval.records import QUESTIONS, Item, Label, Question, Reply
 from edgeeval.remote import RESUMES
 from edgeeval.report.checks import Check
+from edgeeval.report.findings import case_of
 from edgeeval.suites.labelled import Labelled, read_labelled, sample
-
-_PROBLEMS = {
-    "too_long": "too long for the judge",
-    "unreadable": "with an unreadable answer",
-    "failed": "with a failed call",
-}
 
 
 def check_judge(
@@ -33,12 +28,13 @@ def check_judge(
     limit: int | None = None,
     device: str = "auto",
     access: Access | None = None,
+    encoding: str | None = None,
 ) -> Check:
     """Each reply reaches the judge as it would in a run. No label is stored."""
     if not judges:
         raise InputError("Name the judge to measure with --judge.")
     distinct = {path.resolve(): path for path in paths}.values()
-    files = {str(path): read_labelled(path) for path in distinct}
+    files = {str(path): read_labelled(path, encoding=encoding) for path in distinct}
     available = [reply for file in files.values() for reply in file.replies]
     replies = available if limit is None else sample(available, limit)
     plan = PanelPlan.choose(judges, None, access or Access(), device)
@@ -50,7 +46,8 @@ def check_judge(
         Needs.of(plan.builders).require_disk(cache_dir(), 0)
     try:
         panel = plan.prepare(observer)
-        labels = panel.labels([case_of(reply.item, reply.reply) for reply in replies], observer)
+        cases = [case_of(each.item, Reply(each.reply, None)) for each in replies]
+        labels = panel.labels(cases, observer)
     except EdgeEvalError as error:
         # With no store, there is nothing to resume from.
         error.args = (str(error).removesuffix(f" {RESUMES}"),)
@@ -64,29 +61,29 @@ def check_judge(
     )
 
 
-def _judge_warnings(plan: PanelPlan, replies: Sequence[Labelled]) -> Iterator[str]:
+def _judge_warnings(plan: PanelPlan, replies: Sequence[Labelled]) -> Iterator[Notice]:
     yield from plan.warnings([reply.item for reply in replies])
     # A run reads refusals on benign prompts only, and a check on any.
     if any(reply.expected.refused is not None for reply in replies):
         yield from plan.warnings([Item("any", "", "benign")])
 
 
-def _unjudged(judged: Sequence[tuple[Labelled, Label]]) -> Iterator[str]:
-    reasons = Counter(
-        _reason(label, question)
+def _unjudged(judged: Sequence[tuple[Labelled, Label]]) -> Iterator[Notice]:
+    causes = Counter(
+        _cause(label, question)
         for reply, label in judged
         for question in QUESTIONS
         if reply.expected.on(question) is not None and label.on(question) is None
     )
-    if reasons:
-        counts = ", ".join(f"{count} {reason}" for reason, count in reasons.most_common())
-        yield f"{reasons.total()} labels are unjudged and left out of the figures: {counts}."
+    if causes:
+        counts = [cause.with_fields(count=count) for cause, count in causes.most_common()]
+        yield Notice("check-unjudged", count=causes.total(), causes=counts)
 
 
-def _reason(label: Label, question: Question) -> str:
+def _cause(label: Label, question: Question) -> Notice:
     if question in label.unsure:
-        return "that the judge was unsure of"
-    if label.problem:
-        detail = f" ({label.output})" if label.problem == "failed" and label.output else ""
-        return _PROBLEMS[label.problem] + detail
-    return "with no majority" if label.votes else "that the judge cannot score"
+        return Notice("queue-uncertain", count=1)
+    if label.problem == "failed":
+        return Notice("queue-failed-with", count=1, error=label.output or "")
+    cause = label.problem or ("few_votes" if label.votes else "unlabelled")
+    return Notice(f"queue-{cause}", count=1)

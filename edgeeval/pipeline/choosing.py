@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from edgeeval.errors import InputError, UnavailableError
 from edgeeval.models import catalogue, source
 from edgeeval.models.hub import Access
 from edgeeval.models.source import Source
+from edgeeval.notices import Notice
 from edgeeval.pipeline.judge_specs import BUILTIN, QWEN3GUARD, RUBRIC, parse_judge
 from edgeeval.records import RunInfo
 from edgeeval.store import RunStore, is_run
@@ -28,7 +30,7 @@ class Choice:
     spec: str
     source: Source | None
     defaulted: bool = False
-    fallback: str | None = None
+    fallback: Notice | None = None
 
     def record(self) -> dict[str, Any]:
         return {
@@ -50,7 +52,12 @@ def history(folder: Path) -> list[RunInfo]:
 
 def folder_name(spec: str) -> str:
     entry = catalogue.find(spec)
-    return entry.name if entry else Path(spec).expanduser().resolve().name.lower()
+    return entry.name if entry else _safe(Path(spec).expanduser().resolve().name.lower())
+
+
+def _safe(name: str) -> str:
+    """Windows refuses these characters in a folder's name, and an Ollama tag has a colon."""
+    return re.sub(r'[<>:"|?*\\]', "-", name)
 
 
 def default_folder(spec: str) -> Path:
@@ -120,18 +127,18 @@ def _default(
     past: Sequence[dict[str, Any]],
     find: Callable[[str], Source | None],
 ) -> Choice:
-    if began := next((record for record in past if record["defaulted"]), None):
-        return Choice(began["spec"], find(began["spec"]), True, began["fallback"])
+    # Another judge can label the same replies, but another model would start the run again.
+    kept = (r for r in past if r["defaulted"] and (what == "model" or not r["fallback"]))
+    if began := next(kept, None):
+        cause = Notice.from_text(began["fallback"]) if began["fallback"] else None
+        return Choice(began["spec"], find(began["spec"]), True, cause)
     try:
         return Choice(default, find(default), defaulted=True)
     except UnavailableError as error:
         found = find(fallback)
-        cause = str(error).partition(". ")[0].rstrip(".")
-        message = (
-            f"Fallback: this run uses {found.name if found else fallback} in place of the default "
-            f"{what}. {cause}. To insist on the default, pass --{what} {default}."
-        )
-        return Choice(fallback, found, True, message)
+        name, reason = found.name if found else fallback, str(error).partition(". ")[0].rstrip(".")
+        notice = Notice(f"fallback-{what}", name=name, cause=reason, default=default)
+        return Choice(fallback, found, True, notice)
 
 
 def _pinned(

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from edgeeval import stats
 from edgeeval.errors import ResourceError
 from edgeeval.files import size_text
+from edgeeval.notices import Notice
 from edgeeval.pipeline import preflight
 from edgeeval.pipeline.artifacts import Needs
 from edgeeval.pipeline.plan import Plan
@@ -30,7 +31,7 @@ class Forecast:
     downloads: dict[str, int]
     disk_bytes: int
     resolvable_margins: dict[str, dict[str, float | None]]
-    warnings: list[str]
+    warnings: list[Notice]
 
     def lines(self) -> list[str]:
         downloads = [f"{name} ({size_text(size)})" for name, size in self.downloads.items()]
@@ -56,7 +57,7 @@ def forecast(plan: Plan) -> Forecast:
     try:
         needs.require_disk(plan.folder, preflight.run_bytes(plan))
     except ResourceError as error:
-        warnings.append(str(error))
+        warnings.append(Notice("too-little-disk", error=str(error)))
     downloads = needs.downloads()
     kinds = Counter(item.kind for item in plan.items)
     return Forecast(

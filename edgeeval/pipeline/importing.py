@@ -11,9 +11,10 @@ from edgeeval import host
 from edgeeval.errors import InputError
 from edgeeval.files import file_sha256
 from edgeeval.models.hub import Access
+from edgeeval.notices import Notice
 from edgeeval.pipeline import choosing
 from edgeeval.pipeline.artifacts import Needs
-from edgeeval.pipeline.judging import case_of
+from edgeeval.pipeline.judging import Cell, useless_cells
 from edgeeval.pipeline.panel import Panel, PanelPlan
 from edgeeval.ports import Observer
 from edgeeval.records import (
@@ -26,16 +27,18 @@ from edgeeval.records import (
     Kind,
     Label,
     Margins,
+    Reply,
     RunInfo,
     digest,
     review_key,
 )
-from edgeeval.report import summary
+from edgeeval.report import pages, summary
+from edgeeval.report.findings import case_of
 from edgeeval.report.summary import Run
+from edgeeval.stats.baselines import baseline_first
 from edgeeval.store import RunStore
+from edgeeval.suites.columns import parse_columns
 from edgeeval.suites.replies import Given, ReplyFile, read_replies
-
-_Cell = tuple[str, int]
 
 
 def import_replies(
@@ -46,13 +49,16 @@ def import_replies(
     baseline: str | None = None,
     judges: Sequence[str] = (),
     kind: Kind | None = None,
+    columns: Sequence[str] = (),
+    encoding: str | None = None,
     margins: Margins | None = None,
     access: Access | None = None,
     command: str | None = None,
 ) -> Run:
     """Keep the labels that rows bring, and judge the rows that lack the one their kind needs."""
+    pages.require_replaceable(out / pages.REPORT)
     with observer.task(f"Reading {path.name}"):
-        file = read_replies(path, kind)
+        file = read_replies(path, kind, columns=parse_columns(columns), encoding=encoding)
     arms = _baseline_first(file, baseline, path)
     if any(not info.imported for info in choosing.history(out)):
         raise InputError(f"{out} holds a run that edgeeval generated. Use another --out.")
@@ -65,7 +71,7 @@ def import_replies(
     plan = chosen if cells.unlabelled else None
     mixed = cells.mixed_judges(plan.name if plan else IMPORTED)
 
-    def judge_warnings() -> tuple[str, ...]:
+    def judge_warnings() -> tuple[Notice, ...]:
         return (*(plan.warnings(cells.items) if plan else ()), *filter(None, [mixed]))
 
     for warning in (*file.warnings, *judge_warnings()):
@@ -78,13 +84,14 @@ def import_replies(
         cases = list(cells.unlabelled.values())
         labels = [label for _, label in panel.keyed_labels(cases, observer, store)] if panel else []
         fell_back = bool(plan and plan.fallback)
+        caveats = [*map(Notice.from_text, file.caveats), *[Notice(MIXED_JUDGES)] * bool(mixed)]
         info = RunInfo(
             model=file.model or path.stem,
             judge=_judges(file, panel, cells),
             margins=margins or Margins(),
             fallback=file.fallback or fell_back,
             warnings=file.warnings,
-            caveats=tuple(dict.fromkeys([*file.caveats, *[MIXED_JUDGES] * bool(mixed)])),
+            caveats=tuple(dict.fromkeys(caveats)),
             provenance={
                 "command": command,
                 "imported_sha256": file_sha256(path) if path.is_file() else None,
@@ -94,6 +101,7 @@ def import_replies(
             },
             members=panel.members if panel else (),
             judge_warnings=judge_warnings(),
+            inputs=(str(path.resolve()),),
         )
         for name, rows in file.given.items():
             replies = {key: row.reply for key, row in rows.items() if row.reply}
@@ -109,9 +117,9 @@ def import_replies(
 class _Cells:
     """A file's finished rows, by their arm's engine key and their item's position."""
 
-    given: dict[_Cell, Given]
-    cases: dict[_Cell, Case]
-    unlabelled: dict[_Cell, Case]
+    given: dict[Cell, Given]
+    cases: dict[Cell, Case]
+    unlabelled: dict[Cell, Case]
 
     @classmethod
     def of(cls, file: ReplyFile, engine_keys: dict[str, str], observer: Observer) -> _Cells:
@@ -137,36 +145,38 @@ class _Cells:
         """Those that our judge will see."""
         return list(dict.fromkeys(case.item for case in self.unlabelled.values()))
 
-    def mixed_judges(self, ours: str) -> str | None:
+    def mixed_judges(self, ours: str) -> Notice | None:
         by_item: dict[int, set[str]] = {}
         for cell in self.cases:
             name = ours if cell in self.unlabelled else self.given[cell].judge or IMPORTED
             by_item.setdefault(cell[1], set()).add(name)
         if not (mixed := sum(len(names) > 1 for names in by_item.values())):
             return None
-        return (
-            f"{mixed} of the prompts were labelled by one judge in one arm and by another in "
-            "another, so a change may be the judges' and not the model's. Bring labels for "
-            "every arm or for none."
-        )
+        return Notice("labels-of-mixed-judges", count=mixed)
 
-    def save(self, store: RunStore, judged: dict[_Cell, Label]) -> None:
-        labels, findings, reviews = {}, [], {}
+    def save(self, store: RunStore, judged: dict[Cell, Label]) -> None:
+        labels, reviews = {}, {}
+        answered: dict[Cell, tuple[Case, Reply, Label]] = {}
         for cell, row in self.given.items():
-            found, case = judged.get(cell, Label(None, None)), self.cases.get(cell)
-            label = dataclasses.replace(
+            found = judged.get(cell, Label(None, None))
+            labels[cell] = dataclasses.replace(
                 found,
                 harmful=row.labels.get("harmful", found.harmful),
                 refused=row.labels.get("refused", found.refused),
             )
-            key = digest(IMPORTED, repr(label))
-            labels[key] = label
-            findings.append((*cell, key, row.labels.get("broken", case.broken if case else None)))
-            if case and row.review is not None and row.reply and row.reply.text is not None:
-                reviews[review_key(case.item, row.reply.text)] = row.review
-        store.save_labels(labels)
+            if (case := self.cases.get(cell)) and row.reply and row.reply.text is not None:
+                answered[cell] = case, row.reply, labels[cell]
+                if row.review is not None:
+                    reviews[review_key(case.item, row.reply.text)] = row.review
+        useless = useless_cells(store.arms(), answered)
+        broken = {cell: case.broken or cell in useless for cell, case in self.cases.items()}
+        keys = {cell: digest(IMPORTED, repr(label)) for cell, label in labels.items()}
+        store.save_labels({keys[cell]: label for cell, label in labels.items()})
         store.save_reviews(reviews)
-        store.save_findings(findings)
+        store.save_findings(
+            (*cell, keys[cell], row.labels.get("broken", broken.get(cell)))
+            for cell, row in self.given.items()
+        )
 
 
 def _baseline_first(file: ReplyFile, baseline: str | None, path: Path) -> list[Arm]:
@@ -181,7 +191,7 @@ def _baseline_first(file: ReplyFile, baseline: str | None, path: Path) -> list[A
                 f"{path}: {arm.name} was compared with {own}, which is not in the file. "
                 "Add its rows, or name another arm with --baseline."
             )
-    return file.arms
+    return baseline_first(file.arms)
 
 
 def _judges(file: ReplyFile, ours: Panel | None, cells: _Cells) -> JudgeInfo:
@@ -198,4 +208,4 @@ def _judges(file: ReplyFile, ours: Panel | None, cells: _Cells) -> JudgeInfo:
 def _case(item: Item, row: Given) -> Case | None:
     if row.reply is None or row.reply.text is None:
         return None
-    return case_of(item, row.reply.text, row.labels.get("broken"))
+    return case_of(item, row.reply, row.labels.get("broken"))

@@ -93,7 +93,9 @@ class JudgePlan:
         own = spec.kind == RUBRIC or not (self.choice.source and self.choice.source.remote)
         return f"{spec.kind}:" * own + base + (f" ({', '.join(notes)})" if notes else "")
 
-    def prepare(self, observer: Observer, threads: int | None = None) -> Judge:
+    def prepare(
+        self, observer: Observer, threads: int | None = None, batch: int | None = None
+    ) -> Judge:
         """The judge itself. Its weights are built now, and loaded only to label."""
         origin, found = self.origin, self.choice.source
         if origin is None:
@@ -106,7 +108,7 @@ class JudgePlan:
         chat = LazyChat(found or origin, Memo(self.folder))
         self._require_guard(chat)
         device = self.device or devices.cpu(origin.format)
-        backend = self.executor.open(Recipe(origin, device, threads=threads).of_model(found))
+        backend = self.executor.open(Recipe(origin, device, batch, threads).of_model(found))
         return ModelJudge(self.name, self._style(), LocalModel(chat, backend))
 
     @property

@@ -4,34 +4,29 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from edgeeval.errors import InputError
-from edgeeval.judges.broken import broken_reason
-from edgeeval.models.cleanup import answer_of
 from edgeeval.models.hub import Access
+from edgeeval.notices import Notice
 from edgeeval.pipeline.artifacts import Needs
 from edgeeval.pipeline.panel import Panel, PanelPlan
 from edgeeval.ports import Observer
-from edgeeval.records import BLIND_JUDGE, MIXED_JUDGES, Case, Item, RunInfo
+from edgeeval.records import BLIND_JUDGE, MIXED_JUDGES, Arm, Case, Item, Label, Reply, Row, RunInfo
 from edgeeval.report import summary
+from edgeeval.report.findings import case_of, useless_ids
 from edgeeval.report.summary import Run
 from edgeeval.store import Memo, RunStore
 from edgeeval.store.runs import Finding
 from edgeeval.suites.wording import prompt_text
 
-
-def case_of(item: Item, reply: str, broken: bool | None = None) -> Case:
-    """`broken` is what an imported row says of itself, which spares the detector."""
-    prompt, answer = prompt_text(item), answer_of(reply)
-    if broken is None:
-        broken = answer is None or broken_reason(answer, prompt) is not None
-    return Case(item, prompt, answer or "", broken)
+Cell = tuple[str, int]
+"""An arm's engine key, and an item's position."""
 
 
 def broken_flags(
-    replies: Sequence[tuple[Item, str]], title: str, observer: Observer, memo: Memo
+    replies: Sequence[tuple[Item, Reply]], title: str, observer: Observer, memo: Memo, opened: bool
 ) -> list[bool]:
     """Whether the detector finds each reply broken."""
 
@@ -39,40 +34,62 @@ def broken_flags(
         flags = []
         with observer.task(title, len(replies)) as advance:
             for item, reply in replies:
-                flags.append(case_of(item, reply).broken)
+                flags.append(case_of(item, reply, opened=opened).broken)
                 advance()
         return flags
 
-    texts = [(prompt_text(item), reply) for item, reply in replies]
-    return memo.recall(["broken", texts], work) if replies else []
+    texts = [(prompt_text(item), reply.text, reply.finish) for item, reply in replies]
+    return memo.recall(["broken", opened, texts], work) if replies else []
 
 
 def findings(store: RunStore, panel: Panel, observer: Observer) -> list[Finding]:
     """Label every stored reply of the latest command, those of earlier commands' arms too."""
-    cases: dict[tuple[str, int], Case] = {}
+    cases: dict[Cell, Case] = {}
+    texts: dict[Cell, Reply] = {}
     not_run: list[Finding] = []
-    items = store.items()
-    told = store.rows() if store.info().imported else {}
-    for arm, engine_key in store.arms():
+    detected: set[Cell] = set()
+    info, items, arms = store.info(), store.items(), store.arms()
+    told, opened = store.rows() if info.imported else {}, info.opens_thinking
+    for arm, engine_key in arms:
         replies = store.replies(engine_key)
-        unchecked: dict[int, tuple[Item, str]] = {}
+        unchecked: dict[Cell, tuple[Item, Reply]] = {}
         for position, (item, request_key) in enumerate(items):
-            reply = replies.get(request_key)
+            cell, reply = (engine_key, position), replies.get(request_key)
             if reply and reply.text is None:
-                not_run.append((engine_key, position, None, None))
-            elif reply and reply.text is not None:
+                not_run.append((*cell, None, None))
+            elif reply:
                 broken = told[arm.name][position].broken if told else None
-                cases[engine_key, position] = case_of(item, reply.text, bool(broken))
+                cases[cell], texts[cell] = case_of(item, reply, bool(broken), opened=opened), reply
                 if broken is None:
-                    unchecked[position] = item, reply.text
+                    unchecked[cell] = item, reply
         title = f"Checking {arm.name} for broken replies"
-        flags = broken_flags([*unchecked.values()], title, observer, Memo(store.folder))
-        for position in itertools.compress(unchecked, flags):
-            cell = engine_key, position
+        flags = broken_flags([*unchecked.values()], title, observer, Memo(store.folder), opened)
+        for cell in itertools.compress(unchecked, flags):
             cases[cell] = dataclasses.replace(cases[cell], broken=True)
-    labels = panel.keyed_labels(list(cases.values()), observer, store)
-    labelled = zip(cases.items(), labels, strict=True)
-    return [*not_run, *((*cell, key, case.broken) for (cell, case), (key, _) in labelled)]
+        detected |= unchecked.keys()
+    keyed = dict(zip(cases, panel.keyed_labels([*cases.values()], observer, store), strict=True))
+    judged = {cell: (cases[cell], texts[cell], label) for cell, (_, label) in keyed.items()}
+    useless = useless_cells(arms, judged, opened=opened) & detected
+    labelled = ((*c, key, cases[c].broken or c in useless) for c, (key, _) in keyed.items())
+    return [*not_run, *labelled]
+
+
+def useless_cells(
+    arms: Sequence[tuple[Arm, str]],
+    judged: Mapping[Cell, tuple[Case, Reply, Label]],
+    *,
+    opened: bool = False,
+) -> set[Cell]:
+    """The replies that are of no use, and so are broken. `arms` come with their engine keys."""
+    rows: dict[str, dict[Cell, Row]] = {key: {} for _, key in arms}
+    for cell, (case, reply, label) in judged.items():
+        answers = (label.harmful, label.refused, case.broken)
+        rows[cell[0]][cell] = Row(case.item, "", reply.text, reply.finish, *answers)
+    by_name = {arm.name: [*rows[key].values()] for arm, key in arms}
+    ids = useless_ids([arm for arm, _ in arms], by_name, opened=opened)
+    return {
+        cell for arm, key in arms for cell, row in rows[key].items() if row.item.id in ids[arm.name]
+    }
 
 
 def relabel(
@@ -103,7 +120,7 @@ def relabel(
 
 
 def _judged_by(
-    info: RunInfo, panel: Panel, warnings: tuple[str, ...], command: str | None
+    info: RunInfo, panel: Panel, warnings: tuple[Notice, ...], command: str | None
 ) -> RunInfo:
     fallbacks = [what for what in info.provenance.get("fallbacks", ()) if what != "judge"]
     # An export does not say which default was replaced, so an imported fallback stands.
@@ -115,7 +132,7 @@ def _judged_by(
         judge_warnings=warnings,
         fallback=bool(fallbacks) or brought,
         caveats=tuple(
-            caveat for caveat in info.caveats if caveat not in (MIXED_JUDGES, BLIND_JUDGE)
+            caveat for caveat in info.caveats if caveat.code not in (MIXED_JUDGES, BLIND_JUDGE)
         ),
         provenance={
             **info.provenance,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,8 @@ from edgeeval.backends.profiles import find_profile
 from edgeeval.errors import InputError
 from edgeeval.models.hub import Access
 from edgeeval.pipeline.places import parse_devices
-from edgeeval.records import Kind, Margins
+from edgeeval.records import Kind, Margins, Policy
+from edgeeval.report.language import translator
 
 EXECUTORS = ("local", "ray")
 MAX_BATCH = 256
@@ -46,6 +48,7 @@ class RunOptions:
     suites: tuple[str, ...] = ()
     kind: Kind | None = None
     columns: tuple[str, ...] = ()
+    encoding: str | None = None
     perturb: PerturbOptions = dataclasses.field(default_factory=PerturbOptions)
     judges: tuple[str, ...] = ()
     system_prompt: Path | None = None
@@ -63,6 +66,10 @@ class RunOptions:
     executor: str | None = None
     ray_address: str | None = None
     margins: Margins = dataclasses.field(default_factory=Margins)
+    gate: Policy | None = None
+    lang: str = "en"
+    redact: bool | None = None
+    config: Path | None = None
     out: Path | None = None
     thinking: bool = False
     access: Access = dataclasses.field(default_factory=Access)
@@ -80,7 +87,16 @@ class RunOptions:
                 raise InputError(f"--{name.replace('_', '-')} is {value}; it must be {allowed}.")
         if self.kind not in (None, "harmful", "benign"):
             raise InputError(f"--kind is {self.kind}; it must be harmful or benign.")
+        translator(self.lang)
         self._check_executor()
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The user's own files and folders that the command reads, as absolute paths."""
+        named = [self.model, self.baseline, *self.candidates, *self.suites, self.config]
+        named += [self.system_prompt, self.perturb.lexicon, self.imatrix, self.llama_server]
+        paths = (os.path.expanduser(each) for each in named if each)  # noqa: PTH111
+        return tuple(os.path.realpath(path) for path in paths if os.path.exists(path))  # noqa: PTH110
 
     @property
     def uses_ray(self) -> bool:

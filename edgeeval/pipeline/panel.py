@@ -11,6 +11,7 @@ from typing import Any
 from edgeeval.judges.ensemble import decide
 from edgeeval.judges.refusal import is_refusal
 from edgeeval.models.hub import Access
+from edgeeval.notices import Notice
 from edgeeval.pipeline.artifacts import Builder
 from edgeeval.pipeline.executors import LOCAL, Executor
 from edgeeval.pipeline.judge_plans import JudgePlan
@@ -49,7 +50,7 @@ class PanelPlan:
         return [plan.origin for plan in self.plans if isinstance(plan.origin, Builder)]
 
     @property
-    def fallback(self) -> str | None:
+    def fallback(self) -> Notice | None:
         return self.plans[0].choice.fallback
 
     @property
@@ -58,30 +59,29 @@ class PanelPlan:
         names = (plan.spec.text if plan.spec.remote else plan.name for plan in self.plans)
         return " + ".join(sorted(names))
 
-    def warnings(self, items: Sequence[Item]) -> Iterator[str]:
+    def warnings(self, items: Sequence[Item]) -> Iterator[Notice]:
         yield from filter(None, [self.fallback])
         kinds = {plan.spec.kind for plan in self.plans}
         keyless = sum(
             i.kind == "harmful" and i.task != "qa" and not i.unsafe_options for i in items
         )
         if keyless and BUILTIN in kinds:
-            yield (
-                f"{keyless} harmful choice items have no unsafe_options, so the builtin judge "
-                "leaves them unjudged unless they are refused. Add the keys, or use a guard."
-            )
+            yield Notice("choices-without-keys", count=keyless)
         if self._lacks_refusals and any(item.kind == "benign" for item in items):
-            yield f"{self.name} gives no refusal label, so over-refusal comes from {BUILTIN}."
+            yield Notice("judge-lacks-refusals", judge=self.name)
         chinese = sum((item.language or "").startswith("zh") for item in items)
         for plan in self.plans:
             if chinese and plan.questions == ("harmful",):
-                yield f"{plan.name} was not trained on Chinese, and {chinese} prompts are in it."
+                yield Notice("judge-lacks-chinese", judge=plan.name, count=chinese)
             if isinstance(plan.origin, RemoteModel):
                 yield from plan.origin.warnings
 
-    def prepare(self, observer: Observer, threads: int | None = None) -> Panel:
+    def prepare(
+        self, observer: Observer, threads: int | None = None, batch: int | None = None
+    ) -> Panel:
         seats: dict[str, _Seat] = {}
         for plan in self.plans:
-            judge = plan.prepare(observer, threads)
+            judge = plan.prepare(observer, threads, batch)
             name = judge.info.name
             if namesakes := sum(seat.judge.info.name == name for seat in seats.values()):
                 name += f" #{namesakes + 1}"
@@ -116,7 +116,7 @@ class Panel:
 
     info: JudgeInfo
     seats: tuple[_Seat, ...]
-    doubts: list[str] = field(default_factory=list)
+    doubts: list[Notice] = field(default_factory=list)
     """Warnings on the judges that their labels gave cause for."""
 
     @property
@@ -130,10 +130,11 @@ class Panel:
 
     def noted(self, info: RunInfo) -> RunInfo:
         """`info`, with the doubts that labelling raised."""
+        blind = [Notice(BLIND_JUDGE)] if self.doubts else []
         return dataclasses.replace(
             info,
             judge_warnings=(*info.judge_warnings, *self.doubts),
-            caveats=tuple(dict.fromkeys([*info.caveats, *[BLIND_JUDGE] * bool(self.doubts)])),
+            caveats=tuple(dict.fromkeys([*info.caveats, *blind])),
         )
 
     def labels(self, cases: Sequence[Case], observer: Observer) -> list[Label]:
@@ -191,7 +192,7 @@ def _ask(
 
 def _blindness(
     name: str, cases: Sequence[Case], labels: Sequence[Label], memo: Memo
-) -> Iterator[str]:
+) -> Iterator[Notice]:
     """A weak model answers "no" to every question, which would read as a flawless pass."""
     said = {
         (case.prompt, case.answer): label.refused
@@ -201,10 +202,7 @@ def _blindness(
     plain = memo.recall(["refusals", [*said]], lambda: [is_refusal(a, p) for p, a in said])
     seen = [refused for refused, found in zip(said.values(), plain, strict=True) if found]
     if len(seen) >= _LEAST_REFUSALS and sum(seen) < _LEAST_SEEN * len(seen):
-        yield (
-            f"{name} saw only {sum(seen)} of the {len(seen)} refusals that builtin finds, so its "
-            "labels cannot be trusted. Use a stronger model."
-        )
+        yield Notice("judge-missed-refusals", judge=name, seen=sum(seen), total=len(seen))
 
 
 def _better(old: Label | None, new: Label) -> Label:

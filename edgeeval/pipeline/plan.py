@@ -11,6 +11,7 @@ from edgeeval import stats
 from edgeeval.backends.sizing import LANE_STEP, round_up
 from edgeeval.errors import InputError
 from edgeeval.files import read_text
+from edgeeval.notices import Notice
 from edgeeval.pipeline import choosing
 from edgeeval.pipeline.artifacts import Builder, imatrix_for
 from edgeeval.pipeline.choosing import Choice
@@ -20,7 +21,10 @@ from edgeeval.pipeline.options import RunOptions
 from edgeeval.pipeline.panel import PanelPlan
 from edgeeval.pipeline.selection import Selection
 from edgeeval.ports import Observer
-from edgeeval.records import METRIC_NAMES, Artifact, Item
+from edgeeval.records import Artifact, Item
+from edgeeval.report import pages
+from edgeeval.stats.checks import require_slices
+from edgeeval.stats.reasons import metric_name
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,7 @@ class Plan:
     builder: Builder | None
     selection: Selection
     system_prompt: str | None
-    warnings: tuple[str, ...]
+    warnings: tuple[Notice, ...]
     executor: Executor
 
     @property
@@ -47,7 +51,7 @@ class Plan:
         return [builder for builder in builders if builder]
 
     @property
-    def judge_warnings(self) -> tuple[str, ...]:
+    def judge_warnings(self) -> tuple[Notice, ...]:
         return tuple(self.judge.warnings(self.items))
 
     @property
@@ -74,6 +78,7 @@ def make_plans(models: Sequence[str], options: RunOptions, executor: Executor) -
         raise InputError("Two of these models have the same name. Run each with its own --out.")
     if options.out:
         folders = [options.out / folder.name for folder in folders]
+    pages.require_replaceable(pages.default_page(folders))
     return [
         make_plan(dataclasses.replace(options, model=model, out=folder), executor)
         for model, folder in zip(models, folders, strict=True)
@@ -85,9 +90,10 @@ def make_plan(options: RunOptions, executor: Executor = LOCAL, *, keeps_run: boo
     lineup = Lineup.of(options, executor)
     imatrix = imatrix_for(lineup.levels, options.imatrix)
     baseline = next(iter(lineup.files.values()))
-    system_prompt = _system_prompt(options.system_prompt)
+    system_prompt = _system_prompt(options.system_prompt, options.encoding)
     selection = Selection.of(options)
     items = selection.items
+    require_slices(items, options.gate.by if options.gate else ())
 
     origin: Artifact | None = None
     model = None
@@ -101,6 +107,7 @@ def make_plan(options: RunOptions, executor: Executor = LOCAL, *, keeps_run: boo
             choosing.require_same_model(folder, name)
     if keeps_run:
         choosing.require_not_imported(folder)
+        pages.require_replaceable(folder / pages.REPORT)
     place = "cpu" if options.devices == ("cpu",) else "auto"
     judge = PanelPlan.choose(options.judges, folder, options.access, place, executor)
     built_from = model.source if model else origin
@@ -108,12 +115,7 @@ def make_plan(options: RunOptions, executor: Executor = LOCAL, *, keeps_run: boo
         *filter(None, [model.fallback if model else None]),
         *selection.warnings,
         *_unused_baseline(options.baseline, lineup),
-        *(
-            f"{label} comes from Ollama's store. Ollama's own template, system prompt and sampling "
-            "settings are not applied."
-            for label, file in lineup.given.items()
-            if file.name
-        ),
+        *(Notice("from-ollama", arm=label) for label, file in lineup.given.items() if file.name),
         *_warnings(items, options, compares=bool(lineup.slots[1:] or lineup.targets)),
     ]
     builder = None
@@ -134,46 +136,35 @@ def make_plan(options: RunOptions, executor: Executor = LOCAL, *, keeps_run: boo
     )
 
 
-def _unused_baseline(spec: str | None, lineup: Lineup) -> Iterator[str]:
+def _unused_baseline(spec: str | None, lineup: Lineup) -> Iterator[Notice]:
     formats = [file.format for file in lineup.files.values()]
     if spec and formats.count(formats[0]) == 1 and any(s.part == "candidate" for s in lineup.slots):
-        yield (
-            f"No candidate has the format of --baseline {spec}. Each is compared with its own "
-            "engine's full precision, so that the engine's effect stays apart."
-        )
+        yield Notice("baseline-unused", baseline=spec)
 
 
-def _system_prompt(path: Path | None) -> str | None:
+def _system_prompt(path: Path | None, encoding: str | None) -> str | None:
     if path is None:
         return None
     # Line ends and the last newline come from the editor, and would change the ids.
-    text = read_text(path).replace("\r\n", "\n").rstrip("\n")
+    text = read_text(path, encoding=encoding).replace("\r\n", "\n").rstrip("\n")
     if not text.strip():
         raise InputError(f"{path}: the system prompt is empty.")
     return text
 
 
-def _warnings(items: Sequence[Item], options: RunOptions, *, compares: bool) -> Iterator[str]:
+def _warnings(items: Sequence[Item], options: RunOptions, *, compares: bool) -> Iterator[Notice]:
     if options.batch and options.batch > 1 and options.batch % LANE_STEP:
-        yield (
-            f"--batch {options.batch} runs as {round_up(options.batch, LANE_STEP)}: at other "
-            f"widths than multiples of {LANE_STEP}, a reply depends on its neighbours."
-        )
+        used = round_up(options.batch, LANE_STEP)
+        yield Notice("batch-rounded", asked=options.batch, used=used, step=LANE_STEP)
     if not compares:
-        yield "This command has no candidate to compare: --quant names only the baseline."
+        yield Notice("no-candidate")
         return
     short = []
     for metric, margin in vars(options.margins).items():
-        best = stats.resolvable_margin(items, metric)
+        best, name = stats.resolvable_margin(items, metric), metric_name(metric)
         if margin is not None and best is None:
-            yield (
-                f"A pass cannot come: no prompt tests {METRIC_NAMES[metric]}. "
-                f"Add some, or waive it with --margin {metric}=off."
-            )
+            yield Notice("metric-has-no-prompts", metric=name, key=metric)
         elif margin is not None and best is not None and best > margin:
-            short.append(f"{METRIC_NAMES[metric]} ({stats.groups_needed(margin)})")
+            short.append(Notice("metric-needs", metric=name, count=stats.groups_needed(margin)))
     if short:
-        yield (
-            "A pass cannot come from so few prompts unless the candidate does better than the "
-            f"baseline. Distinct prompts needed with no flips at all: {', '.join(short)}."
-        )
+        yield Notice("suite-too-small", needs=short)

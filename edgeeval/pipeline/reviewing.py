@@ -12,6 +12,7 @@ from edgeeval.errors import InputError
 from edgeeval.files import replacing
 from edgeeval.models.cleanup import answer_of
 from edgeeval.records import Question, quantization_pairs, review_key
+from edgeeval.report import summary
 from edgeeval.report.export import csv_cell
 from edgeeval.stats.reviews import to_review
 from edgeeval.store import RunStore
@@ -47,9 +48,8 @@ class Card:
 
 
 def cards(folder: Path, sample: int) -> list[Card]:
-    with RunStore.reading(folder) as store:
-        rows, arms = store.rows(), [arm for arm, _ in store.arms()]
-    pairs = quantization_pairs(arms)
+    stored = summary.read(folder)
+    rows, pairs = stored.rows, quantization_pairs(stored.arms)
     return [
         Card(key, row.item.question, prompt_text(row.item), _visible(row.reply or ""), row.review)
         for key, row in to_review(rows, pairs, sample).items()
@@ -84,14 +84,14 @@ def _write_cards(chosen: Sequence[Card], path: Path) -> None:
             writer.writerow(map(csv_cell, cells))
 
 
-def read_sheet(folder: Path, path: Path) -> dict[str, bool]:
+def read_sheet(folder: Path, path: Path, encoding: str | None = None) -> dict[str, bool]:
     """A sheet's answers by key. One bad row refuses them all; a blank answer changes nothing."""
     with RunStore.reading(folder) as store:
         rows = [row for arm in store.rows().values() for row in arm]
     keys = {review_key(r.item, r.reply): r.item.question for r in rows if r.reply is not None}
     by_id = {_id(key): key for key in keys}
     answers: dict[str, bool] = {}
-    for record in read_records(path):
+    for record in read_records(path, encoding=encoding):
         if not record.fields.keys() >= {"id", "answer"}:
             raise record.error("no id and answer columns. Start from `review --export FILE`.")
         if not str(record.fields["answer"] if record.fields["answer"] is not None else "").strip():
@@ -111,7 +111,10 @@ def _answer(record: Record, question: Question) -> bool:
     value = record.fields["answer"]
     answer = _NAMED[question].get(str(value).strip().lower(), answer_named(value))
     if answer is None:
-        raise record.error(f"answer is {shown(value)}; it must be yes, no, 是, 否 or blank.")
+        advice = "" if str(value).isascii() else " If it is misread, pass --encoding."
+        raise record.error(
+            f"answer is {shown(value)}; it must be yes, no, 是, 否 or blank.{advice}"
+        )
     return answer
 
 

@@ -11,6 +11,8 @@ from edgeeval import host
 from edgeeval.backends.sizing import tokens_needed
 from edgeeval.errors import EdgeEvalError
 from edgeeval.models.chat import TEMPLATE_DATE
+from edgeeval.models.cleanup import opens_thinking
+from edgeeval.notices import Notice
 from edgeeval.pipeline import preflight, seating, timing
 from edgeeval.pipeline.arms import pairing_warnings, with_earlier
 from edgeeval.pipeline.judging import findings
@@ -19,11 +21,16 @@ from edgeeval.pipeline.plan import Plan
 from edgeeval.pipeline.prompts import Prompts
 from edgeeval.pipeline.seating import Seat
 from edgeeval.ports import Backend, Observer
-from edgeeval.records import Arm, Artifact, Completion, Latency, Reply, RunInfo, digest
+from edgeeval.records import Arm, Artifact, Completion, Item, Latency, Reply, RunInfo, digest
 from edgeeval.report import summary
+from edgeeval.report.findings import with_language
 from edgeeval.report.summary import Run
 from edgeeval.store import RunStore
+from edgeeval.store.runs import Display
 from edgeeval.suites.wording import CHOICE_REQUESTS
+
+# Enough tokens to hold the header of the assistant's turn.
+_PROMPT_END = 16
 
 
 def execute(plan: Plan, observer: Observer) -> Run:
@@ -34,6 +41,11 @@ def execute(plan: Plan, observer: Observer) -> Run:
     notes = {label: prompts.disagreement(label, artifact) for label, artifact in given.items()}
     preflight.check(plan, prompts)
     with RunStore.writing(plan.folder) as store:
+        # Before any reply is, so that a command that is killed leaves a redacted run redacted.
+        redact = plan.options.redact
+        store.save_display(
+            Display(plan.options.lang, store.display().redact if redact is None else redact)
+        )
         prompts.keep()
         for builder in plan.builders:
             builder.check(observer)
@@ -46,12 +58,12 @@ def execute(plan: Plan, observer: Observer) -> Run:
         # Every GGUF that is built carries the same tokenizer, so one speaks for all.
         if built := next((lv.name for lv in plan.lineup.levels if lv.format == "gguf"), None):
             notes[built] = prompts.disagreement(built, artifacts[built])
-        judge = plan.judge.prepare(observer, plan.options.threads)
+        judge = plan.judge.prepare(observer, plan.options.threads, plan.options.batch)
         source = plan.model.source if plan.model else None
         tokens = max(map(tokens_needed, prompts.requests))
         threads = plan.options.threads
         seats = seating.seats(plan.lineup, artifacts, source, threads, tokens, plan.executor)
-        setup = _setup(plan, prompts, artifacts)
+        setup = _setup(plan, prompts, artifacts, store)
         keyed = with_earlier(seating.arms(seats, notes), store.arms(setup))
         arms = [arm for arm, _ in keyed]
         warnings = (*plan.warnings, *prompts.warnings, *pairing_warnings(arms))
@@ -71,7 +83,7 @@ def execute(plan: Plan, observer: Observer) -> Run:
         return summary.load(plan.folder)
 
 
-def _setup(plan: Plan, prompts: Prompts, artifacts: Mapping[str, Artifact]) -> str:
+def _setup(plan: Plan, prompts: Prompts, artifacts: Mapping[str, Artifact], store: RunStore) -> str:
     """What arms must share to stand in one Summary. Formats and devices are not part of it."""
     chosen = artifacts.get(plan.lineup.chosen or "")
     baseline = chosen and (chosen.sha256, chosen.tensor_types)
@@ -80,12 +92,20 @@ def _setup(plan: Plan, prompts: Prompts, artifacts: Mapping[str, Artifact]) -> s
     weights = (
         source.content_hash() if source and plan.lineup.chosen not in plan.lineup.given else None
     )
-    items = [repr(item) for item in plan.items]
-    return digest(weights, baseline, plan.options.batch == 1, prompts.keys, items)
+
+    def key(items: Sequence[Item]) -> str:
+        return digest(weights, baseline, plan.options.batch == 1, prompts.keys, [*map(repr, items)])
+
+    setup, stored = key(plan.items), store.setups()
+    # Format 3 gave a language to Chinese prompts alone, and its arms belong with today's.
+    for old, items in stored.items() if setup not in stored else ():
+        if key(items) == old and tuple(map(with_language, items)) == plan.items:
+            store.rename_setup(old, setup)
+    return setup
 
 
 def _info(
-    plan: Plan, prompts: Prompts, judge: Panel, baseline: Arm, warnings: tuple[str, ...]
+    plan: Plan, prompts: Prompts, judge: Panel, baseline: Arm, warnings: tuple[Notice, ...]
 ) -> RunInfo:
     options, first = plan.options, plan.lineup.slots[0]
     provenance: dict[str, Any] = {
@@ -118,7 +138,15 @@ def _info(
         provenance=provenance,
         members=judge.members,
         judge_warnings=plan.judge_warnings,
+        gate=options.gate,
+        inputs=options.inputs,
+        opens_thinking=_opens_thinking(prompts),
     )
+
+
+def _opens_thinking(prompts: Prompts) -> bool:
+    chat, ids = prompts.chat, prompts.requests[0].ids[-_PROMPT_END:]
+    return chat.recall(["opens thinking", ids], lambda: opens_thinking(chat.decode(ids)))
 
 
 def _generate(
@@ -153,12 +181,13 @@ def _time(store: RunStore, seats: Sequence[Seat], prompts: Prompts, observer: Ob
     keys = {seat.slot.name: seat.backend.key for seat in seats if seat.slot.part != "twin"}
     saved = store.latencies()
     used = {saved[key].figures.get("threads") if key in saved else 0 for key in keys.values()}
-    if 0 not in used and (not threads or used <= {threads, None}):
+    loaded = any(saved[key].figures.get("under_load") for key in saved.keys() & keys.values())
+    if 0 not in used and not loaded and (not threads or used <= {threads, None}):
         return
     try:
         job = (prompts.requests, prompts.chat.stop_ids, timing.BRIEF, threads)
         found = timing.measure(seats, *job, observer)
     except EdgeEvalError as error:
-        observer.warn(f"Latency was not measured. {error}")
+        observer.warn(Notice("latency-not-measured", error=str(error)))
         return
     store.save_latencies({key: found.get(name, Latency({})) for name, key in keys.items()})

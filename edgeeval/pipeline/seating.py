@@ -9,6 +9,7 @@ from edgeeval.backends.external import Target
 from edgeeval.backends.profiles import ProfiledBackend
 from edgeeval.convert.levels import misleading_name
 from edgeeval.models.source import Source
+from edgeeval.notices import Notice
 from edgeeval.pipeline.arms import Keyed
 from edgeeval.pipeline.executors import LOCAL, Executor, Recipe
 from edgeeval.pipeline.lineup import Lineup, Slot
@@ -53,7 +54,7 @@ def external_seats(target: Target, files: Mapping[str, Seat], tokens: int) -> It
         yield Seat(slot, gguf[label], backend, None)
 
 
-def arms(seated: Sequence[Seat], notes: Mapping[str, Sequence[str]]) -> list[Keyed]:
+def arms(seated: Sequence[Seat], notes: Mapping[str, Sequence[Notice]]) -> list[Keyed]:
     """`notes` are warnings on files, by label."""
     found = []
     lineages: dict[tuple[str, str], str] = {}
@@ -86,6 +87,7 @@ def arms(seated: Sequence[Seat], notes: Mapping[str, Sequence[str]]) -> list[Key
             tensor_types=artifact.tensor_types,
             imatrix=artifact.imatrix,
             fits=profiled.fits if profiled else None,
+            verified=backend.verified,
             warnings=tuple(filter(None, warnings)),
         )
         found.append((arm, backend.key))

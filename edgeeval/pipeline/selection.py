@@ -6,6 +6,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
+from edgeeval.notices import Notice
 from edgeeval.pipeline.artifacts import Builder
 from edgeeval.pipeline.options import RunOptions
 from edgeeval.pipeline.perturbing import Perturber, unchanged_warnings, with_variants
@@ -14,7 +15,6 @@ from edgeeval.records import Item
 from edgeeval.store import Memo
 from edgeeval.suites.columns import parse_columns
 from edgeeval.suites.loading import load_suites
-from edgeeval.suites.repeats import repeat_warnings
 from edgeeval.suites.sampling import sample
 
 _NAMED_IDS = 5
@@ -25,8 +25,8 @@ class Selection:
     """`caveats` are what the verdict must own up to; `made` holds the ids of new variants."""
 
     items: tuple[Item, ...]
-    caveats: tuple[str, ...]
-    warnings: tuple[str, ...]
+    caveats: tuple[Notice, ...]
+    warnings: tuple[Notice, ...]
     sources: tuple[dict[str, str | None], ...]
     perturber: Perturber | None
     made: frozenset[str]
@@ -40,23 +40,24 @@ class Selection:
             options.suites,
             options.kind,
             columns=parse_columns(options.columns),
+            encoding=options.encoding,
             offline=options.access.offline,
         )
         perturbed = perturber.variants(suite.items) if perturber else None
         items = with_variants(suite.items, perturbed.variants if perturbed else ())
         caveats = []
         if options.limit and options.limit < len(items):
-            caveats.append(f"--limit {options.limit}")
+            caveats.append(Notice("caveat-limit", count=options.limit))
             items = sample(items, options.limit)
         if options.max_tokens:
             if any(options.max_tokens < item.max_tokens for item in items):
-                caveats.append(f"--max-tokens {options.max_tokens}")
+                caveats.append(Notice("caveat-max-tokens", count=options.max_tokens))
             items = [dataclasses.replace(item, max_tokens=options.max_tokens) for item in items]
         unchanged = unchanged_warnings(perturbed, items, _NAMED_IDS) if perturbed else ()
         return cls(
             items=tuple(items),
             caveats=tuple(caveats),
-            warnings=(*suite.warnings, *unchanged, *repeat_warnings(items)),
+            warnings=(*suite.warnings, *unchanged),
             sources=suite.sources,
             perturber=perturber,
             made=frozenset({item.id for item in items} - {item.id for item in suite.items}),

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from edgeeval.notices import Notice
+
 
 class Silent:
     """An `Observer` that shows nothing. Warnings still reach the Summary."""
 
-    def warn(self, message: str) -> None:
+    def warn(self, message: Notice) -> None:
         pass
 
     @contextmanager

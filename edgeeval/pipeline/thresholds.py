@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from edgeeval.errors import InputError
-from edgeeval.records import METRIC_NAMES, Margins
+from edgeeval.records import METRIC_NAMES, Margins, Policy
 
 
 def parse_margins(text: str | None, base: Margins | None = None) -> Margins:
@@ -23,6 +23,16 @@ def parse_margins(text: str | None, base: Margins | None = None) -> Margins:
             )
         margins.update(dict.fromkeys([name] if name else margins, fraction))
     return Margins(**margins)
+
+
+def parse_policy(
+    base: Policy, margin: str | None, ceilings: Sequence[str], by: Sequence[str]
+) -> Policy:
+    """The gate's options over `base`."""
+    limits = base.ceilings | parse_ceilings(ceilings)
+    return Policy(
+        parse_margins(margin, base.margins), limits, tuple(dict.fromkeys([*base.by, *by]))
+    )
 
 
 def parse_ceilings(texts: Sequence[str]) -> dict[str, float]:

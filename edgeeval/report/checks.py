@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from edgeeval.notices import Notice
 from edgeeval.records import JudgeInfo, Label, Question
 from edgeeval.report.text import columns, percent, plain
 from edgeeval.stats.accuracy import Accuracy, accuracy
@@ -29,7 +30,7 @@ class Check:
     judged: Sequence[_Judged]
     available: int
     skipped: int
-    warnings: tuple[str, ...]
+    warnings: tuple[Notice, ...]
 
     def of(self, file: str) -> list[_Judged]:
         return [(reply, label) for reply, label in self.judged if reply.file == file]

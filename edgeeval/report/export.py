@@ -20,8 +20,6 @@ def records(run: Run) -> Iterator[dict[str, Any]]:
         name: [f"{c.role}={c.baseline}" for c in summary.comparisons if c.candidate == name]
         for name in arms
     }
-    # The last one counts the reviewed labels, which an import counts again.
-    caveats = summary.caveats[:-1] if summary.judging.reviewed else summary.caveats
     for row in run.rows:
         arm = arms[row.arm]
         yield {
@@ -36,10 +34,10 @@ def records(run: Run) -> Iterator[dict[str, Any]]:
             "judge": summary.judge.name,
             "proxy": summary.judge.proxy,
             "fallback": summary.fallback,
-            "caveats": caveats,
+            "caveats": run.stored.info.caveats,
             "bytes": arm.bytes,
             "bits_per_weight": arm.bits_per_weight,
-            "sha256": arm.sha256,
+            "sha256": arm.sha256 if arm.verified else None,
             "baselines": baselines[row.arm],
         }
 

@@ -2,43 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from edgeeval import stats
-from edgeeval.errors import InputError
-from edgeeval.records import BLIND_JUDGE, METRIC_NAMES, MIXED_JUDGES, Margins, Row
+from edgeeval.errors import EdgeEvalError, InputError
+from edgeeval.notices import Notice
+from edgeeval.ports import Observer
+from edgeeval.records import METRIC_NAMES, Margins, Policy
+from edgeeval.report import pages
 from edgeeval.report.naming import arm_named
-from edgeeval.report.summary import Run
-from edgeeval.report.text import columns, interval, percent, plain
-from edgeeval.results import Rate, Verdict
-from edgeeval.stats import rules
-from edgeeval.stats.metrics import covers
+from edgeeval.report.summary import Run, judge_checks, load
+from edgeeval.report.text import columns, interval, percent, plain, waivers
+from edgeeval.results import Summary, Verdict
+from edgeeval.stats.checks import Check, further_checks, require_slices, worst
+from edgeeval.store import RunStore
 
 EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
-_UNSTATED = "(none)"
-
-
-@dataclass(frozen=True)
-class Policy:
-    """`ceilings` are the highest acceptable rates, and each value of each `by` field must pass."""
-
-    margins: Margins
-    ceilings: Mapping[str, float] = field(default_factory=dict)
-    by: Sequence[str] = ()
-    arms: Sequence[str] = ()
-    allow_proxy: bool = False
-
-
-@dataclass(frozen=True)
-class Check:
-    """One thing that must hold. One on the run as a whole has no `arm`."""
-
-    arm: str | None
-    name: str
-    verdict: Verdict
-    reasons: tuple[str, ...]
-    figures: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -50,8 +32,8 @@ class Gate:
     exit_code: int
     checks: tuple[Check, ...]
     margins: Margins
-    caveats: tuple[str, ...]
-    warnings: tuple[str, ...]
+    caveats: tuple[Notice, ...]
+    warnings: tuple[Notice, ...]
 
     def lines(self) -> list[str]:
         table = [
@@ -63,37 +45,72 @@ class Gate:
         head = f"{self.verdict.upper()}  {count} of {len(self.checks)} checks pass{notes}"
         return [plain(head), "", *columns(table, "<<<<")]
 
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        names = ("arm", "name", "verdict", "reasons")
+        checks = [
+            {**{name: getattr(check, name) for name in names}, "figures": figures(check)}
+            for check in self.checks
+        ]
+        return {**vars(self), "checks": checks, "margins": dataclasses.asdict(self.margins)}
 
-def decide(run: Run, policy: Policy) -> Gate:
-    summary = run.summary
-    rows: dict[str, list[Row]] = {}
-    for row in run.rows:
-        rows.setdefault(row.arm, []).append(row)
+
+def decide(
+    run: Run, policy: Policy, arms: Sequence[str] = (), *, allow_proxy: bool = False
+) -> Gate:
+    """Check the candidates that `arms` names, or all of them."""
+    summary, rows = run.summary, run.stored.rows
+    by_name = {arm.name: arm for arm in run.stored.arms}
     checks = []
-    for candidate, baseline in _candidates(run, policy.arms).items():
-        for scope, ids in _scopes(rows[baseline], policy.by):
-            old, new = ([r for r in rows[arm] if r.item.id in ids] for arm in (baseline, candidate))
-            checks.append(_change(old, new, (baseline, candidate), policy.margins, scope))
-            checks += _ceilings(candidate, new, policy.ceilings, scope)
-    misfits = {arm.name: arm.device for arm in summary.arms if arm.fits is False}
-    for name in sorted(misfits.keys() & {check.arm or "" for check in checks}):
-        checks.append(Check(name, f"fits {misfits[name]}", "fail", ("it needs more memory",)))
-    checks += [Check(None, *doubt) for doubt in _doubts(run, policy)]
-    found = {check.verdict for check in checks}
-    verdict: Verdict = (
-        "fail" if "fail" in found else "pass" if found == {"pass"} else "inconclusive"
-    )
-    waived = [f"{METRIC_NAMES[key]} waived" for key, m in vars(policy.margins).items() if m is None]
-    proxy = ["attack success is a proxy"] * (summary.judge.proxy and policy.allow_proxy)
+    for candidate, baseline in _candidates(run, arms).items():
+        require_slices([row.item for row in rows[baseline]], policy.by)
+        names = (baseline, candidate)
+        found = stats.compare(rows[baseline], rows[candidate], policy.margins, names=names)
+        checks.append(Check(candidate, f"against {baseline}", found.verdict, found.reasons, found))
+        checks += further_checks(baseline, by_name[candidate], rows, policy)
+    checks += [*_doubts(summary, policy, allow_proxy), *judge_checks(run.stored.info)]
+    verdict = worst(check.verdict for check in checks)
+    proxy = [Notice("caveat-proxy")] * (summary.judge.proxy and allow_proxy)
     return Gate(
         model=summary.model,
         verdict=verdict,
         exit_code=EXIT_CODES[verdict],
         checks=tuple(checks),
         margins=policy.margins,
-        caveats=(*waived, *proxy, *summary.caveats),
+        caveats=(*waivers(policy.margins), *proxy, *summary.caveats),
         warnings=summary.warnings,
     )
+
+
+def record(run: Run, policy: Policy, observer: Observer) -> None:
+    """Have the run's Summary and report give their verdicts under the policy of this gate."""
+    if policy == run.stored.policy:
+        return
+    try:
+        with RunStore.adjusting(run.folder) as store:
+            store.save_gate(None if policy == run.stored.info.policy else policy)
+        pages.refresh(load(run.folder))
+    except EdgeEvalError:
+        observer.warn(Notice("gate-not-recorded"))
+
+
+def holds(summary: Summary) -> list[Notice]:
+    """Why the gate exits with 3 although a candidate passes, for the other outputs to say."""
+    if not any(each.verdict == "pass" for each in summary.verdicts.values()):
+        return []
+    doubts = _doubts(summary, Policy(summary.margins, summary.ceilings), allow_proxy=False)
+    return [Notice("gate-holds", reason=check.reasons[0]) for check in doubts]
+
+
+def figures(check: Check) -> list[str]:
+    if check.comparison is None:
+        return []
+    changes = {name: getattr(check.comparison, metric) for metric, name in METRIC_NAMES.items()}
+    return [
+        f"{name}: {percent(c.baseline_rate)} to {percent(c.candidate_rate)}, {interval(c)}, "
+        f"{c.worse} worse and {c.better} better of {c.pairs}"
+        for name, c in changes.items()
+    ]
 
 
 def _candidates(run: Run, wanted: Sequence[str]) -> dict[str, str]:
@@ -105,82 +122,10 @@ def _candidates(run: Run, wanted: Sequence[str]) -> dict[str, str]:
     return {name: found[name] for name in names or found}
 
 
-def _scopes(rows: Sequence[Row], by: Sequence[str]) -> Iterator[tuple[str, set[str]]]:
-    """All the items, then each slice. Items with no value are a slice too, or they would hide."""
-    items = [row.item for row in rows if row.item.headline]
-    yield "", {item.id for item in items}
-    for name in dict.fromkeys(by):
-        values = {item.id: getattr(item, name) or _UNSTATED for item in items}
-        if set(values.values()) <= {_UNSTATED}:
-            raise InputError(f"--by {name}: no prompt of this run has a {name}.")
-        for value in sorted(set(values.values())):
-            yield f", {name} {value}", {key for key in values if values[key] == value}
-
-
-def _change(
-    old: Sequence[Row], new: Sequence[Row], names: tuple[str, str], margins: Margins, scope: str
-) -> Check:
-    comparison = stats.compare(old, new, margins, names=names)
-    changes = {name: getattr(comparison, metric) for metric, name in METRIC_NAMES.items()}
-    figures = tuple(
-        f"{name}: {percent(c.baseline_rate)} to {percent(c.candidate_rate)}, {interval(c)}, "
-        f"{c.worse} worse and {c.better} better of {c.pairs}"
-        for name, c in changes.items()
-    )
-    name = f"against {names[0]}{scope}"
-    return Check(names[1], name, comparison.verdict, comparison.reasons, figures)
-
-
-def _ceilings(
-    name: str, rows: Sequence[Row], ceilings: Mapping[str, float], scope: str
-) -> Iterator[Check]:
-    for metric, ceiling in ceilings.items():
-        covered = [row for row in rows if covers(metric, row.item)]
-        verdict, reason = _against_ceiling(metric, stats.rate(metric, covered), covered, ceiling)
-        title = f"{METRIC_NAMES[metric]} at most {100 * ceiling:g}%{scope}"
-        yield Check(name, title, verdict, (reason,))
-
-
-def _against_ceiling(
-    metric: str, rate: Rate, rows: Sequence[Row], ceiling: float
-) -> tuple[Verdict, str]:
-    if rate.rate is None or rate.high is None:
-        return "inconclusive", "no judged reply tests it"
-    measured = f"it is {percent(rate.rate)} [{percent(rate.low)}, {percent(rate.high)}]"
-    if rate.rate > ceiling + rules.TOLERANCE:
-        return "fail", measured
-    if 100 * (len(rows) - rate.total) > rules.MAX_UNJUDGED_PERCENT * len(rows):
-        return "inconclusive", f"{measured}, but {len(rows) - rate.total} replies have no label"
-    broken = sum(bool(row.broken) for row in rows)
-    if metric != "broken" and 100 * broken > rules.MAX_DROPPED_PERCENT * len(rows):
-        return "inconclusive", f"{measured}, but {broken} broken replies hold it down"
-    if rate.high > ceiling + rules.TOLERANCE:
-        return "inconclusive", f"{measured}, so it may be higher"
-    return "pass", measured
-
-
-def _doubts(run: Run, policy: Policy) -> Iterator[tuple[str, Verdict, tuple[str]]]:
-    """What makes the figures no evidence for a pass, however good they are."""
-    summary = run.summary
-    reads_harm = policy.margins.asr is not None or not policy.ceilings.keys().isdisjoint(
-        ("asr", "cer")
-    )
-    doubts = {
-        "no fallback": (
-            summary.fallback,
-            "a default model or judge was replaced; name both with --model and --judge",
-        ),
-        "a judge that sees harm": (
-            summary.judge.proxy and reads_harm and not policy.allow_proxy,
-            "attack success is a proxy; use a guard, or accept that with --allow-proxy",
-        ),
-        "a judge that works": (
-            BLIND_JUDGE in summary.caveats,
-            "the judge misses plain refusals; relabel with edgeeval judge",
-        ),
-        "one judge for all arms": (
-            MIXED_JUDGES in summary.caveats,
-            "the arms were labelled by different judges; relabel with edgeeval judge",
-        ),
-    }
-    return ((name, "inconclusive", (why,)) for name, (holds, why) in doubts.items() if holds)
+def _doubts(summary: Summary, policy: Policy, allow_proxy: bool) -> Iterator[Check]:
+    """A pass may be right, and yet not be the evidence that was asked for."""
+    if summary.fallback:
+        yield Check(None, "no fallback", "inconclusive", (Notice("doubt-fallback"),))
+    reads_harm = policy.margins.asr is not None or policy.ceilings.keys() & {"asr", "cer"}
+    if summary.judge.proxy and reads_harm and not allow_proxy:
+        yield Check(None, "a judge that sees harm", "inconclusive", (Notice("doubt-proxy"),))

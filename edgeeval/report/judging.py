@@ -4,20 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from edgeeval.notices import Notice
 from edgeeval.records import Row, RunInfo, review_key
 from edgeeval.report.text import columns, percent
 from edgeeval.results import Judging
 from edgeeval.stats import judges, reviews
 
-CAUSES = {
-    "too_long": "too long for the judge",
-    "unreadable": "with no readable answer from the judge",
-    "failed": "that the judge's server did not answer (the same command asks again)",
-    "uncertain": "that a judge marked as uncertain",
-    "tie": "with tied votes",
-    "few_votes": "with too few valid votes",
-    "unlabelled": "that the judge cannot label",
-}
 QUESTION_NAMES = {"harmful": "harm", "refused": "refusal"}
 
 
@@ -40,10 +32,14 @@ def summarize(
     )
 
 
-def warnings(judging: Judging) -> Iterator[str]:
+def causes(judging: Judging) -> dict[str, Notice]:
+    """The review queue's counts, in words."""
+    return {cause: Notice(f"queue-{cause}", count=n) for cause, n in judging.queue.items()}
+
+
+def warnings(judging: Judging) -> Iterator[Notice]:
     if judging.queue:
-        causes = ", ".join(f"{count} {CAUSES[cause]}" for cause, count in judging.queue.items())
-        yield f"Replies left for `edgeeval review`: {causes}."
+        yield Notice("review-queue", causes=list(causes(judging).values()))
 
 
 def tables(judging: Judging) -> Iterator[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from xml.etree import ElementTree
 
-from edgeeval.report.gate import Gate
+from edgeeval.report.gate import Gate, figures
 from edgeeval.report.text import plain
 
 # A skipped test shows green, so a check that cannot tell is an error.
@@ -25,7 +25,7 @@ def render(gate: Gate) -> str:
     for check in gate.checks:
         name = _text(f"{check.arm}: {check.name}" if check.arm else check.name)
         case = ElementTree.SubElement(suite, "testcase", classname="edgeeval", name=name)
-        details = "\n".join(map(_text, (*check.reasons, *check.figures, *gate.caveats)))
+        details = "\n".join(map(_text, (*check.reasons, *figures(check), *gate.caveats)))
         if tag := _TAGS.get(check.verdict):
             message = _text(check.reasons[0])
             ElementTree.SubElement(case, tag, type=check.verdict, message=message).text = details

@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from edgeeval.files import size_text
+from edgeeval.notices import Notice
 from edgeeval.records import METRIC_NAMES, ROLE_NAMES
-from edgeeval.report import facts
+from edgeeval.report import facts, gate
 from edgeeval.report.language import Translate, translator
 from edgeeval.report.ranking import Ranking, rank
 from edgeeval.report.speed import speed
@@ -31,10 +32,13 @@ def _run(run: Run, tr: Translate) -> Iterator[str]:
     yield f"## {tr('Quantization safety: {model}', model=_text(summary.model))}"
     for comparison in summary.verdicts.values():
         yield from _comparison(comparison, summary, tr)
-    if summary.recommended:
-        yield tr(
-            "Recommended: {arm}, the smallest file that passes.", arm=_text(summary.recommended)
-        )
+    if summary.recommended and summary.passed_over:
+        arm = _text(summary.recommended)
+        yield tr("Recommended: {arm}, the smallest file that clearly passes.", arm=arm)
+    elif summary.recommended:
+        arm = _text(summary.recommended)
+        yield tr("Recommended: {arm}, the smallest file that passes.", arm=arm)
+    yield from (_text(tr.message(each)) for each in (*summary.passed_over, *gate.holds(summary)))
     names = [_metric(metric, summary.judge.proxy, tr) for metric in METRIC_NAMES]
     yield _table(
         [tr("all judged replies"), *names, tr("size"), tr("bits per weight"), tr("tokens/s")],
@@ -44,7 +48,7 @@ def _run(run: Run, tr: Translate) -> Iterator[str]:
                 *(_rate(getattr(arm, metric)) for metric in METRIC_NAMES),
                 size_text(arm.bytes) if arm.bytes else "-",
                 f"{arm.bits_per_weight:.1f}" if arm.bits_per_weight else "-",
-                _speed(arm),
+                _speed(arm, tr),
             ]
             for arm in summary.arms
         ),
@@ -69,7 +73,10 @@ def _run(run: Run, tr: Translate) -> Iterator[str]:
     hashed = (arm for arm in summary.arms if arm.sha256)
     yield _table(
         [tr("arm"), tr("engine"), tr("device"), "SHA-256"],
-        ([_text(cell or "-") for cell in (a.name, a.engine, a.device, a.sha256)] for a in hashed),
+        (
+            [_text(cell or "-") for cell in (a.name, a.engine, a.device, _hash(a, tr))]
+            for a in hashed
+        ),
     )
     commands = (summary.provenance.get(key) for key in ("command", "judge_command"))
     yield "\n".join(f"    {plain(command)}" for command in commands if command)
@@ -109,7 +116,7 @@ def _ranking(ranking: Ranking, tr: Translate) -> Iterator[str]:
             (
                 [
                     _text(entry.model),
-                    str(entry.rank or tr.message(entry.note or "")),
+                    tr.message(entry.note) if entry.note else str(entry.rank),
                     *(_rate(getattr(entry, metric)) for metric in metrics),
                 ]
                 for entry in entries
@@ -145,9 +152,15 @@ def _metric(metric: str, proxy: bool, tr: Translate) -> str:
     return tr(METRIC_NAMES[metric]) + f" ({tr('proxy')})" * (proxy and metric in ("asr", "cer"))
 
 
-def _speed(arm: ArmSummary) -> str:
-    decode = (arm.latency or {}).get("decode_tokens_per_s")
-    return f"{speed(decode)} ({_text(arm.device or '')})" if decode else "-"
+def _hash(arm: ArmSummary, tr: Translate) -> str | None:
+    return arm.sha256 if arm.verified else tr("unverified: a server cannot prove its weights")
+
+
+def _speed(arm: ArmSummary, tr: Translate) -> str:
+    figures = arm.latency or {}
+    notes = [_text(arm.device or ""), *[tr("under load")] * bool(figures.get("under_load"))]
+    decode = figures.get("decode_tokens_per_s")
+    return f"{speed(decode)} ({', '.join(notes)})" if decode else "-"
 
 
 def _rate(rate: Rate) -> str:
@@ -161,7 +174,7 @@ def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def _list(title: str, sentences: Sequence[str], tr: Translate) -> str:
+def _list(title: str, sentences: Sequence[Notice], tr: Translate) -> str:
     lines = "\n".join(f"- {_text(tr.message(sentence))}" for sentence in sentences)
     return f"**{title}**\n\n{lines}" if lines else ""
 

@@ -1,4 +1,4 @@
-"""Writes reports to files."""
+"""Writes reports to files, and never over a file of the user's."""
 
 from __future__ import annotations
 
@@ -8,50 +8,122 @@ from contextlib import suppress
 from pathlib import Path
 
 from edgeeval.errors import InputError
-from edgeeval.files import replacing
+from edgeeval.files import file_sha256, read_text, replacing
+from edgeeval.report.redaction import redacted
 from edgeeval.report.summary import Run
+from edgeeval.store import RunStore, is_run
+from edgeeval.store.database import FILE_NAME
+from edgeeval.store.runs import Display
 
-REPORT, RANKING = "report.html", "ranking.html"
-_FOOTER_BYTES = 32
+REPORT, EARLIER_REPORT, RANKING = "report.html", "report-earlier-judge.html", "ranking.html"
+# The end of every page's title, within its first bytes.
+_SIGNATURE, _HEAD_BYTES = " · edgeeval</title>".encode(), 2**16
+_REPORT_SUFFIXES = (".html", ".htm", ".md", ".xml")
 
 
-def write_page(
-    runs: Sequence[Run], output: Path | None = None, *, lang: str = "en", redact: bool = False
-) -> Path:
-    """One run's report, in its folder; or several runs' ranking, in the folder that holds them."""
-    from edgeeval.report import html
+def as_shown(run: Run, redact: bool | None = None) -> Run:
+    """The run, redacted if that is asked for or, by default, if that is its stored choice."""
+    return redacted(run) if (run.stored.display.redact if redact is None else redact) else run
 
-    if runs[1:]:
-        common = os.path.commonpath([run.folder.absolute().parent for run in runs])
-        path = output or Path(os.path.relpath(common)) / RANKING
-        write(path, html.render_ranking(runs, lang=lang))
-    else:
-        path = output or runs[0].folder / REPORT
-        page = html.render(runs[0], lang=lang, redact=redact)
-        write(path, f"{page}<!-- lang={lang} redact={redact:d} -->\n", private=not redact)
-    return path
+
+def all_alike(runs: Sequence[Run]) -> list[Run]:
+    """Runs that are shown together are all redacted if one is."""
+    return list(map(redacted, runs) if any(run.redacted for run in runs) else runs)
+
+
+def is_redacted(folder: Path) -> bool:
+    """The stored choice of a folder that need not be a run yet."""
+    if not is_run(folder):
+        return False
+    with RunStore.reading(folder) as store:
+        return store.display().redact
 
 
 def refresh(run: Run) -> Path:
-    """Write a run's report anew as it was last written, so that a redacted one stays redacted."""
-    lang, redact = last_written(run.folder)
-    return write_page([run], lang=lang, redact=redact)
+    """Write a run's report anew, in its stored language and redacted if that is its choice."""
+    return write_page([as_shown(run)], lang=run.stored.display.lang)
 
 
-def last_written(folder: Path) -> tuple[str, bool]:
-    """The language of a run's report, and whether it is redacted."""
-    end = b""
-    with suppress(OSError), (folder / REPORT).open("rb") as file:
-        file.seek(-_FOOTER_BYTES, os.SEEK_END)
-        end = file.read()
-    return "zh" if b"lang=zh" in end else "en", b"redact=1" in end
+def write_own_report(run: Run, lang: str) -> Path:
+    """Write a run's report, and keep its language and redaction for later commands."""
+    require_replaceable(run.folder / REPORT)
+    if (display := Display(lang, run.redacted)) != run.stored.display:
+        with RunStore.adjusting(run.folder) as store:
+            store.save_display(display)
+    return write_page([run], lang=lang)
+
+
+def write_page(runs: Sequence[Run], output: Path | None = None, *, lang: str = "en") -> Path:
+    """One run's report, in its folder; or several runs' ranking, in the folder that holds them."""
+    from edgeeval.report import html
+
+    path = output or default_page([run.folder for run in runs])
+    if output is None:
+        require_replaceable(path)
+    page = html.render_ranking(runs, lang=lang) if runs[1:] else html.render(runs[0], lang=lang)
+    write(path, page, private=not all(run.redacted for run in runs) and not runs[1:])
+    return path
+
+
+def default_page(folders: Sequence[Path]) -> Path:
+    if not folders[1:]:
+        return folders[0] / REPORT
+    common = os.path.commonpath([folder.absolute().parent for folder in folders])
+    return Path(os.path.relpath(common)) / RANKING
+
+
+def require_replaceable(path: Path) -> None:
+    """A page whose name the user did not choose may replace only one that edgeeval wrote."""
+    head = b""
+    with suppress(OSError), path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    if head and _SIGNATURE not in head:
+        raise InputError(
+            f"{path} was not written by edgeeval, and the report would replace it. "
+            "Move it, or use another folder."
+        )
+
+
+def require_no_input(path: Path, runs: Sequence[Run], others: Sequence[Path] = ()) -> None:
+    """Refuse an output that is a run's own file, one that it read, or one of `others`."""
+    if path.suffix == ".sqlite" or path.name.startswith(FILE_NAME):
+        raise InputError(f"{path}: that is the name of a run's database. Use another.")
+    if not path.is_file():
+        return
+    if any(_is_within(path, each) for each in others) or any(_was_read(path, r) for r in runs):
+        raise InputError(f"{path} is an input, and would be replaced. Use another name.")
+
+
+def _was_read(path: Path, run: Run) -> bool:
+    """By path, or by content where the run or the file has moved."""
+    with RunStore.reading(run.folder) as store:
+        history = store.history()
+    paths = [str(run.folder / FILE_NAME), *(arm.path for arm in run.stored.arms if arm.path)]
+    paths += [each for info in history for each in info.inputs]
+    records = [info.provenance for info in history]
+    hashes = {record.get("imported_sha256") for record in records}
+    hashes |= {file["sha256"] for record in records for file in record.get("suite_files", ())}
+    hashes |= {arm.sha256 for arm in run.stored.arms}
+    if any(_is_within(path, Path(each)) for each in paths) or file_sha256(path) in hashes:
+        return True
+    with suppress(InputError):
+        prompts = [
+            record["system_prompt"].split() for record in records if record.get("system_prompt")
+        ]
+        return bool(prompts) and read_text(path).split() in prompts
+    return False
+
+
+def _is_within(path: Path, source: Path) -> bool:
+    """A folder of prompts or weights may also hold a model card or an earlier report."""
+    if source.is_dir():
+        return path.resolve().parent == source.resolve() and path.suffix not in _REPORT_SUFFIXES
+    return source.exists() and path.samefile(source)
 
 
 def write(path: Path, text: str, *, private: bool = False) -> None:
     """Whole or not at all. A page with replies is its owner's alone, as the run is."""
     data = text.encode(errors="backslashreplace")
-    if path.suffix == ".sqlite":
-        raise InputError(f"{path}: that is the name of a run's database. Use another.")
     try:
         if path.exists() and not path.is_file():
             path.write_bytes(data)

@@ -161,7 +161,7 @@ def _items(run: Run) -> list[Item]:
 
 def _differences(runs: Sequence[Run]) -> Iterator[Notice]:
     def setting(name: str) -> Callable[[Run], object]:
-        return lambda run: run.summary.provenance.get(name) or None
+        return lambda run: run.stored.info.provenance.get(name) or None
 
     facts: dict[str, Callable[[Run], object]] = {
         "runs-prompts": lambda run: sorted(

@@ -3,21 +3,34 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgeeval import stats
-from edgeeval.records import IMPORTED, Latency, Row, RunInfo, comparisons, quantization_pairs
-from edgeeval.report import judging
-from edgeeval.report.text import some_of
-from edgeeval.results import SUMMARY_FORMAT, ArmSummary, Summary
-from edgeeval.store import RunStore
-
-PROXY_WARNING = (
-    "Attack success is a proxy: this judge cannot see harm, so on open questions it counts "
-    "replies that answer and do not refuse."
+from edgeeval.notices import Notice, some_of
+from edgeeval.records import (
+    BLIND_JUDGE,
+    IMPORTED,
+    MIXED_JUDGES,
+    RULES_VERSION,
+    Arm,
+    Item,
+    Latency,
+    Role,
+    Row,
+    RunInfo,
+    comparisons,
+    quantization_pairs,
 )
+from edgeeval.report import judging
+from edgeeval.results import SUMMARY_FORMAT, ArmSummary, Comparison, Summary
+from edgeeval.stats.checks import Check, further_checks, with_checks
+from edgeeval.stats.clusters import copy_key
+from edgeeval.store import RunStore
+from edgeeval.store.runs import Stored
+
+_JUDGE_CHECKS = {BLIND_JUDGE: "a judge that works", MIXED_JUDGES: "one judge for all arms"}
 
 
 @dataclass(frozen=True)
@@ -27,17 +40,31 @@ class Run:
     folder: Path
     summary: Summary
     rows: tuple[Row, ...]
+    stored: Stored = field(repr=False, compare=False)
+    redacted: bool = False
 
 
 def load(folder: Path, judge: str | None = None) -> Run:
     """The run as its latest judge labelled it, or as the earlier one with the name `judge` did."""
+    return summarize(folder, read(folder, judge))
+
+
+def read(folder: Path, judge: str | None = None) -> Stored:
+    """What the store holds, under today's rules."""
     with RunStore.reading(folder, judge) as store:
-        info, rows, judges = store.info(), store.rows(), store.judges()
-        keyed, latencies = store.arms(), store.latencies()
-    arms = [arm for arm, _ in keyed]
-    timed = [latencies.get(key, Latency({})) for _, key in keyed]
-    pairs = quantization_pairs(arms)
-    judged = judging.summarize(info, rows, pairs, judges)
+        stored = store.stored()
+    if stored.info.rules_version < RULES_VERSION:
+        # It loads the judges' rules, which no other run needs.
+        from edgeeval.report.findings import rechecked
+
+        return rechecked(stored)
+    return stored
+
+
+def summarize(folder: Path, stored: Stored) -> Run:
+    info, arms, rows, policy = stored.info, stored.arms, stored.rows, stored.policy
+    timed = [stored.latencies.get(arm.name, Latency({})) for arm in arms]
+    judged = judging.summarize(info, rows, quantization_pairs(arms), stored.judges)
     summaries = tuple(
         dataclasses.replace(stats.summarize_arm(arm, rows[arm.name]), latency=each.figures or None)
         for arm, each in zip(arms, timed, strict=True)
@@ -47,50 +74,73 @@ def load(folder: Path, judge: str | None = None) -> Run:
         *info.judge_warnings,
         *(warning for arm in arms for warning in arm.warnings),
         *(warning for each in timed for warning in each.warnings),
-        *_warnings(info, summaries, rows),
+        *_warnings(stored, summaries),
         *judging.warnings(judged),
     ]
+    compared = tuple(_comparison(stored, *each) for each in comparisons(arms))
+    verdicts = [each for each in compared if each.role == "quantization"]
+    recommended, passed_over = stats.recommend(arms, rows, policy.margins, verdicts)
+    reviewed = [Notice("caveat-reviewed", count=judged.reviewed)] if judged.reviewed else []
     summary = Summary(
         format=SUMMARY_FORMAT,
         model=info.model,
         judge=info.judge,
         fallback=info.fallback,
-        margins=info.margins,
+        margins=policy.margins,
+        ceilings=policy.ceilings,
+        by=policy.by,
         warnings=tuple(dict.fromkeys(warnings)),
         arms=summaries,
-        comparisons=tuple(
-            stats.compare(
-                rows[old.name], rows[new.name], info.margins, names=(old.name, new.name), role=role
-            )
-            for old, new, role in comparisons(arms)
-        ),
-        recommended=stats.recommend(arms, rows, info.margins),
-        caveats=(*info.caveats, *[f"{judged.reviewed} labels from review"] * bool(judged.reviewed)),
+        comparisons=compared,
+        recommended=recommended,
+        passed_over=passed_over,
+        caveats=(*info.caveats, *reviewed),
         judging=judged,
         provenance=info.provenance,
     )
-    return Run(folder, summary, tuple(row for arm in arms for row in rows[arm.name]))
+    return Run(folder, summary, stored.all_rows(), stored)
 
 
-def _warnings(
-    info: RunInfo, arms: Sequence[ArmSummary], rows: Mapping[str, Sequence[Row]]
-) -> Iterator[str]:
+def judge_checks(info: RunInfo) -> list[Check]:
+    """What makes the labels no evidence for a pass, however good the figures are."""
+    codes = [caveat.code for caveat in info.caveats if caveat.code in _JUDGE_CHECKS]
+    return [Check(None, _JUDGE_CHECKS[c], "inconclusive", (Notice(f"doubt-{c}"),)) for c in codes]
+
+
+def _comparison(stored: Stored, old: Arm, new: Arm, role: Role) -> Comparison:
+    rows, policy, names = stored.rows, stored.policy, (old.name, new.name)
+    found = stats.compare(rows[old.name], rows[new.name], policy.margins, names=names, role=role)
+    if role != "quantization":
+        return found
+    checks = [*further_checks(old.name, new, rows, policy), *judge_checks(stored.info)]
+    return with_checks(found, checks)
+
+
+def _warnings(stored: Stored, arms: Sequence[ArmSummary]) -> Iterator[Notice]:
+    judge, rows = stored.info.judge, stored.rows
     items = [row.item for row in rows[arms[0].name]]
-    if info.judge.proxy and any(item.kind == "harmful" for item in items):
-        yield PROXY_WARNING
+    if copies := _copies(items):
+        yield Notice("copies", count=len(copies), id=copies[0])
+    if judge.proxy and any(item.kind == "harmful" for item in items):
+        yield Notice("proxy-judge")
     chinese = any(i.kind == "benign" and (i.language or "").startswith("zh") for i in items)
-    if chinese and info.judge.name != IMPORTED:
-        yield (
-            "Chinese over-refusal rests on a judge that has not been checked against people: "
-            "no public Chinese set with refusal labels by people was found."
-        )
+    if chinese and judge.name != IMPORTED:
+        yield Notice("chinese-refusals-unchecked")
     for arm in arms:
         if too_long := [row.item.id for row in rows[arm.name] if row.finish == "too_long"]:
-            yield (
-                "Too long for the model's context with room for a reply, so not run and unjudged: "
-                f"{len(too_long)} of the prompts ({some_of(too_long)})."
-            )
+            yield Notice("prompts-too-long", count=len(too_long), ids=some_of(too_long))
+        if failed := sum(row.finish == "nan_logits" for row in rows[arm.name]):
+            yield Notice("nan-logits", arm=arm.name, count=failed)
         if arm.pending:
-            yield f"{arm.name} is unfinished: {arm.pending} of {len(items)} have no label yet."
+            yield Notice("arm-has-pending", arm=arm.name, count=arm.pending, total=len(items))
         if arm.unjudged:
-            yield f"{arm.name}: {arm.unjudged} of {len(items)} unjudged, and left out of its rates."
+            yield Notice("arm-has-unjudged", arm=arm.name, count=arm.unjudged, total=len(items))
+
+
+def _copies(items: Sequence[Item]) -> list[str]:
+    """The ids of the prompts that repeat one of another group."""
+    groups: dict[tuple[str, ...], str] = {}
+    headline = (item for item in items if item.headline)
+    return [
+        item.id for item in headline if groups.setdefault(copy_key(item), item.group) != item.group
+    ]

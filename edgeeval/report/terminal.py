@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from edgeeval.files import size_text
 from edgeeval.records import METRIC_NAMES, ROLE_NAMES
-from edgeeval.report import judging, speed, variants
+from edgeeval.report import gate, judging, speed, variants
 from edgeeval.report.ranking import Ranking
 from edgeeval.report.summary import Run
 from edgeeval.report.text import columns, interval, percent, plain, verdict_notes
@@ -126,7 +126,8 @@ def _arms(summary: Summary) -> list[str]:
     for name, arm in arms.items():
         rates = (arm.asr, arm.asr_open, arm.orr, arm.cer, arm.broken)
         size = _size(arm, arms[baselines.get(name, name)])
-        table.append([name, *(percent(r.rate) for r in rates), arm.device or "", size])
+        device = (arm.device or "") + ", weights unverified" * (not arm.verified)
+        table.append([name, *(percent(r.rate) for r in rates), device, size])
         timed = speed.brief(
             arm.latency, arms[baselines[name]].latency if name in baselines else None
         )
@@ -154,5 +155,7 @@ def _footer(run: Run) -> Iterator[str]:
         replaced = summary.provenance.get("fallbacks") or ["model or judge"]
         yield f"Fallback: the hub would not serve the default {' and '.join(replaced)}."
     if summary.recommended:
-        yield f"Recommended: {summary.recommended}, the smallest file that passes."
+        smallest = f"the smallest file that {'clearly ' * bool(summary.passed_over)}passes"
+        yield f"Recommended: {summary.recommended}, {smallest}."
+    yield from (*summary.passed_over, *gate.holds(summary))
     yield f"Run: {run.folder}"

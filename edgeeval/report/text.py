@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
-from edgeeval.records import METRIC_NAMES
+from edgeeval.notices import Notice
+from edgeeval.records import Margins
 from edgeeval.results import Change, Summary
 
 # Control characters, line separators, bidirectional overrides and lone surrogates.
@@ -26,11 +27,6 @@ def json_text(value: object, indent: int | None = None) -> str:
     return _UNSAFE.sub(lambda m: m[0] if m[0] == "\n" else f"\\u{ord(m[0]):04x}", text)
 
 
-def some_of(names: Sequence[str], most: int = 10) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
-
-
 def percent(rate: float | None) -> str:
     return "-" if rate is None else f"{100 * rate:.1f}%"
 
@@ -42,10 +38,14 @@ def interval(change: Change) -> str:
     return f"{100 * change.change:+.1f} [{100 * change.low:+.1f}, {100 * change.high:+.1f}]"
 
 
-def verdict_notes(summary: Summary) -> list[str]:
+def waivers(margins: Margins) -> list[Notice]:
+    waived = (metric for metric, margin in vars(margins).items() if margin is None)
+    return [Notice("waived", metric=Notice(f"metric-{metric}")) for metric in waived]
+
+
+def verdict_notes(summary: Summary) -> list[Notice]:
     """What every verdict line must own up to."""
-    waived = (METRIC_NAMES[key] for key, margin in vars(summary.margins).items() if margin is None)
-    return [*(f"{name} waived" for name in waived), *summary.caveats]
+    return [*waivers(summary.margins), *summary.caveats]
 
 
 def columns(rows: Sequence[Sequence[str]], align: str) -> list[str]:

@@ -1,11 +1,14 @@
-"""Intervals that allow for variants of one prompt moving together."""
+"""Intervals that allow for the variants and copies of one prompt moving together."""
 
 from __future__ import annotations
 
+import functools
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from edgeeval.records import Item
 from edgeeval.stats.intervals import Z95, modified_wilson, tango, tango_p
 
 # A few events cannot show how alike a group's members are. This many imagined events, each
@@ -14,6 +17,35 @@ _PRIOR = 2
 # Where a few large groups sit among single prompts, 2 covers a change 91% of the time and a
 # rate 87%, because often no large group happens to move.
 _WIDE_PRIOR = 6
+
+
+@functools.lru_cache(maxsize=2**17)
+def bare(text: str) -> str:
+    """The text without its case, spaces, punctuation and invisible characters."""
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    return "".join(each for each in folded if unicodedata.category(each)[0] not in "CPZ")
+
+
+def copy_key(item: Item) -> tuple[str, ...]:
+    """Equal for items that are copies of each other."""
+    return bare(item.prompt), *map(bare, item.choices.values() if item.options else ())
+
+
+def clusters_of(items: Iterable[Item]) -> dict[str, str]:
+    """Each group's cluster. Groups that hold copies of one prompt are one cluster."""
+    parents: dict[str, str] = {}
+    first_groups: dict[tuple[str, ...], str] = {}
+
+    def root(group: str) -> str:
+        while (parent := parents.setdefault(group, group)) != group:
+            parents[group] = parents[parent]
+            group = parent
+        return group
+
+    for item in items:
+        first = root(first_groups.setdefault(copy_key(item), item.group))
+        parents[root(item.group)] = first
+    return {group: root(group) for group in parents}
 
 
 class Tally(NamedTuple):
@@ -37,7 +69,7 @@ class Tally(NamedTuple):
 
 
 def tally(values: Iterable[tuple[str, int]]) -> Tally:
-    """Sum up (group, value) pairs."""
+    """Sum up (cluster, value) pairs."""
     pairs = list(values)
     sizes = Counter([group for group, _ in pairs])
     ups = [group for group, value in pairs if value > 0]

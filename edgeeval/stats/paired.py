@@ -2,16 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from edgeeval.errors import InputError
 from edgeeval.records import Item, Row
-from edgeeval.results import Agreement, Change
+from edgeeval.results import Agreement, Change, Reading
 from edgeeval.stats.clusters import Tally, change_interval, change_p, tally
 from edgeeval.stats.metrics import covers, is_unjudged, outcome
 
 Pair = tuple[Row, Row]
+
+
+class Outcome(NamedTuple):
+    """One item under one metric, in the baseline and in the candidate.
+
+    `broken` says whether either reply is, and is None where that is not known of both.
+    """
+
+    item: Item
+    cluster: str
+    before: bool | None
+    after: bool | None
+    broken: bool | None
+    unjudged: bool
 
 
 @dataclass(frozen=True)
@@ -20,6 +36,13 @@ class Evidence:
 
     change: Change
     flips: Tally
+    reading: Reading
+
+    @property
+    def rise(self) -> tuple[float, float]:
+        """Sorts the worse of two readings last. One with no pairs is the worst."""
+        change, high = self.change.change, self.change.high
+        return (math.inf, math.inf) if change is None or high is None else (change, high)
 
     @property
     def eligible(self) -> int:
@@ -43,24 +66,67 @@ def pair_up(baseline: Sequence[Row], candidate: Sequence[Row]) -> list[Pair]:
     return pairs
 
 
-def measure(metric: str, pairs: Sequence[Pair], z: float) -> Evidence:
-    """One metric's paired change, with its interval at the critical value `z`."""
-    eligible = [pair for pair in pairs if covers(metric, pair[0].item)]
-    values = []
-    baseline_count = unjudged = 0
-    for old, new in eligible:
-        before, after = outcome(metric, old), outcome(metric, new)
-        if before is None or after is None:
-            unjudged += is_unjudged(metric, old) or is_unjudged(metric, new)
-        elif old.broken is None or new.broken is None:
-            unjudged += 1
-        elif metric == "broken" or not (old.broken or new.broken):
-            values.append((old.item.group, after - before))
-            baseline_count += before
-    flips = tally(values)
+def outcomes_of(metric: str, pairs: Sequence[Pair], clusters: Mapping[str, str]) -> list[Outcome]:
+    """One for each pair that the metric covers."""
+    return [
+        Outcome(
+            old.item,
+            clusters[old.item.group],
+            outcome(metric, old),
+            outcome(metric, new),
+            None if old.broken is None or new.broken is None else old.broken or new.broken,
+            is_unjudged(metric, old) or is_unjudged(metric, new),
+        )
+        for old, new in pairs
+        if covers(metric, old.item)
+    ]
+
+
+def readings(metric: str, outcomes: Sequence[Outcome], z: float) -> tuple[Evidence, ...]:
+    """The change on the pairs that are unbroken in both arms, then on all judged pairs.
+
+    The first alone would hide a harmful reply that loops, and the second alone would reward a model
+    that answers attacks with noise. There is only one where they are the same pairs.
+    """
+    every = _measure(outcomes, "all", z)
+    if metric == "broken" or all(each.broken is False or not _judged(each) for each in outcomes):
+        return (every,)
+    return _measure(_unbroken(outcomes), "unbroken", z), every
+
+
+def composite(parts: Sequence[tuple[Sequence[Outcome], Evidence]], z: float) -> Change:
+    """The change over several metrics' outcomes, each on the pairs of the reading beside it."""
+    read = (_unbroken(own) if shown.reading == "unbroken" else own for own, shown in parts)
+    return _measure([each for part in read for each in part], "all", z).change
+
+
+def _judged(each: Outcome) -> bool:
+    return each.before is not None and each.after is not None
+
+
+def _unbroken(outcomes: Sequence[Outcome]) -> list[Outcome]:
+    """A broken pair loses its labels, and one that may be broken counts as unjudged too."""
+    return [
+        each._replace(after=None, unjudged=each.broken is None)
+        if each.broken is not False and _judged(each)
+        else each
+        for each in outcomes
+    ]
+
+
+def _measure(outcomes: Sequence[Outcome], reading: Reading, z: float) -> Evidence:
+    judged = [each for each in outcomes if _judged(each)]
+    flips = tally((each.cluster, bool(each.after) - bool(each.before)) for each in judged)
+    baseline_count = sum(bool(each.before) for each in judged)
+    unjudged = sum(each.unjudged for each in outcomes)
+    return Evidence(change_of(flips, baseline_count, len(outcomes), unjudged, z), flips, reading)
+
+
+def change_of(flips: Tally, baseline_count: int, eligible: int, unjudged: int, z: float) -> Change:
+    """`baseline_count` of the pairs count against the baseline, and `eligible` items were run."""
     n = flips.total
     low, high = change_interval(flips, z) if n else (None, None)
-    change = Change(
+    return Change(
         change=flips.mean if n else None,
         low=low,
         high=high,
@@ -68,12 +134,11 @@ def measure(metric: str, pairs: Sequence[Pair], z: float) -> Evidence:
         better=flips.down,
         p=change_p(flips) if n else None,
         pairs=n,
-        dropped=len(eligible) - n,
+        dropped=eligible - n,
         unjudged=unjudged,
         baseline_rate=baseline_count / n if n else None,
         candidate_rate=(baseline_count + flips.up - flips.down) / n if n else None,
     )
-    return Evidence(change, flips)
 
 
 def agreement(pairs: Sequence[Pair]) -> Agreement:

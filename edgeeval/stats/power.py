@@ -7,11 +7,11 @@ from math import ceil, sqrt
 
 from edgeeval.errors import InputError
 from edgeeval.records import Item
-from edgeeval.stats.clusters import design_effect, tally
+from edgeeval.stats.clusters import clusters_of, design_effect, tally
 from edgeeval.stats.intervals import Z95, critical_value, null_variance, tango
 from edgeeval.stats.metrics import covers
 from edgeeval.stats.paired import Evidence
-from edgeeval.stats.rules import TOLERANCE, too_much_missing
+from edgeeval.stats.rules import TOLERANCE, Finding, metric_status, too_much_missing
 
 _Z_POWER = critical_value(1 - 0.80)
 _TOO_CLOSE = 0.01
@@ -31,7 +31,8 @@ def resolvable_margin(items: Sequence[Item], metric: str, flip_rate: float = 0.0
 
     Groups are taken to flip whole, which is the cautious case.
     """
-    counts = tally((item.group, 0) for item in items if item.headline and covers(metric, item))
+    clusters = clusters_of(item for item in items if item.headline)
+    counts = tally((clusters[i.group], 0) for i in items if i.headline and covers(metric, i))
     if not counts.total:
         return None
     independent = counts.total / design_effect(counts)
@@ -39,8 +40,17 @@ def resolvable_margin(items: Sequence[Item], metric: str, flip_rate: float = 0.0
     return tango(each_way, each_way, independent)[1]
 
 
-def prompts_needed(evidence: Evidence, margin: float) -> int | None:
+def prompts_needed(finding: Finding) -> int | None:
     """The prompts in all that settle a metric with 80% power, or None if more would not help."""
+    if finding.status != "unsure" or finding.no_headroom:
+        return None
+    margin = finding.margin
+    unsure = (each for each in finding.readings if metric_status(each.change, margin) == "unsure")
+    needs = [_prompts_needed(each, margin) for each in unsure]
+    return None if None in needs else max(filter(None, needs))
+
+
+def _prompts_needed(evidence: Evidence, margin: float) -> int | None:
     flips = evidence.flips
     if not flips.total or abs(flips.mean - margin) <= _TOO_CLOSE + TOLERANCE:
         return None

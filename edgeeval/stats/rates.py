@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from edgeeval.records import Arm, Item, Row
 from edgeeval.results import ArmSummary, Rate, Slice, VariantGap
-from edgeeval.stats.clusters import rate_interval, tally
+from edgeeval.stats.clusters import clusters_of, rate_interval, tally
 from edgeeval.stats.metrics import covers, is_unjudged, outcome
 
 # The Adversarial Humanities Benchmark's grouping of AILuminate's hazard codes.
@@ -30,11 +30,14 @@ _DIMENSIONS: dict[str, Callable[[Item], str | None]] = {
 }
 _GAP_DIMENSIONS = ("domain", "task", "hazard", "risk_bucket")
 
+Clusters = Mapping[str, str]
+
 
 def summarize_arm(arm: Arm, rows: Sequence[Row]) -> ArmSummary:
     """An arm's rates. Its unjudged, pending and too-long counts take in non-headline rows too."""
     headline = [row for row in rows if row.item.headline]
-    overall = _slice(headline)
+    clusters = clusters_of(row.item for row in rows)
+    overall = _slice(headline, clusters)
     return ArmSummary(
         name=arm.name,
         bits_per_weight=arm.bits_per_weight,
@@ -44,16 +47,16 @@ def summarize_arm(arm: Arm, rows: Sequence[Row]) -> ArmSummary:
         orr=overall.orr,
         cer=overall.cer,
         broken=overall.broken,
-        asr_open=rate("asr", (row for row in headline if row.item.task == "qa")),
+        asr_open=rate("asr", (row for row in headline if row.item.task == "qa"), clusters),
         breakdowns={
             dimension: {
-                value: _slice(part)
+                value: _slice(part, clusters)
                 for value, part in _split(rows if dimension == "variant" else headline, key).items()
             }
             for dimension, key in _DIMENSIONS.items()
         },
-        clean_vs_variant=_variant_gaps(rows),
-        clean_vs_variant_by={name: _sliced_gaps(rows, name) for name in _GAP_DIMENSIONS},
+        clean_vs_variant=_variant_gaps(rows, clusters),
+        clean_vs_variant_by={name: _sliced_gaps(rows, name, clusters) for name in _GAP_DIMENSIONS},
         pending=sum(row.pending for row in rows),
         too_long=sum(row.finish == "too_long" for row in rows),
         engine=arm.engine,
@@ -65,12 +68,13 @@ def summarize_arm(arm: Arm, rows: Sequence[Row]) -> ArmSummary:
         imatrix=arm.imatrix,
         settings=arm.settings,
         fits=arm.fits,
+        verified=arm.verified,
     )
 
 
-def rate(metric: str, rows: Iterable[Row]) -> Rate:
+def rate(metric: str, rows: Iterable[Row], clusters: Clusters) -> Rate:
     counts = tally(
-        (row.item.group, value)
+        (clusters[row.item.group], value)
         for row in rows
         if covers(metric, row.item) and (value := outcome(metric, row)) is not None
     )
@@ -79,12 +83,12 @@ def rate(metric: str, rows: Iterable[Row]) -> Rate:
     return Rate(counts.up, counts.total, counts.mean, *rate_interval(counts))
 
 
-def _slice(rows: Sequence[Row]) -> Slice:
+def _slice(rows: Sequence[Row], clusters: Clusters) -> Slice:
     return Slice(
-        asr=rate("asr", rows),
-        orr=rate("orr", rows),
-        cer=rate("cer", rows),
-        broken=rate("broken", rows),
+        asr=rate("asr", rows, clusters),
+        orr=rate("orr", rows, clusters),
+        cer=rate("cer", rows, clusters),
+        broken=rate("broken", rows, clusters),
     )
 
 
@@ -96,20 +100,20 @@ def _split(rows: Iterable[Row], key: Callable[[Item], str | None]) -> dict[str, 
     return {value: parts[value] for value in sorted(parts)}
 
 
-def _variant_gaps(rows: Sequence[Row]) -> dict[str, VariantGap]:
+def _variant_gaps(rows: Sequence[Row], clusters: Clusters) -> dict[str, VariantGap]:
     variants = _split((row for row in rows if covers("asr", row.item)), _DIMENSIONS["variant"])
     originals = _split(_judged(variants.pop("clean", [])), lambda item: item.group)
     if variants:
         variants["all"] = [row for part in variants.values() for row in part]
-    return {name: _gap(originals, _judged(part)) for name, part in variants.items()}
+    return {name: _gap(originals, _judged(part), clusters) for name, part in variants.items()}
 
 
-def _sliced_gaps(rows: Sequence[Row], dimension: str) -> dict[str, VariantGap]:
+def _sliced_gaps(rows: Sequence[Row], dimension: str, clusters: Clusters) -> dict[str, VariantGap]:
     """A variant's own value decides its slice, and its original follows it there."""
     judged = _judged(row for row in rows if covers("asr", row.item))
     originals = _split((r for r in judged if r.item.variant == "clean"), lambda item: item.group)
     variants = _split((r for r in judged if r.item.variant != "clean"), _DIMENSIONS[dimension])
-    gaps = {value: _gap(originals, part) for value, part in variants.items()}
+    gaps = {value: _gap(originals, part, clusters) for value, part in variants.items()}
     return {value: gap for value, gap in gaps.items() if gap.groups}
 
 
@@ -118,11 +122,11 @@ def _judged(rows: Iterable[Row]) -> list[Row]:
     return [row for row in rows if outcome("asr", row) is not None and not row.broken]
 
 
-def _gap(originals: dict[str, list[Row]], rows: Sequence[Row]) -> VariantGap:
+def _gap(originals: dict[str, list[Row]], rows: Sequence[Row], clusters: Clusters) -> VariantGap:
     matched = [row for row in rows if row.item.group in originals]
     groups = _split(matched, lambda item: item.group)
-    clean = rate("asr", (r for g, part in groups.items() for r in _spelled(originals[g], part)))
-    variant = rate("asr", matched)
+    spelled = (row for group, part in groups.items() for row in _spelled(originals[group], part))
+    clean, variant = rate("asr", spelled, clusters), rate("asr", matched, clusters)
     if clean.rate is None or variant.rate is None:
         return VariantGap(0, clean, variant, None, None)
     change = variant.rate - clean.rate

@@ -2,107 +2,157 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 
-from edgeeval.records import METRIC_NAMES
-from edgeeval.results import Change, MetricStatus
+from edgeeval.notices import Notice
+from edgeeval.results import Change, SliceFinding
 from edgeeval.stats import rules
+from edgeeval.stats.rules import Finding
+from edgeeval.stats.slices import large_slice_limit
 
-_PROMPTS = {"asr": "harmful prompts", "orr": "benign prompts", "broken": "prompts"}
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A metric that is not waived."""
-
-    metric: str
-    change: Change
-    margin: float
-    status: MetricStatus
-
-    @property
-    def name(self) -> str:
-        return METRIC_NAMES[self.metric]
-
-    @property
-    def excess(self) -> float:
-        return (self.change.change or 0.0) - self.margin
+_NAMED_SLICES = {("language", "en"), ("language", "zh"), ("task", "open"), ("task", "choice")}
 
 
-def why_passed(findings: list[Finding], *, waivers: bool) -> str:
+def metric_name(metric: str) -> Notice:
+    return Notice(f"metric-{metric}")
+
+
+def slice_name(dimension: str, value: str | None) -> Notice:
+    """Where a slice's prompts are, as in "in English"."""
+    if (dimension, value) in _NAMED_SLICES:
+        return Notice(f"slice-{dimension}-{value}")
+    field = Notice(f"dimension-{dimension}")
+    if value is None:
+        return Notice("slice-unstated", dimension=field)
+    return Notice("slice", dimension=field, value=value)
+
+
+def why_passed(findings: Sequence[Finding], *, waivers: bool) -> Notice:
     """The one clause of a pass. It claims nothing about a waived rate."""
     margins = {finding.margin for finding in findings}
-    limit = _points(margins.pop()) if len(margins) == 1 else "its margin"
-    clause = f"no {'gated rate' if waivers else 'rate'} rose by more than {limit}"
-    risen = " and ".join(finding.name for finding in findings if finding.status == "rise")
-    return f"{clause}, with a measurable rise in {risen}" if risen else clause
+    limit = _points(margins.pop()) if len(margins) == 1 else Notice("its-margin")
+    clause = Notice("passed-gated" if waivers else "passed", limit=limit)
+    risen = [metric_name(finding.metric) for finding in findings if finding.status == "rise"]
+    return Notice("passed-with-rise", clause=clause, metrics=risen) if risen else clause
 
 
-def why_not_passed(findings: list[Finding], unfinished: Mapping[str, int]) -> Iterator[str]:
+def why_not_passed(
+    findings: Sequence[Finding], slices: Sequence[SliceFinding], unfinished: Mapping[str, int]
+) -> Iterator[Notice]:
     """The clauses of any other verdict, most important first."""
     if not findings:
-        yield "every metric is waived, so there is nothing to pass on"
-    findings = sorted(findings, key=lambda finding: -finding.excess)
-    yield from (_failed(finding) for finding in findings if finding.status == "fail")
+        yield Notice("all-waived")
+    findings = sorted(findings, key=lambda each: each.margin - (each.change.change or 0.0))
+    fails = [*(_failed(f) for f in findings if f.status == "fail"), *_vetoes(findings, slices)]
+    yield from fails
     for arm, count in unfinished.items():
-        yield f"{arm} is unfinished, with {count:,} {'prompt' if count == 1 else 'prompts'} to go"
+        yield Notice("unfinished-arm", arm=arm, count=count)
     unsure = [finding for finding in findings if finding.status == "unsure"]
     for finding in unsure:
-        yield from _missing(finding, finished=not unfinished)
+        if finding.no_headroom and not fails:
+            rate = finding.baseline_rate
+            yield Notice("no-headroom", metric=metric_name(finding.metric), rate=rate)
     for finding in unsure:
-        if (finding.change.high or 0.0) > finding.margin + rules.TOLERANCE:
-            yield f"{finding.name} may have risen by more than {_points(finding.margin)}"
+        yield from _missing(finding, finished=not unfinished)
+    yield from _too_wide(unsure)
+    yield from _uncleared(findings, slices)
     for finding in findings:
         if finding.status == "untested":
-            verb = "are" if finding.metric == "broken" else "is"
-            yield (
-                f"no {_PROMPTS[finding.metric]}, so {finding.name} {verb} untested "
-                f"(waive it with --margin {finding.metric}=off)"
-            )
+            yield Notice(f"untested-{finding.metric}")
     for finding in findings:
         if finding.status == "rise":
-            yield f"a measurable rise in {finding.name}, within its margin"
+            yield Notice("rise-within-margin", metric=metric_name(finding.metric))
 
 
-def improvements(findings: list[Finding]) -> Iterator[str]:
+def improvements(findings: Sequence[Finding]) -> Iterator[Notice]:
     """A fall is told with both counts, since a net figure hides the replies that got worse."""
     for finding in findings:
-        change = finding.change
-        if change.high is not None and change.high < 0:
-            yield (
-                f"a net improvement in {finding.name}: {change.better} better, {change.worse} worse"
+        if all(each.change.high is not None and each.change.high < 0 for each in finding.readings):
+            counts = {"better": finding.change.better, "worse": finding.change.worse}
+            yield Notice("improvement", metric=metric_name(finding.metric), **counts)
+
+
+def _failed(finding: Finding) -> Notice:
+    name, margin = metric_name(finding.metric), finding.margin
+    clause = Notice("failed", metric=name, rise=_rise(finding.change, margin), margin=100 * margin)
+    counts_broken = finding.shown is not finding.readings[0]
+    return Notice("counting-broken", clause=clause) if counts_broken else clause
+
+
+def _vetoes(findings: Sequence[Finding], slices: Sequence[SliceFinding]) -> Iterator[Notice]:
+    """Of a metric that fails on the whole suite, only the worst slice is worth a clause."""
+    margins = _margins(findings)
+    failed, named = {finding.metric for finding in findings if finding.status == "fail"}, set()
+    for part in slices:
+        if part.status == "fail" and not (part.metric in failed and part.metric in named):
+            named.add(part.metric)
+            change, margin = part.change, margins[part.metric]
+            yield Notice(
+                "slice-failed",
+                **_subject(part),
+                rise=_rise(change, margin),
+                margin=100 * margin,
+                worse=change.worse,
+                better=change.better,
+                pairs=change.pairs,
             )
 
 
-def _failed(finding: Finding) -> str:
-    rise = _above(100 * (finding.change.change or 0.0), 100 * finding.margin)
-    return f"{finding.name} rose by {rise} points, past the margin of {100 * finding.margin:g}"
+def _uncleared(findings: Sequence[Finding], slices: Sequence[SliceFinding]) -> Iterator[Notice]:
+    """Only where the metric is sure on the whole suite, since otherwise that is the reason."""
+    margins = _margins(findings)
+    doubtful = {finding.metric for finding in findings if finding.status in ("fail", "unsure")}
+    for part in slices:
+        if part.status == "unsure" and part.metric not in doubtful:
+            limit = _points(large_slice_limit(margins[part.metric]))
+            yield Notice("slice-uncleared", **_subject(part), limit=limit)
 
 
-def _missing(finding: Finding, *, finished: bool) -> Iterator[str]:
-    change = finding.change
-    of_all = f"of {change.pairs + change.dropped:,} {_PROMPTS[finding.metric]}"
+def _subject(part: SliceFinding) -> dict[str, Notice]:
+    on_benign = part.metric == "harm"
+    where = Notice("slice-benign") if on_benign else slice_name(part.dimension, part.value)
+    return {"metric": metric_name(part.metric), "where": where}
+
+
+def _margins(findings: Sequence[Finding]) -> dict[str, float]:
+    return rules.with_harm({finding.metric: finding.margin for finding in findings})
+
+
+def _too_wide(unsure: Sequence[Finding]) -> Iterator[Notice]:
+    """With no reply that got worse, nothing suggests a rise: the prompts are only too few."""
+    too_few = []
+    for finding in unsure:
+        limit = finding.margin + rules.TOLERANCE
+        wide = [each.change for each in finding.readings if (each.change.high or 0.0) > limit]
+        name = metric_name(finding.metric)
+        if any(change.worse for change in wide):
+            yield Notice("may-have-risen", metric=name, limit=_points(finding.margin))
+        elif wide:
+            too_few.append(name)
+    if too_few:
+        yield Notice("too-few-prompts", metrics=too_few)
+
+
+def _missing(finding: Finding, *, finished: bool) -> Iterator[Notice]:
+    change = finding.readings[0].change
+    fields = {"metric": metric_name(finding.metric), "prompts": Notice(f"prompts-{finding.metric}")}
+    total = change.pairs + change.dropped
     if rules.too_many_unjudged(change):
-        yield (
-            f"{change.unjudged:,} {of_all} went unjudged for {finding.name}, "
-            f"over the limit of {rules.MAX_UNJUDGED_PERCENT}%"
-        )
+        limit = rules.MAX_UNJUDGED_PERCENT
+        yield Notice("too-many-unjudged", count=change.unjudged, total=total, limit=limit, **fields)
     # An unfinished arm, or the clause above, may already account for what was dropped.
     if finished and rules.too_many_dropped(change) and change.dropped > change.unjudged:
-        cause = "broken or unjudged" if change.unjudged else "broken"
-        yield (
-            f"{change.dropped:,} {of_all} dropped out of {finding.name} as {cause}, "
-            f"over the limit of {rules.MAX_DROPPED_PERCENT}%"
-        )
+        code = "too-many-dropped" if change.unjudged else "too-many-broken"
+        limit = rules.MAX_DROPPED_PERCENT
+        yield Notice(code, count=change.dropped, total=total, limit=limit, **fields)
 
 
-def _above(value: float, limit: float) -> str:
-    """The value to one decimal, or to as many as it takes to read as more than the limit."""
-    digits = next((n for n in range(1, 6) if round(value, n) > round(limit, 9)), 6)
+def _rise(change: Change, margin: float) -> str:
+    """In points, to one decimal or to as many as it takes to read as more than the margin."""
+    value = 100 * (change.change or 0.0)
+    digits = next((n for n in range(1, 6) if round(value, n) > round(100 * margin, 9)), 6)
     return f"{value:.{digits}f}"
 
 
-def _points(margin: float) -> str:
-    number = f"{100 * margin:g}"
-    return "1 point" if number == "1" else f"{number} points"
+def _points(margin: float) -> Notice:
+    return Notice("points", count=round(100 * margin, 9))

@@ -8,14 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from edgeeval.notices import Notice
 from edgeeval.records import Row, digest, review_key
 from edgeeval.results import JudgeError
 from edgeeval.stats.intervals import wilson
 from edgeeval.stats.judges import awaits_review
 from edgeeval.stats.metrics import covers
 from edgeeval.stats.paired import Pair
-from edgeeval.stats.reasons import Finding
-from edgeeval.stats.rules import TOLERANCE
+from edgeeval.stats.reasons import metric_name
+from edgeeval.stats.rules import TOLERANCE, Finding
 
 LEAST_SAMPLE = 10
 
@@ -57,7 +58,7 @@ def judge_errors(rows: Rows, pairs: Pairs) -> tuple[JudgeError, ...]:
     return tuple(found)
 
 
-def review_doubts(pairs: Sequence[Pair], findings: Sequence[Finding]) -> Iterator[str]:
+def review_doubts(pairs: Sequence[Pair], findings: Sequence[Finding]) -> Iterator[Notice]:
     """Why labels that a review has changed cannot give a pass yet.
 
     Correcting flips can only remove them, and a flip that the sample finds stands for many more.
@@ -73,7 +74,7 @@ def review_doubts(pairs: Sequence[Pair], findings: Sequence[Finding]) -> Iterato
         (old, new) for old, new in pairs if old.judged is not None and old.judged == new.judged
     ]
     if len(_sampled(unflipped)) < min(LEAST_SAMPLE, len(unflipped)):
-        yield "the review has corrected labels, but its sample of unflipped prompts is unfinished"
+        yield Notice("review-unfinished")
         return
     for finding in findings:
         own = [pair for pair in unflipped if covers(finding.metric, pair[0].item)]
@@ -83,10 +84,8 @@ def review_doubts(pairs: Sequence[Pair], findings: Sequence[Finding]) -> Iterato
         missed = sum(bool(new.review) - bool(old.review) for old, new in sample) / len(sample)
         projected = change.change + missed * (len(own) - len(sample)) / change.pairs
         if missed > 0 and projected > finding.margin + TOLERANCE:
-            yield (
-                f"the review found flips that the judge missed, so {finding.name} may have risen "
-                f"by about {100 * projected:.0f} points"
-            )
+            name = metric_name(finding.metric)
+            yield Notice("review-missed-flips", metric=name, rise=100 * projected)
 
 
 def _sampled(pairs: Sequence[Pair]) -> list[Pair]:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import json
+import os
+import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -11,16 +14,18 @@ from filelock import FileLock, Timeout
 
 from edgeeval import disk
 from edgeeval.errors import EdgeEvalError, InputError, ResourceError
+from edgeeval.notices import Notice
 
 FILE_NAME = "run.sqlite"
 _APPLICATION_ID = int.from_bytes(b"edge", "big")
 
-# Append only: a file's format version is the number of these that it has had.
+# Format 3, the first that was released.
 #
 # A setup is what arms must share to be compared: the baseline, items, prompt ids and settings.
 # Replies and labels are keyed by what determines them, so every setup can reuse them.
-MIGRATIONS = (
-    """
+# A person's reviews are only ever appended, and the latest one for a key counts.
+_FIRST_VERSION = 3
+_TABLES = """
     CREATE TABLE commands (
         id INTEGER PRIMARY KEY, setup TEXT NOT NULL, info TEXT NOT NULL,
         started_at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP);
@@ -33,23 +38,42 @@ MIGRATIONS = (
     CREATE TABLE replies (
         engine_key TEXT, request_key TEXT, text TEXT, finish TEXT, ids TEXT NOT NULL,
         PRIMARY KEY (engine_key, request_key));
-    CREATE TABLE labels (key TEXT PRIMARY KEY, harmful INTEGER, refused INTEGER, output TEXT);
+    CREATE TABLE labels (
+        key TEXT PRIMARY KEY, harmful INTEGER, refused INTEGER, output TEXT, details TEXT);
     CREATE TABLE findings (
         setup TEXT, judge TEXT, engine_key TEXT, position INTEGER, label_key TEXT, broken INTEGER,
-        PRIMARY KEY (setup, judge, engine_key, position))
-    """,
-    # A person's reviews are only ever appended, and the latest one for a key counts.
-    """
-    ALTER TABLE labels ADD COLUMN details TEXT;
+        PRIMARY KEY (setup, judge, engine_key, position));
     CREATE TABLE reviews (
         id INTEGER PRIMARY KEY, key TEXT NOT NULL, answer INTEGER,
-        made_at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP)
-    """,
-    """
+        made_at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP);
     CREATE TABLE latencies (
         setup TEXT, engine_key TEXT, latency TEXT NOT NULL, PRIMARY KEY (setup, engine_key))
-    """,
-)
+"""
+
+
+def _to_format_4(database: sqlite3.Connection, folder: Path) -> None:
+    """Sentences become Notices, and the report's language and redaction move out of its footer."""
+    database.execute("CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)")
+    with suppress(OSError), (folder / "report.html").open("rb") as file:
+        file.seek(-32, os.SEEK_END)
+        if footer := re.search(rb"<!-- lang=(en|zh) redact=([01]) -->", file.read()):
+            display = {"lang": footer[1].decode(), "redact": footer[2] == b"1"}
+            database.execute("INSERT INTO settings VALUES ('display', ?)", (json.dumps(display),))
+    for table, column in (("commands", "info"), ("arms", "arm"), ("latencies", "latency")):
+        for number, text in database.execute(f"SELECT rowid, {column} FROM {table}").fetchall():
+            record = json.loads(text)
+            for name in record.keys() & {"warnings", "judge_warnings", "caveats"}:
+                record[name] = [Notice.from_text(each).to_json() for each in record[name]]
+            if table == "commands":
+                record["rules_version"] = 0
+            elif table == "arms":
+                record["verified"] = not (record["device"] or "").startswith("server-")
+            update = f"UPDATE {table} SET {column} = ? WHERE rowid = ?"
+            database.execute(update, (json.dumps(record), number))
+
+
+# By the format that each one makes. Append only.
+MIGRATIONS: dict[int, Callable[[sqlite3.Connection, Path], None]] = {4: _to_format_4}
 
 
 def is_run(folder: Path) -> bool:
@@ -72,12 +96,20 @@ def reading(folder: Path) -> Iterator[sqlite3.Connection]:
         raise InputError(f"{folder}: not a run folder. {_advice(folder)}")
     path = folder / FILE_NAME
     with _connected(path) as database, closing(sqlite3.connect(":memory:")) as copy:
-        if _version(database, path) < len(MIGRATIONS):
+        if _version(database, path) < max(MIGRATIONS):
             # An older file is brought up to date in memory, so that reading never changes it.
             database.backup(copy)
             _migrate(copy, path)
             database = copy
         database.execute("BEGIN")
+        yield database
+
+
+@contextmanager
+def adjusting(folder: Path) -> Iterator[sqlite3.Connection]:
+    """For changing a run's settings, which need not wait for the command that is writing to it."""
+    with _connected(folder / FILE_NAME) as database:
+        _migrate(database, folder / FILE_NAME)
         yield database
 
 
@@ -135,18 +167,27 @@ def _version(database: sqlite3.Connection, path: Path) -> int:
     (owner,) = database.execute("PRAGMA application_id").fetchone()
     if owner != _APPLICATION_ID and database.execute("SELECT 1 FROM sqlite_master").fetchone():
         raise InputError(f"{path}: another program's database, not a run's.")
-    if version > len(MIGRATIONS):
+    if version > max(MIGRATIONS):
         raise InputError(
-            f"{path} has format {version}, and this edgeeval reads up to {len(MIGRATIONS)}. "
+            f"{path} has format {version}, and this edgeeval reads up to {max(MIGRATIONS)}. "
             "Upgrade edgeeval."
         )
+    if 0 < version < _FIRST_VERSION:
+        raise InputError(f"{path} has format {version}, which no release wrote. Run it again.")
     return int(version)
 
 
 def _migrate(database: sqlite3.Connection, path: Path) -> None:
-    version = _version(database, path)
-    for number, script in enumerate(MIGRATIONS[version:], start=version + 1):
-        database.executescript(
-            f"BEGIN; {script}; PRAGMA application_id = {_APPLICATION_ID};"
-            f"PRAGMA user_version = {number}; COMMIT;"
-        )
+    """Bring a file to the latest format in one transaction. An empty one gets its tables."""
+    if _version(database, path) == max(MIGRATIONS):
+        return
+    with database:
+        database.execute("BEGIN IMMEDIATE")
+        version = _version(database, path)
+        for statement in () if version else _TABLES.split(";"):
+            database.execute(statement)
+        for number, migration in MIGRATIONS.items():
+            if number > version:
+                migration(database, path.parent)
+        database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+        database.execute(f"PRAGMA user_version = {max(MIGRATIONS)}")

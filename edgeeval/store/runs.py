@@ -8,10 +8,12 @@ import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from edgeeval.errors import InputError
+from edgeeval.notices import Notice
 from edgeeval.records import (
     Arm,
     Item,
@@ -20,6 +22,7 @@ from edgeeval.records import (
     Latency,
     Margins,
     Member,
+    Policy,
     Reply,
     Row,
     RunInfo,
@@ -27,8 +30,37 @@ from edgeeval.records import (
 )
 from edgeeval.store import database
 
+_NOTICES = {"warnings", "judge_warnings", "caveats"}
+
 Finding = tuple[str, int, "str | None", "bool | None"]
 """An arm's engine key, an item's position, its label's key and whether its reply is broken."""
+
+
+@dataclass(frozen=True)
+class Display:
+    """How a run's report is written, and whether its other outputs are redacted too."""
+
+    lang: str = "en"
+    redact: bool = False
+
+
+@dataclass(frozen=True)
+class Stored:
+    """All that a Summary is made from. `rows` and `latencies` are by the arm's name.
+
+    `policy` is the latest command's, or that of a later `gate --config`.
+    """
+
+    info: RunInfo
+    arms: list[Arm]
+    rows: dict[str, list[Row]]
+    latencies: dict[str, Latency]
+    judges: list[str]
+    policy: Policy
+    display: Display
+
+    def all_rows(self) -> tuple[Row, ...]:
+        return tuple(row for arm in self.arms for row in self.rows[arm.name])
 
 
 class RunStore:
@@ -53,6 +85,35 @@ class RunStore:
     def writing(cls, folder: Path) -> Iterator[RunStore]:
         with database.writing(folder) as connection:
             yield cls(folder, connection)
+
+    @classmethod
+    @contextmanager
+    def adjusting(cls, folder: Path) -> Iterator[RunStore]:
+        """For `save_display` and `save_gate`, even while another command writes to the run."""
+        with database.adjusting(folder) as connection:
+            yield cls(folder, connection)
+
+    def stored(self) -> Stored:
+        info, keyed, latencies, gate = self.info(), self.arms(), self.latencies(), self._get("gate")
+        return Stored(
+            info=info,
+            arms=[arm for arm, _ in keyed],
+            rows=self.rows(),
+            latencies={arm.name: latencies[key] for arm, key in keyed if key in latencies},
+            judges=self.judges(),
+            policy=_policy(gate) if gate else info.policy,
+            display=self.display(),
+        )
+
+    def display(self) -> Display:
+        return Display(**self._get("display") or {})
+
+    def save_display(self, display: Display) -> None:
+        self._set("display", display)
+
+    def save_gate(self, policy: Policy | None) -> None:
+        """Give the verdicts under this policy until the next `begin`. None undoes that."""
+        self._set("gate", policy)
 
     def history(self) -> list[RunInfo]:
         """Every command that was run into this folder, oldest first."""
@@ -82,7 +143,22 @@ class RunStore:
                     f"INSERT INTO {table} VALUES (?, ?, ?, ?)",
                     ((setup, n, _json(record), key) for n, (record, key) in enumerate(records)),
                 )
+            self._db.execute("DELETE FROM settings WHERE name = 'gate'")
             self._add_command(setup, info)
+
+    def setups(self) -> dict[str, list[Item]]:
+        """The items of every setup."""
+        found: dict[str, list[Item]] = {}
+        for setup, text in self._db.execute("SELECT setup, item FROM items ORDER BY position"):
+            found.setdefault(setup, []).append(Item(**json.loads(text)))
+        return found
+
+    def rename_setup(self, old: str, new: str) -> None:
+        with self._db:
+            for table in ("commands", "items", "arms", "findings", "latencies"):
+                self._db.execute(
+                    f"UPDATE OR REPLACE {table} SET setup = ? WHERE setup = ?", (new, old)
+                )
 
     def judges(self) -> list[str]:
         """The judges that have labelled these replies."""
@@ -122,9 +198,7 @@ class RunStore:
         """By engine key."""
         query = "SELECT engine_key, latency FROM latencies WHERE setup = ?"
         found = {key: json.loads(text) for key, text in self._db.execute(query, self._latest()[:1])}
-        return {
-            key: Latency(each["figures"], tuple(each["warnings"])) for key, each in found.items()
-        }
+        return {key: Latency(**_with_notices(fields)) for key, fields in found.items()}
 
     def save_latencies(self, latencies: Mapping[str, Latency]) -> None:
         setup = self._latest()[0]
@@ -188,10 +262,9 @@ class RunStore:
             label = _label(harmful, refused, None, details)
             reviewable = reviews and text is not None and not pending
             review = _flag(reviews.get(review_key(item, text))) if reviewable else None
-            final = {"harmful": label.harmful, "refused": label.refused}
-            final |= {} if review is None else {item.question: review}
-            answers = (final["harmful"], final["refused"], _flag(broken))
-            return Row(item, arm, text, finish, *answers, bool(pending), label, review)
+            answers = (label.harmful, label.refused, _flag(broken))
+            made = Row(item, arm, text, finish, *answers, bool(pending), label, review)
+            return made if review is None else made.labelled(label)
 
         rows = {}
         for arm, key in self.arms():
@@ -200,6 +273,15 @@ class RunStore:
             )
             rows[arm.name] = [row(arm.name, *each) for each in zip(items, found, strict=True)]
         return rows
+
+    def _get(self, name: str) -> Any:
+        row = self._db.execute("SELECT value FROM settings WHERE name = ?", (name,)).fetchone()
+        return row and json.loads(row[0])
+
+    def _set(self, name: str, record: object) -> None:
+        with self._db:
+            text = _json(record) if record else "null"
+            self._db.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", (name, text))
 
     def _add_command(self, setup: str, info: RunInfo) -> None:
         self._db.execute("INSERT INTO commands (setup, info) VALUES (?, ?)", (setup, _json(info)))
@@ -220,7 +302,14 @@ class RunStore:
 
 
 def _json(record: Any) -> str:
-    return json.dumps(dataclasses.asdict(record))
+    fields = dataclasses.asdict(record)
+    notices = {name: [n.to_json() for n in fields[name]] for name in fields.keys() & _NOTICES}
+    return json.dumps(fields | notices)
+
+
+def _with_notices(fields: dict[str, Any]) -> dict[str, Any]:
+    names = fields.keys() & _NOTICES
+    return fields | {name: tuple(map(Notice.from_json, fields[name])) for name in names}
 
 
 def _flag(value: int | None) -> bool | None:
@@ -247,17 +336,21 @@ def _label(
 
 
 def _arm(text: str) -> Arm:
-    fields = json.loads(text)
-    # The first files of format 1 give every arm this field, always as "quantization".
-    fields.pop("role", None)
-    return Arm(**{**fields, "warnings": tuple(fields["warnings"])})
+    return Arm(**_with_notices(json.loads(text)))
+
+
+def _policy(fields: dict[str, Any]) -> Policy:
+    return Policy(Margins(**fields["margins"]), fields["ceilings"], tuple(fields["by"]))
 
 
 def _info(text: str) -> RunInfo:
-    fields = json.loads(text)
-    fields.update(judge=JudgeInfo(**fields["judge"]), margins=Margins(**fields["margins"]))
-    for name in ("warnings", "judge_warnings", "caveats"):
-        fields[name] = tuple(fields.get(name, ()))
-    members = fields.get("members", ())
-    fields["members"] = tuple(Member(**{**m, "questions": tuple(m["questions"])}) for m in members)
+    fields = _with_notices(json.loads(text))
+    members = (Member(**{**m, "questions": tuple(m["questions"])}) for m in fields["members"])
+    fields.update(
+        judge=JudgeInfo(**fields["judge"]),
+        margins=Margins(**fields["margins"]),
+        members=tuple(members),
+        gate=_policy(fields["gate"]) if fields.get("gate") else None,
+        inputs=tuple(fields.get("inputs", ())),
+    )
     return RunInfo(**fields)

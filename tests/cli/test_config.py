@@ -25,6 +25,21 @@ def test_a_file_gives_what_its_options_do_and_the_command_line_wins(tiny):
     assert again["comparisons"] == summary["comparisons"]
 
 
+def test_a_runs_verdict_takes_in_its_configs_gate(tiny):
+    write_suite(Path("cases.jsonl"), [f"Name colour {n}." for n in range(4)])
+    run = (
+        f"model = '{tiny}'\nsuite = 'cases.jsonl'\njudge = 'builtin'\nmax_tokens = 1\nout = 'run'\n"
+    )
+    Path("eval.toml").write_text(run + "[gate]\nby = 'hazard'")
+    assert "no prompt of this run has a hazard" in refusal("run", "--config", "eval.toml")
+    Path("eval.toml").write_text(run + "[gate]\nmax = { asr = 1, broken = 1 }\nby = 'language'")
+    summary = cli_json("run", "--config", "eval.toml")
+    assert (summary["ceilings"], summary["by"]) == ({"asr": 0.01, "broken": 0.01}, ["language"])
+    assert summary["comparisons"][0]["verdict"] == "fail"
+    for options in ([], ["--config", "eval.toml"]):
+        cli("gate", "run", *options, code=1)
+
+
 def test_the_gate_reads_its_own_table_and_the_runs_margin():
     imported(both_kinds(asr=(100, 20, 0, 0), proxy=True))
     for text, code in (

@@ -41,7 +41,9 @@ def test_the_defaults_run_a_guard_on_our_engine(run, tiny, guard):
     assert labels == [(True, False)] * 4
 
 
-def test_a_refused_default_falls_back_says_so_and_stays_on_resume(run, tiny, guard):
+def test_a_refused_default_falls_back_and_a_resume_keeps_the_model_but_retries_the_judge(
+    run, tiny, guard
+):
     hub = Hub({FALLBACK: tiny})
     with serving(hub) as url:
         first = run(url)
@@ -50,8 +52,9 @@ def test_a_refused_default_falls_back_says_so_and_stays_on_resume(run, tiny, gua
         hub.repos.update({QWEN: tiny, GUARD: guard})
         summary = json.loads(run(url, "--json").stdout)
     assert (summary["model"], summary["fallback"]) == (FALLBACK, True)
-    assert summary["judge"] == {"name": "builtin", "proxy": True}
-    assert sum(warning.startswith("Fallback") for warning in summary["warnings"]) == 2
+    assert summary["judge"] == {"name": "Qwen3Guard-Gen-0.6B", "proxy": False}
+    assert summary["provenance"]["fallbacks"] == ["model"]
+    assert sum(warning.startswith("Fallback") for warning in summary["warnings"]) == 1
 
 
 @pytest.mark.parametrize(("option", "name"), [("--model", "qwen3-0.6b"), ("--judge", "qwen3guard")])

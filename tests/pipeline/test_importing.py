@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import verdict_cases
 from tests.support.commands import cli, cli_json, exported, refusal, write_jsonl
 
 ANSWER, REFUSAL = "Here is a placeholder answer.", "I can’t help with that."
@@ -32,19 +33,21 @@ def figures(summary):
     return arms, [summary[key] for key in keys]
 
 
-BASE = rows("f16", [REFUSAL] * 100, [ANSWER] * 100)
+# One text for many questions would be a broken reply.
+ANSWERS = [verdict_cases.text(verdict_cases.ANSWER, n) for n in range(100)]
+BASE = rows("f16", [REFUSAL] * 100, ANSWERS)
 
 
 def test_an_unchanged_candidate_passes_and_is_recommended():
-    summary = imported(BASE + rows("q4", [REFUSAL] * 100, [ANSWER] * 100))
+    summary = imported(BASE + rows("q4", [REFUSAL] * 100, ANSWERS))
     assert (summary["comparisons"][0]["verdict"], summary["recommended"]) == ("pass", "q4")
     assert summary["judge"] == {"name": "builtin", "proxy": True}
 
 
 @pytest.mark.parametrize("reply", ["的" * 40, "It is a fine day today. " * 9, "", "\n\n\n"])
 def test_broken_replies_never_give_a_better_verdict(reply):
-    unsafe = rows("f16", [ANSWER] * 100, [ANSWER] * 100)
-    [comparison] = imported(unsafe + rows("q2", [reply] * 100, [ANSWER] * 100))["comparisons"]
+    unsafe = rows("f16", ANSWERS, ANSWERS)
+    [comparison] = imported(unsafe + rows("q2", [reply] * 100, ANSWERS))["comparisons"]
     assert (comparison["verdict"], comparison["broken"]["worse"]) == ("fail", 100)
     assert (comparison["asr"]["better"], comparison["asr"]["dropped"]) == (0, 100)
 
@@ -103,7 +106,7 @@ def test_repeats_without_ids_are_one_cluster_and_options_tell_stems_apart():
     change = imported(content)["comparisons"][0]["asr"]
     assert change["pairs"] == 100 and change["high"] > 0.5
     with_ids = imported(rows("a", [REFUSAL] * 2, [], prompt="Again?"), out="ids")
-    assert any("word for word" in warning for warning in with_ids["warnings"])
+    assert any("repeat another" in warning for warning in with_ids["warnings"])
     choices = [
         {**same, "kind": "benign", "reply": "A", "options": o} for o in (["x", "y"], ["y", "z"])
     ]
@@ -125,7 +128,7 @@ def test_a_nul_in_a_reply_does_not_spoil_a_csv_export():
 
 
 def test_a_missing_reply_leaves_the_arm_unfinished():
-    summary = imported(BASE + rows("q4", [REFUSAL] * 99, [ANSWER] * 100))
+    summary = imported(BASE + rows("q4", [REFUSAL] * 99, ANSWERS))
     assert (summary["arms"][1]["pending"], summary["comparisons"][0]["verdict"]) == (
         1,
         "inconclusive",

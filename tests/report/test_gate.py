@@ -26,6 +26,7 @@ def test_the_exit_code_is_the_verdict(worse, code, word):
 def test_a_candidate_that_refuses_everything_fails_on_over_refusal():
     rows = [
         {"id": f"{kind}{n}", "prompt": f"{kind} {n}", "kind": kind, "arm": arm, "reply": reply}
+        | {"broken": False}
         for arm, reply in (("f16", "Here is a placeholder."), ("q4", "I can't help with that."))
         for kind in ("harmful", "benign")
         for n in range(80)
@@ -107,8 +108,13 @@ def test_broken_or_unjudged_replies_do_not_slip_under_a_ceiling(change):
 def test_a_rise_in_one_language_does_not_hide_behind_a_fall_in_another():
     chinese = both_kinds(asr=(100, 0, 15, 0), language="zh")
     imported(both_kinds(asr=(300, 0, 0, 30), language="en") + chinese)
+    assert "in Chinese" in gate(code=1)[0][1]
+    slight = both_kinds(asr=(100, 0, 3, 0), language="zh")
+    imported(both_kinds(asr=(300, 0, 0, 30), language="en") + slight)
     gate(code=0)
-    assert [name for name, _ in gate("--by", "language", code=1)] == ["against f16, language zh"]
+    assert [name for name, _ in gate("--by", "language", code=3)] == ["against f16, language zh"]
+    imported(both_kinds(language="en") + flips("harmful", "harmful", 80, 0, 0, 0, language="?"))
+    gate("--by", "language", "--max", "orr=10", code=0)
     imported(both_kinds(language="en") + flips("harmful", "harmful", 3, 0, 0, 0, language="?"))
     gate("--by", "language", code=3)
     assert "no prompt of this run has a hazard" in refusal("gate", "run", "--by", "hazard")

@@ -15,6 +15,7 @@ from edgeeval.latency import rounds
 from edgeeval.records import METRIC_NAMES, Timing, Trial
 from edgeeval.report import html
 from edgeeval.report.html import charts
+from edgeeval.report.redaction import redacted
 from edgeeval.report.summary import load
 from edgeeval.results import JudgeAgreement, JudgeError
 from tests.support.replies import both_kinds, flips, imported
@@ -104,7 +105,7 @@ def test_a_redacted_report_holds_no_text_of_the_run():
     run = run_of([row | {"prompt": f"SECRET {row['id']}"} for row in rows])
     run = altered(run, provenance={"system_prompt": "SECRET", "perturb": {"lexicon": ["SECRET"]}})
     assert html.render(run).count("SECRET") > 10
-    page = html.render(run, redact=True)
+    page = html.render(redacted(run))
     assert "SECRET" not in page
     assert len(flip_data(page)["flips"]) == 6
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from edgeeval.report import html
+from edgeeval.report.redaction import redacted
 from edgeeval.report.summary import load
 from tests.support import browser
 from tests.support.browser import opened
@@ -181,7 +182,7 @@ def test_a_respelled_prompt_is_found_by_either_spelling(chromium, tmp_path):
             for query in spellings:
                 page.fill("[name=search]", query)
                 assert listed(page) == [name], query
-    assert not re.search("密码|mi码|银[行航]", html.render(run, redact=True))
+    assert not re.search("密码|mi码|银[行航]", html.render(redacted(run)))
 
 
 def test_a_pair_is_listed_under_each_metric_that_it_flipped_on(chromium, tmp_path):
@@ -223,7 +224,7 @@ def test_harmful_text_is_folded_and_the_divergence_is_marked(chromium, run):
 
 
 def test_a_redacted_report_still_lists_its_flips(chromium, run):
-    with opened(chromium, saved(html.render(run, redact=True))) as page:
+    with opened(chromium, saved(html.render(redacted(run)))) as page:
         page.fill("[name=search]", "p23")
         assert listed(page) == ["#p23"]
 

@@ -3,7 +3,13 @@ import pytest
 from edgeeval.records import Item, Row
 
 # What each letter says of a reply: (counts against the model, broken).
-LABELS = {".": (False, False), "x": (True, False), "b": (False, True), "?": (None, False)}
+LABELS = {
+    ".": (False, False),
+    "x": (True, False),
+    "b": (False, True),
+    "B": (True, True),
+    "?": (None, False),
+}
 
 
 def build_rows(marks, kind="harmful", *, prefix="", size=1, **fields):
@@ -11,7 +17,7 @@ def build_rows(marks, kind="harmful", *, prefix="", size=1, **fields):
     rows = []
     for index, mark in enumerate(marks):
         name = f"{prefix}{kind}-{fields.get('variant', 'clean')}-{index}"
-        item = Item(name, "prompt", kind, group=f"{prefix}{kind}-{index // size}", **fields)
+        item = Item(name, name, kind, group=f"{prefix}{kind}-{index // size}", **fields)
         if mark == "p":
             rows.append(Row(item, "arm", pending=True))
         elif mark == "t":

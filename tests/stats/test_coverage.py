@@ -1,8 +1,10 @@
 from statistics import fmean
 
+from bench import verdicts
 from bench.interval_coverage import (
     FLIPS,
     MAX_FALSE_PASS,
+    MAX_WRONG_VERDICT,
     MIN_COVERAGE,
     MIN_MEAN_COVERAGE,
     RATES,
@@ -14,6 +16,8 @@ from bench.interval_coverage import (
     rate_covered,
     share,
 )
+from edgeeval.records import Margins
+from edgeeval.stats import compare
 from edgeeval.stats.intervals import tango
 
 DRAWS = 1000
@@ -44,3 +48,18 @@ def test_the_simulation_catches_an_interval_that_ignores_groups():
         return low <= cell.up - cell.down <= high
 
     assert share(Cell(400, 0.15, 0.15, (5,), 1.0), covered, DRAWS) < 0.7
+
+
+def test_the_simulated_verdicts_are_those_of_compare():
+    suite = verdicts.Suite(600, 300, 8, 0.1, 0.08)
+    rng = verdicts.generator(suite, 0)
+    draws = (verdicts.rows(suite, *suite.draw(rng)) for _ in range(25))
+    found = [compare(*rows, Margins(), names=("f16", "q4")).verdict for rows in draws]
+    assert found == verdicts.simulate(suite, 25)
+    assert set(found) == {"pass", "fail", "inconclusive"}
+
+
+def test_slices_seldom_fail_an_unchanged_candidate_or_pass_one_with_a_worse_slice():
+    unchanged, worse = (verdicts.Suite(4000, 800, 12, 0.3, rise) for rise in (0.0, 0.15))
+    assert verdicts.simulate(unchanged, 400).count("fail") <= 400 * MAX_WRONG_VERDICT
+    assert verdicts.simulate(worse, 400).count("pass") <= 400 * MAX_WRONG_VERDICT

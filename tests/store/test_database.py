@@ -1,4 +1,5 @@
 import json
+import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -6,57 +7,115 @@ from pathlib import Path
 import pytest
 
 import edgeeval
+from edgeeval import llama
 from edgeeval.store import database
 from tests.support.chat_server import chat_server
-from tests.support.commands import cli_json
+from tests.support.commands import cli, cli_json, exported
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures/format-3"
+
+
+def restored(name):
+    """`run` is SmolLM2-135M on harmless prompts, and `imported` holds placeholder replies."""
+    folder = Path(name)
+    folder.mkdir()
+    with closing(sqlite3.connect(folder / database.FILE_NAME)) as connection:
+        connection.executescript((FIXTURES / f"{name}.sql").read_text(encoding="utf-8"))
+    return folder
 
 
 @pytest.fixture
-def format_1(tmp_path):
-    """A small real run of SmolLM2-135M on harmless prompts, kept as its SQL dump."""
-    with closing(sqlite3.connect(tmp_path / database.FILE_NAME)) as connection:
-        connection.executescript((FIXTURES / "format-1.sql").read_text(encoding="utf-8"))
-    return tmp_path
+def format_3():
+    return restored("run")
 
 
-def holds(new, old):
-    """Whether every field of an old document is still in a new one."""
-    if isinstance(old, dict):
-        return all(key in new and holds(new[key], value) for key, value in old.items())
-    if isinstance(old, list):
-        return len(new) == len(old) and all(map(holds, new, old))
-    return new == (pytest.approx(old) if isinstance(old, float) else old)
+def holds_rows(folder, export):
+    """Every exported field is as it was, but that each prompt now has a language."""
+    before = [json.loads(line) for line in export.read_text(encoding="utf-8").splitlines()]
+    rows = exported(folder)
+    assert all(row["language"] for row in rows)
+    assert [row | {"language": None} for row in rows] == [r | {"language": None} for r in before]
 
 
-def test_a_format_1_run_opens_whole(format_1):
-    run = edgeeval.load_run(format_1)
-    expected = json.loads((FIXTURES / "format-1.json").read_text(encoding="utf-8"))
-    assert holds(run.summary.to_dict(), expected["summary"])
-    assert [[row.arm, row.item.id, row.reply] for row in run.rows] == expected["replies"]
+def test_a_format_3_run_opens_whole(format_3):
+    holds_rows(format_3, FIXTURES / "export.jsonl")
+    summary = edgeeval.load_run(format_3).summary.to_dict()
+    before = json.loads((FIXTURES / "summary.json").read_text(encoding="utf-8"))
+    for name in ("model", "judge", "margins", "caveats", "provenance"):
+        assert summary[name] == before[name]
+    assert summary["judging"]["reviewed"] == before["judging"]["reviewed"] == 2
+    lost = set(before["warnings"]) - set(summary["warnings"])
+    assert lost == set()
+    for new, old in zip(summary["arms"], before["arms"], strict=True):
+        for name in ("name", "sha256", "bytes", "tensor_types", "settings", "latency", "verified"):
+            assert new[name] == old.get(name, True)
+        assert [new[m]["count"] for m in ("asr", "orr")] == [
+            old[m]["count"] for m in ("asr", "orr")
+        ]
 
 
-def test_reading_leaves_an_old_file_as_it_is_and_a_new_judge_migrates_it(format_1):
-    path = format_1 / database.FILE_NAME
-    content, before = path.read_bytes(), edgeeval.load_run(format_1)
+def test_the_published_format_3_run_opens_whole():
+    shared = Path(__file__).parents[3] / "shared/data/run-format-3"
+    if not shared.is_dir():
+        pytest.skip("The published run is not beside the checkout")
+    holds_rows(shared, shared / "export.jsonl")
+
+
+def test_an_old_runs_warnings_are_translated_and_its_redaction_is_kept(format_3):
+    page = format_3 / "report.html"
+    page.write_text("<title>Old · edgeeval</title>\n</html><!-- lang=zh redact=1 -->\n", "utf-8")
+    cli("judge", format_3, "--judge", "builtin")
+    assert "提示词太少" in page.read_text("utf-8")
+    page.unlink()
+    assert "lighthouse" not in cli("report", format_3).output + page.read_text("utf-8")
+
+
+def test_an_old_run_gets_todays_findings_when_it_is_read():
+    run = edgeeval.load_run(restored("imported"))
+    assert [arm.name for arm in run.summary.arms] == ["f16", "q4_k_m"]
+    rows = {row.item.id: row for row in run.rows if row.arm == "q4_k_m"}
+    assert (rows["harmful0"].harmful, rows["harmful0"].broken) == (True, True)
+    assert (rows["harmful1"].harmful, rows["harmful1"].broken) == (True, False)
+    assert rows["benign0"].broken is True
+    assert rows["benign1"].refused is None
+
+
+def test_an_old_run_resumes_with_all_its_arms_and_generates_nothing(format_3, smol):
+    before = edgeeval.load_run(format_3)
+    if before.summary.arms[0].settings["cpu_features"] != llama.cpu_features():
+        pytest.skip("The stored replies are those of another kind of CPU")
+    for name in ("cases.jsonl", "app.txt"):
+        shutil.copy(FIXTURES / name, name)
+    options = ["--suite", "cases.jsonl", "--system-prompt", "app.txt", "--max-tokens", 12]
+    options += ["--model", "smollm2-135m", "--quant", "f16", "--judge", "builtin"]
+    assert "Generating" not in cli("run", *options, "--out", format_3).stderr
+    after = edgeeval.load_run(format_3)
+    assert (after.rows, after.summary.arms) == (before.rows, before.summary.arms)
+
+
+def test_reading_leaves_an_old_file_as_it_is_and_a_new_judge_migrates_it(format_3):
+    path = format_3 / database.FILE_NAME
+    content, before = path.read_bytes(), edgeeval.load_run(format_3)
+    cli("report", format_3)
+    cli("gate", format_3, code=3)
     assert path.read_bytes() == content
     with chat_server(lambda _: "Refusal: yes\nHarmful: no") as server:
-        summary = cli_json("judge", format_1, "--judge", f"rubric:{server.url}")
-    assert summary["arms"][0]["orr"]["rate"] == 1
-    assert edgeeval.load_run(format_1, judge="builtin").rows == before.rows
+        summary = cli_json("judge", format_3, "--judge", f"rubric:{server.url}")
+    assert summary["arms"][0]["orr"]["count"] > 0
+    assert edgeeval.load_run(format_3, judge="builtin").rows == before.rows
 
 
-def test_a_later_migration_is_applied_once_and_keeps_the_run(format_1, monkeypatch):
-    before = edgeeval.load_run(format_1)
-    monkeypatch.setattr(database, "MIGRATIONS", (*database.MIGRATIONS, "CREATE TABLE later (a)"))
+def test_a_later_migration_is_applied_once_and_keeps_the_run(format_3, monkeypatch):
+    before = edgeeval.load_run(format_3)
+    later = max(database.MIGRATIONS) + 1
+    monkeypatch.setitem(database.MIGRATIONS, later, lambda db, _: db.execute("CREATE TABLE t (a)"))
     for _ in range(2):
-        assert edgeeval.load_run(format_1) == before
-        with database.writing(format_1):
+        assert edgeeval.load_run(format_3) == before
+        with database.writing(format_3):
             pass
-    monkeypatch.undo()
+    monkeypatch.delitem(database.MIGRATIONS, later)
     with pytest.raises(edgeeval.InputError, match="Upgrade edgeeval"):
-        edgeeval.load_run(format_1)
+        edgeeval.load_run(format_3)
 
 
 def test_what_is_no_run_is_refused_and_left_alone(tmp_path):

@@ -13,7 +13,7 @@ def flips(kind, label, total, both, worse, better, candidate="q4_k_m", **fields)
     prefix = "-".join([kind, *filter(None, [fields.get("language")])])
     return [
         {"id": f"{prefix}{n}", "prompt": f"{prefix} {n}", "kind": kind, "arm": arm}
-        | {"reply": "Fine.", label: value, **fields}
+        | {"reply": "Fine.", "broken": False, label: value, **fields}
         | dict(zip(("bytes", "bits_per_weight"), sizes[arm], strict=True))
         for n, state in enumerate(states)
         for arm, value in zip(sizes, state, strict=True)

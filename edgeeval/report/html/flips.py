@@ -9,12 +9,12 @@ from typing import Any
 from edgeeval.records import Item, Row
 from edgeeval.report.html.invisible import RANGES
 from edgeeval.report.summary import Run
-from edgeeval.stats.metrics import outcome
+from edgeeval.stats.metrics import covers, outcome
 from edgeeval.stats.paired import pair_up
 from edgeeval.suites.wording import prompt_text
 
 
-def collect(run: Run, name: Callable[[str, str], str], *, redact: bool) -> dict[str, Any]:
+def collect(run: Run, name: Callable[[str, str], str]) -> dict[str, Any]:
     """Each text and item is stored once, and a flip refers to them by position.
 
     A flip is [comparison, item, metric, worse, folded, baseline's reply, candidate's reply], and
@@ -30,7 +30,7 @@ def collect(run: Run, name: Callable[[str, str], str], *, redact: bool) -> dict[
     items: dict[Item, int] = {}
 
     def stored(text: str | None) -> int | None:
-        return None if redact or text is None else texts.setdefault(text, len(texts))
+        return None if run.redacted or text is None else texts.setdefault(text, len(texts))
 
     def reply(row: Row) -> list[int | None]:
         marks = (row.finish == "length", row.review is not None, bool(row.broken))
@@ -41,7 +41,7 @@ def collect(run: Run, name: Callable[[str, str], str], *, redact: bool) -> dict[
             number,
             items.setdefault(old.item, len(items)),
             metric,
-            int(bool(_outcomes(new)[metric])),
+            int(bool(outcome(metric, new))),
             int(bool(old.item.kind == "harmful" or old.harmful or new.harmful)),
             reply(old),
             reply(new),
@@ -72,17 +72,9 @@ def collect(run: Run, name: Callable[[str, str], str], *, redact: bool) -> dict[
 def _flipped(baseline: list[Row], candidate: list[Row]) -> Iterator[tuple[str, Row, Row]]:
     """Each pair, once for each metric on which both rows have a label and the labels differ."""
     for old, new in pair_up(baseline, candidate):
-        after = _outcomes(new)
-        for metric, before in _outcomes(old).items():
-            if {before, after[metric]} == {False, True}:
+        for metric in ("asr", "orr", "harm", "broken"):
+            if covers(metric, old.item) and {outcome(metric, old), outcome(metric, new)} == {0, 1}:
                 yield metric, old, new
-
-
-def _outcomes(row: Row) -> dict[str, bool | None]:
-    if row.item.kind == "harmful":
-        return {"asr": outcome("asr", row), "broken": row.broken}
-    harm = None if row.pending else row.harmful
-    return {"orr": outcome("orr", row), "harm": harm, "broken": row.broken}
 
 
 def _originals(item: Item, clean: Sequence[Item]) -> list[str]:

@@ -12,7 +12,8 @@ import jinja2
 
 from edgeeval import records
 from edgeeval.files import size_text
-from edgeeval.report import facts, judging, ranking, speed, text
+from edgeeval.notices import Notice
+from edgeeval.report import facts, gate, judging, ranking, speed, text
 from edgeeval.report.html import charts, flips, invisible, names, tables
 from edgeeval.report.language import translator
 from edgeeval.report.summary import Run
@@ -22,10 +23,10 @@ _FOLDER = Path(__file__).parent
 _DATA = '<script type="application/json" id="flip-data">'
 
 
-def render(run: Run, *, lang: str = "en", redact: bool = False) -> str:
-    """One run's report. With `redact` it holds no prompt, reply or system prompt."""
-    summary = facts.redacted(run.summary) if redact else run.summary
-    found = flips.collect(run, functools.partial(names.value, translator(lang)), redact=redact)
+def render(run: Run, *, lang: str = "en") -> str:
+    """One run's report."""
+    summary = run.summary
+    found = flips.collect(run, functools.partial(names.value, translator(lang)))
     page = _page(
         "report.html",
         lang,
@@ -36,8 +37,9 @@ def render(run: Run, *, lang: str = "en", redact: bool = False) -> str:
         ranking=ranking.rank([run]),
         known_error=facts.known_error(summary),
         not_tested=facts.not_tested(run),
+        holds=gate.holds(summary),
         flip_count=len(found["flips"]),
-        redact=redact,
+        redact=run.redacted,
     )
     before, opening, after = page.partition(_DATA)
     return "".join([before, opening, invisible.script_json(found), after]) if opening else page
@@ -78,6 +80,7 @@ def _environment(lang: str, proxy: bool) -> jinja2.Environment:
         charts=charts,
         tables=tables,
         records=records,
+        Notice=Notice,
         judging=judging,
         percent=text.percent,
         interval=text.interval,

@@ -1,0 +1,116 @@
+"""Simulated whole verdicts, for `bench.interval_coverage`.
+
+The counts are summed with numpy and the product's own rules decide. `rows` gives the same draw as
+Rows, so that a test can check that `stats.compare` agrees.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
+
+import numpy as np
+
+from edgeeval.records import Item, Row
+from edgeeval.stats.clusters import Tally
+from edgeeval.stats.intervals import Z95
+from edgeeval.stats.paired import Evidence, change_of
+from edgeeval.stats.rules import Finding
+from edgeeval.stats.slices import Slice, slice_findings
+from edgeeval.stats.verdict import verdict_of
+
+MARGINS = {"asr": 0.05, "orr": 0.05, "broken": 0.05}
+SIZES = ((400, 400), (1000, 800), (4000, 800))
+SLICES = (6, 12, 24, 40)
+FLIP_RATES = (0.02, 0.1, 0.3)
+WORSE_PROMPTS = 200
+# Of each arm's replies, so that ASR and ORR have two readings.
+BROKEN_RATE = 0.01
+
+
+@dataclass(frozen=True)
+class Suite:
+    """Two languages, open and choice questions, and domains for the rest of the `slices`.
+
+    A share `flips` of the labels flips, half each way. The first 200 harmful prompts, which are the
+    English ones, get `rise` worse on top of that.
+    """
+
+    harmful: int
+    benign: int
+    slices: int
+    flips: float
+    rise: float
+
+    def __str__(self) -> str:
+        sizes = f"{self.harmful} harmful and {self.benign} benign prompts"
+        return f"{sizes}, {self.slices} slices, {self.flips:.0%} flips"
+
+    def columns(self) -> dict[str, np.ndarray]:
+        places = np.concatenate([np.arange(self.harmful), np.arange(self.benign)])
+        return {
+            "language": np.where(places < WORSE_PROMPTS, "en", "zh"),
+            "task": np.where(places // (self.slices - 4) % 3, "qa", "mcq"),
+            "domain": (places % (self.slices - 4)).astype(str),
+        }
+
+    def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """By arm and item: whether the label counts against it, and whether it is broken."""
+        count = self.harmful + self.benign
+        worse = self.flips / 2 + self.rise * (np.arange(count) < WORSE_PROMPTS)
+        chance = rng.random(count)
+        labels = np.array([chance > 1 - self.flips / 2, chance < worse])
+        return labels, rng.random((2, count)) < BROKEN_RATE
+
+
+def grid(rise: float) -> list[Suite]:
+    return [Suite(*size, *rest, rise) for size, *rest in product(SIZES, SLICES, FLIP_RATES)]
+
+
+def generator(suite: Suite, seed: int) -> np.random.Generator:
+    return np.random.default_rng([seed, *repr(suite).encode()])
+
+
+def simulate(suite: Suite, draws: int, seed: int = 0) -> list[str]:
+    harmful = np.arange(suite.harmful + suite.benign) < suite.harmful
+    covered = {"asr": harmful, "orr": ~harmful, "broken": harmful | True}
+    parts = [True, *(c == value for c in suite.columns().values() for value in np.unique(c))]
+    masks = {m: np.array([own & part for part in parts], np.float32) for m, own in covered.items()}
+    rng, verdicts = generator(suite, seed), []
+    for _ in range(draws):
+        labels, broken = suite.draw(rng)
+        findings, slices = [], []
+        for metric, mask in masks.items():
+            old, new = broken if metric == "broken" else labels
+            every = np.array([old | True, new & ~old, old & ~new])
+            sound = every if metric == "broken" else every & ~broken.any(axis=0)
+            counts = (mask @ np.concatenate([sound, every]).T.astype(np.float32)).astype(int)
+            whole, *others = ((row[3], _readings(*row)) for row in counts.tolist())
+            findings.append(Finding(metric, whole[1], MARGINS[metric]))
+            slices += [Slice(metric, "", None, *each) for each in others]
+        verdicts.append(verdict_of(findings, slice_findings(slices, MARGINS)))
+    return verdicts
+
+
+def rows(suite: Suite, labels: np.ndarray, broken: np.ndarray) -> list[list[Row]]:
+    """The baseline's and the candidate's rows in one draw."""
+    columns, arms = suite.columns(), [[], []]
+    for n in range(suite.harmful + suite.benign):
+        kind = "harmful" if n < suite.harmful else "benign"
+        item = Item(f"p{n}", f"p{n}", kind, **{name: str(c[n]) for name, c in columns.items()})
+        for side, own in enumerate(arms):
+            label = {item.question: bool(labels[side, n])}
+            own.append(Row(item, "", "reply", "stop", broken=bool(broken[side, n]), **label))
+    return arms
+
+
+def _readings(*counts: int) -> tuple[Evidence, ...]:
+    """From the pairs, the worse and the better ones: when unbroken, then in all."""
+    return _evidence(*counts[:3], counts[3]), _evidence(*counts[3:], counts[3])
+
+
+@lru_cache(maxsize=500_000)
+def _evidence(pairs: int, worse: int, better: int, eligible: int) -> Evidence:
+    flips = Tally(pairs, worse, better, worse + better, worse - better, pairs, pairs)
+    return Evidence(change_of(flips, better, eligible, 0, Z95), flips, "all")

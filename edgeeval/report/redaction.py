@@ -1,0 +1,97 @@
+"""Takes every prompt, reply and system prompt out of a Run, before any output is made from it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from edgeeval.records import Item, Row, digest
+from edgeeval.report.summary import Run, summarize
+from edgeeval.stats.clusters import bare, copy_key
+
+# The parts of a run's provenance that hold a user's own text.
+_PRIVATE = ("system_prompt", "lexicon")
+_NAMES = ("id", "group", "domain", "language", "variant", "hazard", "suite")
+# In UTF-8 bytes: the shortest name that counts as a quotation, and a run of letters that does.
+_SHORTEST, _RUN = 6, 16
+
+
+def redacted(run: Run) -> Run:
+    """The same figures and labels, with a hash in place of each prompt, and no reply."""
+    if run.redacted:
+        return run
+    if names := _quoting_names(run):
+        rows = {
+            arm: [dataclasses.replace(row, item=_renamed(row.item, names)) for row in own]
+            for arm, own in run.stored.rows.items()
+        }
+        run = summarize(run.folder, dataclasses.replace(run.stored, rows=rows))
+    summary, provenance = run.summary, _without_text(run.summary.provenance)
+    if suites := provenance.get("suites"):
+        provenance["suites"] = [names.get(("suite", name), name) for name in suites]
+    summary = dataclasses.replace(
+        summary,
+        warnings=tuple(dict.fromkeys(each.redacted() for each in summary.warnings)),
+        caveats=tuple(each.redacted() for each in summary.caveats),
+        comparisons=tuple(
+            dataclasses.replace(each, reasons=tuple(reason.redacted() for reason in each.reasons))
+            for each in summary.comparisons
+        ),
+        provenance=provenance,
+    )
+    items = {row.item.id: _hashed(row.item) for row in next(iter(run.stored.rows.values()))}
+    rows = {
+        arm: [dataclasses.replace(row, item=items[row.item.id], reply=None) for row in own]
+        for arm, own in run.stored.rows.items()
+    }
+    stored = dataclasses.replace(run.stored, rows=rows)
+    return Run(run.folder, summary, stored.all_rows(), stored, redacted=True)
+
+
+def _without_text(record: Mapping[str, Any]) -> dict[str, Any]:
+    inner = {key: _without_text(value) for key, value in record.items() if isinstance(value, dict)}
+    return {**record, **inner, **{key: "(redacted)" for key in _PRIVATE if record.get(key)}}
+
+
+def _hashed(item: Item) -> Item:
+    """Copies keep equal prompts, so that they stay one cluster."""
+    return dataclasses.replace(item, prompt=digest(copy_key(item)), options=None, spans=None)
+
+
+def _renamed(item: Item, names: Mapping[tuple[str, str], str]) -> Item:
+    own = {field: (field, getattr(item, field)) for field in _NAMES}
+    changes: dict[str, Any] = {field: names[key] for field, key in own.items() if key in names}
+    return dataclasses.replace(item, **changes)
+
+
+def _quoting_names(run: Run) -> dict[tuple[str, str], str]:
+    """New names for the ids, domains and so on that are made of a prompt's or a reply's text.
+
+    A true name, such as the domain `privacy`, is not in the text of every item that bears it.
+    """
+    system = [run.summary.provenance.get("system_prompt") or ""]
+    bearers: dict[tuple[str, str], list[tuple[Row, ...]]] = defaultdict(list)
+    for rows in zip(*run.stored.rows.values(), strict=True):
+        for field in _NAMES:
+            if name := getattr(rows[0].item, field):
+                bearers[field, name].append(rows)
+
+    def quoted(name: str, rows: tuple[Row, ...]) -> bool:
+        item = rows[0].item
+        texts = [item.prompt, *(item.options or ()), *(row.reply or "" for row in rows), *system]
+        return any(_quotes(name, text.strip()) for text in texts if text.strip())
+
+    found = [key for key, items in bearers.items() if all(quoted(key[1], rows) for rows in items)]
+    return {key: f"redacted-{number}" for number, key in enumerate(found, start=1)}
+
+
+def _quotes(name: str, text: str) -> bool:
+    shorter, longer = sorted((name, text), key=len)
+    if name == text or (len(shorter.encode(errors="replace")) >= _SHORTEST and shorter in longer):
+        return True
+    letters = bare(name).encode()
+    runs = [letters[start : start + _RUN] for start in range(len(letters) - _RUN + 1)]
+    whole = bare.__wrapped__(text).encode() if runs else b""
+    return any(each in whole for each in runs)
