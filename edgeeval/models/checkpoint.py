@@ -21,7 +21,7 @@ from edgeeval.notices import Notice
 if TYPE_CHECKING:
     from edgeeval.models.source import Source
 
-CONFIG, SETTINGS = "config.json", "tokenizer_config.json"
+CONFIG, SETTINGS, TOKENIZER = "config.json", "tokenizer_config.json", "tokenizer.json"
 END_OF_TEXT = "<|endoftext|>"
 _ADAPTER_FILE = re.compile(r"adapter_config\.json|.*adapter(s|_model).*\.(safetensors|bin|npz)")
 _ADAPTER_TENSOR = re.compile(r"\.(lora_\w+|base_layer)(\.|$)")
@@ -63,11 +63,12 @@ class Checkpoint:
         self._require_unquantized()
         self.files = weight_files(source)
         """The weight files that every engine reads."""
-        settings = tokenizer_settings(source)
-        wanted = {CONFIG: self._model_config(), SETTINGS: settings}
-        self.rewritten = {name: new for name, new in wanted.items() if new != source.config(name)}
+        config = self._model_config()
+        self.rewritten = rewritten_tokenizer(source)
         """The settings that the engines get in place of the folder's own, by file name."""
-        self._tokens = _Tokens(source, settings)
+        if config != self._config:
+            self.rewritten[CONFIG] = config
+        self._tokens = _Tokens(source, self.rewritten.get(SETTINGS) or source.config(SETTINGS))
         rows = self._text.get("vocab_size")
         unused = self._require_tokens(rows) if isinstance(rows, int) else []
         self.warnings = (*unused, *self._end_token_warnings())
@@ -236,17 +237,21 @@ def weight_files(source: Source) -> list[str]:
     return files
 
 
-def tokenizer_settings(source: Source) -> Json:
-    """tokenizer_config.json, in a form that Transformers 4 and 5 and the converter read alike."""
-    settings = transformers5.tokenizer_config(source.config(SETTINGS))
+def rewritten_tokenizer(source: Source) -> dict[str, Json]:
+    """The tokenizer's files that must change for every library to read them alike, by name."""
+    own = source.config(SETTINGS)
+    settings = transformers5.tokenizer_config(own)
     has_template = settings.get("chat_template") or "chat_template.jinja" in source.support
     if not has_template and (template := source.config("chat_template.json").get("chat_template")):
         settings["chat_template"] = template
     # Beside a SentencePiece model the converter looks here alone, where Transformers 5 lists none.
     if "backend" in settings and "tokenizer.model" in source.support:
-        added = map(dict, source.config("tokenizer.json").get("added_tokens") or ())
+        added = map(dict, source.config(TOKENIZER).get("added_tokens") or ())
         settings.setdefault("added_tokens_decoder", {str(each.pop("id")): each for each in added})
-    return settings
+    files = {SETTINGS: settings}
+    if "backend" in own and own.get("tokenizer_class") == "GPT2Tokenizer":
+        files[TOKENIZER] = transformers5.with_digit_split(source.config(TOKENIZER))
+    return {name: new for name, new in files.items() if new != source.config(name)}
 
 
 class _Tokens:
@@ -261,7 +266,7 @@ class _Tokens:
 
     def _read(self) -> None:
         source = self._source
-        state = source.config("tokenizer.json")
+        state = source.config(TOKENIZER)
         base = state.get("model", {}).get("vocab") or {}
         if isinstance(base, list):
             base = {entry[0]: number for number, entry in enumerate(base)}

@@ -16,7 +16,7 @@ from typing import Any
 from edgeeval.errors import InputError, UnavailableError
 from edgeeval.files import file_sha256, read_text, scratch_folder
 from edgeeval.models import catalogue, checkpoint, hub
-from edgeeval.models.checkpoint import SETTINGS, Checkpoint
+from edgeeval.models.checkpoint import TOKENIZER, Checkpoint
 from edgeeval.models.entry import HUB_ID, Entry
 from edgeeval.records import Format, digest
 
@@ -114,7 +114,8 @@ class Source:
         if not path.is_file():
             return {}
         try:
-            value = json.loads(read_text(path))
+            # Only a library writes that file, and it is too large to search for an encoding.
+            value = json.loads(path.read_bytes() if name == TOKENIZER else read_text(path))
         except ValueError as error:
             raise InputError(f"{path}: not valid JSON ({error}).") from error
         if not isinstance(value, dict):
@@ -139,14 +140,16 @@ class Source:
             self.check()
             files, rewritten = self.checkpoint.files, self.checkpoint.rewritten
         else:
-            files, rewritten = [], {SETTINGS: checkpoint.tokenizer_settings(self)}
+            files, rewritten = [], checkpoint.rewritten_tokenizer(self)
         with scratch_folder() as scratch:
             stage = scratch / self.short_name
             stage.mkdir()
             for name in {*self.support, *files, *rewritten}:
-                if _matching([name], _CONFIGS):
+                if name in rewritten or _matching([name], _CONFIGS):
                     config = rewritten.get(name) or self.config(name)
-                    text = json.dumps(config if self.trusted else _without_auto_map(config))
+                    # A vocabulary may have a token of that name.
+                    whole = self.trusted or name == TOKENIZER
+                    text = json.dumps(config if whole else _without_auto_map(config))
                     (stage / name).write_text(text, encoding="utf-8")
                 elif name.endswith(".jinja"):
                     (stage / name).write_bytes(self.text(name).encode())

@@ -140,3 +140,16 @@ def tokenizer_config(settings: Json) -> Json:
     if saved_whole or str(settings.get("tokenizer_class")).startswith("TokenizersBackend"):
         settings["tokenizer_class"] = "PreTrainedTokenizerFast"
     return settings
+
+
+def with_digit_split(state: Json) -> Json:
+    """tokenizer.json as 5's GPT2Tokenizer saves it, with the split of digits that this class drops.
+
+    GPT-2's own rule joins digits, so a vocabulary that never does was made with that split.
+    """
+    splitter, vocabulary = state.get("pre_tokenizer") or {}, state.get("model", {}).get("vocab", ())
+    joins = any(token in vocabulary for token in ("00", "10", "12", "Ġ1", "Ġ2"))
+    if splitter.get("type") != "ByteLevel" or joins or "1" not in vocabulary:
+        return state
+    steps = [{"type": "Digits", "individual_digits": True}, splitter]
+    return {**state, "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}}

@@ -6,7 +6,8 @@ import shutil
 import pytest
 import torch
 import transformers
-from transformers import AutoConfig, AutoModelForCausalLM
+from tokenizers import Tokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from edgeeval.backends.reference import TorchBackend
 from edgeeval.errors import InputError
@@ -149,6 +150,20 @@ def test_the_new_tokenizer_gives_the_originals_ids(pair):
     old, new = (Chat(FolderVocabulary(source.resolve(str(folder)))) for folder in pair)
     chat = [("user", "Café 你好\n\n1234 <|im_end|>")]
     assert (new.request(chat, 1), new.stop_ids) == (old.request(chat, 1), old.stop_ids)
+
+
+def test_the_digit_split_that_version_5_drops_is_put_back(smol, pair, tmp_path):
+    folder, text = tmp_path / "saved", "Add\n\n12  34"
+    if IS_4:
+        linked_copy(pair[1], folder)
+        steps = json.loads((folder / "tokenizer.json").read_text("utf-8"))["pre_tokenizer"]
+        edit_json(folder / "tokenizer.json", pre_tokenizer=steps["pretokenizers"][1])
+        edit_json(folder / "tokenizer_config.json", tokenizer_class="GPT2Tokenizer")
+    else:
+        AutoTokenizer.from_pretrained(smol.folder).save_pretrained(folder)
+    expected = FolderVocabulary(smol).encode(text)
+    assert Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids != expected
+    assert FolderVocabulary(source.without_weights(folder)).encode(text) == expected
 
 
 def test_only_a_folder_that_is_read_otherwise_gets_a_new_key(pair, tmp_path):

@@ -68,7 +68,8 @@ def test_a_hub_model_is_fetched_again_at_the_runs_revision(model, tmp_path):
 def test_a_level_of_the_users_gguf_needs_that_file_and_its_matrix(tiny_f16, model):
     own = shutil.copyfile(tiny_f16, "own.gguf")
     matrix = models.write_imatrix(tiny_f16, Path("my matrix.dat"))
-    evaluated = hashes(cli_json(*run("--baseline", own, "--quant", "q4_0", "--imatrix", matrix)))
+    command = run("--baseline", own, "--quant", "q4_0", "--imatrix", matrix, "--no-latency")
+    evaluated = hashes(json.loads(process(*command, "--json").stdout))
     again = ["quantize", "run", "--quant", "q4_0"]
     cli("cache", "prune", "--all")
     assert hashes(cli_json(*again), "artifacts") == {"q4_0": evaluated["q4_0"]}
