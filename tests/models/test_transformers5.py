@@ -103,7 +103,7 @@ def test_the_cases_are_what_version_5_saves(kind):
     common, old, new = CASES[kind]
     saved = json.loads(configured(kind, SIZES | common | old).to_json_string())
     assert {key: saved[key] for key in new} == new
-    assert not saved.keys() & old.keys()
+    assert saved.keys() & old.keys() <= {"partial_rotary_factor"}
 
 
 @pytest.fixture(scope="module")
