@@ -76,15 +76,15 @@ def median_ratio(runs: Sequence[Run], others: Sequence[Run]) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--against", type=Path, help="another checkout to compare with")
-    parser.add_argument("--repeats", type=int, default=7, help="rounds (default 7)")
-    parser.add_argument("--busy-repeats", type=int, default=2, help="of them, busy too (default 2)")
+    parser.add_argument("--repeats", type=int, default=4, help="rounds (default 4)")
+    parser.add_argument("--busy-repeats", type=int, default=1, help="of them, busy too (default 1)")
     parser.add_argument("--both-busy", action="store_true", help="the other checkout too, once")
     parser.add_argument("more", nargs="*", help="options for edgeeval run")
     given = parser.parse_args()
 
     # So few prompts run in one context, whose threads wait for each other at every operation.
     options = ["--model", "smollm2-135m", "--judge", "builtin", "--device", "cpu"]
-    options += ["--limit", "8", "--max-tokens", "32", *given.more]
+    options += ["--limit", "16", "--max-tokens", "64", *given.more]
     checkouts = {"this": OURS} | ({"other": given.against.resolve()} if given.against else {})
     for checkout in checkouts.values():
         run(checkout, [*options, "--limit", "1", "--max-tokens", "1", "--no-latency"])

@@ -6,12 +6,8 @@ from typing import TYPE_CHECKING
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.records import Item, Row
 from edgeeval.results import Summary
-from edgeeval.threads import limit_spinning
 
 __all__ = ["EdgeEvalError", "InputError", "Item", "Row", "Run", "Summary", "load_run", "run"]
-
-# Here, because it must come before any engine loads, in every process that runs our code.
-limit_spinning()
 
 if TYPE_CHECKING:
     from edgeeval.api import Run, load_run, run

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
 from edgeeval import host
 from edgeeval.backends import devices
+from edgeeval.backends.openmp import adaptive_spinning
 from edgeeval.backends.sizing import by_context, by_fit, fit_lanes
 from edgeeval.notices import Notice
 from edgeeval.records import Artifact, Completion, Device, Request
-from edgeeval.threads import spinning_limited
 
 if TYPE_CHECKING:
     from edgeeval.backends.lanes import Watcher
@@ -103,7 +103,7 @@ class LocalBackend(ABC, Generic[_Model]):
             for size, indices in by_context(requests, fitting)
         ]
         loaded = nullcontext(self._held[0]) if self._held else self._loaded()
-        with spinning_limited(), loaded as model:
+        with loaded as model, adaptive_spinning():
             for lanes, size, numbered in passes:
                 yield from self._decode(model, lanes, size, numbered, stop_ids, watcher)
 
