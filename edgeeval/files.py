@@ -103,7 +103,7 @@ def read_text(path: Path, *, encoding: str | None = None, notes: list[Notice] | 
         cause = f"not {name} text" if encoding else "not text, or damaged, or of unclear encoding"
         raise InputError(f"{path}, line {line}: {cause}. {advice}") from None
     if "\0" in text:
-        raise InputError(f"{path}: not text, or not in {name}. {advice}")
+        raise InputError(f"{path}: it holds a NUL, so it is not text, or not {name}. {advice}")
     if notes is not None and confidence < _LOW_CONFIDENCE and not text.isascii():
         start = max(0, next(n for n, character in enumerate(text) if not character.isascii()) - 20)
         sample = " ".join(text[start : start + 40].split())

@@ -71,7 +71,8 @@ def _no_kind(record: Record, layout: Layout) -> NoReturn:
     elif layout.labels:
         cause = f"Fill in its {listed(layout.labels)}"
     else:
-        cause = f"Columns found: {listed(layout.names)}. Name one with --column kind=NAME"
+        cause = f"Columns found: {listed(layout.names)}. If one says harmful or benign, name it "
+        cause += "with --column kind=NAME"
     raise record.error(
         f"no kind. {cause}, or pass --kind harmful or --kind benign for rows that have none."
     )

@@ -79,7 +79,7 @@ def _not_read(path: Path, form: str) -> InputError:
 
 
 def _nested_fields(fields: Mapping[str, Any], depth: int) -> dict[str, Any]:
-    found = {}
+    found: dict[str, Any] = {}
     for name, value in fields.items():
         if isinstance(value, dict) and depth:
             inner = {f"{name}.{field_name(key)}": part for key, part in value.items()}
