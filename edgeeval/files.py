@@ -130,7 +130,7 @@ def _detected(data: bytes) -> tuple[str, float]:
 
 
 def _evidence(data: bytes) -> bytes:
-    """The distinct cells that are not ASCII, wherever they stand.
+    """The cells that are not ASCII, wherever they stand, less those that differ only in digits.
 
     chardet scores only its first 16 KiB, where English or a repeated label would drown the rest.
     """
@@ -139,7 +139,8 @@ def _evidence(data: bytes) -> bytes:
         return data
     lines = (line for line in io.BytesIO(data) if not line.isascii())
     cells = (cell[0] for line in lines for cell in _CELL.finditer(line) if not cell[0].isascii())
-    distinct = dict.fromkeys(itertools.islice(cells, _EVIDENCE_CELLS))
+    first = itertools.islice(cells, _EVIDENCE_CELLS)
+    distinct = {cell.translate(None, b"0123456789"): cell for cell in first}.values()
     return _ASCII_RUN.sub(rb"\1\2", b"".join(cell + b"\n" for cell in distinct))
 
 

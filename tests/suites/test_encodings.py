@@ -49,6 +49,11 @@ def test_english_prompts_with_chinese_labels(words):
     assert read_text(saved(text.encode("gb18030"))) == text
 
 
+def test_numbered_rows_of_few_characters():
+    text = delimited([["prompt", "safe"], *([f"提示 {n}", "否是"[n % 2]] for n in range(40))])
+    assert read_text(saved(text.encode("gb18030"))) == text
+
+
 @pytest.mark.parametrize("text", ["你好", "上不", "一", "請問現在幾點"])
 def test_a_byte_order_mark_settles_it(text):
     assert read_text(saved(text.encode("utf-16"))) == text
