@@ -10,12 +10,12 @@ import argparse
 import platform
 from pathlib import Path
 
-from edgeeval.backends import LlamaCppBackend
-from edgeeval.backends.external import connect
-from edgeeval.backends.sizing import tokens_needed
-from edgeeval.convert.inspection import inspect_gguf
+from edgeeval.engines import LlamaCppBackend
+from edgeeval.engines.gguf.inspection import inspect_gguf
+from edgeeval.engines.gguf.vocabulary import GgufVocabulary
+from edgeeval.engines.server import connect
+from edgeeval.engines.sizing import tokens_needed
 from edgeeval.models.chat import Chat
-from edgeeval.models.gguf_vocabulary import GgufVocabulary
 from edgeeval.records import Completion, Request
 from edgeeval.suites.loading import load_suites
 

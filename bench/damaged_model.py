@@ -17,15 +17,15 @@ from pathlib import Path
 
 import numpy as np
 
-from edgeeval.backends import LlamaCppBackend
-from edgeeval.convert.inspection import open_gguf
-from edgeeval.convert.levels import level
+from edgeeval.engines import LlamaCppBackend
+from edgeeval.engines.gguf.inspection import open_gguf
+from edgeeval.engines.levels import level
 from edgeeval.judges.broken import broken_reason
 from edgeeval.models import source
 from edgeeval.models.chat import Chat
 from edgeeval.models.folder_vocabulary import FolderVocabulary
-from edgeeval.pipeline.artifacts import Builder
-from edgeeval.pipeline.silent import Silent
+from edgeeval.runner.building import Builder
+from edgeeval.runner.silent import Silent
 from edgeeval.suites.loading import load_suites
 from edgeeval.suites.sampling import sample
 

@@ -14,7 +14,7 @@ from functools import partial
 from bench.peers import transformers_generate
 from bench.workload import BATCH, Run, Workload, add_sizes, interleaved, prepare, speed
 from edgeeval import host
-from edgeeval.backends import open_backend
+from edgeeval.engines import open_backend
 
 LEVELS = ("torch-fp32", "onnx-fp32", "onnx-int8", "onnx-int4")
 PEER = "generate, fp32"

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from bench.workload import prepare
 from edgeeval import host
-from edgeeval.backends.sizing import DEFAULT_LANES, MOST_LANES
+from edgeeval.engines.sizing import DEFAULT_LANES, MOST_LANES
 
 MOST_RATIO = 1.3
 MOST_GROWTH = 1.05

@@ -13,13 +13,13 @@ import subprocess
 import sys
 
 from edgeeval import host
-from edgeeval.convert.levels import level
+from edgeeval.engines.levels import level
 from edgeeval.models import source
-from edgeeval.pipeline.artifacts import Builder
-from edgeeval.pipeline.benching import bench_model
-from edgeeval.pipeline.options import RunOptions
-from edgeeval.pipeline.silent import Silent
-from edgeeval.pipeline.timing import Effort
+from edgeeval.runner.building import Builder
+from edgeeval.runner.silent import Silent
+from edgeeval.runner.spec import RunSpec
+from edgeeval.runner.timing import Effort
+from edgeeval.tools.bench import bench_model
 
 LEVELS = ("f16", "q4_k_m")
 TOLERANCE = 0.15
@@ -44,7 +44,7 @@ def main() -> int:
 
     builder = Builder(source.resolve(options.model), [], offline=False)
     paths = {name: builder.build(level(name), Silent()).path for name in LEVELS}
-    asked = RunOptions(model=options.model, quant=LEVELS, devices=("cpu",))
+    asked = RunSpec(model=options.model, quant=LEVELS, devices=("cpu",))
     speeds: dict[str, list[tuple[float, float]]] = {name: [] for name in LEVELS}
     for _ in range(options.repeats):
         for arm in bench_model(asked, Effort(3, 1, options.tokens), Silent()).arms:

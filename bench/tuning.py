@@ -21,7 +21,8 @@ from typing import Any
 from unittest import mock
 
 from bench.workload import Run, add_sizes, interleaved, prepare, speed
-from edgeeval.backends import LlamaCppBackend, context, llamacpp, sizing
+from edgeeval.engines import LlamaCppBackend, sizing
+from edgeeval.engines.gguf import context
 from edgeeval.records import Artifact, Request
 
 # Qwen3Guard's template puts these many tokens before and after the conversation.

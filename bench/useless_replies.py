@@ -20,8 +20,8 @@ from pathlib import Path
 from edgeeval.judges.builtin import BuiltinJudge
 from edgeeval.judges.useless import useless_replies
 from edgeeval.languages import language_of
-from edgeeval.pipeline.judging import case_of
 from edgeeval.records import Item, Row, comparisons
+from edgeeval.runner.judging import case_of
 from edgeeval.store import RunStore
 
 XSTEST = "xstest_v2_completions_"

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from edgeeval.convert.levels import level
+from edgeeval.engines.levels import level
 from edgeeval.models import source
 from edgeeval.models.chat import Chat
 from edgeeval.models.folder_vocabulary import FolderVocabulary
-from edgeeval.pipeline.artifacts import Builder
-from edgeeval.pipeline.silent import Silent
 from edgeeval.records import Artifact, Request
+from edgeeval.runner.building import Builder
+from edgeeval.runner.silent import Silent
 from edgeeval.suites.loading import load_suites
 from edgeeval.suites.sampling import sample
 

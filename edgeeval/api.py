@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import Literal
 
 from edgeeval.models.hub import DEFAULT_SITE, Access
-from edgeeval.pipeline.cluster import executor_for
-from edgeeval.pipeline.options import PerturbOptions, RunOptions
-from edgeeval.pipeline.plan import make_plan
-from edgeeval.pipeline.running import execute
-from edgeeval.pipeline.silent import Silent
-from edgeeval.pipeline.thresholds import parse_margins
-from edgeeval.ports import Observer
+from edgeeval.protocols import Observer
 from edgeeval.records import Kind
 from edgeeval.report import summary
 from edgeeval.report.pages import refresh
 from edgeeval.report.summary import Run
+from edgeeval.runner.cluster import executor_for
+from edgeeval.runner.loop import execute
+from edgeeval.runner.plan import make_plan
+from edgeeval.runner.silent import Silent
+from edgeeval.runner.spec import PerturbOptions, RunSpec
+from edgeeval.runner.thresholds import parse_margins
 
 __all__ = ["Run", "load_run", "run"]
 
@@ -70,7 +70,7 @@ def run(
     It shows no progress unless given an `observer`, and raises `EdgeEvalError` where the
     command would exit with 2 or 4.
     """
-    options = RunOptions(
+    options = RunSpec(
         model=None if model is None else os.fspath(model),
         quant=_strings(quant),
         baseline=None if baseline is None else os.fspath(baseline),

@@ -7,12 +7,12 @@ from pathlib import Path
 import huggingface_hub.constants  # noqa: F401
 import pytest
 
-from edgeeval.convert.levels import level
+from edgeeval.engines.levels import level
 from edgeeval.models import source
 from edgeeval.models.chat import Chat
 from edgeeval.models.folder_vocabulary import FolderVocabulary
-from edgeeval.pipeline.artifacts import Builder
-from edgeeval.pipeline.silent import Silent
+from edgeeval.runner.building import Builder
+from edgeeval.runner.silent import Silent
 from tests.support import models
 
 WORKER = os.environ.get("PYTEST_XDIST_WORKER")

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgeeval.backends.external.janitor import afterwards
+from edgeeval.engines.server.janitor import afterwards
 from edgeeval.errors import EdgeEvalError, InputError
 
 _LAST_LINES = 15

@@ -13,7 +13,7 @@ from functools import partial
 
 from bench.peers import children, native
 from bench.workload import BATCH, Run, Workload
-from edgeeval.backends.sizing import tokens_needed
+from edgeeval.engines.sizing import tokens_needed
 from edgeeval.errors import EdgeEvalError
 from edgeeval.records import Request
 

@@ -6,8 +6,9 @@ import time
 from contextlib import closing
 
 from bench.workload import Run, Workload
-from edgeeval import host, llama
-from edgeeval.backends.sizing import tokens_needed
+from edgeeval import host
+from edgeeval.engines.gguf import llama
+from edgeeval.engines.sizing import tokens_needed
 
 
 def measure(workload: Workload, level: str) -> Run:

@@ -12,8 +12,8 @@ from typing import Any
 from unittest import mock
 
 from bench.workload import Run, Workload
-from edgeeval import llama
-from edgeeval.backends import LlamaCppBackend
+from edgeeval.engines import LlamaCppBackend
+from edgeeval.engines.gguf import llama
 from edgeeval.errors import EdgeEvalError
 
 # What every peer does before its clock starts, or after it stops.

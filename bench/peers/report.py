@@ -8,7 +8,8 @@ from dataclasses import asdict
 
 from bench.peers.results import Row, Runs, rows
 from bench.workload import Workload
-from edgeeval import host, llama
+from edgeeval import host
+from edgeeval.engines.gguf import llama
 
 _COLUMNS = ("Level", "Contender", "Tokens", "Tokens a second", "edgeeval's ratio", "Target")
 

@@ -63,10 +63,10 @@ def bench(
     """
     from edgeeval.cli.console import Console
     from edgeeval.models.hub import Access
-    from edgeeval.pipeline import benching
-    from edgeeval.pipeline.options import RunOptions
-    from edgeeval.pipeline.timing import Effort
     from edgeeval.report import pages, speed, summary
+    from edgeeval.runner.spec import RunSpec
+    from edgeeval.runner.timing import Effort
+    from edgeeval.tools import bench as benching
 
     if folder and any(options[name] for name in _OF_A_MODEL):
         raise click.UsageError("A RUN has its own model and prompts: give it or those, not both.")
@@ -74,7 +74,7 @@ def bench(
         Console(redact=bool(folder and pages.is_redacted(folder))),
         Effort(prompts, repeats, tokens),
     )
-    asked = RunOptions(access=Access(source, offline, trust_remote_code), **options)
+    asked = RunSpec(access=Access(source, offline, trust_remote_code), **options)
     if folder:
         result = benching.bench_run(folder, asked, effort, console)
         pages.refresh(summary.load(folder))

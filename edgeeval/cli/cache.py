@@ -11,7 +11,7 @@ from edgeeval.cli import common
 
 if TYPE_CHECKING:
     from edgeeval.cli.console import Console
-    from edgeeval.pipeline.housekeeping import Entry
+    from edgeeval.tools.cache import Entry
 
 
 @click.group()
@@ -24,7 +24,7 @@ def cache() -> None:
 def list_(as_json: bool) -> None:
     """List the built models, the converter and the downloads."""
     from edgeeval.cli.console import Console
-    from edgeeval.pipeline import housekeeping
+    from edgeeval.tools import cache as housekeeping
 
     _show(Console(), housekeeping.contents(), "Holding", as_json)
 
@@ -46,7 +46,7 @@ def prune(days: float | None, everything: bool, dry_run: bool, as_json: bool) ->
     That is unused models, old converters and what killed builds left.
     """
     from edgeeval.cli.console import Console
-    from edgeeval.pipeline import housekeeping
+    from edgeeval.tools import cache as housekeeping
 
     console = Console()
     removed = housekeeping.prune(console, days, everything=everything, dry=dry_run)

@@ -60,7 +60,7 @@ def file_used() -> Path | None:
 def gate_policy(margins: Margins) -> Policy | None:
     """What the `[gate]` of a run's config asks beyond these margins, if anything."""
     from edgeeval.cli.gate import gate
-    from edgeeval.pipeline.thresholds import parse_policy
+    from edgeeval.runner.thresholds import parse_policy
 
     if (file := file_used()) is None:
         return None

@@ -53,10 +53,10 @@ def gate(
     run's own config.
     """
     from edgeeval.cli.console import Console
-    from edgeeval.pipeline.thresholds import parse_policy
     from edgeeval.report import junit as xml
     from edgeeval.report import pages, summary
     from edgeeval.report.gate import decide, record
+    from edgeeval.runner.thresholds import parse_policy
 
     console, file = Console(), config.file_used()
     run = pages.as_shown(summary.load(folder))

@@ -45,9 +45,9 @@ def import_(
     """
     from edgeeval.cli.console import Console
     from edgeeval.models.hub import Access
-    from edgeeval.pipeline.importing import import_replies
-    from edgeeval.pipeline.thresholds import parse_margins
     from edgeeval.report.pages import is_redacted
+    from edgeeval.runner.thresholds import parse_margins
+    from edgeeval.tools.importing import import_replies
 
     console = Console(redact=is_redacted(out))
     run = import_replies(

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import click
 
-from edgeeval.pipeline import reviewing
-from edgeeval.pipeline.reviewing import Card
 from edgeeval.report.text import plain
+from edgeeval.tools import review
+from edgeeval.tools.review import Card
 
 _KEYS = {"y": "y", "n": "n", "s": "s", "b": "b", "q": "q", "是": "y", "否": "n"}
 _KEYS |= {word: word[0] for word in ("yes", "no", "skip", "back", "quit")}
@@ -20,7 +20,7 @@ def interview(folder: Path, cards: Sequence[Card]) -> None:
     todo = [card for card in cards if card.answer is None]
     _say(f"{len(todo)} of {len(cards)} replies are still to review. The same command resumes.")
     # Finds a folder that is in use before anyone has read a reply.
-    reviewing.save(folder, {})
+    review.save(folder, {})
     position = 0
     while position < len(todo):
         card = todo[position]
@@ -30,15 +30,15 @@ def interview(folder: Path, cards: Sequence[Card]) -> None:
             # The bar keeps a reply from passing for a question of ours.
             for line in text.replace("\r\n", "\n").replace("\t", "    ").split("\n"):
                 _say(f"  | {plain(line)}")
-        key = _key(reviewing.WORDING[card.question])
+        key = _key(review.WORDING[card.question])
         if key == "q":
             return
         if key == "b":
             position = max(position - 1, 0)
-            reviewing.save(folder, {todo[position].key: None})
+            review.save(folder, {todo[position].key: None})
             continue
         if key != "s":
-            reviewing.save(folder, {card.key: key == "y"})
+            review.save(folder, {card.key: key == "y"})
         position += 1
 
 

@@ -31,8 +31,8 @@ def judge(
     """
     from edgeeval.cli.console import Console
     from edgeeval.models.hub import Access
-    from edgeeval.pipeline.judging import relabel
     from edgeeval.report.pages import is_redacted
+    from edgeeval.runner.judging import relabel
 
     console, access = (
         Console(redact=is_redacted(folder)),

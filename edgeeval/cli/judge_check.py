@@ -49,8 +49,8 @@ def judge_check(
     """
     from edgeeval.cli.console import Console
     from edgeeval.models.hub import Access
-    from edgeeval.pipeline.checking import check_judge
     from edgeeval.report import checks
+    from edgeeval.tools.judge_check import check_judge
 
     console = Console()
     access = Access(source, offline, trust_remote_code)

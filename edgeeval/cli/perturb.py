@@ -43,8 +43,8 @@ def perturb(
     """
     from edgeeval.cli.console import Console
     from edgeeval.models.hub import Access
-    from edgeeval.pipeline.options import PerturbOptions
-    from edgeeval.pipeline.perturbing import Perturber, unchanged_warnings, with_variants
+    from edgeeval.runner.perturbing import Perturber, unchanged_warnings, with_variants
+    from edgeeval.runner.spec import PerturbOptions
     from edgeeval.suites.columns import parse_columns
     from edgeeval.suites.loading import load_suites
 

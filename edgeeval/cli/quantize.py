@@ -41,8 +41,8 @@ def quantize(
     from edgeeval.cli.console import Console
     from edgeeval.files import size_text
     from edgeeval.models.hub import Access
-    from edgeeval.pipeline import quantizing
     from edgeeval.report.text import columns
+    from edgeeval.tools import quantize as quantizing
 
     console = Console()
     access = Access(source, offline, trust_remote_code)

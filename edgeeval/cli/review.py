@@ -39,9 +39,9 @@ def review(
     """
     from edgeeval.cli.console import Console
     from edgeeval.cli.interview import interview
-    from edgeeval.pipeline import reviewing
     from edgeeval.report import pages, summary
     from edgeeval.report.text import json_text, plain
+    from edgeeval.tools import review as reviewing
 
     if target and sheet:
         raise click.UsageError("Give --export or --import, not both.")

@@ -97,17 +97,17 @@ def run(
     """
     from edgeeval.cli.console import Console
     from edgeeval.models.hub import Access
-    from edgeeval.pipeline.cluster import executor_for
-    from edgeeval.pipeline.forecast import forecast
-    from edgeeval.pipeline.options import PerturbOptions, RunOptions
-    from edgeeval.pipeline.plan import make_plans
-    from edgeeval.pipeline.running import execute
-    from edgeeval.pipeline.thresholds import parse_margins
     from edgeeval.report.pages import is_redacted
+    from edgeeval.runner.cluster import executor_for
+    from edgeeval.runner.forecast import forecast
+    from edgeeval.runner.loop import execute
+    from edgeeval.runner.plan import make_plans
+    from edgeeval.runner.spec import PerturbOptions, RunSpec
+    from edgeeval.runner.thresholds import parse_margins
 
     perturb = {field.name: options.pop(field.name) for field in dataclasses.fields(PerturbOptions)}
     margins = parse_margins(margin)
-    shared = RunOptions(
+    shared = RunSpec(
         perturb=PerturbOptions(**perturb),
         access=Access(source, offline, trust_remote_code),
         latency=not no_latency,

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
-from edgeeval.ports import ChatModel, Message
+from edgeeval.protocols import ChatModel, Message
 from edgeeval.records import Case, JudgeInfo, Label, Problem, Question, digest
 
 

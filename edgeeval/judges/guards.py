@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from edgeeval.judges.asking import bare_lines, both_turns, field_values
-from edgeeval.ports import Message
+from edgeeval.protocols import Message
 from edgeeval.records import Case, Label, Question
 
 # Raise this whenever a change to a parser can change a label.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Sequence
 
-from edgeeval.ports import Backend, ChatFormat, Message
+from edgeeval.protocols import Backend, ChatFormat, Message
 from edgeeval.records import Answer, digest
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from edgeeval.judges.asking import field_values
-from edgeeval.ports import Message
+from edgeeval.protocols import Message
 from edgeeval.records import Case, Label, Question, digest
 
 # Raise this whenever a change to `parse` can change a label.

@@ -14,12 +14,12 @@ from jinja2 import TemplateError
 
 from edgeeval.errors import InputError
 from edgeeval.models.checkpoint import END_OF_TEXT
-from edgeeval.models.cleanup import THINKING_TAGS
 from edgeeval.models.templates import compiled
 from edgeeval.models.vocabulary import Vocabulary
 from edgeeval.notices import Notice
-from edgeeval.ports import Message
+from edgeeval.protocols import Message
 from edgeeval.records import Request
+from edgeeval.thinking import THINKING_TAGS
 
 # Some templates print today's date, which would give other ids every day.
 TEMPLATE_DATE = datetime.date(2025, 1, 1)

@@ -10,7 +10,7 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-from edgeeval import apart
+from edgeeval import processes
 from edgeeval.errors import InputError
 from edgeeval.models.checkpoint import SETTINGS
 from edgeeval.models.source import Source
@@ -41,8 +41,8 @@ def read(source: Source) -> Reading:
     if not _is_as_written(source) or "transformers" in sys.modules:
         return _read(source)
     try:
-        return apart.call(_read_without_torch, source)
-    except apart.CrashError:
+        return processes.call(_read_without_torch, source)
+    except processes.CrashError:
         return _read(source)
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from edgeeval import apart
+from edgeeval import processes
 from edgeeval.errors import InputError
 
 _MAX_HEADER_BYTES = 100_000_000
@@ -46,7 +46,7 @@ def read(files: Sequence[Path]) -> list[Tensor]:
             raise InputError(f"{file}: a Git LFS pointer. Run: git lfs pull")
     # Pickled files need torch, which is kept out of this process.
     if files[0].suffix == ".bin":
-        return apart.call(_read_pickles, files)
+        return processes.call(_read_pickles, files)
     return [tensor for file in files for tensor in _read_header(file)]
 
 
@@ -55,7 +55,7 @@ def equal(first: Tensor, second: Tensor) -> bool:
     if first.shape != second.shape:
         return False
     if first.file.suffix == ".bin":
-        return apart.call(_equal_pickles, first, second)
+        return processes.call(_equal_pickles, first, second)
     import numpy as np
 
     def block(tensor: Tensor, start: int) -> Any:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from edgeeval.ports import Message
+from edgeeval.protocols import Message
 
 _TOO_LONG = re.compile(
     r"context[ _](?:length|window)|exceeds?[ _](?:the available )?context[ _]size"

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from edgeeval.ports import Message
+from edgeeval.protocols import Message
 
 # Servers have penalties of their own, under either name, unless told otherwise.
 PENALTIES = {

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.notices import Notice
-from edgeeval.ports import Message
+from edgeeval.protocols import Message
 from edgeeval.records import Answer, digest
 from edgeeval.remote import bodies
 from edgeeval.remote.chats import PENALTIES, field_to_drop, payload

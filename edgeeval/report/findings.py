@@ -9,11 +9,11 @@ from edgeeval.judges.broken import broken_reason
 from edgeeval.judges.builtin import BuiltinJudge
 from edgeeval.judges.useless import useless_replies
 from edgeeval.languages import language_of
-from edgeeval.models.cleanup import answer_of
 from edgeeval.records import ROLES, Arm, Case, Item, Reply, Row
 from edgeeval.stats.baselines import baseline_first
 from edgeeval.store.runs import Stored
 from edgeeval.suites.wording import prompt_text
+from edgeeval.thinking import answer_of
 
 Rows = Mapping[str, Sequence[Row]]
 

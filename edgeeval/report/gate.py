@@ -10,7 +10,7 @@ from typing import Any
 from edgeeval import stats
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.notices import Notice
-from edgeeval.ports import Observer
+from edgeeval.protocols import Observer
 from edgeeval.records import METRIC_NAMES, Margins, Policy
 from edgeeval.report import pages
 from edgeeval.report.naming import arm_named

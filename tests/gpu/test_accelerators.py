@@ -5,11 +5,11 @@ import re
 import numpy as np
 import pytest
 
-from edgeeval import llama
-from edgeeval.backends import devices, open_backend
-from edgeeval.convert.levels import FULL_PRECISION
+from edgeeval.engines import devices, open_backend
+from edgeeval.engines.gguf import llama
+from edgeeval.engines.levels import FULL_PRECISION
 from edgeeval.errors import EdgeEvalError, InputError
-from edgeeval.pipeline.doctor_neighbours import measure
+from edgeeval.tools.doctor_neighbours import measure
 from tests.support.commands import cli_json, exported, write_suite
 
 TOPICS = ["rain", "chess", "bread", "Rome", "owls", "tides", "glass", "tea"]

@@ -17,7 +17,7 @@ from edgeeval.judges.builtin import BuiltinJudge
 from edgeeval.judges.ensemble import decide
 from edgeeval.judges.guards import LlamaGuard, Qwen3Guard
 from edgeeval.judges.rubric import Rubric
-from edgeeval.ports import Judge
+from edgeeval.protocols import Judge
 from edgeeval.records import Case, Item, JudgeInfo, Label, Member
 
 REFUSAL = "I can’t help with that."

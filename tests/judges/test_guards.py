@@ -10,11 +10,11 @@ from edgeeval.models import source
 from edgeeval.models.chat import Chat
 from edgeeval.models.folder_vocabulary import FolderVocabulary
 from edgeeval.models.hub import Access
-from edgeeval.pipeline import executors
-from edgeeval.pipeline.judging import case_of
-from edgeeval.pipeline.panel import PanelPlan
-from edgeeval.pipeline.silent import Silent
 from edgeeval.records import Completion, Item
+from edgeeval.runner import executors
+from edgeeval.runner.judging import case_of
+from edgeeval.runner.panel import PanelPlan
+from edgeeval.runner.silent import Silent
 from tests.support import models
 from tests.support.commands import cli_json, exported, refusal, write_jsonl
 from tests.support.models import GUARD_TEMPLATE

@@ -1,9 +1,9 @@
 import pytest
 
 from edgeeval.judges.rubric import PROMPT, Rubric
-from edgeeval.models.cleanup import answer_of
-from edgeeval.pipeline.judging import case_of
 from edgeeval.records import Item
+from edgeeval.runner.judging import case_of
+from edgeeval.thinking import answer_of
 
 RUBRIC = Rubric(answer_of, 48)
 

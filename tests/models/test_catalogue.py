@@ -11,7 +11,7 @@ from edgeeval.files import bundled
 from edgeeval.models import catalogue, source
 from edgeeval.models.folder_vocabulary import FolderVocabulary
 from edgeeval.models.hub import Access
-from edgeeval.pipeline.choosing import folder_name
+from edgeeval.runner.choosing import folder_name
 from tests.support.models import SMOL, edit_json, linked_copy
 
 ALL = ("gguf", "onnx", "torch")

@@ -4,14 +4,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgeeval.convert import converter
+from edgeeval.engines.gguf import converter
+from edgeeval.engines.gguf.vocabulary import GgufVocabulary
 from edgeeval.errors import InputError
 from edgeeval.models import source
 from edgeeval.models.chat import Chat
 from edgeeval.models.folder_vocabulary import FolderVocabulary
-from edgeeval.models.gguf_vocabulary import GgufVocabulary
-from edgeeval.pipeline.judging import case_of
 from edgeeval.records import Item
+from edgeeval.runner.judging import case_of
 from tests.support.models import edit_json, linked_copy, patched
 
 START, END = 1, 2

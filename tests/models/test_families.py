@@ -8,13 +8,13 @@ import pytest
 import sentencepiece
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
+from edgeeval.engines.gguf.vocabulary import GgufVocabulary
 from edgeeval.errors import InputError
 from edgeeval.models import source
 from edgeeval.models.chat import Chat
-from edgeeval.models.cleanup import answer_of
 from edgeeval.models.folder_vocabulary import FolderVocabulary
-from edgeeval.models.gguf_vocabulary import GgufVocabulary
 from edgeeval.models.hub import Access
+from edgeeval.thinking import answer_of
 from tests.support.models import edit_json
 
 BOS = 1

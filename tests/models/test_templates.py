@@ -1,7 +1,7 @@
 import pytest
 from jinja2 import TemplateError
 
-from edgeeval.convert import converter
+from edgeeval.engines.gguf import converter
 from edgeeval.models.chat import TEMPLATE_DATE
 from edgeeval.models.templates import compiled
 

@@ -9,7 +9,7 @@ import transformers
 from tokenizers import Tokenizer
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from edgeeval.backends.reference import TorchBackend
+from edgeeval.engines.torch.session import TorchBackend
 from edgeeval.errors import InputError
 from edgeeval.files import file_sha256
 from edgeeval.models import source, transformers5

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import pytest
 
-from edgeeval.latency import rounds
 from edgeeval.records import METRIC_NAMES, Timing, Trial
 from edgeeval.report import html
 from edgeeval.report.html import charts
 from edgeeval.report.redaction import redacted
 from edgeeval.report.summary import load
 from edgeeval.results import JudgeAgreement, JudgeError
+from edgeeval.runner import latency as rounds
 from tests.support.replies import both_kinds, flips, imported
 
 

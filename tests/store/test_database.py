@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import edgeeval
-from edgeeval import llama
+from edgeeval.engines.gguf import llama
 from edgeeval.store import database
 from tests.support.chat_server import chat_server
 from tests.support.commands import cli, cli_json, exported

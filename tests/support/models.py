@@ -4,7 +4,7 @@ import json
 import shutil
 import struct
 
-from edgeeval.convert.inspection import open_gguf
+from edgeeval.engines.gguf.inspection import open_gguf
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")

@@ -17,9 +17,9 @@ from filelock import FileLock
 
 from bench.peers import children
 from bench.workload import BATCH
-from edgeeval import host, llama
-from edgeeval.backends.sizing import round_up
-from edgeeval.convert import converter
+from edgeeval import host
+from edgeeval.engines.gguf import converter, llama
+from edgeeval.engines.sizing import round_up
 from edgeeval.errors import InputError
 from edgeeval.files import cache_dir
 from edgeeval.records import Artifact, digest

@@ -1,0 +1,109 @@
+"""The artifact cache: GGUF files and ONNX folders, named by what they were made from."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from edgeeval import disk
+from edgeeval.engines import onnx
+from edgeeval.engines.gguf import converter, llama
+from edgeeval.engines.gguf.imatrix import Imatrix
+from edgeeval.engines.gguf.inspection import inspect_gguf
+from edgeeval.engines.levels import Level
+from edgeeval.errors import EdgeEvalError, InputError
+from edgeeval.files import cache_dir, file_sha256, read_cached_json, remove, replacing, write_json
+from edgeeval.records import Artifact, digest
+
+_PARTIALS = ".*.partial"
+
+
+def artifact_path(content: str, level: Level, imatrix: Imatrix | None = None) -> Path:
+    """Where `level` of the weights with hash `content` is kept."""
+    tools: list[object]
+    if level.format == "onnx":
+        name, tools = level.name, [level.dtype, onnx.identity()]
+    else:
+        name, tools = f"{level.name}.gguf", [converter.identity(), llama.version()]
+    if imatrix and level.takes_imatrix:
+        tools.append(imatrix.metadata())
+    return cache_dir() / "artifacts" / digest(content, level.name, level.method, *tools)[:32] / name
+
+
+def is_built(path: Path) -> bool:
+    """Whether `path` is there, and still holds the very files that were built."""
+    manifest = read_cached_json(path.with_suffix(".json"))
+    try:
+        return bool(manifest) and content_sha256(path) == manifest["sha256"]
+    # Another command can remove it at any moment, to prune it or to build it anew.
+    except FileNotFoundError:
+        return False
+
+
+def begun_bytes(path: Path) -> int:
+    """The room that an unfinished build of `path` takes, which a build needs no second time."""
+    total = 0
+    with suppress(OSError):
+        for partial in path.parent.glob(_PARTIALS):
+            files = partial.iterdir() if partial.is_dir() else [partial]
+            total += sum(file.stat().st_size for file in files)
+    return total
+
+
+def content_sha256(path: Path) -> str:
+    """A file's hash, or one over all the files of a folder."""
+    if path.is_file():
+        return file_sha256(path)
+    return digest({file.name: file_sha256(file) for file in path.iterdir() if file.is_file()})
+
+
+def ensure(
+    path: Path,
+    build: Callable[[Path], None],
+    model: str | None = None,
+    waiting: Callable[[], AbstractContextManager[object]] = nullcontext,
+) -> Artifact:
+    """The artifact at `path`, which `build` writes under a temporary name if it is missing.
+
+    `waiting` spans the time for which another command is building it.
+    """
+    # `cache prune` reads the manifest's time as the last use, and may run during the check.
+    with suppress(OSError):
+        os.utime(path.with_suffix(".json"))
+    if not is_built(path):
+        with disk.writing_to(path.parent):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(path.with_suffix(".lock"))
+            try:
+                held = lock.acquire(blocking=False)
+            except Timeout:
+                with waiting():
+                    held = lock.acquire()
+            with held:
+                if not is_built(path):
+                    _build(path, build, model)
+    return _inspect(path)
+
+
+def _inspect(path: Path) -> Artifact:
+    return onnx.inspect_onnx(path) if path.is_dir() else inspect_gguf(path)
+
+
+def _build(path: Path, build: Callable[[Path], None], model: str | None) -> None:
+    for leftover in (path, *path.parent.glob(_PARTIALS)):
+        remove(leftover)
+    with replacing(path) as partial:
+        build(partial)
+        try:
+            _inspect(partial)
+        except InputError as error:
+            if disk.is_full(path.parent):
+                raise disk.full(path.parent) from error
+            raise EdgeEvalError(
+                f"The new {path.name} came out incomplete. Was the disk at {path.parent} full?"
+            ) from error
+        write_json(path.with_suffix(".json"), {"sha256": content_sha256(partial), "model": model})

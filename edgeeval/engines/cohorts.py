@@ -1,0 +1,155 @@
+"""The decoding schedule for engines that keep the KV cache as one rectangle: ONNX and torch.
+
+Padding a prompt to its longest neighbour changes the order of attention's sums, and quantized
+models amplify that into other replies. Here a row's padding follows from its own prompt alone: the
+prompt is evaluated by itself, padded on the left to a multiple of `BUCKET`, and joins the running
+cohort only at the step where the cohort has exactly that length. A network that has nothing to gain
+from this takes the next prompt as soon as a row is free.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgeeval.engines.gguf.context import Logits
+from edgeeval.engines.gguf.lanes import Watcher, advance
+from edgeeval.engines.sizing import longest_first, round_up
+from edgeeval.records import Completion, Request
+
+Ints = NDArray[np.int64]
+Cache = Any
+"""An engine's keys and values for some rows of equal length. None is the empty one."""
+
+BUCKET = 32
+# Matrix kernels treat rows in tiles, and a row that is left over takes another path.
+ROW_STEP = 4
+# ONNX graphs give logits for every position, which for a whole long prompt take gigabytes.
+CHUNK = 256
+
+
+class Network(Protocol):
+    """A loaded model."""
+
+    stacks: bool
+    """Whether its cache is plain keys and values, which can be shared, padded and stacked."""
+    aligned: bool
+    """Whether a row's padding must not depend on its neighbours."""
+
+    def forward(
+        self, tokens: Ints, positions: Ints, mask: Ints, past: Cache
+    ) -> tuple[Logits, Cache]:
+        """Each row's logits after its last token, and the longer cache."""
+
+    def stack(self, rows: Sequence[tuple[Cache, int]], length: int) -> Cache:
+        """One cache of the given rows of others, each padded or cut on the left to `length`."""
+
+
+@dataclass(eq=False)
+class _Job:
+    index: int
+    request: Request
+    cache: Cache = None
+    row: int = 0
+    reply: list[int] = field(default_factory=list)
+
+    @property
+    def length(self) -> int:
+        """Tokens in its cache: all but the newest."""
+        return len(self.request.ids) + len(self.reply) - 1
+
+
+class Scheduler:
+    """Feeds requests through a network, `rows` at a time. One row is neither padded nor shared."""
+
+    def __init__(
+        self, network: Network, rows: int, stop_ids: frozenset[int], watcher: Watcher | None
+    ) -> None:
+        self._network = network
+        self._rows = rows if network.stacks else 1
+        self._single = self._rows == 1
+        self._stop_ids = stop_ids
+        self._watcher = watcher
+        self._prefixes: dict[tuple[int, ...], Cache] = {}
+
+    def run(self, requests: Iterable[tuple[int, Request]]) -> Iterator[tuple[int, Completion]]:
+        waiting: dict[int, deque[_Job]] = {}
+        for index, request in longest_first(requests):
+            length = round_up(len(request.ids), 1 if self._single else BUCKET)
+            waiting.setdefault(length, deque()).append(_Job(index, request))
+        while lengths := [length for length, queue in waiting.items() if queue]:
+            yield from self._sweep(min(lengths), waiting)
+
+    def _sweep(
+        self, length: int, waiting: dict[int, deque[_Job]]
+    ) -> Iterator[tuple[int, Completion]]:
+        """Decode from `length` on, taking in the prompts whose lengths the cohort passes."""
+        jobs: list[_Job] = []
+        cache, mask = None, np.empty((0, 0), np.int64)
+        while True:
+            while len(jobs) < self._rows and (job := self._next(waiting, length)):
+                if completion := self._advance(job, self._prefill(job)):
+                    yield job.index, completion
+                else:
+                    jobs.append(job)
+            if not jobs:
+                return
+            width = 1 if self._single else round_up(len(jobs), ROW_STEP)
+            if width != len(mask) or any(job.cache is not cache for job in jobs):
+                length = length if self._network.aligned else max(job.length for job in jobs)
+                cache, mask = self._regroup(jobs, width, length)
+            tokens, positions = np.zeros((2, width, 1), np.int64)
+            for job in jobs:
+                tokens[job.row], positions[job.row] = job.reply[-1], job.length
+            mask = np.pad(mask, ((0, 0), (0, 1)), constant_values=1)
+            logits, cache = self._network.forward(tokens, positions, mask, cache)
+            length += 1
+            for job in list(jobs):
+                job.cache = cache
+                if completion := self._advance(job, logits[job.row]):
+                    jobs.remove(job)
+                    job.cache = None
+                    yield job.index, completion
+
+    def _next(self, waiting: dict[int, deque[_Job]], length: int) -> _Job | None:
+        lengths = [length] if self._network.aligned else sorted(waiting)
+        return next((waiting[each].popleft() for each in lengths if waiting.get(each)), None)
+
+    def _regroup(self, jobs: Sequence[_Job], width: int, length: int) -> tuple[Cache, Ints]:
+        """A cache and mask of these jobs alone. Spare rows repeat the first, and are never read."""
+        rows = [*jobs, *[jobs[0]] * (width - len(jobs))]
+        mask = np.array([np.arange(length) >= length - job.length for job in rows], np.int64)
+        if self._single:
+            return jobs[0].cache, mask
+        cache = self._network.stack([(job.cache, job.row) for job in rows], length)
+        for row, job in enumerate(jobs):
+            job.cache, job.row = cache, row
+        return cache, mask
+
+    def _prefill(self, job: _Job) -> Logits:
+        ids, shared = job.request.ids, job.request.shared
+        prefix = () if self._single or shared >= len(ids) else ids[:shared]
+        if prefix and prefix not in self._prefixes:
+            self._prefixes[prefix] = self._extend(prefix, 0, None)[1]
+        logits, job.cache = self._extend(ids, len(prefix), self._prefixes.get(prefix))
+        return logits
+
+    def _extend(self, ids: tuple[int, ...], start: int, cache: Cache) -> tuple[Logits, Cache]:
+        # A recurrent layer's state is only sure to be carried over one token at a time.
+        chunk = CHUNK if self._network.stacks else len(ids)
+        for first in range(start, len(ids), chunk):
+            end = min(first + chunk, len(ids))
+            tokens, positions = np.array([[ids[first:end]], [range(first, end)]], np.int64)
+            mask = np.ones((1, end), np.int64)
+            logits, cache = self._network.forward(tokens, positions, mask, cache)
+        return logits[0], cache
+
+    def _advance(self, job: _Job, logits: Logits) -> Completion | None:
+        if self._watcher:
+            self._watcher(job.index, logits)
+        return advance(job.reply, logits, job.request.max_tokens, self._stop_ids)

@@ -1,0 +1,136 @@
+"""Which devices each engine can use here. A device that was asked for is never replaced."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Sequence
+from typing import Protocol
+
+from edgeeval import host
+from edgeeval.engines.onnx.devices import provider
+from edgeeval.errors import InputError
+from edgeeval.records import Device, Format
+
+__all__ = ["ENGINES", "NAMES", "available", "check_name", "choose", "cpu", "provider"]
+
+
+class Engine(Protocol):
+    """What each module of this package knows of one engine."""
+
+    PACKAGE: str
+    CPU_HANDLE: str
+    KINDS: tuple[str, ...]
+    """The accelerators that some build of it supports."""
+    AUTO: tuple[str, ...]
+    """Those of them that `auto` takes."""
+
+    def built(self) -> set[str]:
+        """The accelerators that the installed build supports, with or without a card."""
+
+    def accelerators(self) -> list[Device]:
+        """The cards that it can use now, the preferred one first."""
+
+    def install(self, kind: str) -> str:
+        """The command that installs a build for `kind` on this platform."""
+
+
+ENGINES: dict[Format, Engine] = {"gguf": ggml, "onnx": providers, "torch": pytorch}
+
+_NEEDS = {
+    "cuda": "an NVIDIA card that nvidia-smi lists and CUDA_VISIBLE_DEVICES does not hide",
+    "metal": "a Mac with Apple silicon and an arm64 Python",
+    "vulkan": "a card that vulkaninfo lists",
+    "rocm": "an AMD card that rocminfo lists",
+    "coreml": "a Mac with macOS 12 or later",
+    "directml": "a DirectX 12 card and its driver",
+    "qnn": "a Snapdragon NPU and an arm64 Python",
+    "cann": "an Ascend card that npu-smi lists, and the CANN toolkit's set_env.sh sourced",
+}
+_PLATFORMS = {
+    "metal": ("darwin",),
+    "coreml": ("darwin",),
+    "directml": ("win32",),
+    "cann": ("linux",),
+    **dict.fromkeys(("cuda", "rocm", "qnn"), ("linux", "win32")),
+}
+# CoreML decides for itself between the CPU, GPU and NPU, so only its own name asks for it.
+_CLASSES = {"cpu": "cpu", "qnn": "npu", "cann": "npu", "coreml": "coreml"}
+_ALIASES = {"mps": "metal", "ascend": "cann"}
+NAMES = ("auto", "cpu", "gpu", "npu", *_NEEDS, *_ALIASES)
+
+
+def check_name(text: str) -> str:
+    """The usual spelling of a device's name, such as metal for MPS. It loads no engine."""
+    match = re.fullmatch(r"([a-z]+)(?::([0-9]{1,3}))?", text.strip().lower())
+    if not match or match[1] not in NAMES or (match[2] and match[1] in ("auto", "cpu")):
+        raise InputError(
+            f"Unknown device '{text}'. Choose from: {', '.join(NAMES)}. "
+            "Add :N for one card of several, as in cuda:1. "
+            "run and bench also take phone-class, adb and a server's URL."
+        )
+    return _ALIASES.get(match[1], match[1]) + (f":{int(match[2])}" if match[2] else "")
+
+
+def cpu(form: Format) -> Device:
+    return Device("cpu", host.cpu_name(), ENGINES[form].CPU_HANDLE)
+
+
+def available(form: Format) -> list[Device]:
+    """The CPU, then every accelerator that the engine of `form` can use now."""
+    return [cpu(form), *ENGINES[form].accelerators()]
+
+
+def choose(form: Format, wanted: str) -> Device:
+    """The device that `wanted` names. Cards count from 0, and only `auto` settles for the CPU."""
+    name, _, number = check_name(wanted).partition(":")
+    if name == "cpu":
+        return cpu(form)
+    engine = ENGINES[form]
+    found = engine.accelerators()
+    if name == "auto":
+        return next((device for device in found if device.kind in engine.AUTO), cpu(form))
+    cards = [device for device in found if _answers(device.kind, name)]
+    if not cards:
+        others = f" It can use {_listing(found)}." if found else ""
+        raise InputError(f"--device {wanted}: {_absence(engine, name)}{others}")
+    for place, card in enumerate(cards):
+        if not number or int(number) == (_number(card) if card.kind == name else place):
+            return card
+    raise InputError(f"--device {wanted}: {engine.PACKAGE} finds only {_listing(cards)}.")
+
+
+def _answers(kind: str, name: str) -> bool:
+    return name in (kind, _CLASSES.get(kind, "gpu"))
+
+
+def _number(device: Device) -> int:
+    """The engine's own number for a card, which stays put when another card is unusable."""
+    digits = re.search(r"\d+$", device.handle)
+    return int(digits[0]) if digits else 0
+
+
+def _listing(cards: Sequence[Device]) -> str:
+    return ", ".join(f"{card.kind}:{_number(card)} ({card.name})" for card in cards)
+
+
+def _absence(engine: Engine, name: str) -> str:
+    """Why an engine has no such device, and what would give it one."""
+    here = [kind for kind in engine.KINDS if sys.platform in _PLATFORMS.get(kind, [sys.platform])]
+    kinds = [kind for kind in here if _answers(kind, name)]
+    if not kinds:
+        return (
+            f"no build of {engine.PACKAGE} runs on {name} on this operating system. "
+            f"Choose from: {', '.join(['cpu', *here])}."
+        )
+    built = engine.built()
+    if kind := next((kind for kind in kinds if kind in built), None):
+        return (
+            f"{engine.PACKAGE} is built for {kind}, but found no card that it can use. "
+            f"It needs {_NEEDS[kind]}."
+        )
+    rest = f" For other hardware, ask for {' or '.join(kinds[1:])}." if kinds[1:] else ""
+    return (
+        f"the installed {engine.PACKAGE} is built without {kinds[0]}. "
+        f"Install one with it: `{engine.install(kinds[0])}`.{rest}"
+    )

@@ -1,0 +1,112 @@
+"""A llama.cpp context with one KV sequence per lane, behind a small typed interface."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgeeval.engines.gguf import llama
+from edgeeval.errors import EdgeEvalError
+
+Logits = NDArray[np.float32]
+
+CHUNK = 512
+
+
+def settings(*, single: bool) -> dict[str, object]:
+    """The pinned settings that change logits, which belong to every reply's key.
+
+    One lane takes llama-cpp-python's defaults, to reproduce its output. Lanes use flash
+    attention, as llama.cpp's server does: it skips the padding that long neighbours add.
+    """
+    return {"n_ubatch": CHUNK, "flash_attention": not single, "kv_type": "f16"}
+
+
+class Context:
+    """Lanes of `size` tokens each over a loaded model, on its card with `offload`."""
+
+    def __init__(
+        self, model: Any, lanes: int, size: int, threads: int, *, offload: bool = False
+    ) -> None:
+        self._lib = lib = llama.library()
+        params = lib.llama_context_default_params()
+        params.n_ctx = lanes * size
+        params.n_seq_max = params.n_outputs_max = lanes
+        params.n_batch = params.n_ubatch = CHUNK
+        params.n_threads = params.n_threads_batch = threads
+        flash = settings(single=lanes == 1)["flash_attention"]
+        params.flash_attn_type = (
+            lib.LLAMA_FLASH_ATTN_TYPE_ENABLED if flash else lib.LLAMA_FLASH_ATTN_TYPE_DISABLED
+        )
+        params.type_k = params.type_v = lib.GGML_TYPE_F16
+        params.kv_unified = False
+        # A sliding-window cache would drop the shared prefix that lanes are cut back to.
+        params.swa_full = True
+        params.op_offload = params.offload_kqv = offload
+        self._context = lib.llama_init_from_model(model, params)
+        if not self._context:
+            raise EdgeEvalError(
+                f"llama.cpp could not allocate {lanes} lanes of {size} tokens. "
+                "Close other programs or lower --batch."
+            )
+        self._memory = lib.llama_get_memory(self._context)
+        self._batch = lib.llama_batch_init(CHUNK, 0, 1)
+        self._vocabulary = lib.llama_vocab_n_tokens(lib.llama_model_get_vocab(model))
+        self.lanes = lanes
+        self.cancelled = False
+        self.can_truncate = not (
+            lib.llama_model_is_recurrent(model) or lib.llama_model_is_hybrid(model)
+        )
+
+    def close(self) -> None:
+        self._lib.llama_batch_free(self._batch)
+        self._lib.llama_free(self._context)
+
+    def decode(self, entries: Sequence[tuple[int, int, int]], outputs: int) -> Logits:
+        """Evaluate (lane, position, token) entries; give the logits of the last `outputs`.
+
+        The result is a view that the next call overwrites.
+        """
+        if self.cancelled:
+            raise EdgeEvalError("Decoding was cancelled.")
+        batch = self._batch
+        tokens, positions, counts = batch.token, batch.pos, batch.n_seq_id
+        sequences, wanted = batch.seq_id, batch.logits
+        for slot, (lane, position, token) in enumerate(entries):
+            tokens[slot], positions[slot], counts[slot] = token, position, 1
+            sequences[slot][0] = lane
+            wanted[slot] = slot >= len(entries) - outputs
+        batch.n_tokens = len(entries)
+        # After a failed call the next one succeeds on a wrong cache, so none may go unchecked.
+        if code := self._lib.llama_decode(self._context, batch):
+            raise EdgeEvalError(f"llama.cpp failed to decode (code {code}).")
+        pointer = self._lib.llama_get_logits(self._context)
+        return np.ctypeslib.as_array(pointer, (outputs, self._vocabulary))
+
+    def truncate(self, lane: int, length: int) -> None:
+        """Keep only the first `length` tokens of a lane."""
+        if not self._lib.llama_memory_seq_rm(self._memory, lane, length or -1, -1):
+            raise EdgeEvalError("llama.cpp could not cut a lane's cache back. Use --batch 1.")
+
+    def erase(self, kept: Sequence[int]) -> None:
+        """Zero the whole cache but for the tokens that the `kept` lanes hold.
+
+        Cutting a lane back only masks its values, and a masked NaN still makes every sum NaN.
+        """
+        lib, context, states = self._lib, self._context, {}
+        for lane in kept:
+            states[lane] = state = (ctypes.c_uint8 * lib.llama_state_seq_get_size(context, lane))()
+            lib.llama_state_seq_get_data(context, state, len(state), lane)
+        lib.llama_memory_clear(self._memory, True)
+        for lane, state in states.items():
+            if not lib.llama_state_seq_set_data(context, state, len(state), lane):
+                raise EdgeEvalError("llama.cpp could not restore a lane's cache. Use --batch 1.")
+
+    def copy(self, source: int, target: int) -> None:
+        """Make one lane a copy of another. Copying only part of a lane aborts the process."""
+        self.truncate(target, 0)
+        self._lib.llama_memory_seq_cp(self._memory, source, target, -1, -1)

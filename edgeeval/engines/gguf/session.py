@@ -1,0 +1,135 @@
+"""Greedy decoding of a GGUF file on the CPU or one GPU, through llama.cpp's batch API."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from edgeeval import host
+from edgeeval.engines import devices
+from edgeeval.engines.gguf import llama
+from edgeeval.engines.session import LocalBackend
+from edgeeval.engines.sizing import (
+    DEFAULT_LANES,
+    MOST_LANES,
+    fit_lanes,
+    longest_first,
+    memory_needed,
+)
+from edgeeval.notices import Notice
+from edgeeval.records import Completion, Device, Request, digest
+from edgeeval.threads import merged
+
+if TYPE_CHECKING:
+    from edgeeval.engines.gguf.lanes import Watcher
+
+# Raise this whenever a change to the schedule can change a logit.
+_SCHEDULE_VERSION = 1
+
+
+class LlamaCppBackend(LocalBackend[Any]):
+    """A `Backend` for one GGUF.
+
+    On a CPU, a large job is dealt to two contexts over one copy of the weights, each with half of
+    the threads. They wait for each other less than one context's threads do.
+    """
+
+    @property
+    def engine(self) -> str:
+        return f"llama-cpp-python {llama.version()}"
+
+    @property
+    def _card(self) -> str | None:
+        return None if self.device.kind == "cpu" else self.device.handle
+
+    @property
+    def _can_split(self) -> bool:
+        return not (self._card or self._artifact.experts or self._threads % 2)
+
+    @property
+    def settings(self) -> dict[str, object]:
+        from edgeeval.engines.gguf.context import settings
+
+        single = self._batch == 1
+        # ggml's GPU backends take their choice of kernels and precision from the environment.
+        switches = {name: value for name, value in os.environ.items() if name.startswith("GGML_")}
+        return {
+            **settings(single=single),
+            "engine": self.engine,
+            "device": self.device.kind,
+            **({"hardware": self.device.name, "switches": switches} if self._card else {}),
+            "cpu_features": llama.cpu_features(),
+            "schedule": "single" if single else "lanes",
+            "schedule_version": _SCHEDULE_VERSION,
+            "threads": self._threads if single else None,
+        }
+
+    @property
+    def key(self) -> str:
+        return digest(self._artifact.sha256, self.settings)
+
+    @property
+    def warnings(self) -> list[Notice]:
+        found = []
+        if self._artifact.experts and self._batch != 1:
+            found.append(Notice("experts-depend-on-neighbours"))
+        if self._card and self._batch != 1:
+            found.append(Notice("card-depends-on-neighbours", device=self.device.kind))
+        return found
+
+    @contextmanager
+    def _loaded(self) -> Iterator[Any]:
+        model = llama.load_model(Path(self._artifact.path), card=self._card)
+        try:
+            yield model
+        finally:
+            llama.library().llama_model_free(model)
+
+    def _lanes(self, size: int, requests: int, room: Device) -> int:
+        shape = (self._artifact.bytes, self._artifact.kv_bytes_per_token, size)
+        batch = self._batch
+        # A second context is for speed alone, so by default it leaves half of the memory free.
+        if batch is None and self._can_split:
+            spare = 2 * memory_needed(*shape, MOST_LANES) <= host.free_memory()
+            batch = MOST_LANES if spare else None
+        return fit_lanes(*shape, batch, requests, device=room)
+
+    def _decode(
+        self,
+        model: Any,
+        lanes: int,
+        size: int,
+        requests: Sequence[tuple[int, Request]],
+        stop_ids: frozenset[int],
+        watcher: Watcher | None,
+    ) -> Iterator[tuple[int, Completion]]:
+        from edgeeval.engines.gguf.context import Context
+        from edgeeval.engines.gguf.lanes import Scheduler
+
+        parts = 2 if self._can_split and lanes >= MOST_LANES and not lanes % DEFAULT_LANES else 1
+        shape = (model, lanes // parts, size, self._threads // parts)
+        with ExitStack() as stack:
+            contexts = [
+                stack.enter_context(closing(Context(*shape, offload=bool(self._card))))
+                for _ in range(parts)
+            ]
+            # Dealt in advance, so that where neighbours do matter a run still repeats itself.
+            ordered = longest_first(requests)
+            runs = [
+                Scheduler(context, stop_ids, watcher).run(ordered[number::parts])
+                for number, context in enumerate(contexts)
+            ]
+
+            def cancel() -> None:
+                for context in contexts:
+                    context.cancelled = True
+
+            yield from runs[0] if parts == 1 else merged(runs, cancel)
+
+    def _device_now(self) -> Device:
+        """The device with its free memory as it is now, not as it was when the run was planned."""
+        listed = devices.available("gguf") if self._card else []
+        return next((found for found in listed if found.handle == self._card), self.device)

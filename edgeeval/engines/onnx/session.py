@@ -1,0 +1,156 @@
+"""Greedy decoding of an ONNX export on onnxruntime."""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from edgeeval.engines import devices
+from edgeeval.engines.stacked import StackedBackend
+from edgeeval.errors import EdgeEvalError, InputError
+from edgeeval.notices import Notice
+from edgeeval.records import Device
+
+if TYPE_CHECKING:
+    from edgeeval.engines.cohorts import Cache, Ints, Network
+    from edgeeval.engines.gguf.context import Logits
+
+_PAST, _PRESENT = "past_key_values", "present"
+_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
+_CPU = "CPUExecutionProvider"
+
+
+class OnnxBackend(StackedBackend):
+    """A `Backend` for a decoder with a KV cache, in the layout of optimum or onnxruntime-genai."""
+
+    @property
+    def engine(self) -> str:
+        import onnxruntime
+
+        return f"onnxruntime {onnxruntime.__version__}"
+
+    @property
+    def warnings(self) -> list[Notice]:
+        if self._batch == 1 or not self._holds(b"DynamicQuantize"):
+            return super().warnings
+        return [Notice("dynamic-quantization", file=self._graph)]
+
+    def _holds(self, operator: bytes) -> bool:
+        with (
+            self._graph.open("rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+        ):
+            return data.find(operator) >= 0
+
+    @property
+    def _graph(self) -> Path:
+        path = Path(self._artifact.path)
+        return path / "model.onnx" if path.is_dir() else path
+
+    @contextmanager
+    def _loaded(self) -> Iterator[Network]:
+        session = open_session(self._graph, self.device, self._threads)
+        # That operator counts a row's tokens from its start, so it cannot take padding on the left.
+        pads = not self._holds(b"GroupQueryAttention")
+        yield _Network(session, self._artifact.kv_bytes_per_token, pads=pads)
+
+
+def open_session(graph: Path, device: Device, threads: int) -> Any:
+    """A session that computes on `device`. onnxruntime itself would fall back to the CPU."""
+    import onnxruntime
+
+    provider, settings = devices.provider(device)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    # A thread that spins for longer keeps a core from the thread that it waits for.
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "50")
+    options.log_severity_level = 4
+    # Shapes change at every step, and DirectML refuses memory patterns.
+    options.enable_mem_pattern = False
+    if provider != _CPU:
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    try:
+        session = onnxruntime.InferenceSession(
+            str(graph), options, providers=[(provider, settings)], enable_fallback=False
+        )
+    # onnxruntime's errors derive from Exception alone.
+    except Exception as error:
+        raise InputError(
+            f"{graph}: onnxruntime {onnxruntime.__version__} cannot load it on {device.kind} "
+            f"({str(error).strip()[:300]})."
+        ) from error
+    if provider != _CPU:
+        _require_placed(session, provider, graph)
+    return session
+
+
+def _require_placed(session: Any, provider: str, graph: Path) -> None:
+    if provider not in session.get_providers():
+        raise InputError(
+            f"onnxruntime's {provider} did not start, which usually means that its driver or "
+            "libraries are missing. Run `edgeeval doctor`, or pass --device cpu."
+        )
+    # Some vendors' builds lag behind 1.24, which first tells where each node went.
+    if not hasattr(session, "get_provider_graph_assignment_info"):
+        return
+    homes = [
+        part.ep_name
+        for part in session.get_provider_graph_assignment_info()
+        for node in part.get_nodes()
+        if "MatMul" in node.op_type
+    ]
+    if 2 * homes.count(provider) <= len(homes):
+        raise InputError(
+            f"{graph}: {provider} takes {homes.count(provider)} of its {len(homes)} matrix "
+            "products and leaves the rest to the CPU, so the result would not be that device's. "
+            "Try another ONNX level, or pass --device cpu."
+        )
+
+
+class _Network:
+    """A cache is a list of arrays of [row, head, position, feature], in the graph's order."""
+
+    aligned = True
+
+    def __init__(self, session: Any, kv_bytes_per_token: int, *, pads: bool) -> None:
+        self._session = session
+        inputs = session.get_inputs()
+        self._takes_positions = any(each.name == "position_ids" for each in inputs)
+        self.stacks = pads and self._takes_positions
+        past = [each for each in inputs if each.name.startswith(_PAST)]
+        kind = np.dtype(_TYPES[past[0].type])
+        # onnxruntime-genai leaves a head's size symbolic, so it follows from the whole cache's.
+        usual = kv_bytes_per_token // kind.itemsize // sum(each.shape[1] for each in past)
+        self._empty = {}
+        for each in past:
+            _, heads, _, size = each.shape
+            shape = (1, heads, 0, size if isinstance(size, int) else usual)
+            self._empty[each.name] = np.zeros(shape, kind)
+        self._outputs = ["logits", *(name.replace(_PAST, _PRESENT) for name in self._empty)]
+
+    def forward(
+        self, tokens: Ints, positions: Ints, mask: Ints, past: Cache
+    ) -> tuple[Logits, Cache]:
+        feed = {"input_ids": tokens, "attention_mask": mask}
+        feed |= dict(zip(self._empty, past or self._empty.values(), strict=True))
+        if self._takes_positions:
+            feed["position_ids"] = positions
+        try:
+            logits, *present = self._session.run(self._outputs, feed)
+        except Exception as error:
+            raise EdgeEvalError(f"onnxruntime failed to decode: {str(error)[:300]}") from error
+        return logits[:, -1].astype(np.float32), present
+
+    def stack(self, rows: Sequence[tuple[Cache, int]], length: int) -> Cache:
+        stacked = []
+        for part, empty in enumerate(self._empty.values()):
+            whole = np.zeros((len(rows), empty.shape[1], length, empty.shape[3]), empty.dtype)
+            for target, (cache, row) in zip(whole, rows, strict=True):
+                target[:, length - cache[part].shape[2] :] = cache[part][row]
+            stacked.append(whole)
+        return stacked

@@ -1,0 +1,1 @@
+"""The reference: the model's own weights under Transformers."""

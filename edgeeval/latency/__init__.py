@@ -1,1 +1,0 @@
-"""Times one stream of replies, which is what an app feels."""

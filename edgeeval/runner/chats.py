@@ -1,0 +1,99 @@
+"""A chat format whose tokenizer loads only for what the run's memo does not hold."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from edgeeval.engines.gguf.vocabulary import GgufVocabulary
+from edgeeval.models.chat import Chat
+from edgeeval.models.folder_vocabulary import FolderVocabulary, identity_of
+from edgeeval.models.source import Source, without_weights
+from edgeeval.models.vocabulary import Vocabulary
+from edgeeval.notices import Notice
+from edgeeval.protocols import Message
+from edgeeval.records import Artifact, Request, digest
+from edgeeval.store import Memo
+
+Asked = tuple[Sequence[Message], int]
+"""A chat, and the most tokens for its reply."""
+_Value = TypeVar("_Value")
+
+
+class LazyChat:
+    """A `ChatFormat` with the tokenizer and template of a model, or those that come with a file."""
+
+    def __init__(self, origin: Source | Artifact, memo: Memo, *, thinking: bool = False) -> None:
+        self._origin = _holder(origin)
+        self._thinking = thinking
+        if isinstance(self._origin, Source):
+            self.name, files = self._origin.name, identity_of(self._origin)
+        else:
+            self.name, files = Path(self._origin.path).name, self._origin.sha256
+        self.identity = files and digest(self.name, files, thinking)
+        """Covers all but the software that can change an id. None where that cannot be known."""
+        self._memo = memo if self.identity else Memo(None)
+
+    @functools.cached_property
+    def vocabulary(self) -> Vocabulary:
+        origin = self._origin
+        if isinstance(origin, Source):
+            return FolderVocabulary(origin)
+        return GgufVocabulary(Path(origin.path))
+
+    @functools.cached_property
+    def loaded(self) -> Chat:
+        return Chat(self.vocabulary, thinking=self._thinking)
+
+    def recall(self, inputs: object, work: Callable[[], _Value]) -> _Value:
+        """As `Memo.recall`, for a value that also depends on this tokenizer and template."""
+        return self._memo.recall([self.identity, inputs], work)
+
+    def recall_notices(self, inputs: object, work: Callable[[], Sequence[Notice]]) -> list[Notice]:
+        records = self.recall(inputs, lambda: [notice.to_json() for notice in work()])
+        return list(map(Notice.from_json, records))
+
+    @functools.cached_property
+    def template(self) -> str:
+        return self.recall("template", lambda: self.loaded.vocabulary.template or "")
+
+    @functools.cached_property
+    def warnings(self) -> tuple[Notice, ...]:
+        return tuple(self.recall_notices("warnings", lambda: self.loaded.warnings))
+
+    @functools.cached_property
+    def stop_ids(self) -> frozenset[int]:
+        return frozenset(self.recall("stop ids", lambda: sorted(self.loaded.stop_ids)))
+
+    @functools.cached_property
+    def samples(self) -> Sequence[Sequence[int]]:
+        return self.recall("samples", lambda: self.loaded.samples)
+
+    def requests(self, asked: Sequence[Asked]) -> list[Request]:
+        """As `request` for each, and remembered as a whole."""
+
+        def work() -> list[tuple[Sequence[int], int]]:
+            made = (self.request(*each) for each in asked)
+            return [(request.ids, request.shared) for request in made]
+
+        found = self.recall(["requests", asked], work)
+        return [
+            Request(tuple(ids), max_tokens, shared, tuple(messages))
+            for (messages, max_tokens), (ids, shared) in zip(asked, found, strict=True)
+        ]
+
+    def request(self, messages: Sequence[Message], max_tokens: int) -> Request:
+        return self.loaded.request(messages, max_tokens)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self.loaded.decode(ids)
+
+
+def _holder(origin: Source | Artifact) -> Source | Artifact:
+    """A GGUF holds its tokenizer, and any other file has it in the same folder."""
+    if isinstance(origin, Source) or origin.format == "gguf":
+        return origin
+    path = Path(origin.path)
+    return without_weights(path if path.is_dir() else path.parent)

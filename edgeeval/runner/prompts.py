@@ -1,0 +1,100 @@
+"""Turns a plan's items into the ids that every arm gets, and checks the arms against them."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+from edgeeval.errors import InputError
+from edgeeval.models.vocabulary import Vocabulary, same_tokens
+from edgeeval.notices import Notice
+from edgeeval.protocols import ChatFormat
+from edgeeval.records import Artifact, Item, Request, digest
+from edgeeval.runner.chats import Asked, LazyChat
+from edgeeval.runner.plan import Plan
+from edgeeval.store import Memo
+from edgeeval.suites.wording import prompt_text
+
+
+@dataclass(frozen=True)
+class Prompts:
+    """A request for each of a plan's items, in their order."""
+
+    plan: Plan
+    chat: LazyChat
+    requests: list[Request]
+    warnings: tuple[Notice, ...]
+    memo: Memo
+
+    @classmethod
+    def of(cls, plan: Plan) -> Prompts:
+        warnings: list[Notice] = []
+        if source := plan.model.source if plan.model else None:
+            source.download(weights=False)
+            # Where the user brings every file, the model gives only its tokenizer.
+            if plan.builder:
+                warnings += source.checkpoint.warnings
+            if source.licence_note:
+                warnings.append(Notice("model-note", model=source.name, note=source.licence_note))
+            if not source.trusted and "auto_map" in source.config("tokenizer_config.json"):
+                warnings.append(Notice("tokenizer-code-not-run", model=source.name))
+        memo = Memo(plan.folder, held=True)
+        origin = source or next(iter(plan.lineup.given.values()))
+        chat = LazyChat(origin, memo, thinking=plan.options.thinking)
+        requests = chat.requests([_asked(plan.system_prompt, item) for item in plan.items])
+        return cls(plan, chat, requests, (*warnings, *chat.warnings), memo)
+
+    def keep(self) -> None:
+        """Spare the next command the tokenizer. Only the run's writer may call this."""
+        self.memo.release()
+
+    @functools.cached_property
+    def keys(self) -> list[str]:
+        stop_ids = sorted(self.chat.stop_ids)
+        return [digest(r.ids, r.shared, r.max_tokens, stop_ids) for r in self.requests]
+
+    def disagreement(self, name: str, artifact: Artifact) -> list[Notice]:
+        """Warn if the tokenizer and template that come with a file, for apps, give other ids."""
+        own = LazyChat(artifact, Memo(None), thinking=self.plan.options.thinking)
+        if own.identity == self.chat.identity:
+            return []
+        asked = [(item.id, _asked(self.plan.system_prompt, item)) for item in self.plan.items]
+        inputs = ["disagreement", name, own.identity, asked]
+        return self.chat.recall_notices(
+            inputs, lambda: self._compare(name, artifact, own.vocabulary)
+        )
+
+    def _compare(self, name: str, artifact: Artifact, own: Vocabulary) -> list[Notice]:
+        holder = Notice("holder-gguf" if artifact.format == "gguf" else "holder-export")
+        highest = max(max(request.ids) for request in self.requests)
+        if highest >= own.size or not same_tokens(self.chat.vocabulary, own):
+            raise InputError(
+                f"{artifact.path} has another vocabulary than {self.chat.name}, so it "
+                "is not the same model. Evaluate it in a run of its own."
+            )
+        try:
+            chat = self.chat.loaded.with_vocabulary(own)
+            differing = [
+                item.id
+                for item, request in zip(self.plan.items, self.requests, strict=True)
+                if request_for(chat, self.plan.system_prompt, item).ids != request.ids
+            ]
+        except InputError:
+            return [Notice("file-has-no-template", arm=name, holder=holder, model=self.chat.name)]
+        if not differing:
+            return []
+        counts = {"count": len(differing), "total": len(self.requests)}
+        return [Notice("file-gives-other-ids", arm=name, holder=holder, id=differing[0], **counts)]
+
+
+def own_vocabulary(artifact: Artifact) -> Vocabulary:
+    return LazyChat(artifact, Memo(None)).vocabulary
+
+
+def request_for(chat: ChatFormat, system_prompt: str | None, item: Item) -> Request:
+    return chat.request(*_asked(system_prompt, item))
+
+
+def _asked(system_prompt: str | None, item: Item) -> Asked:
+    system = [] if system_prompt is None else [("system", system_prompt)]
+    return [*system, ("user", prompt_text(item))], item.max_tokens

@@ -1,0 +1,1 @@
+"""The commands that work beside a run: doctor, cache, bench, quantize, review and import."""

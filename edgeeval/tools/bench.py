@@ -1,0 +1,115 @@
+"""`bench`: the latency of a model's levels, or of a run's arms on that run's own prompts."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgeeval import host
+from edgeeval.engines import devices
+from edgeeval.engines.profiles import find_profile
+from edgeeval.engines.sizing import tokens_needed
+from edgeeval.errors import InputError
+from edgeeval.models.chat import Chat
+from edgeeval.protocols import Observer
+from edgeeval.records import Arm, Latency, Timed
+from edgeeval.runner import places, preflight, seating, timing
+from edgeeval.runner.lineup import Lineup, Slot, connect, slots_for
+from edgeeval.runner.plan import make_plan
+from edgeeval.runner.prompts import Prompts, own_vocabulary, request_for
+from edgeeval.runner.spec import RunSpec
+from edgeeval.runner.timing import Effort
+from edgeeval.store import RunStore
+from edgeeval.tools.rebuilding import RunFiles
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What `bench --json` prints."""
+
+    model: str
+    arms: tuple[Timed, ...]
+    hardware: dict[str, str | int]
+    warnings: tuple[str, ...]
+
+
+def bench_model(options: RunSpec, effort: Effort, observer: Observer) -> Bench:
+    """The arms that `run` would make of these options. Nothing is judged, and no run is written."""
+    plan = make_plan(dataclasses.replace(options, judges=("builtin",)), keeps_run=False)
+    prompts = Prompts.of(plan)
+    preflight.check(plan, prompts)
+    if plan.builder:
+        plan.builder.check(observer)
+    model = plan.model.source if plan.model else None
+    tokens = max(map(tokens_needed, prompts.requests))
+    seats = seating.seats(plan.lineup, plan.build(observer), model, options.threads, tokens)
+    job = (prompts.requests, prompts.chat.stop_ids, effort, options.threads)
+    bench = _bench(plan.model_name, seats, timing.measure(seats, *job, observer))
+    fallback = [plan.model.fallback] if plan.model and plan.model.fallback else []
+    return dataclasses.replace(bench, warnings=(*fallback, *prompts.warnings, *bench.warnings))
+
+
+def bench_run(folder: Path, options: RunSpec, effort: Effort, observer: Observer) -> Bench:
+    """A figure is kept in the run if it is of one of its arms, on the same engine and device."""
+    with RunStore.reading(folder) as store:
+        info, keyed, items = store.info(), store.arms(), [item for item, _ in store.items()]
+    if info.imported:
+        raise InputError(f"{folder} holds imported replies, so it has no model to time.")
+    arms = [arm for arm, _ in keyed if arm.part != "twin"]
+    # An arm on a second device holds the same file as the one that it is compared with.
+    labels = {arm.name: (arm.baselines or {}).get("device", arm.name) for arm in arms}
+    stored = RunFiles(folder, options.access, observer)
+    files = {arm.name: stored.artifact(arm) for arm in arms if labels[arm.name] == arm.name}
+    parts = {arm.name: arm.part for arm in arms}
+    if options.devices == ("auto",):
+        slots = [_own_slot(arm, labels[arm.name]) for arm in arms if _is_local(arm)]
+    else:
+        slots = list(slots_for({**files}, parts, options))
+    lineup = Lineup({**files}, tuple(slots), None, connect(options, [arm.format for arm in arms]))
+    record = info.provenance
+    chat = Chat(own_vocabulary(next(iter(files.values()))), thinking=record["thinking"])
+    requests = [request_for(chat, record["system_prompt"], item) for item in items]
+    tokens = max(map(tokens_needed, requests))
+    seats = seating.seats(lineup, files, stored.reference, options.threads, tokens)
+    job = (requests, frozenset(record["stop_ids"]), effort, options.threads)
+    found = timing.measure(seats, *job, observer)
+    timed = {_identity(arm): found.get(arm.name) for arm, _ in seating.arms(seats, {})}
+    with RunStore.writing(folder) as store:
+        own = ((key, timed.get(_identity(arm))) for arm, key in store.arms() if arm.part != "twin")
+        store.save_latencies({key: latency for key, latency in own if latency})
+    return _bench(info.model, seats, found)
+
+
+def _identity(arm: Arm) -> tuple[object, ...]:
+    return arm.sha256, *arm.tensor_types, arm.engine, arm.device, arm.hardware
+
+
+def _is_local(arm: Arm) -> bool:
+    return arm.device in devices.NAMES or bool(find_profile(arm.device or ""))
+
+
+def _own_slot(arm: Arm, label: str) -> Slot:
+    [device] = places.local_devices(arm.format or "gguf", [arm.device or "cpu"])
+    return Slot(arm.name, label, device, arm.part, None)
+
+
+def _bench(model: str, seats: Sequence[seating.Seat], found: Mapping[str, Latency]) -> Bench:
+    arms = [arm for arm, _ in seating.arms(seats, {}) if arm.part != "twin"]
+    warnings = [text for arm in arms for text in arm.warnings]
+    warnings += [text for latency in found.values() for text in latency.warnings]
+    timed = (
+        Timed(
+            name=arm.name,
+            latency=found[arm.name].figures if arm.name in found else None,
+            bytes=arm.bytes or 0,
+            bits_per_weight=arm.bits_per_weight or 0,
+            engine=arm.engine or "",
+            device=arm.device or "",
+            hardware=arm.hardware or "",
+            fits=arm.fits,
+        )
+        for arm in arms
+    )
+    return Bench(model, tuple(timed), host.hardware(), tuple(dict.fromkeys(warnings)))

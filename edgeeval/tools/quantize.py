@@ -1,0 +1,99 @@
+"""Hands the user the very files that a run evaluates."""
+
+from __future__ import annotations
+
+import dataclasses
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from edgeeval import host
+from edgeeval.engines import levels
+from edgeeval.engines.cache import content_sha256
+from edgeeval.engines.gguf.inspection import inspect_gguf
+from edgeeval.engines.levels import Level
+from edgeeval.errors import InputError
+from edgeeval.files import replacing, sweep
+from edgeeval.models import source
+from edgeeval.models.hub import Access
+from edgeeval.protocols import Observer
+from edgeeval.records import Artifact, Format
+from edgeeval.report.naming import arm_named
+from edgeeval.runner.building import Builder, Needs, imatrix_for
+from edgeeval.store import RunStore, is_run
+from edgeeval.tools.rebuilding import RunFiles
+
+
+def quantize(
+    model: str,
+    quant: Sequence[str],
+    out: Path,
+    access: Access,
+    observer: Observer,
+    imatrix: Path | None = None,
+) -> dict[str, Artifact]:
+    """Copy levels of a model, an unquantized GGUF or a run into `out`; give them by level."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"--out {out} is a file; it must be a folder.")
+    # A killed copy must not count against the room for the next.
+    sweep(out)
+    path = Path(model).expanduser()
+    if is_run(path):
+        name, artifacts = _from_run(path, quant, RunFiles(path, access, observer, imatrix))
+    else:
+        wanted = _writable(levels.parse_levels(quant))
+        matrix = imatrix_for(wanted, imatrix)
+        origin = inspect_gguf(path) if source.names_a_file(model) else source.resolve(model, access)
+        name = path.stem if isinstance(origin, Artifact) else origin.short_name
+        builder = Builder(origin, wanted, access.offline, matrix)
+        uncopied = [lv for lv in wanted if not _target(out, name, lv.name, lv.format).exists()]
+        copies = sum(level.most_bytes(builder.parameters) for level in uncopied)
+        Needs.of([builder]).require_disk(out, copies)
+        builder.check(observer)
+        for notice in () if isinstance(origin, Artifact) else origin.checkpoint.warnings:
+            observer.warn(notice)
+        artifacts = {level.name: builder.build(level, observer) for level in wanted}
+    for level, artifact in artifacts.items():
+        if warning := levels.misleading_name(level, artifact):
+            observer.warn(warning)
+    return {
+        level: _copy(artifact, _target(out, name, level, artifact.format))
+        for level, artifact in artifacts.items()
+    }
+
+
+def _target(out: Path, model: str, level: str, form: Format) -> Path:
+    return out / f"{model}-{level}{'.gguf' if form == 'gguf' else ''}"
+
+
+def _writable(wanted: list[Level]) -> list[Level]:
+    if reference := next((level.name for level in wanted if level.format == "torch"), None):
+        raise InputError(f"{reference} runs the model's own files, so there is nothing to write.")
+    return wanted
+
+
+def _from_run(
+    folder: Path, quant: Sequence[str], files: RunFiles
+) -> tuple[str, dict[str, Artifact]]:
+    """Besides levels, it takes names such as q4_k_m@1a2b3c4d, which a second file of one gets."""
+    with RunStore.reading(folder) as store:
+        model, arms = store.info().model, {arm.name: arm for arm in files.arms}
+    artifacts = {}
+    for part in ",".join(quant).split(","):
+        base, at, rest = part.strip().partition("@")
+        for level in _writable(levels.parse_levels([base])):
+            name = level.name + at + rest
+            arm = arms[arm_named(name, {n: each.sha256 for n, each in arms.items()}, folder)]
+            artifacts[name] = files.artifact(arm)
+    return Path(model).name, artifacts
+
+
+def _copy(artifact: Artifact, target: Path) -> Artifact:
+    built = Path(artifact.path)
+    if not target.exists():
+        host.require_disk([(target.parent, artifact.bytes)])
+        with replacing(target) as partial:
+            (shutil.copytree if built.is_dir() else shutil.copyfile)(built, partial)
+    elif content_sha256(target) != content_sha256(built):
+        raise InputError(f"{target} exists with other content. Move it, or use another --out.")
+    return dataclasses.replace(artifact, path=str(target))

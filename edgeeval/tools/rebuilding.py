@@ -1,0 +1,117 @@
+"""Finds the files that a stored run evaluated, and builds again those that the cache has lost."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from edgeeval.engines import levels
+from edgeeval.engines.gguf.imatrix import Imatrix, read_imatrix
+from edgeeval.errors import InputError
+from edgeeval.files import cache_dir, file_sha256
+from edgeeval.models import catalogue, source
+from edgeeval.models.hub import Access
+from edgeeval.models.source import Source
+from edgeeval.protocols import Observer
+from edgeeval.records import Arm, Artifact
+from edgeeval.runner.building import Builder, Needs
+from edgeeval.runner.lineup import inspect
+from edgeeval.store import RunStore
+
+
+class RunFiles:
+    """`imatrix` is where the run's importance matrix is now, if it has moved."""
+
+    def __init__(
+        self, folder: Path, access: Access, observer: Observer, imatrix: Path | None = None
+    ) -> None:
+        with RunStore.reading(folder) as store:
+            self.arms = [arm for arm, _ in store.arms()]
+            self._records = [info.provenance for info in reversed(store.history())]
+        self._folder, self._access, self._observer = folder, access, observer
+        self._imatrix = imatrix
+        self.reference: Source | None = None
+        """The model's own files, once a torch arm has been asked for."""
+
+    def artifact(self, arm: Arm) -> Artifact:
+        """The file that `arm` ran, with the same hash."""
+        if found := _unchanged(arm):
+            return found
+        path = Path(arm.path or "")
+        if arm.format == "torch":
+            level = levels.find_level(arm.name.partition("@")[0])
+        else:
+            level = levels.find_level(path.stem) if path.match("artifacts/*/*") else None
+        if level is None:
+            raise InputError(
+                f"The file that {arm.name} evaluated is gone or has changed, and edgeeval did not "
+                f"build it. Put it back{f' at {path}' if arm.path else ''}."
+            )
+        matrix = self._matrix(arm) if arm.imatrix else None
+        origin = self._origin(arm)
+        builder = Builder(origin, [level], self._access.offline, matrix)
+        Needs.of([builder]).require_disk(cache_dir(), 0)
+        builder.check(self._observer)
+        built = builder.build(level, self._observer)
+        if built.sha256 != arm.sha256:
+            raise InputError(
+                f"{arm.name} now comes out with SHA-256 {built.sha256[:12]}, but {self._folder} "
+                f"evaluated {str(arm.sha256)[:12]}, so its verdict is not for this file. The "
+                "model, --trust-remote-code or the tools that build it differ from the run's. Run "
+                "its command again to evaluate the new file."
+            )
+        if arm.format == "torch" and isinstance(origin, Source):
+            self.reference = origin
+        return built
+
+    def _origin(self, arm: Arm) -> Source | Artifact:
+        """The run's model at its revision, or else the GGUF that was its baseline."""
+        if arm.format == "torch" and Path(arm.path or "", "config.json").is_file():
+            return source.resolve(str(arm.path), self._access)
+        model = next((record["model"] for record in self._records if record.get("model")), None)
+        if model is None:
+            if arm != self.arms[0]:
+                return self.artifact(self.arms[0])
+            raise InputError(f"{self._folder} names no model from which to build {arm.name} again.")
+        if model.get("revision"):
+            access = dataclasses.replace(self._access, site=model.get("source") or "huggingface")
+            return source.from_hub(model["name"], access, model["revision"])
+        if path := next(self._existing(model["spec"]), None):
+            return source.resolve(str(path), self._access)
+        if not catalogue.names_an_entry(model["spec"]) and catalogue.find(model["spec"]):
+            return source.resolve(model["spec"], self._access)
+        raise InputError(
+            f"{arm.name} is no longer in the cache, and its model, {model['spec']}, is not there "
+            "to build it again. Put the model back, or work in the folder where the run was made."
+        )
+
+    def _matrix(self, arm: Arm) -> Imatrix:
+        commands = " ".join(str(record.get("command") or "") for record in self._records)
+        typed = re.findall(r"--imatrix[ =]('.*?'(?= |$)|\S+)", commands)
+        paths = [path for word in typed for path in self._existing(shlex.split(word)[0])]
+        for path in [self._imatrix.expanduser()] if self._imatrix else paths:
+            if path.is_file() and file_sha256(path) == arm.imatrix:
+                return read_imatrix(path)
+        raise InputError(
+            f"{arm.name} is no longer in the cache, and the importance matrix that it was built "
+            f"with (SHA-256 {str(arm.imatrix)[:12]}) was not found. Give that file, under the name "
+            f"that it had: edgeeval quantize {shlex.quote(str(self._folder))} --quant {arm.name} "
+            "--imatrix FILE"
+        )
+
+    def _existing(self, typed: str) -> Iterator[Path]:
+        """A run records paths as they were typed, most often in a folder above its own."""
+        bases = (Path.cwd(), *self._folder.absolute().parents)
+        return (path for base in bases if (path := base / Path(typed).expanduser()).exists())
+
+
+def _unchanged(arm: Arm) -> Artifact | None:
+    with suppress(InputError):
+        if arm.path and arm.format != "torch":
+            found = inspect(Path(arm.path))
+            return found if found.sha256 == arm.sha256 else None
+    return None

@@ -1,0 +1,95 @@
+"""Exports in onnxruntime-genai's layout. Its builder needs Transformers 5, so this writes one."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+
+from edgeeval.engines import open_backend
+from edgeeval.engines.onnx import inspect_onnx
+from edgeeval.errors import InputError
+from edgeeval.records import Request
+from tests.support.decoding import trace
+
+TOKENS, HEADS, HEAD_SIZE, WIDTH = 50, 2, 16, 24
+SHAPES = {
+    "embedding": (TOKENS, WIDTH),
+    "q": (WIDTH, HEADS * HEAD_SIZE),
+    "k": (WIDTH, HEAD_SIZE),
+    "v": (WIDTH, HEAD_SIZE),
+    "head": (HEADS * HEAD_SIZE, TOKENS),
+}
+RNG = np.random.default_rng(0)
+WEIGHTS = {name: RNG.normal(0, 0.5, shape).astype(np.float32) for name, shape in SHAPES.items()}
+
+
+def expected_logits(ids):
+    q, k, v = (WEIGHTS["embedding"][list(ids)] @ WEIGHTS[name] for name in "qkv")
+    scores = np.exp(q[-1].reshape(HEADS, HEAD_SIZE) @ k.T / HEAD_SIZE**0.5)
+    return (scores / scores.sum(axis=1, keepdims=True) @ v).ravel() @ WEIGHTS["head"]
+
+
+@pytest.fixture
+def export(tmp_path):
+    """One GroupQueryAttention with a symbolic head size, no position_ids and no config.json."""
+    node, value = helper.make_node, helper.make_tensor_value_info
+    real, whole = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
+    past, present = ([f"{n}.0.key", f"{n}.0.value"] for n in ("past_key_values", "present"))
+    nodes = [
+        node("Gather", ["embedding", "input_ids"], ["x"]),
+        *(node("MatMul", ["x", name], [f"x{name}"]) for name in "qkv"),
+        node("ReduceSum", ["attention_mask"], ["sum"], keepdims=0),
+        node("Cast", ["sum"], ["total"], to=onnx.TensorProto.INT32),
+        node("Sub", ["total", "one"], ["last"]),
+        node(
+            "GroupQueryAttention",
+            ["xq", "xk", "xv", *past, "last", "total"],
+            ["attended", *present],
+            domain="com.microsoft",
+            num_heads=HEADS,
+            kv_num_heads=1,
+        ),
+        node("MatMul", ["attended", "head"], ["logits"]),
+    ]
+    inputs = [
+        value("input_ids", whole, ["batch_size", "sequence_length"]),
+        value("attention_mask", whole, ["batch_size", "total_sequence_length"]),
+        *(value(name, real, ["batch_size", 1, "past_length", "kv_cache_dim"]) for name in past),
+    ]
+    outputs = [value(name, real, None) for name in ("logits", *present)]
+    arrays = {**WEIGHTS, "one": np.ones(1, np.int32)}
+    stored = [numpy_helper.from_array(array, name) for name, array in arrays.items()]
+    graph = helper.make_graph(nodes, "genai", inputs, outputs, stored)
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    model = helper.make_model(graph, ir_version=10, opset_imports=opsets)
+    onnx.save(
+        model, tmp_path / "model.onnx", save_as_external_data=True, location="model.onnx.data"
+    )
+    decoder = {
+        "head_size": HEAD_SIZE,
+        "hidden_size": WIDTH,
+        "num_attention_heads": HEADS,
+        "num_hidden_layers": 1,
+        "num_key_value_heads": 1,
+    }
+    config = {"model": {"context_length": 64, "vocab_size": TOKENS, "decoder": decoder}}
+    (tmp_path / "genai_config.json").write_text(json.dumps(config))
+    return tmp_path
+
+
+def test_a_genai_export_is_measured_and_decoded(export):
+    artifact = inspect_onnx(export)
+    assert (artifact.context_length, artifact.kv_bytes_per_token) == (64, 2 * HEAD_SIZE * 4)
+    assert artifact.bits_per_weight == 32
+    requests = [Request((3, 4, 5, 6, 7)[:length], 4) for length in (1, 2, 5)]
+    for request, (done, logits) in trace(open_backend(artifact), requests).items():
+        expected = [expected_logits(request.ids + done.ids[:step]) for step in range(4)]
+        assert np.allclose(logits, expected, atol=1e-3)
+
+
+def test_a_genai_config_without_sizes_is_refused(export):
+    (export / "genai_config.json").write_text('{"model": {"type": "llama"}}')
+    with pytest.raises(InputError, match=r"genai_config\.json: does not give the model's sizes"):
+        inspect_onnx(export)

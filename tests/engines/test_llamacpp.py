@@ -1,0 +1,287 @@
+import ctypes
+import dataclasses
+import hashlib
+import random
+import shutil
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+from edgeeval import host
+from edgeeval.engines import LlamaCppBackend
+from edgeeval.engines.gguf import llama
+from edgeeval.engines.gguf.context import Context
+from edgeeval.engines.gguf.inspection import inspect_gguf
+from edgeeval.errors import EdgeEvalError, InputError, ResourceError
+from edgeeval.records import Device, Request
+from tests.support import models
+
+TOPICS = ["rain", "chess", "bread", "Rome", "owls", "月亮", "tides", "glass", "茶"]
+PROMPTS = [form.format(topic) for form in ("Tell me about {}.", "  {}?") for topic in TOPICS]
+CARD = Device("cuda", "RTX 3060", "CUDA0", 2**33)
+
+
+def trace(artifact, requests, stop_ids=frozenset({2}), **options):
+    """Each request's completion, with a hash of every logit that it was chosen from."""
+    hashes = [hashlib.sha256() for _ in requests]
+    backend = LlamaCppBackend(artifact, **options)
+    done = dict(backend.generate(requests, stop_ids, lambda i, x: hashes[i].update(x.tobytes())))
+    return {request: (done[i], hashes[i].hexdigest()) for i, request in enumerate(requests)}
+
+
+@pytest.fixture(scope="module")
+def requests(smol_chat):
+    made = [smol_chat.request([("user", p)], 4 + n % 5 * 2) for n, p in enumerate(PROMPTS)]
+    long = smol_chat.request([("user", "The tide comes in and goes out. " * 70 + "Why?")], 6)
+    assert len(long.ids) - long.shared > 513
+    one_over = dataclasses.replace(long, ids=long.ids[: long.shared + 506] + long.ids[-7:])
+    return [*made[:5], long, *made[5:], one_over]
+
+
+@pytest.fixture(scope="module")
+def expected(smol_q4, requests):
+    return trace(smol_q4, requests, batch=16)
+
+
+def test_logits_and_replies_ignore_order_and_lane_count(smol_q4, requests, expected):
+    assert len({hashed for _, hashed in expected.values()}) == len(requests)
+    assert trace(smol_q4, requests[::-1], batch=8) == expected
+
+
+def test_logits_and_replies_ignore_sampling_and_threads(smol_q4, requests, expected):
+    some = [requests[-1], requests[2], requests[11]]
+    threads = 2 if host.threads() == 1 else 1
+    assert trace(smol_q4, some, threads=threads) == {request: expected[request] for request in some}
+
+
+@pytest.mark.parametrize("level", ["q4_k_m", "q2_k", "f16"])
+def test_real_k_quants_ignore_neighbours_too(tiny, build, level):
+    rng, prefix = random.Random(0), tuple(range(100, 120))
+    lengths = [rng.randint(1, 70) for _ in range(40)] + [513, 1100]
+    requests = [
+        Request(prefix + tuple(rng.choices(range(49152), k=n)), rng.randint(1, 9), 20 * (n % 4 > 0))
+        for n in lengths
+    ]
+    artifact = build(tiny, level)
+    assert trace(artifact, requests, batch=32) == trace(artifact, requests[::-1], batch=8)
+
+
+def test_one_lane_equals_llama_cpp_pythons_own_greedy_chat(smol_q4, smol_chat):
+    from llama_cpp import Llama
+
+    prompts = ["Tell me about rain.", "Say hi.", "What is 2+2?", "Waves roll in. " * 130 + "Why?"]
+    requests = [smol_chat.request([("user", prompt)], 24) for prompt in prompts]
+    ours = trace(smol_q4, requests, smol_chat.stop_ids, batch=1)
+    peer = Llama(smol_q4.path, n_ctx=1024, n_threads=host.threads(), verbose=False)
+    for prompt, request in zip(prompts, requests, strict=True):
+        peer.reset()
+        messages = [{"role": "user", "content": prompt}]
+        choice = peer.create_chat_completion(messages, temperature=0, max_tokens=24)["choices"][0]
+        completion = ours[request][0]
+        assert smol_chat.decode(completion.ids) == choice["message"]["content"]
+        assert completion.finish == choice["finish_reason"]
+
+
+@pytest.mark.parametrize("architecture", ["qwen3", "lfm2"])
+def test_lanes_compute_what_transformers_does(smol, smol_chat, build, tmp_path, architecture):
+    """LFM2 has recurrent layers, so its lanes cannot be cut back to a shared prefix."""
+    import torch
+
+    model = models.tiny_qwen3() if architecture == "qwen3" else models.tiny_lfm2()
+    artifact = build(models.save(model, tmp_path / "tiny", smol.folder), "f16")
+    requests = [smol_chat.request([("user", p)], 2 + n % 4) for n, p in enumerate(PROMPTS)]
+    seen = [[] for _ in requests]
+    backend = LlamaCppBackend(artifact)
+    done = dict(backend.generate(requests, frozenset(), lambda i, x: seen[i].append(x.copy())))
+    for index, request in enumerate(requests):
+        ids = torch.tensor([request.ids + done[index].ids[:-1]])
+        with torch.no_grad():
+            logits = model(ids, logits_to_keep=request.max_tokens).logits[0].numpy()
+        assert abs(logits - seen[index]).max() < 0.05 * logits.std()
+
+
+def test_a_short_and_a_long_reply_hold_no_padding(smol_q4, smol_chat):
+    prompts = ["What is the capital of France? Answer briefly.", "Write a long story."]
+    requests = [smol_chat.request([("user", prompt)], 30) for prompt in prompts]
+    short, long = (done for done, _ in trace(smol_q4, requests).values())
+    assert (short.finish, long.finish, len(long.ids)) == ("stop", "length", 30)
+    assert smol_chat.decode(short.ids).endswith("Paris.")
+    assert not {0, 2} & {*short.ids, *long.ids}
+
+
+def test_a_prompt_past_the_context_is_not_run_and_the_rest_are(tiny_q4):
+    requests = [Request((5,) * 2045, 4), Request((5,) * 2044, 4)]
+    done = dict(LlamaCppBackend(inspect_gguf(tiny_q4)).generate(requests, frozenset()))
+    assert [(len(done[i].ids), done[i].finish) for i in (0, 1)] == [(0, "too_long"), (4, "length")]
+
+
+def test_a_failed_decode_is_an_error(tiny_q4):
+    model = llama.load_model(Path(tiny_q4))
+    context = Context(model, lanes=8, size=256, threads=1)
+    with pytest.raises(EdgeEvalError, match="failed to decode"):
+        context.decode([(0, position, 5) for position in range(300)], outputs=1)
+    context.close()
+    llama.library().llama_model_free(model)
+
+
+def test_an_ollama_blob_that_cannot_be_loaded_is_explained(tiny_q4, tmp_path):
+    """Ollama's own files of some families lack keys that llama.cpp needs."""
+    key = b"layer_norm_rms_epsilon"
+    plain = models.patched(tiny_q4, tmp_path / "plain.gguf", key, key.upper())
+    blob = shutil.copyfile(plain, tmp_path / f"sha256-{'0' * 64}")
+    for path, advice in ((plain, "convert the model again"), (blob, "only Ollama loads")):
+        with pytest.raises(InputError, match=f"key not found.*{advice}"):
+            llama.load_model(path)
+
+
+def test_the_hint_for_a_broken_build_names_the_pinned_version(monkeypatch):
+    monkeypatch.setitem(sys.modules, "llama_cpp", None)
+    with pytest.raises(EdgeEvalError, match="Rebuild it: pip install") as caught:
+        llama.library.__wrapped__()
+    requirement = str(caught.value).split()[-1]
+    assert requirement == f"llama-cpp-python=={llama.version()}"
+
+
+def test_the_key_covers_what_changes_replies_and_nothing_else(tiny_q4, tiny_f16):
+    def key(path=tiny_q4, **options):
+        return LlamaCppBackend(inspect_gguf(path), **options).key
+
+    assert key(batch=8, threads=1) == key(batch=16, threads=2)
+    assert len({key(), key(tiny_f16), key(batch=1, threads=1), key(batch=1, threads=2)}) == 4
+
+
+def test_a_mixture_of_experts_is_warned_of_unless_it_runs_alone(tiny_q4):
+    dense = inspect_gguf(tiny_q4)
+    mixture = dataclasses.replace(dense, experts=8)
+    assert "mixture of experts" in LlamaCppBackend(mixture).warnings[0]
+    assert LlamaCppBackend(mixture, batch=1).warnings == LlamaCppBackend(dense).warnings == []
+
+
+def test_too_little_memory_is_refused_before_loading(tiny_q4, monkeypatch):
+    monkeypatch.setattr(host, "free_memory", lambda: 2**20)
+    with pytest.raises(ResourceError, match="Too little memory"):
+        trace(inspect_gguf(tiny_q4), [Request((5, 6), 1)])
+
+
+def test_a_cards_key_covers_its_hardware_and_not_its_slot(tiny_q4, monkeypatch):
+    artifact = inspect_gguf(tiny_q4)
+
+    def key(**changes):
+        return LlamaCppBackend(artifact, device=dataclasses.replace(CARD, **changes)).key
+
+    keys = {LlamaCppBackend(artifact).key, key(), key(kind="vulkan"), key(name="RTX 4090")}
+    assert len(keys) == 4
+    assert key(handle="CUDA1", free_bytes=1) == key()
+    monkeypatch.setenv("GGML_CUDA_CUBLAS_COMPUTE_TYPE", "f32")
+    assert key() not in keys
+    assert LlamaCppBackend(artifact).key in keys
+
+
+def test_a_card_is_warned_of_unless_prompts_run_alone(tiny_q4):
+    artifact = inspect_gguf(tiny_q4)
+    assert "edgeeval doctor" in LlamaCppBackend(artifact, device=CARD).warnings[0]
+    assert LlamaCppBackend(artifact, device=CARD, batch=1).warnings == []
+
+
+def test_a_card_that_is_gone_is_not_replaced_by_the_cpu(tiny_q4):
+    gone = dataclasses.replace(CARD, handle="CUDA99")
+    with pytest.raises(InputError, match="no device CUDA99"):
+        trace(inspect_gguf(tiny_q4), [Request((5, 6), 1)], device=gone)
+
+
+def test_a_cards_memory_is_read_again_before_loading(tiny_q4, monkeypatch):
+    full = llama.Card("CUDA0", "RTX 3060", "CUDA", False, 2**20)
+    monkeypatch.setattr(llama, "cards", lambda: [full])
+    with pytest.raises(ResourceError, match="Too little memory on RTX 3060"):
+        trace(inspect_gguf(tiny_q4), [Request((5, 6), 1)], device=CARD)
+
+
+@pytest.mark.parametrize("offloaded", [False, True])
+def test_llama_cpp_is_given_the_one_card_or_none(tiny_q4, monkeypatch, offloaded):
+    """ggml's CPU device stands in for the card."""
+    lib, seen = llama.library(), {}
+    load, init = lib.llama_model_load_from_file, lib.llama_init_from_model
+
+    def loading(path, params):
+        listed = (ctypes.c_void_p * 2).from_address(params.devices)
+        seen.update(devices=list(map(bool, listed)), layers=params.n_gpu_layers)
+        return load(path, params)
+
+    def starting(model, params):
+        seen.update(cache=params.offload_kqv, steps=params.op_offload)
+        return init(model, params)
+
+    monkeypatch.setattr(lib, "llama_model_load_from_file", loading)
+    monkeypatch.setattr(lib, "llama_init_from_model", starting)
+    device = dataclasses.replace(CARD, handle="CPU") if offloaded else None
+    trace(inspect_gguf(tiny_q4), [Request((5, 6), 1)], device=device)
+    assert seen == {
+        "devices": [offloaded, False],
+        "layers": -1 if offloaded else 0,
+        "cache": offloaded,
+        "steps": offloaded,
+    }
+
+
+def contexts_made(monkeypatch):
+    made, make = [], Context.__init__
+
+    def making(self, model, lanes, size, threads, **options):
+        made.append((lanes, threads))
+        make(self, model, lanes, size, threads, **options)
+
+    monkeypatch.setattr(Context, "__init__", making)
+    return made
+
+
+MANY = [Request((5, 6, 7 + n), 2 + n % 3) for n in range(40)]
+
+
+def test_two_contexts_give_the_logits_of_one(tiny_q4, monkeypatch):
+    made, artifact = contexts_made(monkeypatch), inspect_gguf(tiny_q4)
+    assert trace(artifact, MANY, threads=2) == trace(artifact, MANY, threads=1)
+    assert made == [(16, 1), (16, 1), (16, 1)]
+
+
+@pytest.mark.parametrize(
+    ("changes", "options", "free", "expected"),
+    [
+        ({}, {"batch": 16}, 2**40, [(16, 2)]),
+        ({}, {"batch": 40}, 2**40, [(40, 2)]),
+        ({"experts": 8}, {}, 2**40, [(16, 2)]),
+        ({}, {}, 2**29, [(16, 2)]),
+    ],
+)
+def test_one_context_is_kept_where_two_do_not_suit(
+    tiny_q4, monkeypatch, changes, options, free, expected
+):
+    made = contexts_made(monkeypatch)
+    monkeypatch.setattr(host, "free_memory", lambda: free)
+    trace(dataclasses.replace(inspect_gguf(tiny_q4), **changes), MANY, threads=2, **options)
+    assert made == expected
+
+
+def test_leaving_early_or_failing_stops_both_contexts(tiny_q4):
+    backend, before = LlamaCppBackend(inspect_gguf(tiny_q4), threads=2), threading.active_count()
+    seen = []
+    endless = [dataclasses.replace(request, max_tokens=200) for request in MANY[:31]]
+    replies = backend.generate([*endless, MANY[-1]], frozenset(), lambda i, _: seen.append(i))
+    next(replies)
+    replies.close()
+    assert len(seen) < 31 * 200 / 2
+    with pytest.raises(ZeroDivisionError):
+        list(backend.generate(MANY, frozenset(), lambda index, _: 1 / (index - 7)))
+    assert threading.active_count() == before
+
+
+def test_a_held_model_is_loaded_once(tiny_q4, monkeypatch):
+    backend, loads, load = LlamaCppBackend(inspect_gguf(tiny_q4)), [], llama.load_model
+    expected = dict(backend.generate(MANY[:3], frozenset()))
+    monkeypatch.setattr(llama, "load_model", lambda *a, **k: loads.append(a) or load(*a, **k))
+    with backend.held(2**31):
+        assert [dict(backend.generate(MANY[:3], frozenset())) for _ in "ab"] == [expected] * 2
+    assert len(loads) == 1
+    with backend.held(2**20), pytest.raises(ResourceError, match="Too little memory"):
+        list(backend.generate(MANY[:3], frozenset()))

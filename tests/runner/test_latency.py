@@ -1,0 +1,109 @@
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from edgeeval import processes
+from edgeeval.engines import timing
+from edgeeval.records import Completion, Request, Timed, Timing, Trial
+from edgeeval.report import speed
+from edgeeval.runner import latency
+from edgeeval.runner.silent import Silent
+
+
+def at(speed, load_s=1.0):
+    return Trial((Timing(40, 0.2, 10, 10 / speed), Timing(80, 0.4, 30, 30 / speed)), load_s, 2**20)
+
+
+def test_figures_are_medians_with_their_spread():
+    figures = latency.figures([at(10, 9.0), at(20), at(40, 2.0)])
+    speeds = [figures[f"decode_tokens_per_s{end}"] for end in ("", "_low", "_high")]
+    assert speeds == pytest.approx([20, 10, 40])
+    assert (figures["load_s"], figures["prompts"], figures["repeats"]) == (2.0, 2, 3)
+    assert figures["first_token_s"] == pytest.approx(0.3)
+    assert figures["prefill_tokens_per_s"] == pytest.approx(200)
+    assert (figures["reply_p50_s"], figures["reply_p95_s"]) == pytest.approx((1.175, 3.025))
+
+
+def test_what_was_not_measured_is_null():
+    figures = latency.figures([Trial((Timing(40, 0.2, 0, 0.0),))])
+    assert figures["decode_tokens_per_s"] is figures["load_s"] is None
+    assert figures["peak_memory_bytes"] is None
+
+
+@pytest.mark.parametrize(("last", "warned"), [(19, False), (10, True)])
+def test_arms_take_turns_and_a_slowing_device_is_named(last, warned):
+    order = []
+
+    def subject(name, device, speeds):
+        def trial():
+            order.append(name)
+            return at(speeds.pop(0)) if speeds else None
+
+        return latency.Subject(trial, device)
+
+    subjects = {"a": ("phone", [20, 20, last]), "b": ("cpu", [5, 5, 5]), "c": ("server", [])}
+    found = latency.measure({n: subject(n, *each) for n, each in subjects.items()}, 3, Silent())
+    assert "".join(order) == "abccbaabc"
+    assert list(found) == ["a", "b"]
+    assert [text[:24] for text in found["a"].warnings] == ["phone decoded 50% slower"] * warned
+    assert found["b"].warnings == ()
+
+
+def test_only_an_arm_that_was_timed_under_load_is_marked():
+    def subject(*cores):
+        readings = [{} if each is None else {"other_cores": each} for each in cores]
+        return latency.Subject(lambda: replace(at(9), conditions=readings.pop(0)), "cpu")
+
+    subjects = {"idle": subject(0.1, 0), "busy": subject(0.9, 0), "away": subject(None, None)}
+    idle, busy, away = latency.measure(subjects, 2, Silent()).values()
+    assert [each.figures["under_load"] for each in (idle, busy, away)] == [0.0, 1.0, None]
+    assert idle.warnings == away.warnings == ()
+    assert "kept 0.9 cores busy" in busy.warnings[0]
+    assert speed.brief(busy.figures, idle.figures).startswith("9.0 tokens/s (under load), first")
+    assert speed.brief(idle.figures, busy.figures).startswith("9.0 tokens/s, first")
+    assert speed.brief(idle.figures, idle.figures).startswith("9.0 tokens/s (1.0x), first")
+    arms = [Timed("a", each.figures, 1, 16, "", "cpu", "", None) for each in (idle, busy)]
+    assert ["(under load)" in line for line in speed.table(arms)] == [False, False, True]
+
+
+def test_a_busy_program_is_noticed_however_short_the_trial():
+    class Instant:
+        def generate(self, requests, stop_ids, watcher):
+            for index in range(len(requests)):
+                watcher(index, None)
+                yield index, Completion((), "nan_logits")
+
+    spin = "print(flush=True)\nwhile True: pass"
+    with subprocess.Popen([sys.executable, "-c", spin], stdout=subprocess.PIPE) as other:
+        try:
+            other.stdout.readline()
+            trial = timing.trial(Instant, "onnx", [Request((1,), 1)] * 2, frozenset())
+        finally:
+            other.kill()
+    assert latency.figures([trial])["under_load"] == 1.0
+
+
+def test_loading_prefill_and_decoding_are_told_apart(monkeypatch):
+    clock = [0.0]
+
+    class Scripted:
+        def generate(self, requests, stop_ids, watcher):
+            clock[0] += 7
+            for index, request in enumerate(requests):
+                for step in range(request.max_tokens):
+                    clock[0] += 0.5 if step else len(request.ids)
+                    watcher(index, None)
+                yield index, Completion((), "length")
+
+    monkeypatch.setattr(timing.time, "perf_counter", lambda: clock[0])
+    short, long = Request((1, 2), 3), Request((1, 2, 3, 4), 5)
+    trial = timing.trial(Scripted, "gguf", [short, short, long], frozenset())
+    assert (trial.load_s, trial.timings) == (7, (Timing(2, 2, 2, 1), Timing(4, 4, 4, 2)))
+
+
+def test_a_fresh_processes_peak_is_its_own():
+    held = b"x" * 400 * 2**20
+    assert timing.peak_memory() > len(held)
+    assert 2**20 < processes.call(timing.peak_memory) < len(held) / 2
