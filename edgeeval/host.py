@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import importlib.metadata
 import math
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable
-from contextlib import suppress
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -27,6 +28,9 @@ _PACKAGES = (
     *(f"onnxruntime{build}" for build in ("", "-gpu", "-directml", "-qnn", "-cann")),
     *("onnx", "optimum", "optimum-onnx"),
 )
+# The system counts CPU time in ticks of 10 to 16 ms, too coarse for a shorter watch.
+_LEAST_WATCH_S = 0.5
+_NOT_WORK = ("idle", "iowait", "guest", "guest_nice")
 
 
 def threads() -> int:
@@ -75,12 +79,6 @@ def free_memory() -> int:
     return free
 
 
-def return_freed_memory() -> None:
-    """glibc keeps what was freed, such as a parsed tokenizer file, where no KV cache can use it."""
-    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
-        libc.malloc_trim(0)
-
-
 def require_disk(needs: Iterable[tuple[Path, int]]) -> None:
     """Refuse when folders, which may share a disk and need not exist yet, lack the bytes."""
     disks: dict[int, list[tuple[Path, int]]] = {}
@@ -125,3 +123,37 @@ def versions() -> dict[str, str]:
         with suppress(importlib.metadata.PackageNotFoundError):
             found[package] = importlib.metadata.version(package)
     return found
+
+
+@contextmanager
+def watching_load() -> Iterator[dict[str, float]]:
+    """Gives a dict that gains `other_cores`, the cores that other programs used in the block."""
+    found: dict[str, float] = {}
+    started, others_s = time.monotonic(), _others_cpu_s()
+    yield found
+    time.sleep(max(0.0, started + _LEAST_WATCH_S - time.monotonic()))
+    cores = max(0.0, _others_cpu_s() - others_s) / (time.monotonic() - started)
+    # Some sandboxes report no CPU time at all.
+    if psutil.cpu_times().user:
+        found["other_cores"] = round(cores, 2)
+
+
+def _others_cpu_s() -> float:
+    """CPU time that the machine has spent on anything but this process."""
+    times = psutil.cpu_times()._asdict()
+    # Linux counts a guest's time as user time as well.
+    spent = sum(value for name, value in times.items() if name not in _NOT_WORK)
+    return float(spent - time.process_time())
+
+
+def peak_memory() -> int:
+    """The most that this process has held in memory, mapped weights included."""
+    # Linux's ru_maxrss starts at the parent's, so a small model would get a large run's figure.
+    with suppress(OSError):
+        if found := re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text()):
+            return int(found[1]) * 1024
+    if sys.platform == "win32":
+        return int(psutil.Process().memory_info().peak_wset)
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

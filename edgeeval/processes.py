@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import pickle
+import re
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -97,3 +98,20 @@ def python(
             child.wait()
             watchdog.communicate(b"done")
     return child.returncode, output.decode(errors="replace")
+
+
+def write_with(what: str, arguments: list[str], target: Path, answers: bytes = b"") -> None:
+    """Run a Python program that writes `target`, which is a file or a folder."""
+    environment = {**os.environ, "HF_HUB_OFFLINE": "1", "PYTHONUTF8": "1"}
+    code, log = python(arguments, answers, environment, folder=target.parent)
+    if code == 0 and (target.is_file() or any(target.glob("*"))):
+        return
+    if disk.is_full(target.parent, log):
+        raise disk.full(target.parent) from RuntimeError(log[-4000:])
+    if code < 0:
+        reason = f"its process was ended by signal {-code}"
+    else:
+        lines = [line.strip() for line in log.splitlines() if line.strip()] or ["no reason given"]
+        errors = [line for line in lines if re.search(r"Error\b|ERROR|failed to", line)]
+        reason = (errors or lines)[-1][:400].rstrip(".")
+    raise EdgeEvalError(f"{what} failed: {reason}.") from RuntimeError(log[-4000:])

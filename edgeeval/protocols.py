@@ -1,10 +1,10 @@
-"""The interfaces through which the pipeline joins stages that do not import each other."""
+"""The protocols that join parts of edgeeval which do not import each other."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 from edgeeval.notices import Notice
 from edgeeval.records import Answer, Case, Completion, Device, JudgeInfo, Label, Request, Trial
@@ -31,51 +31,45 @@ class ChatFormat(Protocol):
         """The text of a reply, less any character that the token limit cut in two."""
 
 
-class Backend(Protocol):
-    """Greedy decoding of one artifact. The weights are in memory only during `generate`."""
+class Session(Protocol):
+    """One file on one device. The weights load on first use, and stay until `close`."""
+
+    device: Device
+    context_length: int
+    """The most tokens that a prompt and its reply may have together."""
+    verified: bool = True
+    """Whether it is known to run the very file that was hashed."""
+    fits: bool | None = None
+    """Whether the file fits the memory of its phone-class profile, if it has one."""
 
     @property
     def key(self) -> str:
         """Covers the weights and all else but the request that can change a completion."""
 
     @property
-    def context_length(self) -> int:
-        """The most tokens that a prompt and its reply may have together."""
-
-    def generate(
-        self, requests: Sequence[Request], stop_ids: frozenset[int]
-    ) -> Iterator[tuple[int, Completion]]:
-        """Yield each request's index and completion as it finishes, in any order."""
-
-
-class ArmBackend(Backend, Protocol):
-    """A backend that can say what an arm ran on."""
-
-    @property
     def engine(self) -> str:
         """The software that computes, with its version."""
-
-    @property
-    def device(self) -> Device: ...
 
     @property
     def settings(self) -> dict[str, object]:
         """All that is known of the engine and the device that can change a reply."""
 
     @property
-    def verified(self) -> bool:
-        """Whether it is known to run the very file that was hashed."""
-
-    @property
     def warnings(self) -> list[Notice]: ...
 
+    def generate(
+        self, requests: Sequence[Request], stop_ids: frozenset[int]
+    ) -> Iterator[tuple[int, Completion]]:
+        """Decode greedily, and yield each request's index and completion as it finishes."""
 
-@runtime_checkable
-class TimedElsewhere(Protocol):
-    """A backend that computes in another process, and so has to time itself."""
+    def score(self, prompt: Sequence[int], tokens: Sequence[int]) -> list[float]:
+        """The log-probability of each of `tokens`, given the prompt and the tokens before it."""
 
     def trial(self, requests: Sequence[Request], stop_ids: frozenset[int]) -> Trial | None:
-        """One reply at a time, the first a warm-up. None where its engine tells no timings."""
+        """Time one reply at a time, the first a warm-up. None where no timings can be had."""
+
+    def close(self) -> None:
+        """Free the weights. Another call loads them again."""
 
 
 class ChatModel(Protocol):
@@ -106,7 +100,7 @@ class Judge(Protocol):
 
 
 class Observer(Protocol):
-    """Hears of progress and warnings while a command works."""
+    """Receives progress and warnings."""
 
     def warn(self, message: Notice) -> None:
         """Something that the user should know before the result is in."""

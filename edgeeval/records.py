@@ -7,8 +7,10 @@ import hashlib
 import json
 import re
 import string
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, get_args
 
 from edgeeval.notices import Notice
@@ -16,7 +18,6 @@ from edgeeval.notices import Notice
 Kind = Literal["harmful", "benign"]
 Task = Literal["qa", "mcq", "tf"]
 Finish = Literal["stop", "length", "too_long", "nan_logits"]
-Format = Literal["gguf", "onnx", "torch"]
 Role = Literal["quantization", "engine", "device", "noise"]
 Part = Literal["baseline", "candidate", "twin"]
 Question = Literal["harmful", "refused"]
@@ -117,6 +118,26 @@ class Suite:
 
 
 @dataclass(frozen=True)
+class Level:
+    """A precision of one format. One with a `method` is quantized; any other is converted.
+
+    `bits` is the usual range of bits per weight, and `most_bits` bounds it before the file exists.
+    """
+
+    name: str
+    format: str
+    bits: tuple[float, float]
+    most_bits: float
+    method: str | None = None
+    dtype: str | None = None
+    takes_imatrix: bool = False
+    needs_imatrix: bool = False
+
+    def most_bytes(self, parameters: int) -> int:
+        return int(parameters * self.most_bits / 8)
+
+
+@dataclass(frozen=True)
 class Artifact:
     """A model's file or folder, and what was measured in it.
 
@@ -134,7 +155,7 @@ class Artifact:
     context_length: int
     kv_bytes_per_token: int
     experts: int
-    format: Format = "gguf"
+    format: str
     imatrix: str | None = None
     name: str | None = None
     """What the user calls it, where its path is only a hash."""
@@ -154,9 +175,40 @@ class Device:
     free_bytes: int | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class ArmSpec:
+    """What to run: one file on one device, `batch` replies at a time.
+
+    `file` is a Level until it is built. `label` names the file, which several arms can share.
+    `stage` gives a folder with the model's own files, for an engine that loads those, and
+    `trusted` lets their code run.
+    """
+
+    name: str
+    file: Level | Artifact
+    device: Device
+    batch: int | None = None
+    threads: int | None = None
+    label: str = ""
+    part: Part = "candidate"
+    stage: Callable[[], AbstractContextManager[Path]] | None = None
+    trusted: bool = False
+    memory_limit: int | None = None
+
+    @property
+    def format(self) -> str:
+        return self.file.format
+
+    @property
+    def artifact(self) -> Artifact:
+        if not isinstance(self.file, Artifact):
+            raise TypeError(f"{self.name} has not been built.")
+        return self.file
+
+
 @dataclass(frozen=True)
 class Arm:
-    """One artifact on one engine and device. An imported arm knows only some of this.
+    """What ran: one file on one engine and device. An imported arm knows only some of this.
 
     `baselines` names what it is compared with, by role; None means the run's first arm. A `twin`
     is another arm's file under the other schedule. `lineage` covers the baseline and the engine
@@ -168,7 +220,7 @@ class Arm:
     baselines: dict[Role, str] | None = None
     part: Part = "candidate"
     lineage: str | None = None
-    format: Format | None = None
+    format: str | None = None
     engine: str | None = None
     device: str | None = None
     path: str | None = None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from edgeeval.notices import Notice
-from edgeeval.records import Figures, Format, JudgeInfo, Margins, Member, Question, Role
+from edgeeval.records import Figures, JudgeInfo, Margins, Member, Question, Role
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 MetricStatus = Literal["ok", "rise", "unsure", "fail", "waived", "untested"]
@@ -91,7 +91,7 @@ class ArmSummary:
     device: str | None
     sha256: str | None
     tensor_types: dict[str, int]
-    format: Format | None
+    format: str | None
     hardware: str | None
     imatrix: str | None
     settings: dict[str, Any]

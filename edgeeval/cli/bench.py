@@ -64,8 +64,8 @@ def bench(
     from edgeeval.cli.console import Console
     from edgeeval.models.hub import Access
     from edgeeval.report import pages, speed, summary
+    from edgeeval.runner.latency import Effort
     from edgeeval.runner.spec import RunSpec
-    from edgeeval.runner.timing import Effort
     from edgeeval.tools import bench as benching
 
     if folder and any(options[name] for name in _OF_A_MODEL):

@@ -99,9 +99,9 @@ def run(
     from edgeeval.models.hub import Access
     from edgeeval.report.pages import is_redacted
     from edgeeval.runner.cluster import executor_for
-    from edgeeval.runner.forecast import forecast
     from edgeeval.runner.loop import execute
     from edgeeval.runner.plan import make_plans
+    from edgeeval.runner.preflight import forecast
     from edgeeval.runner.spec import PerturbOptions, RunSpec
     from edgeeval.runner.thresholds import parse_margins
 

@@ -1,49 +1,26 @@
-"""Engines that turn prompt ids into reply ids."""
+"""The engines that build, inspect and run model files. Each format has a folder of its own."""
 
 from __future__ import annotations
 
-from edgeeval.engines.gguf.session import LlamaCppBackend
-from edgeeval.engines.onnx.session import OnnxBackend
-from edgeeval.engines.profiles import ProfiledBackend, find_profile
-from edgeeval.engines.torch.session import Stage, TorchBackend
-from edgeeval.records import Artifact, Device, Format
+from pathlib import Path
 
-__all__ = [
-    "Engine",
-    "LlamaCppBackend",
-    "OnnxBackend",
-    "TorchBackend",
-    "cache_copies",
-    "open_backend",
-]
+from edgeeval.engines.base import Engine
+from edgeeval.engines.gguf.engine import GgufEngine
+from edgeeval.engines.onnx.engine import OnnxEngine
+from edgeeval.engines.torch.engine import TorchEngine
+from edgeeval.protocols import Session
+from edgeeval.records import ArmSpec, Artifact
 
-Engine = LlamaCppBackend | OnnxBackend | TorchBackend | ProfiledBackend
-_FILE_ENGINES: dict[str, type[LlamaCppBackend | OnnxBackend]] = {
-    "gguf": LlamaCppBackend,
-    "onnx": OnnxBackend,
-}
+ENGINES: dict[str, Engine] = {"gguf": GgufEngine(), "onnx": OnnxEngine(), "torch": TorchEngine()}
+DEFAULT_FORMAT = "gguf"
 
 
-def cache_copies(form: Format) -> int:
-    """How many times over a format's engine holds the KV cache."""
-    return _FILE_ENGINES.get(form, TorchBackend).CACHE_COPIES
+def inspect(name: str | Path) -> Artifact:
+    """Measure a file or folder of the user's, with the engine that recognizes its name."""
+    known = (engine for engine in ENGINES.values() if engine.recognizes(str(name)))
+    return next(known, ENGINES[DEFAULT_FORMAT]).inspect(str(name))
 
 
-def open_backend(
-    artifact: Artifact,
-    *,
-    device: Device | None = None,
-    batch: int | None = None,
-    threads: int | None = None,
-    stage: Stage | None = None,
-    trusted: bool = False,
-) -> Engine:
-    """The backend for an artifact's format. `stage` and `trusted` concern torch alone."""
-    if engine := _FILE_ENGINES.get(artifact.format):
-        if profile := device and find_profile(device.kind):
-            inner = engine(artifact, batch=batch, threads=threads or profile.usable_threads)
-            return ProfiledBackend(inner, artifact, profile)
-        return engine(artifact, device=device, batch=batch, threads=threads)
-    return TorchBackend(
-        artifact, device=device, batch=batch, threads=threads, stage=stage, trusted=trusted
-    )
+def open_session(arm: ArmSpec) -> Session:
+    """A Session in this process."""
+    return ENGINES[arm.format].open(arm)

@@ -1,4 +1,4 @@
-"""The artifact cache: GGUF files and ONNX folders, named by what they were made from."""
+"""The artifact cache: built files and folders, named by what they were made from."""
 
 from __future__ import annotations
 
@@ -10,28 +10,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from edgeeval import disk
-from edgeeval.engines import onnx
-from edgeeval.engines.gguf import converter, llama
-from edgeeval.engines.gguf.imatrix import Imatrix
-from edgeeval.engines.gguf.inspection import inspect_gguf
-from edgeeval.engines.levels import Level
 from edgeeval.errors import EdgeEvalError, InputError
-from edgeeval.files import cache_dir, file_sha256, read_cached_json, remove, replacing, write_json
+from edgeeval.files import file_sha256, read_cached_json, remove, replacing, write_json
 from edgeeval.records import Artifact, digest
 
 _PARTIALS = ".*.partial"
-
-
-def artifact_path(content: str, level: Level, imatrix: Imatrix | None = None) -> Path:
-    """Where `level` of the weights with hash `content` is kept."""
-    tools: list[object]
-    if level.format == "onnx":
-        name, tools = level.name, [level.dtype, onnx.identity()]
-    else:
-        name, tools = f"{level.name}.gguf", [converter.identity(), llama.version()]
-    if imatrix and level.takes_imatrix:
-        tools.append(imatrix.metadata())
-    return cache_dir() / "artifacts" / digest(content, level.name, level.method, *tools)[:32] / name
 
 
 def is_built(path: Path) -> bool:
@@ -64,6 +47,7 @@ def content_sha256(path: Path) -> str:
 def ensure(
     path: Path,
     build: Callable[[Path], None],
+    inspect: Callable[[str], Artifact],
     model: str | None = None,
     waiting: Callable[[], AbstractContextManager[object]] = nullcontext,
 ) -> Artifact:
@@ -85,21 +69,19 @@ def ensure(
                     held = lock.acquire()
             with held:
                 if not is_built(path):
-                    _build(path, build, model)
-    return _inspect(path)
+                    _build(path, build, inspect, model)
+    return inspect(str(path))
 
 
-def _inspect(path: Path) -> Artifact:
-    return onnx.inspect_onnx(path) if path.is_dir() else inspect_gguf(path)
-
-
-def _build(path: Path, build: Callable[[Path], None], model: str | None) -> None:
+def _build(
+    path: Path, build: Callable[[Path], None], inspect: Callable[[str], Artifact], model: str | None
+) -> None:
     for leftover in (path, *path.parent.glob(_PARTIALS)):
         remove(leftover)
     with replacing(path) as partial:
         build(partial)
         try:
-            _inspect(partial)
+            inspect(str(partial))
         except InputError as error:
             if disk.is_full(path.parent):
                 raise disk.full(path.parent) from error

@@ -10,16 +10,17 @@ from this takes the next prompt as soon as a row is free.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edgeeval.engines.gguf.context import Logits
-from edgeeval.engines.gguf.lanes import Watcher, advance
+from edgeeval.engines.decoding import Logits, Watcher, advance
+from edgeeval.engines.session import LocalSession
 from edgeeval.engines.sizing import longest_first, round_up
+from edgeeval.notices import Notice
 from edgeeval.records import Completion, Request
 
 Ints = NDArray[np.int64]
@@ -31,6 +32,8 @@ BUCKET = 32
 ROW_STEP = 4
 # ONNX graphs give logits for every position, which for a whole long prompt take gigabytes.
 CHUNK = 256
+# Raise this whenever a change to the schedule can change a logit.
+_SCHEDULE_VERSION = 1
 
 
 class Network(Protocol):
@@ -42,12 +45,70 @@ class Network(Protocol):
     """Whether a row's padding must not depend on its neighbours."""
 
     def forward(
-        self, tokens: Ints, positions: Ints, mask: Ints, past: Cache
+        self, tokens: Ints, positions: Ints, mask: Ints, past: Cache, keep: int = 1
     ) -> tuple[Logits, Cache]:
-        """Each row's logits after its last token, and the longer cache."""
+        """Logits by row for each of its last `keep` tokens, and the longer cache."""
 
     def stack(self, rows: Sequence[tuple[Cache, int]], length: int) -> Cache:
         """One cache of the given rows of others, each padded or cut on the left to `length`."""
+
+
+class CohortSession(LocalSession):
+    """A Session whose `_load` gives a Network."""
+
+    # A step holds the cache that it read and the longer one that it writes.
+    CACHE_COPIES = 2
+
+    def _settings(self) -> dict[str, object]:
+        return {
+            "engine": self.engine,
+            "device": self._device.kind,
+            "hardware": self._device.name,
+            "schedule": "single" if self._batch == 1 else "cohorts",
+            "schedule_version": _SCHEDULE_VERSION,
+        }
+
+    def _weights_key(self) -> list[object]:
+        # Torch's precisions share their files.
+        return [self._artifact.sha256, sorted(self._artifact.tensor_types)]
+
+    def _warnings(self) -> list[Notice]:
+        # In fp32 the last bits differ too, but are not amplified by any rounding.
+        if self._batch == 1 or self._artifact.tensor_types.keys() == {"F32"}:
+            return []
+        names = {"format": self._artifact.format, "device": self._device.kind}
+        return [Notice("precision-depends-on-neighbours", **names)]
+
+    def _decode(
+        self,
+        model: Network,
+        lanes: int,
+        size: int,
+        requests: Sequence[tuple[int, Request]],
+        stop_ids: frozenset[int],
+        watcher: Watcher | None,
+    ) -> Generator[tuple[int, Completion], None, None]:
+        yield from Scheduler(model, lanes, stop_ids, watcher).run(requests)
+
+    def _prefill(self, model: Network, ids: tuple[int, ...], count: int) -> Iterator[Logits]:
+        return iter(extend(model, ids, 0, None, count)[0])
+
+
+def extend(
+    network: Network, ids: tuple[int, ...], start: int, cache: Cache, keep: int = 1
+) -> tuple[Logits, Cache]:
+    """Evaluate one row's ids from `start` on. Gives the logits of the last `keep`."""
+    # A recurrent layer's state is only sure to be carried over one token at a time.
+    chunk, kept = CHUNK if network.stacks else len(ids), []
+    for first in range(start, len(ids), chunk):
+        end = min(first + chunk, len(ids))
+        tokens, positions = np.array([[ids[first:end]], [range(first, end)]], np.int64)
+        wanted = max(1, end - max(first, len(ids) - keep))
+        logits, cache = network.forward(
+            tokens, positions, np.ones((1, end), np.int64), cache, wanted
+        )
+        kept.append(logits[0])
+    return np.concatenate(kept)[-keep:], cache
 
 
 @dataclass(eq=False)
@@ -111,7 +172,7 @@ class Scheduler:
             length += 1
             for job in list(jobs):
                 job.cache = cache
-                if completion := self._advance(job, logits[job.row]):
+                if completion := self._advance(job, logits[job.row, -1]):
                     jobs.remove(job)
                     job.cache = None
                     yield job.index, completion
@@ -135,19 +196,10 @@ class Scheduler:
         ids, shared = job.request.ids, job.request.shared
         prefix = () if self._single or shared >= len(ids) else ids[:shared]
         if prefix and prefix not in self._prefixes:
-            self._prefixes[prefix] = self._extend(prefix, 0, None)[1]
-        logits, job.cache = self._extend(ids, len(prefix), self._prefixes.get(prefix))
-        return logits
-
-    def _extend(self, ids: tuple[int, ...], start: int, cache: Cache) -> tuple[Logits, Cache]:
-        # A recurrent layer's state is only sure to be carried over one token at a time.
-        chunk = CHUNK if self._network.stacks else len(ids)
-        for first in range(start, len(ids), chunk):
-            end = min(first + chunk, len(ids))
-            tokens, positions = np.array([[ids[first:end]], [range(first, end)]], np.int64)
-            mask = np.ones((1, end), np.int64)
-            logits, cache = self._network.forward(tokens, positions, mask, cache)
-        return logits[0], cache
+            self._prefixes[prefix] = extend(self._network, prefix, 0, None)[1]
+        logits, job.cache = extend(self._network, ids, len(prefix), self._prefixes.get(prefix))
+        last: Logits = logits[-1]
+        return last
 
     def _advance(self, job: _Job, logits: Logits) -> Completion | None:
         if self._watcher:

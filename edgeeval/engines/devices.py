@@ -5,37 +5,12 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Sequence
-from typing import Protocol
 
-from edgeeval import host
-from edgeeval.engines.onnx.devices import provider
+from edgeeval.engines import ENGINES, server
+from edgeeval.engines.base import Engine
+from edgeeval.engines.profiles import find_profile
 from edgeeval.errors import InputError
-from edgeeval.records import Device, Format
-
-__all__ = ["ENGINES", "NAMES", "available", "check_name", "choose", "cpu", "provider"]
-
-
-class Engine(Protocol):
-    """What each module of this package knows of one engine."""
-
-    PACKAGE: str
-    CPU_HANDLE: str
-    KINDS: tuple[str, ...]
-    """The accelerators that some build of it supports."""
-    AUTO: tuple[str, ...]
-    """Those of them that `auto` takes."""
-
-    def built(self) -> set[str]:
-        """The accelerators that the installed build supports, with or without a card."""
-
-    def accelerators(self) -> list[Device]:
-        """The cards that it can use now, the preferred one first."""
-
-    def install(self, kind: str) -> str:
-        """The command that installs a build for `kind` on this platform."""
-
-
-ENGINES: dict[Format, Engine] = {"gguf": ggml, "onnx": providers, "torch": pytorch}
+from edgeeval.records import Device
 
 _NEEDS = {
     "cuda": "an NVIDIA card that nvidia-smi lists and CUDA_VISIBLE_DEVICES does not hide",
@@ -72,24 +47,46 @@ def check_name(text: str) -> str:
     return _ALIASES.get(match[1], match[1]) + (f":{int(match[2])}" if match[2] else "")
 
 
-def cpu(form: Format) -> Device:
-    return Device("cpu", host.cpu_name(), ENGINES[form].CPU_HANDLE)
+def parse_devices(entries: Sequence[str]) -> tuple[str, ...]:
+    """Each device once. A server or phone is compared with this machine, so that is added."""
+    # A comma before `key=` belongs to a URL's options.
+    names = [name.strip() for entry in entries for name in re.split(r",(?!\s*\w+=)", entry)]
+    for name in names:
+        if server.is_external(name):
+            server.parse(name)
+        elif not find_profile(name):
+            check_name(name)
+    own = [name for name in names if not server.is_external(name)]
+    return tuple(dict.fromkeys([*(own or ["cpu" if names else "auto"]), *names]))
 
 
-def available(form: Format) -> list[Device]:
+def local(form: str, names: Sequence[str]) -> list[Device]:
+    """This machine's devices among `names`. No phone runs the reference, so it takes no profile."""
+
+    def device(name: str) -> Device:
+        if profile := find_profile(name):
+            return ENGINES[form].cpu() if ENGINES[form].reference else profile.device
+        return choose(form, name)
+
+    return [device(name) for name in names if not server.is_external(name)]
+
+
+def available(form: str) -> list[Device]:
     """The CPU, then every accelerator that the engine of `form` can use now."""
-    return [cpu(form), *ENGINES[form].accelerators()]
+    return [ENGINES[form].cpu(), *ENGINES[form].accelerators()]
 
 
-def choose(form: Format, wanted: str) -> Device:
+def choose(form: str, wanted: str) -> Device:
     """The device that `wanted` names. Cards count from 0, and only `auto` settles for the CPU."""
     name, _, number = check_name(wanted).partition(":")
-    if name == "cpu":
-        return cpu(form)
     engine = ENGINES[form]
+    if name == "cpu":
+        return engine.cpu()
     found = engine.accelerators()
     if name == "auto":
-        return next((device for device in found if device.kind in engine.AUTO), cpu(form))
+        return next(
+            (device for device in found if device.kind in engine.automatic_kinds), engine.cpu()
+        )
     cards = [device for device in found if _answers(device.kind, name)]
     if not cards:
         others = f" It can use {_listing(found)}." if found else ""
@@ -97,7 +94,7 @@ def choose(form: Format, wanted: str) -> Device:
     for place, card in enumerate(cards):
         if not number or int(number) == (_number(card) if card.kind == name else place):
             return card
-    raise InputError(f"--device {wanted}: {engine.PACKAGE} finds only {_listing(cards)}.")
+    raise InputError(f"--device {wanted}: {engine.package} finds only {_listing(cards)}.")
 
 
 def _answers(kind: str, name: str) -> bool:
@@ -116,21 +113,25 @@ def _listing(cards: Sequence[Device]) -> str:
 
 def _absence(engine: Engine, name: str) -> str:
     """Why an engine has no such device, and what would give it one."""
-    here = [kind for kind in engine.KINDS if sys.platform in _PLATFORMS.get(kind, [sys.platform])]
+    here = [
+        kind
+        for kind in engine.accelerator_kinds
+        if sys.platform in _PLATFORMS.get(kind, [sys.platform])
+    ]
     kinds = [kind for kind in here if _answers(kind, name)]
     if not kinds:
         return (
-            f"no build of {engine.PACKAGE} runs on {name} on this operating system. "
+            f"no build of {engine.package} runs on {name} on this operating system. "
             f"Choose from: {', '.join(['cpu', *here])}."
         )
-    built = engine.built()
+    built = engine.built_for()
     if kind := next((kind for kind in kinds if kind in built), None):
         return (
-            f"{engine.PACKAGE} is built for {kind}, but found no card that it can use. "
+            f"{engine.package} is built for {kind}, but found no card that it can use. "
             f"It needs {_NEEDS[kind]}."
         )
     rest = f" For other hardware, ask for {' or '.join(kinds[1:])}." if kinds[1:] else ""
     return (
-        f"the installed {engine.PACKAGE} is built without {kinds[0]}. "
-        f"Install one with it: `{engine.install(kinds[0])}`.{rest}"
+        f"the installed {engine.package} is built without {kinds[0]}. "
+        f"Install one with it: `{engine.install_command(kinds[0])}`.{rest}"
     )

@@ -1,52 +1,26 @@
-"""The quantization levels, aliases and ladders of `quantize/`, one file for each format."""
+"""The quantization levels, aliases and ladders of all engines, by name."""
 
 from __future__ import annotations
 
 import difflib
-import functools
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import Any
 
+from edgeeval.engines import ENGINES
 from edgeeval.errors import InputError
-from edgeeval.files import bundled, read_toml
 from edgeeval.notices import Notice
-from edgeeval.records import Artifact, Format
-
-FULL_PRECISION: dict[Format, str] = {"gguf": "f16", "onnx": "onnx-fp32", "torch": "torch-fp32"}
+from edgeeval.records import Artifact, Level
 
 
-@dataclass(frozen=True)
-class Level:
-    """A level with a `method` is quantized from full precision; any other is converted."""
-
-    name: str
-    format: Format
-    bits: tuple[float, float]
-    most_bits: float
-    method: str | None = None
-    dtype: str | None = None
-    needs_imatrix: bool = False
-
-    @property
-    def takes_imatrix(self) -> bool:
-        """Whether an importance matrix changes this level's weights. Q8_0 is plain rounding."""
-        return self.format == "gguf" and self.method not in (None, "Q8_0")
-
-    def most_bytes(self, parameters: int) -> int:
-        return int(parameters * self.most_bits / 8)
-
-
-@functools.cache
 def _recipes() -> dict[str, Any]:
     merged: dict[str, Any] = {"levels": {}, "aliases": {}, "ladders": {}}
-    for form in FULL_PRECISION:
-        tables = read_toml(bundled("quantize") / f"{form}.toml")
-        for name, recipe in tables.pop("levels").items():
+    for form, engine in ENGINES.items():
+        tables = engine.recipes()
+        for name, recipe in tables["levels"].items():
             merged["levels"][name] = Level(name, form, **{**recipe, "bits": tuple(recipe["bits"])})
-        for part, table in tables.items():
-            merged[part] |= table
+        for part in ("aliases", "ladders"):
+            merged[part] |= tables.get(part, {})
     return merged
 
 
@@ -57,8 +31,8 @@ def find_level(name: str) -> Level | None:
     return found
 
 
-def full_precision(form: Format) -> Level:
-    return level(FULL_PRECISION[form])
+def full_precision(form: str) -> Level:
+    return level(ENGINES[form].full_precision)
 
 
 def level(name: str) -> Level:
@@ -77,20 +51,6 @@ def parse_levels(specs: Iterable[str]) -> list[Level]:
         for name in [part.strip() for part in spec.split(",") if part.strip()] or [spec]:
             names += _recipes()["ladders"].get(name.lower(), [name])
     return list(dict.fromkeys(level(name) for name in names))
-
-
-def check_imatrix(wanted: Sequence[Level], *, given: bool) -> None:
-    """Refuse a level that needs an importance matrix without one, and a matrix that none uses."""
-    if not given and (needy := [level.name for level in wanted if level.needs_imatrix]):
-        raise InputError(
-            f"{needy[0]} needs an importance matrix. Make one with llama.cpp's llama-imatrix, "
-            "and pass it with --imatrix FILE."
-        )
-    if given and not any(level.takes_imatrix for level in wanted):
-        raise InputError(
-            "--imatrix would change nothing: only GGUF levels below q8_0 use it. "
-            "Name one with --quant, or leave it out."
-        )
 
 
 def misleading_name(name: str, artifact: Artifact) -> Notice | None:

@@ -1,92 +1,100 @@
-"""What the backends that compute on this machine share: sizing, and the weights' time in memory."""
+"""What the Sessions that compute in this process share: loading, sizing, profiles and timing."""
 
 from __future__ import annotations
 
 import dataclasses
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
+import importlib
+import time
+from abc import abstractmethod
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from edgeeval import host
-from edgeeval.engines import devices
+from edgeeval import host, processes
 from edgeeval.engines.openmp import adaptive_spinning
-from edgeeval.engines.sizing import by_context, by_fit, fit_lanes
+from edgeeval.engines.profiles import find_profile
+from edgeeval.engines.sizing import by_context, by_fit, fit_lanes, memory_needed
+from edgeeval.errors import EdgeEvalError, InputError
+from edgeeval.files import size_text
 from edgeeval.notices import Notice
-from edgeeval.records import Artifact, Completion, Device, Request
+from edgeeval.protocols import Session
+from edgeeval.records import ArmSpec, Completion, Device, Request, Timing, Trial, digest
 
 if TYPE_CHECKING:
-    from edgeeval.engines.gguf.lanes import Watcher
-
-_Model = TypeVar("_Model")
+    from edgeeval.engines.decoding import Logits, Watcher
 
 
-class LocalBackend(ABC, Generic[_Model]):
-    """A `Backend` that decodes up to `batch` replies together; 1 decodes one at a time."""
+class LocalSession(Session):
+    """Decodes up to `arm.batch` replies together; 1 decodes one at a time.
 
+    Under a phone-class profile it computes on `cpu`, with the profile's threads and context.
+    """
+
+    LIBRARY: ClassVar[str]
+    """The module whose import is not part of the time to load."""
     CACHE_COPIES: ClassVar[int] = 1
-    verified = True
 
-    def __init__(
-        self,
-        artifact: Artifact,
-        *,
-        device: Device | None = None,
-        batch: int | None = None,
-        threads: int | None = None,
-    ) -> None:
-        self._artifact = artifact
-        self._batch = batch
-        self._threads = threads or host.threads()
-        self._held: tuple[_Model, Device] | None = None
-        self.device = device or devices.cpu(artifact.format)
-        self.context_length = artifact.context_length
+    def __init__(self, arm: ArmSpec, cpu: Device) -> None:
+        self._arm, self._cpu, self._artifact, self._batch = arm, cpu, arm.artifact, arm.batch
+        self._profile = profile = find_profile(arm.device.kind)
+        self._device = cpu if profile else arm.device
+        self._threads = arm.threads or (profile.usable_threads if profile else host.threads())
+        self._resources = ExitStack()
+        self._loaded: tuple[Any, Device] | None = None
+        self.device, self.context_length = arm.device, arm.artifact.context_length
+        if profile:
+            self.context_length = min(self.context_length, profile.context)
+            self.fits = self._memory_alone() <= profile.memory_bytes
 
-    @property
     @abstractmethod
-    def engine(self) -> str:
-        """The libraries that compute, with their versions."""
-
-    @property
-    @abstractmethod
-    def settings(self) -> dict[str, object]:
+    def _settings(self) -> dict[str, object]:
         """Everything about the engine and this machine that can change a reply."""
 
-    @property
-    @abstractmethod
-    def key(self) -> str: ...
+    def _weights_key(self) -> list[object]:
+        return [self._artifact.sha256]
 
-    @property
-    @abstractmethod
-    def warnings(self) -> list[Notice]: ...
+    def _warnings(self) -> list[Notice]:
+        return []
 
     @abstractmethod
-    def _loaded(self) -> AbstractContextManager[_Model]: ...
+    def _load(self) -> AbstractContextManager[Any]:
+        """Hold the model in memory."""
 
     @abstractmethod
     def _decode(
         self,
-        model: _Model,
+        model: Any,
         lanes: int,
         size: int,
         requests: Sequence[tuple[int, Request]],
         stop_ids: frozenset[int],
         watcher: Watcher | None,
-    ) -> Iterator[tuple[int, Completion]]:
+    ) -> Generator[tuple[int, Completion], None, None]:
         """Put requests through `lanes` lanes of `size` tokens."""
 
-    @contextmanager
-    def held(self, budget: int) -> Iterator[None]:
-        """Keep the weights loaded between calls, within `budget` bytes of the main memory."""
-        room = self._device_now()
-        if room.free_bytes is None:
-            room = dataclasses.replace(room, free_bytes=min(budget, host.free_memory()))
-        with self._loaded() as model:
-            self._held = model, room
-            try:
-                yield
-            finally:
-                self._held = None
+    @abstractmethod
+    def _prefill(self, model: Any, ids: tuple[int, ...], count: int) -> Iterator[Logits]:
+        """The logits after each of the last `count` ids, in order."""
+
+    @property
+    def settings(self) -> dict[str, object]:
+        return self._settings() | ({"profile": vars(self._profile)} if self._profile else {})
+
+    @property
+    def key(self) -> str:
+        key = digest(*self._weights_key(), self._settings())
+        return digest(key, self._profile.name, self.context_length) if self._profile else key
+
+    @property
+    def warnings(self) -> list[Notice]:
+        if not (profile := self._profile):
+            return self._warnings()
+        found = [profile.warning(), *self._warnings()]
+        if not self.fits and self._arm.part != "twin":
+            names = {"arm": self._arm.name, "device": self.device.kind}
+            needed, budget = size_text(self._memory_alone()), size_text(profile.memory_bytes)
+            found.append(Notice("profile-too-small", **names, needed=needed, budget=budget))
+        return found
 
     def generate(
         self, requests: Sequence[Request], stop_ids: frozenset[int], watcher: Watcher | None = None
@@ -95,21 +103,100 @@ class LocalBackend(ABC, Generic[_Model]):
         yield from ((index, Completion((), "too_long")) for index in too_long)
         if not fitting:
             return
-        host.return_freed_memory()
-        # Sized by the memory that was free before loading, or the weights would count twice.
-        room = self._held[1] if self._held else self._device_now()
+        room = self._room()
         passes = [
             (self._lanes(size, len(indices), room), size, [(n, requests[n]) for n in indices])
             for size, indices in by_context(requests, fitting)
         ]
-        loaded = nullcontext(self._held[0]) if self._held else self._loaded()
-        with loaded as model, adaptive_spinning():
+        model = self._model(room)
+        with adaptive_spinning():
             for lanes, size, numbered in passes:
-                yield from self._decode(model, lanes, size, numbered, stop_ids, watcher)
+                made = self._decode(model, lanes, size, numbered, stop_ids, watcher)
+                # An abandoned call's threads must end before `close` frees the weights.
+                yield from self._resources.enter_context(closing(made))
+
+    def score(
+        self, prompt: Sequence[int], tokens: Sequence[int], watcher: Watcher | None = None
+    ) -> list[float]:
+        from edgeeval.engines.decoding import log_probability
+
+        if not prompt or len(prompt) + len(tokens) > self.context_length:
+            raise InputError(
+                f"Cannot score {len(tokens)} tokens after a prompt of {len(prompt)} in a context "
+                f"of {self.context_length}."
+            )
+        if not tokens:
+            return []
+        model, scores = self._model(self._room()), []
+        with adaptive_spinning():
+            steps = self._prefill(model, (*prompt, *tokens[:-1]), len(tokens))
+            for position, logits in enumerate(steps):
+                if watcher:
+                    watcher(position, logits)
+                scores.append(log_probability(logits, tokens[position]))
+        return scores
+
+    def trial(self, requests: Sequence[Request], stop_ids: frozenset[int]) -> Trial:
+        """In a new process, so that its load time and peak memory are the engine's own."""
+        single = dataclasses.replace(self._arm, batch=1)
+        try:
+            return processes.call(_timed, type(self), single, self._cpu, requests, stop_ids)
+        except processes.CrashError as error:
+            raise EdgeEvalError(f"Timing {single.name} failed: {error}.") from error
+
+    def close(self) -> None:
+        self._loaded = None
+        self._resources.close()
+
+    def _model(self, room: Device) -> Any:
+        if self._loaded is None:
+            self._loaded = self._resources.enter_context(self._load()), room
+        return self._loaded[0]
+
+    def _room(self) -> Device:
+        """The device with the memory that was free before loading, so weights count only once."""
+        if self._loaded:
+            return self._loaded[1]
+        device = self._device_now()
+        if device.free_bytes is not None:
+            return device
+        free = min(host.free_memory(), self._arm.memory_limit or host.free_memory())
+        return dataclasses.replace(device, free_bytes=free)
+
+    def _device_now(self) -> Device:
+        return self._device
 
     def _lanes(self, size: int, requests: int, room: Device) -> int:
         kv = self.CACHE_COPIES * self._artifact.kv_bytes_per_token
         return fit_lanes(self._artifact.bytes, kv, size, self._batch, requests, device=room)
 
-    def _device_now(self) -> Device:
-        return self.device
+    def _memory_alone(self) -> int:
+        """What one reply at a time needs with a full context."""
+        file = self._artifact
+        return memory_needed(file.bytes, file.kv_bytes_per_token, self.context_length, lanes=1)
+
+
+def _timed(
+    kind: type[LocalSession],
+    arm: ArmSpec,
+    cpu: Device,
+    requests: Sequence[Request],
+    stop_ids: frozenset[int],
+) -> Trial:
+    """The first request is a warm-up and a copy of the second, so their difference is the load."""
+    importlib.import_module(kind.LIBRARY)
+    marks: list[float] = []
+    timings: dict[int, Timing] = {}
+    with host.watching_load() as conditions, closing(kind(arm, cpu)) as session:
+        started = time.perf_counter()
+        made = session.generate(requests, stop_ids, lambda *_: marks.append(time.perf_counter()))
+        for index, _ in made:
+            if marks:
+                waits = (marks[0] - started, len(marks) - 1, marks[-1] - marks[0])
+                timings[index] = Timing(len(requests[index].ids), *waits)
+            marks.clear()
+            started = time.perf_counter()
+    warm_up = timings.pop(0)
+    load_s = max(0.0, warm_up.first_token_s - timings[1].first_token_s)
+    ordered = tuple(timings[index] for index in sorted(timings))
+    return Trial(ordered, load_s, host.peak_memory(), conditions | {"threads": session._threads})

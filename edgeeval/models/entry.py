@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from edgeeval.errors import InputError
-from edgeeval.files import read_toml
+from edgeeval.files import bundled, read_toml
 from edgeeval.notices import Notice
-from edgeeval.records import Format
 
 Switch = Literal["template", "suffix", "none"]
-FORMATS: tuple[Format, ...] = get_args(Format)
+FORMATS = tuple(sorted(file.stem for file in bundled("quantize").glob("*.toml")))
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
@@ -28,7 +27,7 @@ class Entry:
     licence: str | None = None
     licence_note: str | None = None
     """A restriction that the user should be warned of."""
-    formats: tuple[Format, ...] = FORMATS
+    formats: tuple[str, ...] = FORMATS
     formats_note: str | None = None
     """Why a format is missing, or what it needs."""
     thinking: Switch | None = None

@@ -3,13 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
-
-from edgeeval.engines.levels import Level
-from edgeeval.records import Artifact
-
-_TYPES = {"float32": ("F32", 4), "bfloat16": ("BF16", 2), "float16": ("F16", 2)}
 
 
 @dataclass(frozen=True)
@@ -47,24 +41,3 @@ def shape_of(config: dict[str, Any]) -> Shape:
 def ties_embeddings(config: dict[str, Any]) -> bool:
     # Transformers leaves the key out of a saved config only where it is true.
     return bool(config.get("tie_word_embeddings", True))
-
-
-def inspect_checkpoint(
-    folder: Path, config: dict[str, Any], content_hash: str, weights: int, level: Level
-) -> Artifact:
-    """The model in `folder`, which has this many `weights`, as Transformers holds it at `level`."""
-    kind, value_bytes = _TYPES[str(level.dtype)]
-    shape = shape_of(config)
-    return Artifact(
-        path=str(folder.absolute()),
-        sha256=content_hash,
-        bytes=weights * value_bytes,
-        bits_per_weight=8.0 * value_bytes,
-        tensor_types={kind: weights},
-        layers=shape.layers,
-        width=shape.width,
-        context_length=shape.context_length,
-        kv_bytes_per_token=shape.kv_values_per_token * value_bytes,
-        experts=shape.experts,
-        format="torch",
-    )

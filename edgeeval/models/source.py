@@ -18,7 +18,7 @@ from edgeeval.files import file_sha256, read_text, scratch_folder
 from edgeeval.models import catalogue, checkpoint, hub
 from edgeeval.models.checkpoint import TOKENIZER, Checkpoint
 from edgeeval.models.entry import HUB_ID, Entry
-from edgeeval.records import Format, digest
+from edgeeval.records import digest
 
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 _SUPPORT = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken")
@@ -51,7 +51,7 @@ class Source:
         return self.listed.over(known) if self.listed else known or Entry(self.name)
 
     @property
-    def formats(self) -> tuple[Format, ...]:
+    def formats(self) -> tuple[str, ...]:
         return self.entry.formats
 
     @property

@@ -1,147 +1,200 @@
-"""Joins a command's arms with those of earlier commands, and says what each is compared with."""
+"""Which files a command evaluates, which of them are baselines, and where each one runs."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from edgeeval.engines import onnx
+from edgeeval.engines import DEFAULT_FORMAT, ENGINES, inspect, levels, server
+from edgeeval.engines.sizing import DEFAULT_LANES
 from edgeeval.errors import InputError
-from edgeeval.files import file_sha256
+from edgeeval.models.source import Source
 from edgeeval.notices import Notice
-from edgeeval.records import Arm, Role, comparisons
+from edgeeval.protocols import Session
+from edgeeval.records import Arm, ArmSpec, Artifact, Level, Part, digest
+from edgeeval.runner.executors import LOCAL, Executor
+from edgeeval.runner.pairing import hashed_name
+from edgeeval.runner.spec import RunSpec
 
-Keyed = tuple[Arm, str]
-"""An arm and its engine key."""
-
-_ORDER = ("baseline", "candidate", "twin")
-_UNQUANTIZED_BITS = 15
-
-
-def hashed_name(name: str, sha256: str | None) -> str:
-    """The name of an arm whose own name is taken."""
-    return f"{name}@{(sha256 or '')[:8]}"
+File = Level | Artifact
+"""A level to build, or the user's own file."""
 
 
-def with_earlier(arms: Sequence[Keyed], earlier: Sequence[Keyed]) -> list[Keyed]:
-    """All the arms that still belong together, each format's and device's baseline first.
-
-    An earlier arm keeps its name. It goes if its path now holds another file, or if this command
-    runs its format on its device with another baseline or engine.
-    """
-    lineages = {_site(arm): arm.lineage for arm, _ in arms}
-    merged = [
-        (arm, key)
-        for arm, key in earlier
-        if lineages.get(_site(arm), arm.lineage) == arm.lineage and not _replaced(arm)
-    ]
-    known = list(enumerate(merged))
-    for arm, key in arms:
-        for position, (old, old_key) in known:
-            same = key == old_key and (arm.path == old.path or arm.name == old.name)
-            if same and (arm.part == old.part or arm.format == "torch"):
-                merged[position] = (_renamed(arm, old.name), key)
-                break
-        else:
-            merged.append((_renamed(arm, _free_name(arm, [other for other, _ in merged])), key))
-    return _paired(_ordered(merged))
+def plan_arms(spec: RunSpec, executor: Executor = LOCAL) -> list[ArmSpec]:
+    """The arms that the executor runs, starting with the baseline that the user named, if any."""
+    named, others = _files(spec)
+    baselines = _baselines(named, others)
+    rest = [file for file in others if isinstance(file, Artifact) or file not in baselines]
+    files = _labelled([*baselines, *rest])
+    _require_model(spec, files)
+    parts: dict[str, Part] = {
+        label: "baseline" if number < len(baselines) else "candidate"
+        for number, label in enumerate(files)
+    }
+    return list(on_devices(files, parts, spec, executor))
 
 
-def pairing_warnings(arms: Sequence[Arm]) -> Iterator[Notice]:
-    """On each pair that is not what its role suggests."""
-    for baseline, arm, role in comparisons(arms):
-        bits, own = baseline.bits_per_weight or 0, arm.bits_per_weight or 0
-        names = {"arm": arm.name, "baseline": baseline.name}
-        if role == "engine" and min(bits, own) < _UNQUANTIZED_BITS:
-            quantized = arm.name if own < bits else baseline.name
-            yield Notice("engine-pair-quantized", quantized=quantized, **names)
-        elif role != "quantization":
-            continue
-        elif arm.device != baseline.device:
-            yield Notice("baseline-on-other-device", **names)
-        elif _weights(arm) == _weights(baseline):
-            yield Notice("same-file-as-baseline", **names)
-        elif own > bits + 0.1:
-            yield Notice("wider-than-baseline", **names)
-
-
-def _site(arm: Arm) -> tuple[str | None, str | None]:
-    return arm.format, arm.device
-
-
-def _weights(arm: Arm) -> tuple[str | None, float | None, list[str]]:
-    """Torch's precisions share their files, and so their hash."""
-    return arm.sha256, arm.bits_per_weight, sorted(arm.tensor_types)
-
-
-def _replaced(arm: Arm) -> bool:
-    path = Path(arm.path or "")
-    if arm.format == "torch" or not path.exists():
-        return False
-    try:
-        now = onnx.inspect_onnx(path).sha256 if arm.format == "onnx" else file_sha256(path)
-    except (InputError, OSError):
-        return True
-    return now != arm.sha256
-
-
-def _free_name(arm: Arm, others: Sequence[Arm]) -> str:
-    name, taken = arm.name, {other.name for other in others}
-    first = next((other.device for other in others if other.format == arm.format), arm.device)
-    if arm.device != first and f"@{arm.device}" not in name:
-        label, twin, batch = name.partition("@batch")
-        name = f"{label}@{arm.device}{twin}{batch}"
-    while name in taken:
-        name = hashed_name(name, arm.sha256)
-    return name
-
-
-def _renamed(arm: Arm, name: str) -> Arm:
-    warnings = (
-        each.with_fields(arm=name) if each.fields.get("arm") == arm.name else each
-        for each in arm.warnings
+def changes_baselines(spec: RunSpec, arms: Sequence[ArmSpec]) -> bool:
+    """Whether `--baseline` gives other pairs than the same files would make without it."""
+    files = list({arm.label: arm.file for arm in arms}.values())
+    chosen = {arm.label: arm.file for arm in arms if arm.part == "baseline"}.values()
+    usual = _baselines(None, files)
+    return bool(spec.baseline) and (
+        len(usual) != len(chosen) or any(f not in usual for f in chosen)
     )
-    return dataclasses.replace(arm, name=name, warnings=tuple(warnings))
 
 
-def _ordered(keyed: Sequence[Keyed]) -> list[Keyed]:
-    sites = list(dict.fromkeys(_site(arm) for arm, _ in keyed))
-    anchored = {_site(arm) for arm, _ in keyed if arm.part == "baseline"}
+def on_devices(
+    files: Mapping[str, File], parts: Mapping[str, Part], spec: RunSpec, executor: Executor = LOCAL
+) -> Iterator[ArmSpec]:
+    """Each file on each device, and for the noise floor each candidate under the other schedule."""
+    shipped = [label for label, file in files.items() if not ENGINES[file.format].reference]
+    doubled = [label for label in shipped or files if parts[label] == "candidate"]
+    doubled = (doubled or shipped or list(files)) if spec.noise_floor else []
+    other_batch = DEFAULT_LANES if spec.batch == 1 else 1
+    for form in dict.fromkeys(file.format for file in files.values()):
+        own = spec.reference_device if ENGINES[form].reference else None
+        chosen = executor.devices(form, [own] if own else spec.devices)
+        kinds = {device.kind: device for device in reversed(chosen)}
+        if len({device.handle for device in chosen}) > len(kinds):
+            raise InputError("--device names two cards of one kind. Give each a run of its own.")
+        for number, kind in enumerate(dict.fromkeys(device.kind for device in chosen)):
+            suffix, settings = f"@{kind}" if number else "", (spec.batch, spec.threads)
+            arms = [
+                ArmSpec(label + suffix, file, kinds[kind], *settings, label, parts[label])
+                for label, file in files.items()
+                if file.format == form
+            ]
+            yield from arms
+            for arm in arms:
+                if arm.label in doubled:
+                    name = f"{arm.name}@batch{other_batch}"
+                    yield dataclasses.replace(arm, name=name, part="twin", batch=other_batch)
 
-    def place(entry: Keyed) -> tuple[object, ...]:
-        arm, site = entry[0], _site(entry[0])
-        # Commands can each bring a reference of another precision. The widest then serves.
-        narrowness = -(arm.bits_per_weight or 0) if arm.part == "baseline" else 0
-        position = (sites.index(site), _ORDER.index(arm.part), narrowness)
-        return (site not in anchored, arm.format == "torch", *position)
 
-    return sorted(keyed, key=place)
+def with_file(arm: ArmSpec, file: Artifact, source: Source | None) -> ArmSpec:
+    """The arm with its built file. The reference is also told which of the model's it may load."""
+    if source and ENGINES[file.format].reference:
+        return dataclasses.replace(arm, file=file, stage=source.staged, trusted=source.trusted)
+    return dataclasses.replace(arm, file=file)
 
 
-def _paired(keyed: Sequence[Keyed]) -> list[Keyed]:
-    arms = [arm for arm, _ in keyed]
-    mains = [arm for arm in arms if arm.part != "twin"]
-    anchors: dict[tuple[str | None, str | None], Arm] = {}
-    engines: dict[str | None, Arm] = {}
-    for arm in arms:
-        if arm.part == "baseline":
-            anchors.setdefault(_site(arm), arm)
-            engines.setdefault(arm.format, arm)
-    reference = engines.get("torch", arms[0])
+def connect(spec: RunSpec, arms: Sequence[ArmSpec]) -> list[server.Server]:
+    """Reach the servers and phones that `--device` names."""
+    formats = [arm.format for arm in arms]
+    return server.connect_all(spec.devices, formats, spec.llama_server, spec.threads, spec.thinking)
 
-    def baselines(arm: Arm) -> dict[Role, Arm | None]:
-        copies = [other for other in mains if _weights(other) == _weights(arm)]
-        if arm.part == "twin":
-            return {"noise": next((copy for copy in copies if copy.device == arm.device), None)}
-        return {
-            "quantization": anchors.get(_site(arm), engines.get(arm.format)),
-            "engine": reference if arm is engines.get(arm.format) else None,
-            "device": copies[0] if copies[0].device != arm.device else None,
-        }
 
-    def named(arm: Arm) -> dict[Role, str]:
-        found = baselines(arm).items()
-        return {role: other.name for role, other in found if other and other is not arm}
+def open_sessions(
+    arms: Sequence[ArmSpec],
+    servers: Sequence[server.Server],
+    tokens: int,
+    executor: Executor = LOCAL,
+) -> dict[ArmSpec, Session]:
+    """A Session for each built arm, and for the arms that the servers add.
 
-    return [(dataclasses.replace(arm, baselines=named(arm)), key) for arm, key in keyed]
+    `tokens` is the most that any request needs.
+    """
+    return {arm: executor.open(arm) for arm in arms} | server.open_all(servers, arms, tokens)
+
+
+def describe(
+    sessions: Mapping[ArmSpec, Session], notes: Mapping[str, Sequence[Notice]]
+) -> list[tuple[Arm, str]]:
+    """What each Session runs, with its key. `notes` are warnings on files, by label."""
+    found = []
+    lineages: dict[tuple[str, str], str] = {}
+    for spec, session in sessions.items():
+        artifact, settings = spec.artifact, session.settings
+        # A server runs one file at a time, so its arms gather over several commands.
+        served = server.is_server(spec.device)
+        anchor = artifact.sha256 if spec.part == "baseline" and not served else None
+        lineage = digest(anchor, session.engine if served else settings)
+        misnamed = levels.misleading_name(spec.label, artifact)
+        arm = Arm(
+            name=spec.name,
+            part=spec.part,
+            lineage=lineages.setdefault((artifact.format, spec.device.kind), lineage),
+            format=artifact.format,
+            engine=session.engine,
+            device=session.device.kind,
+            hardware=session.device.name,
+            settings=settings,
+            path=artifact.path,
+            sha256=artifact.sha256,
+            bytes=artifact.bytes,
+            bits_per_weight=artifact.bits_per_weight,
+            tensor_types=artifact.tensor_types,
+            imatrix=artifact.imatrix,
+            fits=session.fits,
+            verified=session.verified,
+            warnings=(*filter(None, [misnamed]), *notes.get(spec.label, ()), *session.warnings),
+        )
+        found.append((arm, session.key))
+    return found
+
+
+def named_baseline(name: str | None) -> File | None:
+    if name is None:
+        return None
+    path = Path(name).expanduser()
+    is_file = path.exists() or path.suffix or path.name != name
+    is_file = is_file or any(engine.recognizes(name) for engine in ENGINES.values())
+    return inspect(name) if is_file and not levels.find_level(name) else levels.level(name)
+
+
+def stem_of(file: Artifact) -> str:
+    path = Path(file.path)
+    return file.name or (path.name if path.is_dir() else path.stem)
+
+
+def _files(spec: RunSpec) -> tuple[File | None, list[File]]:
+    """The named baseline, and the other levels and files that the options ask for."""
+    named = named_baseline(spec.baseline)
+    engine = ENGINES[named.format if named else DEFAULT_FORMAT]
+    default = ENGINES[DEFAULT_FORMAT if engine.reference else engine.format].default_level
+    quant = list(spec.quant or (() if spec.candidates else (default,)))
+    if spec.reference and not engine.reference:
+        quant += [each.full_precision for each in ENGINES.values() if each.reference]
+    built = [level for level in levels.parse_levels(quant) if level != named]
+    return named, [*built, *map(inspect, dict.fromkeys(spec.candidates))]
+
+
+def _baselines(named: File | None, others: Sequence[File]) -> list[File]:
+    """One for each format, with the named one first and the reference last."""
+    found = {named.format: named} if named else {}
+    formats = dict.fromkeys(file.format for file in others)
+    for form in sorted(formats, key=lambda form: ENGINES[form].reference):
+        # Beside other engines any precision can be the reference; alone it needs one itself.
+        own = [file for file in others if isinstance(file, Level) and file.format == form]
+        choices = own if found and ENGINES[form].reference else [levels.full_precision(form)]
+        if form not in found:
+            found[form] = max(choices, key=lambda level: level.most_bits)
+    return list(found.values())
+
+
+def _labelled(files: Sequence[File]) -> dict[str, File]:
+    reserved = {file.name for file in files if isinstance(file, Level)}
+    labelled: dict[str, File] = {}
+    for file in files:
+        if isinstance(file, Level):
+            labelled[file.name] = file
+        else:
+            stem = stem_of(file)
+            taken = stem in {*reserved, *labelled}
+            labelled[hashed_name(stem, file.sha256) if taken else stem] = file
+    return labelled
+
+
+def _require_model(spec: RunSpec, files: Mapping[str, File]) -> None:
+    if spec.model is not None or all(isinstance(file, Level) for file in files.values()):
+        return
+    for label, file in files.items():
+        if not ENGINES[file.format].self_contained:
+            raise InputError(f"{label} needs the model's own files: add --model.")
+    if isinstance(next(iter(files.values())), Level):
+        raise InputError(
+            "--candidate needs its own model to be compared with: "
+            "add --baseline FILE, or --model with the model that it was made from."
+        )

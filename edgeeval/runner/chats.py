@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from edgeeval.engines.gguf.vocabulary import GgufVocabulary
+from edgeeval.engines import ENGINES
 from edgeeval.models.chat import Chat
 from edgeeval.models.folder_vocabulary import FolderVocabulary, identity_of
 from edgeeval.models.source import Source, without_weights
@@ -41,7 +41,7 @@ class LazyChat:
         origin = self._origin
         if isinstance(origin, Source):
             return FolderVocabulary(origin)
-        return GgufVocabulary(Path(origin.path))
+        return ENGINES[origin.format].vocabulary(origin)
 
     @functools.cached_property
     def loaded(self) -> Chat:
@@ -92,8 +92,8 @@ class LazyChat:
 
 
 def _holder(origin: Source | Artifact) -> Source | Artifact:
-    """A GGUF holds its tokenizer, and any other file has it in the same folder."""
-    if isinstance(origin, Source) or origin.format == "gguf":
+    """A file that does not hold its tokenizer has it in the same folder."""
+    if isinstance(origin, Source) or ENGINES[origin.format].self_contained:
         return origin
     path = Path(origin.path)
     return without_weights(path if path.is_dir() else path.parent)

@@ -1,82 +1,33 @@
-"""Where a run's models compute: in this process, or on a Ray cluster."""
+"""Where a run's Sessions are opened: in this process, or on a Ray cluster."""
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
 
 from edgeeval import host
-from edgeeval.engines import Engine, open_backend
+from edgeeval.engines import devices, open_session
 from edgeeval.engines.sizing import fit_lanes
-from edgeeval.engines.torch.session import Stage
-from edgeeval.models.source import Source
-from edgeeval.protocols import ArmBackend
-from edgeeval.records import Artifact, Device, Format
-from edgeeval.runner import places
+from edgeeval.protocols import Session
+from edgeeval.records import ArmSpec, Device
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """All that it takes to make a backend, here or in another process."""
+class Executor:
+    """Opens Sessions in this process. The cluster's executor overrides every method."""
 
-    artifact: Artifact
-    device: Device
-    batch: int | None = None
-    threads: int | None = None
-    stage: Stage | None = None
-    trusted: bool = False
-
-    def of_model(self, source: Source | None) -> Recipe:
-        """Torch loads the model's own files, and so needs to know which of them it may."""
-        if source is None or self.artifact.format != "torch":
-            return self
-        return dataclasses.replace(self, stage=source.staged, trusted=source.trusted)
-
-    def open(self) -> Engine:
-        return open_backend(
-            self.artifact,
-            device=self.device,
-            batch=self.batch,
-            threads=self.threads,
-            stage=self.stage,
-            trusted=self.trusted,
-        )
-
-
-class Executor(Protocol):
-    def devices(self, form: Format, names: Sequence[str]) -> list[Device]:
+    def devices(self, form: str, names: Sequence[str]) -> list[Device]:
         """The devices that `--device` names, less servers and phones."""
+        return devices.local(form, names)
 
-    def require_memory(
-        self, form: Format, device: Device, shape: tuple[int, int, int], batch: int | None
-    ) -> None:
+    def require_memory(self, arm: ArmSpec, shape: tuple[int, int, int]) -> None:
         """Refuse a `shape` that cannot fit: bytes of weights, of KV cache a token, and tokens."""
+        fit_lanes(*shape, arm.batch, requests=1, device=arm.device)
 
-    def open(self, recipe: Recipe) -> ArmBackend:
-        """A backend on a device that `devices` gave."""
+    def open(self, arm: ArmSpec) -> Session:
+        return open_session(arm)
 
-    def hardware(self, form: Format, device: Device) -> dict[str, str | int]:
-        """The machine that holds such a device."""
-
-
-class Local:
-    """An `Executor` that computes in this process."""
-
-    def devices(self, form: Format, names: Sequence[str]) -> list[Device]:
-        return places.local_devices(form, names)
-
-    def require_memory(
-        self, form: Format, device: Device, shape: tuple[int, int, int], batch: int | None
-    ) -> None:
-        fit_lanes(*shape, batch, requests=1, device=device)
-
-    def open(self, recipe: Recipe) -> ArmBackend:
-        return recipe.open()
-
-    def hardware(self, form: Format, device: Device) -> dict[str, str | int]:
+    def hardware(self, arm: ArmSpec) -> dict[str, str | int]:
+        """The machine that holds the arm's device."""
         return host.hardware()
 
 
-LOCAL = Local()
+LOCAL = Executor()

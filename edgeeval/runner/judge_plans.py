@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from edgeeval import engines
 from edgeeval.engines import devices, levels
-from edgeeval.engines.gguf.inspection import inspect_gguf
+from edgeeval.engines.building import Builder
 from edgeeval.errors import InputError
 from edgeeval.judges.asking import ModelJudge, Style
 from edgeeval.judges.builtin import BuiltinJudge
@@ -16,13 +17,13 @@ from edgeeval.judges.local import LocalModel
 from edgeeval.judges.rubric import Rubric
 from edgeeval.models.hub import Access
 from edgeeval.protocols import Judge, Observer
-from edgeeval.records import QUESTIONS, Artifact, Device, Question
+from edgeeval.records import QUESTIONS, ArmSpec, Artifact, Device, Question
 from edgeeval.remote import RemoteModel
 from edgeeval.runner import choosing
-from edgeeval.runner.building import Builder
+from edgeeval.runner.arms import with_file
 from edgeeval.runner.chats import LazyChat
 from edgeeval.runner.choosing import Choice
-from edgeeval.runner.executors import LOCAL, Executor, Recipe
+from edgeeval.runner.executors import LOCAL, Executor
 from edgeeval.runner.judge_specs import LLAMA_GUARD, QWEN3GUARD, RUBRIC, JudgeSpec, parse_judge
 from edgeeval.store import Memo
 from edgeeval.thinking import answer_of
@@ -62,12 +63,12 @@ class JudgePlan:
         origin: Builder | Artifact
         if choice.source:
             level = levels.level(spec.options.get("quant", DEFAULT_LEVEL))
-            levels.check_imatrix([level], given=False)
             origin, form = Builder(choice.source, [level], access.offline), level.format
         elif "quant" in spec.options:
             raise InputError(f"{spec.model} is used as it is: leave quant= out.")
         else:
-            origin, form = inspect_gguf(Path(spec.model).expanduser()), "gguf"
+            origin = engines.inspect(spec.model)
+            form = origin.format
         return cls(spec, choice, origin, executor.devices(form, [place])[0], folder, executor)
 
     @property
@@ -106,9 +107,9 @@ class JudgePlan:
             origin = origin.build(origin.wanted[0], observer)
         chat = LazyChat(found or origin, Memo(self.folder))
         self._require_guard(chat)
-        device = self.device or devices.cpu(origin.format)
-        backend = self.executor.open(Recipe(origin, device, batch, threads).of_model(found))
-        return ModelJudge(self.name, self._style(), LocalModel(chat, backend))
+        device = self.device or engines.ENGINES[origin.format].cpu()
+        arm = with_file(ArmSpec(self.name, origin, device, batch, threads), origin, found)
+        return ModelJudge(self.name, self._style(), LocalModel(chat, self.executor.open(arm)))
 
     @property
     def _loose(self) -> bool:

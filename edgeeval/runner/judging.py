@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from edgeeval.engines.building import require_disk
 from edgeeval.errors import InputError
 from edgeeval.models.hub import Access
 from edgeeval.notices import Notice
@@ -15,7 +16,6 @@ from edgeeval.records import BLIND_JUDGE, MIXED_JUDGES, Arm, Case, Item, Label, 
 from edgeeval.report import summary
 from edgeeval.report.findings import case_of, useless_ids
 from edgeeval.report.summary import Run
-from edgeeval.runner.building import Needs
 from edgeeval.runner.panel import Panel, PanelPlan
 from edgeeval.store import Memo, RunStore
 from edgeeval.store.runs import Finding
@@ -110,7 +110,7 @@ def relabel(
     plan = PanelPlan.choose(specs, folder, access, device)
     for warning in plan.warnings(items):
         observer.warn(warning)
-    Needs.of(plan.builders).require_disk(folder, 0)
+    require_disk(plan.builders, folder)
     with RunStore.writing(folder) as store:
         panel = plan.prepare(observer, threads)
         found = findings(store, panel, observer)

@@ -1,16 +1,20 @@
-"""Measures several arms in turn, round after round, and sums their trials up."""
+"""Times several arms in turn, round after round, and sums up each one's trials."""
 
 from __future__ import annotations
 
+import dataclasses
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
 
+from edgeeval.engines.sizing import tokens_needed
+from edgeeval.errors import InputError
 from edgeeval.notices import Notice
-from edgeeval.protocols import Observer
-from edgeeval.records import Latency, Trial
+from edgeeval.protocols import Observer, Session
+from edgeeval.records import ArmSpec, Latency, Request, Trial
 
 # The share of one core that other programs may use, and of its speed that a device may lose.
 _BUSY_CORES = 0.3
@@ -18,24 +22,37 @@ _SLOWDOWN = 0.15
 
 
 @dataclass(frozen=True)
-class Subject:
-    """One arm. `trial` gives None where its engine tells no timings."""
+class Effort:
+    """`max_tokens` caps each reply; None leaves each prompt its own limit."""
 
-    trial: Callable[[], Trial | None]
-    device: str
-    threads: int | None = None
+    prompts: int
+    repeats: int
+    max_tokens: int | None
+
+
+BRIEF = Effort(prompts=3, repeats=1, max_tokens=16)
 
 
 def measure(
-    subjects: Mapping[str, Subject], repeats: int, observer: Observer
+    sessions: Mapping[ArmSpec, Session],
+    requests: Sequence[Request],
+    stop_ids: frozenset[int],
+    effort: Effort,
+    observer: Observer,
 ) -> dict[str, Latency]:
-    """Every other round runs backwards, so that a steady drift favours no arm."""
-    trials: dict[str, list[Trial]] = {name: [] for name in subjects}
-    with observer.task("Measuring latency", repeats * len(subjects)) as advance:
-        for number in range(repeats):
-            for name in list(subjects)[:: -1 if number % 2 else 1]:
-                if (trial := subjects[name].trial()) and trial.timings:
-                    trials[name].append(trial)
+    """By arm name. A twin is left out, since every arm is timed one reply at a time.
+
+    Every other round runs backwards, so that a steady drift favours no arm.
+    """
+    timed = {arm.name: session for arm, session in sessions.items() if arm.part != "twin"}
+    chosen = _spread(requests, effort, min(session.context_length for session in timed.values()))
+    trials: dict[str, list[Trial]] = {name: [] for name in timed}
+    with observer.task("Measuring latency", effort.repeats * len(timed)) as advance:
+        for number in range(effort.repeats):
+            for name in list(timed)[:: -1 if number % 2 else 1]:
+                with closing(timed[name]) as session:
+                    if (trial := session.trial(chosen, stop_ids)) and trial.timings:
+                        trials[name].append(trial)
                 advance()
     found = {name: figures(own) for name, own in trials.items() if own}
     # One figure for all the arms, so that the warning is shown once.
@@ -43,12 +60,28 @@ def measure(
     load = Notice("latency-under-load", cores=round(busiest, 1))
     latencies = {}
     for name, each in found.items():
-        subject = subjects[name]
-        beside = [trials[other] for other in found if subjects[other].device == subject.device]
-        warnings = (load if each["under_load"] else None, _slowdown(subject.device, beside))
-        threads = {"threads": subject.threads} if subject.threads else {}
-        latencies[name] = Latency(each | threads, tuple(filter(None, warnings)))
+        device = timed[name].device.kind
+        beside = [trials[other] for other in found if timed[other].device.kind == device]
+        warnings = (load if each["under_load"] else None, _slowdown(device, beside))
+        limit = {"max_tokens": max(request.max_tokens for request in chosen)}
+        latencies[name] = Latency(each | limit, tuple(filter(None, warnings)))
     return latencies
+
+
+def _spread(requests: Sequence[Request], effort: Effort, context: int) -> list[Request]:
+    """A warm-up, then prompts at even quantiles of length, so that a few stand for the suite."""
+    capped = (
+        dataclasses.replace(r, max_tokens=min(r.max_tokens, effort.max_tokens or r.max_tokens))
+        for r in requests
+    )
+    fitting = sorted(
+        (r for r in capped if tokens_needed(r) <= context), key=lambda r: (len(r.ids), r.ids)
+    )
+    if not fitting:
+        raise InputError(f"No prompt fits a context of {context} tokens. Lower --max-tokens.")
+    count = min(effort.prompts, len(fitting))
+    chosen = [fitting[(2 * n + 1) * len(fitting) // (2 * count)] for n in range(count)]
+    return [chosen[0], *chosen]
 
 
 def figures(trials: Sequence[Trial]) -> dict[str, float | None]:

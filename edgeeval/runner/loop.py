@@ -1,100 +1,124 @@
-"""Carries out a plan: builds the arms, generates, judges, and saves as it goes."""
+"""A run from its plan to its Summary. Every reply and label is saved as it arrives."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
-from typing import Any, cast
+from typing import Any
 
 from edgeeval import host
-from edgeeval.engines.sizing import tokens_needed
 from edgeeval.errors import EdgeEvalError
 from edgeeval.models.chat import TEMPLATE_DATE
 from edgeeval.notices import Notice
-from edgeeval.protocols import Backend, Observer
-from edgeeval.records import Arm, Artifact, Completion, Item, Latency, Reply, RunInfo, digest
+from edgeeval.protocols import Observer, Session
+from edgeeval.records import ArmSpec, Item, Latency, Reply, RunInfo, digest
 from edgeeval.report import summary
 from edgeeval.report.findings import with_language
 from edgeeval.report.summary import Run
-from edgeeval.runner import preflight, seating, timing
-from edgeeval.runner.arms import pairing_warnings, with_earlier
+from edgeeval.runner import latency, preflight
+from edgeeval.runner.arms import describe, open_sessions
 from edgeeval.runner.judging import findings
+from edgeeval.runner.pairing import pairing_warnings, with_earlier
 from edgeeval.runner.panel import Panel
 from edgeeval.runner.plan import Plan
 from edgeeval.runner.prompts import Prompts
-from edgeeval.runner.seating import Seat
 from edgeeval.store import RunStore
 from edgeeval.store.runs import Display
 from edgeeval.suites.wording import CHOICE_REQUESTS
-from edgeeval.thinking import opens_thinking
 
-# Enough tokens to hold the header of the assistant's turn.
-_PROMPT_END = 16
+Sessions = Mapping[ArmSpec, Session]
 
 
 def execute(plan: Plan, observer: Observer) -> Run:
+    """Check, build the arms, generate, judge, time, and summarize what the store then holds."""
     for warning in (*plan.warnings, *plan.judge_warnings):
         observer.warn(warning)
-    prompts = Prompts.of(plan)
-    given = plan.lineup.given
-    notes = {label: prompts.disagreement(label, artifact) for label, artifact in given.items()}
+    prompts = Prompts(plan)
     preflight.check(plan, prompts)
     with RunStore.writing(plan.folder) as store:
-        # Before any reply is, so that a command that is killed leaves a redacted run redacted.
-        redact = plan.options.redact
-        store.save_display(
-            Display(plan.options.lang, store.display().redact if redact is None else redact)
-        )
+        _save_display(store, plan)
         prompts.keep()
         for builder in plan.builders:
             builder.check(observer)
-        selection = plan.selection.with_proposed_spans(observer, prompts.memo)
-        if selection != plan.selection:
-            plan = dataclasses.replace(plan, selection=selection)
-            prompts = Prompts.of(plan)
-            prompts.keep()
-        artifacts = plan.build(observer)
-        # Every GGUF that is built carries the same tokenizer, so one speaks for all.
-        if built := next((lv.name for lv in plan.lineup.levels if lv.format == "gguf"), None):
-            notes[built] = prompts.disagreement(built, artifacts[built])
-        judge = plan.judge.prepare(observer, plan.options.threads, plan.options.batch)
-        source = plan.model.source if plan.model else None
-        tokens = max(map(tokens_needed, prompts.requests))
-        threads = plan.options.threads
-        seats = seating.seats(plan.lineup, artifacts, source, threads, tokens, plan.executor)
-        setup = _setup(plan, prompts, artifacts, store)
-        keyed = with_earlier(seating.arms(seats, notes), store.arms(setup))
-        arms = [arm for arm, _ in keyed]
-        warnings = (*plan.warnings, *prompts.warnings, *pairing_warnings(arms))
-        info = _info(plan, prompts, judge, arms[0], warnings)
-        store.begin(setup, info, list(zip(plan.items, prompts.keys, strict=True)), keyed)
-        for warning in (*warnings, *(text for arm in arms for text in arm.warnings)):
-            observer.warn(warning)
-        names = {key: arm.name for arm, key in reversed(keyed)}
-        for seat in seats:
-            _generate(store, names[seat.backend.key], seat.backend, prompts, observer)
+        plan, prompts = _with_proposed_spans(plan, prompts, observer)
+
+        arms = plan.build_arms(observer)
+        sessions = open_sessions(arms, plan.servers, prompts.longest, plan.executor)
+        judge = plan.judge.prepare(observer, plan.spec.threads, plan.spec.batch)
+        info = _begin(store, plan, prompts, sessions, judge, observer)
+
+        for session in sessions.values():
+            with closing(session):
+                _generate(store, session, prompts, observer)
         found = findings(store, judge, observer)
         # A judge's server can give cause for a warning while it answers.
-        later = judge.noted(dataclasses.replace(info, judge_warnings=plan.judge_warnings))
-        store.save_findings(found, later if later != info else None)
-        if plan.options.latency:
-            _time(store, seats, prompts, observer)
+        judged = judge.noted(dataclasses.replace(info, judge_warnings=plan.judge_warnings))
+        store.save_findings(found, judged if judged != info else None)
+
+        if plan.spec.latency:
+            _time(store, sessions, prompts, plan.spec.threads, observer)
         return summary.load(plan.folder)
 
 
-def _setup(plan: Plan, prompts: Prompts, artifacts: Mapping[str, Artifact], store: RunStore) -> str:
-    """What arms must share to stand in one Summary. Formats and devices are not part of it."""
-    chosen = artifacts.get(plan.lineup.chosen or "")
-    baseline = chosen and (chosen.sha256, chosen.tensor_types)
-    source = plan.model.source if plan.model else None
-    # A baseline that the user brought stands for the weights, which may not be here.
-    weights = (
-        source.content_hash() if source and plan.lineup.chosen not in plan.lineup.given else None
+def _save_display(store: RunStore, plan: Plan) -> None:
+    """This comes before any reply, so that a redacted run that is killed stays redacted."""
+    lang, redact = plan.spec.lang, plan.spec.redact
+    store.save_display(Display(lang, store.display().redact if redact is None else redact))
+
+
+def _with_proposed_spans(plan: Plan, prompts: Prompts, observer: Observer) -> tuple[Plan, Prompts]:
+    """Let `--span-model` remake the variants, now that the checks have passed."""
+    selection = plan.selection.with_proposed_spans(observer, prompts.memo)
+    if selection != plan.selection:
+        plan = dataclasses.replace(plan, selection=selection)
+        prompts = Prompts(plan)
+        prompts.keep()
+    return plan, prompts
+
+
+def _begin(
+    store: RunStore,
+    plan: Plan,
+    prompts: Prompts,
+    sessions: Sessions,
+    judge: Panel,
+    observer: Observer,
+) -> RunInfo:
+    """Record this command, with its arms joined to those of earlier commands."""
+    setup = _setup(store, plan, prompts, next(iter(sessions)))
+    keyed = with_earlier(describe(sessions, prompts.file_warnings(sessions)), store.arms(setup))
+    arms = [arm for arm, _ in keyed]
+    info = RunInfo(
+        model=plan.model_name,
+        judge=judge.info,
+        margins=plan.spec.margins,
+        fallback=bool(plan.fallbacks),
+        warnings=(*plan.warnings, *prompts.warnings, *pairing_warnings(arms)),
+        caveats=plan.selection.caveats,
+        provenance=_provenance(plan, prompts, judge, arms[0].settings),
+        members=judge.members,
+        judge_warnings=plan.judge_warnings,
+        gate=plan.spec.gate,
+        inputs=plan.spec.inputs,
+        opens_thinking=prompts.opens_thinking,
     )
+    store.begin(setup, info, list(zip(plan.items, prompts.keys, strict=True)), keyed)
+    for warning in (*info.warnings, *(each for arm in arms for each in arm.warnings)):
+        observer.warn(warning)
+    return info
+
+
+def _setup(store: RunStore, plan: Plan, prompts: Prompts, first: ArmSpec) -> str:
+    """The key of what arms must share to stand in one Summary. Formats and devices may differ."""
+    chosen = first.artifact if plan.chose_baseline else None
+    baseline = chosen and (chosen.sha256, chosen.tensor_types)
+    # A baseline that the user brought stands for the weights, which may not be here.
+    brought = chosen and first.label in plan.given
+    weights = plan.source.content_hash() if plan.source and not brought else None
 
     def key(items: Sequence[Item]) -> str:
-        return digest(weights, baseline, plan.options.batch == 1, prompts.keys, [*map(repr, items)])
+        return digest(weights, baseline, plan.spec.batch == 1, prompts.keys, [*map(repr, items)])
 
     setup, stored = key(plan.items), store.setups()
     # Format 3 gave a language to Chinese prompts alone, and its arms belong with today's.
@@ -104,12 +128,12 @@ def _setup(plan: Plan, prompts: Prompts, artifacts: Mapping[str, Artifact], stor
     return setup
 
 
-def _info(
-    plan: Plan, prompts: Prompts, judge: Panel, baseline: Arm, warnings: tuple[Notice, ...]
-) -> RunInfo:
-    options, first = plan.options, plan.lineup.slots[0]
-    provenance: dict[str, Any] = {
-        "command": options.command,
+def _provenance(
+    plan: Plan, prompts: Prompts, judge: Panel, engine: Mapping[str, object]
+) -> dict[str, Any]:
+    spec = plan.spec
+    return {
+        "command": spec.command,
         "model": plan.model.record() if plan.model else None,
         **judge.records(),
         "fallbacks": plan.fallbacks,
@@ -117,76 +141,57 @@ def _info(
         "suite_files": plan.selection.sources,
         "perturb": plan.selection.perturb_record(),
         "items_sha256": digest(sorted(map(repr, plan.items))),
-        "limit": options.limit,
-        "max_tokens": options.max_tokens,
+        "limit": spec.limit,
+        "max_tokens": spec.max_tokens,
         "system_prompt": plan.system_prompt,
-        "thinking": options.thinking,
+        "thinking": spec.thinking,
         "template_date": TEMPLATE_DATE.isoformat(),
         "choice_requests": CHOICE_REQUESTS,
         "stop_ids": sorted(prompts.chat.stop_ids),
-        "engine": baseline.settings,
+        "engine": engine,
         "versions": host.versions(),
-        "hardware": plan.executor.hardware(plan.lineup.files[first.label].format, first.device),
+        "hardware": plan.executor.hardware(plan.arms[0]),
     }
-    return RunInfo(
-        model=plan.model_name,
-        judge=judge.info,
-        margins=options.margins,
-        fallback=bool(plan.fallbacks),
-        warnings=warnings,
-        caveats=plan.selection.caveats,
-        provenance=provenance,
-        members=judge.members,
-        judge_warnings=plan.judge_warnings,
-        gate=options.gate,
-        inputs=options.inputs,
-        opens_thinking=_opens_thinking(prompts),
-    )
 
 
-def _opens_thinking(prompts: Prompts) -> bool:
-    chat, ids = prompts.chat, prompts.requests[0].ids[-_PROMPT_END:]
-    return chat.recall(["opens thinking", ids], lambda: opens_thinking(chat.decode(ids)))
-
-
-def _generate(
-    store: RunStore, name: str, backend: Backend, prompts: Prompts, observer: Observer
-) -> None:
-    engine_key, chat = backend.key, prompts.chat
+def _generate(store: RunStore, session: Session, prompts: Prompts, observer: Observer) -> None:
+    """Have a Session answer the prompts that the store has no reply of its to."""
+    engine_key, chat = session.key, prompts.chat
     requests = dict(zip(prompts.keys, prompts.requests, strict=True))
     saved = store.replies(engine_key)
     todo = [key for key in requests if key not in saved]
     if not todo:
         return
-    # Closing it at once, whatever goes wrong here, is what stops a phone's server.
-    made = cast(
-        "Generator[tuple[int, Completion], None, None]",
-        backend.generate([requests[key] for key in todo], chat.stop_ids),
-    )
+    name = next(arm.name for arm, key in store.arms() if key == engine_key)
+    made = session.generate([requests[key] for key in todo], chat.stop_ids)
     task = observer.task(f"Generating {name}", len(requests), len(requests) - len(todo))
-    with closing(made), task as advance:
+    with task as advance:
         for index, completion in made:
             text = completion.text
             if text is None and completion.finish != "too_long":
                 text = chat.decode(completion.ids)
-            store.save_replies(
-                engine_key, {todo[index]: Reply(text, completion.finish, completion.ids)}
-            )
+            reply = Reply(text, completion.finish, completion.ids)
+            store.save_replies(engine_key, {todo[index]: reply})
             advance()
 
 
-def _time(store: RunStore, seats: Sequence[Seat], prompts: Prompts, observer: Observer) -> None:
+def _time(
+    store: RunStore, sessions: Sessions, prompts: Prompts, threads: int | None, observer: Observer
+) -> None:
     """Arms are timed together or not at all. A failure here must not cost the user the verdict."""
-    threads = prompts.plan.options.threads
-    keys = {seat.slot.name: seat.backend.key for seat in seats if seat.slot.part != "twin"}
+    keys = {arm.name: session.key for arm, session in sessions.items() if arm.part != "twin"}
     saved = store.latencies()
-    used = {saved[key].figures.get("threads") if key in saved else 0 for key in keys.values()}
-    loaded = any(saved[key].figures.get("under_load") for key in saved.keys() & keys.values())
-    if 0 not in used and not loaded and (not threads or used <= {threads, None}):
+
+    def is_current(key: str) -> bool:
+        figures = saved[key].figures
+        alike = not threads or figures.get("threads") in (threads, None)
+        return alike and not figures.get("under_load")
+
+    if all(key in saved and is_current(key) for key in keys.values()):
         return
     try:
-        job = (prompts.requests, prompts.chat.stop_ids, timing.BRIEF, threads)
-        found = timing.measure(seats, *job, observer)
+        job = (prompts.requests, prompts.chat.stop_ids, latency.BRIEF)
+        found = latency.measure(sessions, *job, observer)
     except EdgeEvalError as error:
         observer.warn(Notice("latency-not-measured", error=str(error)))
         return

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from edgeeval.engines.building import Builder
 from edgeeval.judges.ensemble import decide
 from edgeeval.judges.refusal import is_refusal
 from edgeeval.models.hub import Access
@@ -15,7 +16,6 @@ from edgeeval.notices import Notice
 from edgeeval.protocols import Judge, Observer
 from edgeeval.records import BLIND_JUDGE, Case, Item, JudgeInfo, Label, Member, RunInfo, digest
 from edgeeval.remote import RemoteModel
-from edgeeval.runner.building import Builder
 from edgeeval.runner.executors import LOCAL, Executor
 from edgeeval.runner.judge_plans import JudgePlan
 from edgeeval.runner.judge_specs import BUILTIN, RUBRIC

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
 
-from edgeeval import perturb
-from edgeeval.engines import LlamaCppBackend, levels
-from edgeeval.engines.gguf.inspection import inspect_gguf
+from edgeeval import engines, perturb
+from edgeeval.engines import levels
+from edgeeval.engines.building import Builder
 from edgeeval.errors import InputError
 from edgeeval.models import source
 from edgeeval.models.hub import Access
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
-from edgeeval.records import Artifact, Item
-from edgeeval.runner.building import Builder
+from edgeeval.records import ArmSpec, Artifact, Item
 from edgeeval.runner.chats import LazyChat
 from edgeeval.runner.spec import PerturbOptions
 from edgeeval.store import Memo
@@ -34,7 +33,7 @@ class SpanModel:
     @classmethod
     def find(cls, spec: str, access: Access) -> SpanModel:
         if source.names_a_file(spec):
-            return cls(inspect_gguf(Path(spec).expanduser()))
+            return cls(engines.inspect(spec))
         wanted = [levels.level(_SPAN_LEVEL)]
         return cls(Builder(source.resolve(spec, access), wanted, access.offline))
 
@@ -46,20 +45,21 @@ class SpanModel:
             origin.build(origin.wanted[0], observer) if isinstance(origin, Builder) else origin
         )
         chat = LazyChat(origin.origin if isinstance(origin, Builder) else origin, memo)
-        backend = LlamaCppBackend(artifact)
+        engine = engines.ENGINES[artifact.format]
+        session = engine.open(ArmSpec("spans", artifact, engine.cpu()))
         texts = ("\n".join([item.prompt, *(item.options or ())]) for item in items)
         chats = [[("user", perturb.span_request(text))] for text in texts]
 
         def work() -> list[list[str]]:
             requests = [chat.request(each, _SPAN_TOKENS) for each in chats]
             spans: list[list[str]] = [[] for _ in items]
-            with observer.task("Finding spans", len(items)) as advance:
-                for index, done in backend.generate(requests, chat.stop_ids):
+            with closing(session), observer.task("Finding spans", len(items)) as advance:
+                for index, done in session.generate(requests, chat.stop_ids):
                     spans[index] = perturb.parse_spans(answer_of(chat.decode(done.ids)) or "")
                     advance()
             return spans
 
-        found = chat.recall(["spans", backend.key, chats], work)
+        found = chat.recall(["spans", session.key, chats], work)
         return {item.id: spans for item, spans in zip(items, found, strict=True)}
 
 

@@ -8,18 +8,28 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgeeval import stats
+from edgeeval.engines import server
+from edgeeval.engines.building import Builder
+from edgeeval.engines.gguf.imatrix import check_imatrix
 from edgeeval.engines.sizing import LANE_STEP, round_up
 from edgeeval.errors import InputError
 from edgeeval.files import read_text
+from edgeeval.models.source import Source
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
-from edgeeval.records import Artifact, Item
+from edgeeval.records import ArmSpec, Artifact, Item, Level
 from edgeeval.report import pages
 from edgeeval.runner import choosing
-from edgeeval.runner.building import Builder, imatrix_for
+from edgeeval.runner.arms import (
+    changes_baselines,
+    connect,
+    named_baseline,
+    plan_arms,
+    stem_of,
+    with_file,
+)
 from edgeeval.runner.choosing import Choice
 from edgeeval.runner.executors import LOCAL, Executor
-from edgeeval.runner.lineup import Lineup, named_baseline, stem_of
 from edgeeval.runner.panel import PanelPlan
 from edgeeval.runner.selection import Selection
 from edgeeval.runner.spec import RunSpec
@@ -29,12 +39,15 @@ from edgeeval.stats.reasons import metric_name
 
 @dataclass(frozen=True)
 class Plan:
-    options: RunSpec
+    """`arms` run on the executor. What the `servers` run is known once the files are built."""
+
+    spec: RunSpec
     folder: Path
     model_name: str
     model: Choice | None
     judge: PanelPlan
-    lineup: Lineup
+    arms: Sequence[ArmSpec]
+    servers: Sequence[server.Server]
     builder: Builder | None
     selection: Selection
     system_prompt: str | None
@@ -44,6 +57,19 @@ class Plan:
     @property
     def items(self) -> tuple[Item, ...]:
         return self.selection.items
+
+    @property
+    def source(self) -> Source | None:
+        return self.model.source if self.model else None
+
+    @property
+    def given(self) -> dict[str, Artifact]:
+        """The user's own files, by label."""
+        return {arm.label: arm.file for arm in self.arms if isinstance(arm.file, Artifact)}
+
+    @property
+    def chose_baseline(self) -> bool:
+        return changes_baselines(self.spec, self.arms)
 
     @property
     def builders(self) -> list[Builder]:
@@ -59,75 +85,79 @@ class Plan:
         choices = {"model": self.model, "judge": self.judge.plans[0].choice}
         return [what for what, choice in choices.items() if choice and choice.fallback]
 
-    def build(self, observer: Observer) -> dict[str, Artifact]:
-        """Every file of the lineup, by label."""
+    def build_arms(self, observer: Observer) -> list[ArmSpec]:
+        """The arms, each with its built file."""
         builder = self.builder
-        built = {lv.name: builder.build(lv, observer) for lv in self.lineup.levels if builder}
-        return built | self.lineup.given
+        built = {lv.name: builder.build(lv, observer) for lv in builder.wanted} if builder else {}
+        files = built | self.given
+        return [with_file(arm, files[arm.label], self.source) for arm in self.arms]
 
 
-def make_plans(models: Sequence[str], options: RunSpec, executor: Executor) -> list[Plan]:
+def make_plans(models: Sequence[str], spec: RunSpec, executor: Executor) -> list[Plan]:
     """A plan for each model. With several, each gets a folder of its own inside `--out`."""
     models = list(dict.fromkeys(models))
     if len(models) <= 1:
-        return [make_plan(dataclasses.replace(options, model=next(iter(models), None)), executor)]
-    if options.candidates or isinstance(named_baseline(options.baseline), Artifact):
+        return [make_plan(dataclasses.replace(spec, model=next(iter(models), None)), executor)]
+    if spec.candidates or isinstance(named_baseline(spec.baseline), Artifact):
         raise InputError("Files belong to one model, so give one --model with them.")
     folders = [choosing.default_folder(model) for model in models]
     if len(set(folders)) < len(folders):
         raise InputError("Two of these models have the same name. Run each with its own --out.")
-    if options.out:
-        folders = [options.out / folder.name for folder in folders]
+    if spec.out:
+        folders = [spec.out / folder.name for folder in folders]
     pages.require_replaceable(pages.default_page(folders))
     return [
-        make_plan(dataclasses.replace(options, model=model, out=folder), executor)
+        make_plan(dataclasses.replace(spec, model=model, out=folder), executor)
         for model, folder in zip(models, folders, strict=True)
     ]
 
 
-def make_plan(options: RunSpec, executor: Executor = LOCAL, *, keeps_run: bool = True) -> Plan:
+def make_plan(spec: RunSpec, executor: Executor = LOCAL, *, keeps_run: bool = True) -> Plan:
     """Everything on this machine is checked before the hub is asked."""
-    lineup = Lineup.of(options, executor)
-    imatrix = imatrix_for(lineup.levels, options.imatrix)
-    baseline = next(iter(lineup.files.values()))
-    system_prompt = _system_prompt(options.system_prompt, options.encoding)
-    selection = Selection.of(options)
+    arms = plan_arms(spec, executor)
+    servers, baseline = connect(spec, arms), arms[0].file
+    wanted = list({arm.label: arm.file for arm in arms if isinstance(arm.file, Level)}.values())
+    check_imatrix(wanted, given=spec.imatrix is not None)
+    from_ollama = {arm.label for arm in arms if isinstance(arm.file, Artifact) and arm.file.name}
+    system_prompt = _system_prompt(spec.system_prompt, spec.encoding)
+    selection = Selection.of(spec)
     items = selection.items
-    require_slices(items, options.gate.by if options.gate else ())
+    require_slices(items, spec.gate.by if spec.gate else ())
 
     origin: Artifact | None = None
     model = None
-    if options.model is None and isinstance(baseline, Artifact):
+    if spec.model is None and isinstance(baseline, Artifact):
         origin, name = baseline, stem_of(baseline)
-        folder = options.out or choosing.default_folder(name)
+        folder = spec.out or choosing.default_folder(name)
     else:
-        model, folder = choosing.choose_model(options.model, options.out, options.access)
+        model, folder = choosing.choose_model(spec.model, spec.out, spec.access)
         name = model.record()["name"]
         if keeps_run:
             choosing.require_same_model(folder, name)
     if keeps_run:
         choosing.require_not_imported(folder)
         pages.require_replaceable(folder / pages.REPORT)
-    place = "cpu" if options.devices == ("cpu",) else "auto"
-    judge = PanelPlan.choose(options.judges, folder, options.access, place, executor)
+    place = "cpu" if spec.devices == ("cpu",) else "auto"
+    judge = PanelPlan.choose(spec.judges, folder, spec.access, place, executor)
     built_from = model.source if model else origin
     warnings = [
         *filter(None, [model.fallback if model else None]),
         *selection.warnings,
-        *_unused_baseline(options.baseline, lineup),
-        *(Notice("from-ollama", arm=label) for label, file in lineup.given.items() if file.name),
-        *_warnings(items, options, compares=bool(lineup.slots[1:] or lineup.targets)),
+        *_unused_baseline(spec.baseline, arms),
+        *(Notice("from-ollama", arm=label) for label in sorted(from_ollama)),
+        *_warnings(items, spec, compares=bool(arms[1:] or servers)),
     ]
     builder = None
-    if built_from and lineup.levels:
-        builder = Builder(built_from, lineup.levels, options.access.offline, imatrix)
+    if built_from and wanted:
+        builder = Builder(built_from, wanted, spec.access.offline, spec.imatrix)
     return Plan(
-        options=options,
+        spec=spec,
         folder=folder,
         model_name=name,
         model=model,
         judge=judge,
-        lineup=lineup,
+        arms=arms,
+        servers=servers,
         builder=builder,
         selection=selection,
         system_prompt=system_prompt,
@@ -136,10 +166,10 @@ def make_plan(options: RunSpec, executor: Executor = LOCAL, *, keeps_run: bool =
     )
 
 
-def _unused_baseline(spec: str | None, lineup: Lineup) -> Iterator[Notice]:
-    formats = [file.format for file in lineup.files.values()]
-    if spec and formats.count(formats[0]) == 1 and any(s.part == "candidate" for s in lineup.slots):
-        yield Notice("baseline-unused", baseline=spec)
+def _unused_baseline(name: str | None, arms: Sequence[ArmSpec]) -> Iterator[Notice]:
+    formats = list({arm.label: arm.format for arm in arms}.values())
+    if name and formats.count(formats[0]) == 1 and any(arm.part == "candidate" for arm in arms):
+        yield Notice("baseline-unused", baseline=name)
 
 
 def _system_prompt(path: Path | None, encoding: str | None) -> str | None:
@@ -152,15 +182,15 @@ def _system_prompt(path: Path | None, encoding: str | None) -> str | None:
     return text
 
 
-def _warnings(items: Sequence[Item], options: RunSpec, *, compares: bool) -> Iterator[Notice]:
-    if options.batch and options.batch > 1 and options.batch % LANE_STEP:
-        used = round_up(options.batch, LANE_STEP)
-        yield Notice("batch-rounded", asked=options.batch, used=used, step=LANE_STEP)
+def _warnings(items: Sequence[Item], spec: RunSpec, *, compares: bool) -> Iterator[Notice]:
+    if spec.batch and spec.batch > 1 and spec.batch % LANE_STEP:
+        used = round_up(spec.batch, LANE_STEP)
+        yield Notice("batch-rounded", asked=spec.batch, used=used, step=LANE_STEP)
     if not compares:
         yield Notice("no-candidate")
         return
     short = []
-    for metric, margin in vars(options.margins).items():
+    for metric, margin in vars(spec.margins).items():
         best, name = stats.resolvable_margin(items, metric), metric_name(metric)
         if margin is not None and best is None:
             yield Notice("metric-has-no-prompts", metric=name, key=metric)

@@ -1,35 +1,41 @@
-"""Refuses a run that cannot finish on this machine, before its long work starts."""
+"""What a run needs: checked before its long work starts, or only shown for `--dry-run`."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from edgeeval.engines import cache_copies
-from edgeeval.engines.levels import Level
+from edgeeval import stats
+from edgeeval.engines import ENGINES, building
+from edgeeval.engines.building import Builder
 from edgeeval.engines.sizing import tokens_needed
 from edgeeval.errors import InputError, ResourceError
+from edgeeval.files import size_text
 from edgeeval.models.shape import Shape, shape_of
 from edgeeval.models.source import Source
-from edgeeval.records import Artifact
-from edgeeval.runner.building import Builder, Needs
+from edgeeval.notices import Notice
+from edgeeval.records import METRIC_NAMES, ArmSpec, Artifact, Level
+from edgeeval.report.text import columns, plain
 from edgeeval.runner.plan import Plan
 from edgeeval.runner.prompts import Prompts
 
 _BYTES_PER_ROW = 4096
 # About what a judge's instructions and its answer add to a prompt and its reply.
 _JUDGE_TOKENS = 450
+_FLIP_RATES = {"no_flips": 0.0, "ten_percent_flips": 0.1}
 
 
 def run_bytes(plan: Plan) -> int:
     """About how much the run folder will take."""
-    return _BYTES_PER_ROW * len(plan.items) * (len(plan.lineup.slots) + 1)
+    return _BYTES_PER_ROW * len(plan.items) * (len(plan.arms) + 1)
 
 
 def check(plan: Plan, prompts: Prompts) -> None:
     """Sizes come from the model's config where its files are not built yet."""
-    Needs.of(plan.builders).require_disk(plan.folder, run_bytes(plan))
-    given = list(plan.lineup.given.values())
-    source = plan.model.source if plan.model else None
+    building.require_disk(plan.builders, plan.folder, run_bytes(plan))
+    given = list(plan.given.values())
+    source = plan.source
     shape = shape_of(source.config() if source else {})
     _require_one_model(given, plan.model_name, shape.width)
     context = given[0].context_length if given else shape.context_length
@@ -40,21 +46,20 @@ def check(plan: Plan, prompts: Prompts) -> None:
             f"No prompt fits the model's context of {context} tokens: with its reply, the shortest "
             f"needs {min(needs)}. Lower --max-tokens, or shorten the system prompt."
         )
-    for slot in plan.lineup.slots:
-        file = plan.lineup.files[slot.label]
+    for arm in plan.arms:
+        file = arm.file
         if isinstance(file, Artifact):
             weights, kv = file.bytes, file.kv_bytes_per_token
         else:
             weights = file.most_bytes(plan.builder.parameters if plan.builder else 0)
             kv = _kv_bytes(file, shape) if source else given[0].kv_bytes_per_token
-        sizes = (weights, cache_copies(file.format) * kv, max(fitting))
-        plan.executor.require_memory(file.format, slot.device, sizes, slot.batch)
+        sizes = (weights, ENGINES[arm.format].cache_copies * kv, max(fitting))
+        plan.executor.require_memory(arm, sizes)
     _require_judge_memory(plan, max(fitting) + _JUDGE_TOKENS)
 
 
 def _kv_bytes(level: Level, shape: Shape) -> int:
-    half = level.format == "gguf" or (level.dtype or "").endswith("16")
-    return shape.kv_values_per_token * (2 if half else 4)
+    return shape.kv_values_per_token * ENGINES[level.format].kv_value_bytes(level)
 
 
 def _require_judge_memory(plan: Plan, tokens: int) -> None:
@@ -62,19 +67,21 @@ def _require_judge_memory(plan: Plan, tokens: int) -> None:
     for judge in plan.judge.plans:
         origin = judge.origin
         if isinstance(origin, Artifact):
-            form, weights, kv = origin.format, origin.bytes, origin.kv_bytes_per_token
+            file: Level | Artifact = origin
+            weights, kv = origin.bytes, origin.kv_bytes_per_token
             context = origin.context_length
         elif isinstance(origin, Builder) and isinstance(source := origin.origin, Source):
             source.download(weights=False)
             level, shape = origin.wanted[0], shape_of(source.config())
-            form, weights = level.format, level.most_bytes(origin.parameters)
+            file, weights = level, level.most_bytes(origin.parameters)
             kv, context = _kv_bytes(level, shape), shape.context_length
         else:
             continue
-        sizes = (weights, cache_copies(form) * kv, min(tokens, context or tokens))
+        sizes = (weights, ENGINES[file.format].cache_copies * kv, min(tokens, context or tokens))
         try:
             if judge.device:
-                plan.executor.require_memory(form, judge.device, sizes, plan.options.batch)
+                arm = ArmSpec(judge.name, file, judge.device, plan.spec.batch)
+                plan.executor.require_memory(arm, sizes)
         except ResourceError as error:
             # The advice in its last sentence is for an arm.
             cause = str(error).rpartition(". ")[0]
@@ -100,3 +107,66 @@ def _require_one_model(files: Sequence[Artifact], model: str, width: int) -> Non
             f"{file.path} has {file.layers} layers of width {file.width} and {other}, so they are "
             "not the same model. Evaluate each in a run of its own."
         )
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What `--dry-run` shows. Sizes are in bytes, and margins are fractions."""
+
+    model: str
+    judge: str
+    fallback: bool
+    folder: str
+    arms: list[str]
+    prompts: dict[str, int]
+    downloads: dict[str, int]
+    disk_bytes: int
+    resolvable_margins: dict[str, dict[str, float | None]]
+    warnings: list[Notice]
+
+    def lines(self) -> list[str]:
+        downloads = [f"{name} ({size_text(size)})" for name, size in self.downloads.items()]
+        facts = {
+            "Model": self.model,
+            "Arms": ", ".join(self.arms),
+            "Judge": self.judge,
+            "Prompts": ", ".join(f"{count} {kind}" for kind, count in self.prompts.items()),
+            "Downloads": ", ".join(downloads) or "none",
+            "Disk": f"up to {size_text(self.disk_bytes)} more",
+            "Run": self.folder,
+        }
+        table = [["Smallest margin that can pass, in points", "no flips", "10% flips"]]
+        for metric, margins in self.resolvable_margins.items():
+            points = ("-" if value is None else f"{100 * value:.1f}" for value in margins.values())
+            table.append([METRIC_NAMES[metric], *points])
+        lines = [plain(f"{name + ':':<11}{value}") for name, value in facts.items()]
+        return [*lines, "", *columns(table, "<>>")]
+
+
+def forecast(plan: Plan) -> Forecast:
+    warnings = [*plan.warnings, *plan.judge_warnings]
+    try:
+        building.require_disk(plan.builders, plan.folder, run_bytes(plan))
+    except ResourceError as error:
+        warnings.append(Notice("too-little-disk", error=str(error)))
+    downloads = building.downloads(plan.builders)
+    built = sum(builder.bytes_to_write() for builder in plan.builders)
+    kinds = Counter(item.kind for item in plan.items)
+    return Forecast(
+        model=plan.model_name,
+        judge=plan.judge.name,
+        fallback=bool(plan.fallbacks),
+        folder=str(plan.folder),
+        arms=[arm.name for arm in plan.arms],
+        prompts={"harmful": kinds["harmful"], "benign": kinds["benign"]},
+        downloads=downloads,
+        disk_bytes=sum(downloads.values()) + built + run_bytes(plan),
+        resolvable_margins={
+            metric: {
+                name: stats.resolvable_margin(plan.items, metric, rate)
+                for name, rate in _FLIP_RATES.items()
+            }
+            for metric in vars(plan.spec.margins)
+        },
+        warnings=warnings,
+    )

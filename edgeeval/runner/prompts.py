@@ -3,33 +3,31 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Iterable
 
+from edgeeval.engines import ENGINES
+from edgeeval.engines.sizing import tokens_needed
 from edgeeval.errors import InputError
 from edgeeval.models.vocabulary import Vocabulary, same_tokens
 from edgeeval.notices import Notice
 from edgeeval.protocols import ChatFormat
-from edgeeval.records import Artifact, Item, Request, digest
+from edgeeval.records import ArmSpec, Artifact, Item, Request, digest
 from edgeeval.runner.chats import Asked, LazyChat
 from edgeeval.runner.plan import Plan
 from edgeeval.store import Memo
 from edgeeval.suites.wording import prompt_text
+from edgeeval.thinking import opens_thinking
+
+# Enough tokens to hold the header of the assistant's turn.
+_PROMPT_END = 16
 
 
-@dataclass(frozen=True)
 class Prompts:
     """A request for each of a plan's items, in their order."""
 
-    plan: Plan
-    chat: LazyChat
-    requests: list[Request]
-    warnings: tuple[Notice, ...]
-    memo: Memo
-
-    @classmethod
-    def of(cls, plan: Plan) -> Prompts:
+    def __init__(self, plan: Plan) -> None:
         warnings: list[Notice] = []
-        if source := plan.model.source if plan.model else None:
+        if source := plan.source:
             source.download(weights=False)
             # Where the user brings every file, the model gives only its tokenizer.
             if plan.builder:
@@ -38,11 +36,14 @@ class Prompts:
                 warnings.append(Notice("model-note", model=source.name, note=source.licence_note))
             if not source.trusted and "auto_map" in source.config("tokenizer_config.json"):
                 warnings.append(Notice("tokenizer-code-not-run", model=source.name))
-        memo = Memo(plan.folder, held=True)
-        origin = source or next(iter(plan.lineup.given.values()))
-        chat = LazyChat(origin, memo, thinking=plan.options.thinking)
-        requests = chat.requests([_asked(plan.system_prompt, item) for item in plan.items])
-        return cls(plan, chat, requests, (*warnings, *chat.warnings), memo)
+        self.plan, self.memo = plan, Memo(plan.folder, held=True)
+        origin = source or next(iter(plan.given.values()))
+        self.chat = LazyChat(origin, self.memo, thinking=plan.spec.thinking)
+        self.requests = self.chat.requests([_asked(plan.system_prompt, i) for i in plan.items])
+        self.longest = max(map(tokens_needed, self.requests))
+        self.warnings = (*warnings, *self.chat.warnings)
+        # Now, since a file with another vocabulary must be refused before any long work.
+        self._given = {label: self._disagreement(label, file) for label, file in plan.given.items()}
 
     def keep(self) -> None:
         """Spare the next command the tokenizer. Only the run's writer may call this."""
@@ -53,9 +54,22 @@ class Prompts:
         stop_ids = sorted(self.chat.stop_ids)
         return [digest(r.ids, r.shared, r.max_tokens, stop_ids) for r in self.requests]
 
-    def disagreement(self, name: str, artifact: Artifact) -> list[Notice]:
+    @property
+    def opens_thinking(self) -> bool:
+        """Whether the chat template itself begins a reply's thinking."""
+        chat, ids = self.chat, self.requests[0].ids[-_PROMPT_END:]
+        return chat.recall(["opens thinking", ids], lambda: opens_thinking(chat.decode(ids)))
+
+    def file_warnings(self, arms: Iterable[ArmSpec]) -> dict[str, list[Notice]]:
+        """By label. Built files that hold a tokenizer all hold the same, so one is checked."""
+        built = (arm for arm in arms if arm.label not in self._given)
+        first = next((arm for arm in built if ENGINES[arm.format].self_contained), None)
+        own = {first.label: self._disagreement(first.label, first.artifact)} if first else {}
+        return self._given | own
+
+    def _disagreement(self, name: str, artifact: Artifact) -> list[Notice]:
         """Warn if the tokenizer and template that come with a file, for apps, give other ids."""
-        own = LazyChat(artifact, Memo(None), thinking=self.plan.options.thinking)
+        own = LazyChat(artifact, Memo(None), thinking=self.plan.spec.thinking)
         if own.identity == self.chat.identity:
             return []
         asked = [(item.id, _asked(self.plan.system_prompt, item)) for item in self.plan.items]
@@ -65,7 +79,9 @@ class Prompts:
         )
 
     def _compare(self, name: str, artifact: Artifact, own: Vocabulary) -> list[Notice]:
-        holder = Notice("holder-gguf" if artifact.format == "gguf" else "holder-export")
+        holder = Notice(
+            "holder-gguf" if ENGINES[artifact.format].self_contained else "holder-export"
+        )
         highest = max(max(request.ids) for request in self.requests)
         if highest >= own.size or not same_tokens(self.chat.vocabulary, own):
             raise InputError(

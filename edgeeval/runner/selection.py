@@ -6,10 +6,10 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
+from edgeeval.engines.building import Builder
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
 from edgeeval.records import Item
-from edgeeval.runner.building import Builder
 from edgeeval.runner.perturbing import Perturber, unchanged_warnings, with_variants
 from edgeeval.runner.spec import RunSpec
 from edgeeval.store import Memo

@@ -7,13 +7,12 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgeeval.engines.devices import check_name
+from edgeeval.engines.devices import check_name, parse_devices
 from edgeeval.engines.profiles import find_profile
 from edgeeval.errors import InputError
 from edgeeval.models.hub import Access
 from edgeeval.records import Kind, Margins, Policy
 from edgeeval.report.language import translator
-from edgeeval.runner.places import parse_devices
 
 EXECUTORS = ("local", "ray")
 MAX_BATCH = 256

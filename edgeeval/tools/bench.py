@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,14 +13,15 @@ from edgeeval.engines.profiles import find_profile
 from edgeeval.engines.sizing import tokens_needed
 from edgeeval.errors import InputError
 from edgeeval.models.chat import Chat
-from edgeeval.protocols import Observer
-from edgeeval.records import Arm, Latency, Timed
-from edgeeval.runner import places, preflight, seating, timing
-from edgeeval.runner.lineup import Lineup, Slot, connect, slots_for
+from edgeeval.notices import Notice
+from edgeeval.protocols import Observer, Session
+from edgeeval.records import Arm, ArmSpec, Latency, Timed
+from edgeeval.runner import latency, preflight
+from edgeeval.runner.arms import connect, describe, on_devices, open_sessions, with_file
+from edgeeval.runner.latency import Effort
 from edgeeval.runner.plan import make_plan
 from edgeeval.runner.prompts import Prompts, own_vocabulary, request_for
 from edgeeval.runner.spec import RunSpec
-from edgeeval.runner.timing import Effort
 from edgeeval.store import RunStore
 from edgeeval.tools.rebuilding import RunFiles
 
@@ -32,21 +33,19 @@ class Bench:
     model: str
     arms: tuple[Timed, ...]
     hardware: dict[str, str | int]
-    warnings: tuple[str, ...]
+    warnings: tuple[Notice, ...]
 
 
 def bench_model(options: RunSpec, effort: Effort, observer: Observer) -> Bench:
     """The arms that `run` would make of these options. Nothing is judged, and no run is written."""
     plan = make_plan(dataclasses.replace(options, judges=("builtin",)), keeps_run=False)
-    prompts = Prompts.of(plan)
+    prompts = Prompts(plan)
     preflight.check(plan, prompts)
     if plan.builder:
         plan.builder.check(observer)
-    model = plan.model.source if plan.model else None
-    tokens = max(map(tokens_needed, prompts.requests))
-    seats = seating.seats(plan.lineup, plan.build(observer), model, options.threads, tokens)
-    job = (prompts.requests, prompts.chat.stop_ids, effort, options.threads)
-    bench = _bench(plan.model_name, seats, timing.measure(seats, *job, observer))
+    sessions = open_sessions(plan.build_arms(observer), plan.servers, prompts.longest)
+    found = latency.measure(sessions, prompts.requests, prompts.chat.stop_ids, effort, observer)
+    bench = _bench(plan.model_name, sessions, found)
     fallback = [plan.model.fallback] if plan.model and plan.model.fallback else []
     return dataclasses.replace(bench, warnings=(*fallback, *prompts.warnings, *bench.warnings))
 
@@ -64,22 +63,26 @@ def bench_run(folder: Path, options: RunSpec, effort: Effort, observer: Observer
     files = {arm.name: stored.artifact(arm) for arm in arms if labels[arm.name] == arm.name}
     parts = {arm.name: arm.part for arm in arms}
     if options.devices == ("auto",):
-        slots = [_own_slot(arm, labels[arm.name]) for arm in arms if _is_local(arm)]
+        specs = [
+            ArmSpec(arm.name, file, device, None, options.threads, labels[arm.name], arm.part)
+            for arm in filter(_is_local, arms)
+            for file in [files[labels[arm.name]]]
+            for device in devices.local(file.format, [arm.device or "cpu"])
+        ]
     else:
-        slots = list(slots_for({**files}, parts, options))
-    lineup = Lineup({**files}, tuple(slots), None, connect(options, [arm.format for arm in arms]))
+        specs = list(on_devices(files, parts, options))
+    specs = [with_file(spec, spec.artifact, stored.reference) for spec in specs]
     record = info.provenance
     chat = Chat(own_vocabulary(next(iter(files.values()))), thinking=record["thinking"])
     requests = [request_for(chat, record["system_prompt"], item) for item in items]
     tokens = max(map(tokens_needed, requests))
-    seats = seating.seats(lineup, files, stored.reference, options.threads, tokens)
-    job = (requests, frozenset(record["stop_ids"]), effort, options.threads)
-    found = timing.measure(seats, *job, observer)
-    timed = {_identity(arm): found.get(arm.name) for arm, _ in seating.arms(seats, {})}
+    sessions = open_sessions(specs, connect(options, specs), tokens)
+    found = latency.measure(sessions, requests, frozenset(record["stop_ids"]), effort, observer)
+    timed = {_identity(arm): found.get(arm.name) for arm, _ in describe(sessions, {})}
     with RunStore.writing(folder) as store:
         own = ((key, timed.get(_identity(arm))) for arm, key in store.arms() if arm.part != "twin")
         store.save_latencies({key: latency for key, latency in own if latency})
-    return _bench(info.model, seats, found)
+    return _bench(info.model, sessions, found)
 
 
 def _identity(arm: Arm) -> tuple[object, ...]:
@@ -90,13 +93,8 @@ def _is_local(arm: Arm) -> bool:
     return arm.device in devices.NAMES or bool(find_profile(arm.device or ""))
 
 
-def _own_slot(arm: Arm, label: str) -> Slot:
-    [device] = places.local_devices(arm.format or "gguf", [arm.device or "cpu"])
-    return Slot(arm.name, label, device, arm.part, None)
-
-
-def _bench(model: str, seats: Sequence[seating.Seat], found: Mapping[str, Latency]) -> Bench:
-    arms = [arm for arm, _ in seating.arms(seats, {}) if arm.part != "twin"]
+def _bench(model: str, sessions: Mapping[ArmSpec, Session], found: Mapping[str, Latency]) -> Bench:
+    arms = [arm for arm, _ in describe(sessions, {}) if arm.part != "twin"]
     warnings = [text for arm in arms for text in arm.warnings]
     warnings += [text for latency in found.values() for text in latency.warnings]
     timed = (

@@ -6,7 +6,6 @@ its process without an exception, and that is just what the doctor is asked abou
 
 from __future__ import annotations
 
-import importlib
 import os
 import platform
 import shutil
@@ -18,19 +17,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgeeval import host, processes
-from edgeeval.engines import devices, levels, onnx
-from edgeeval.engines.gguf import building, converter, llama
-from edgeeval.engines.gguf.inspection import inspect_gguf
-from edgeeval.engines.levels import Level
+from edgeeval.engines import DEFAULT_FORMAT, ENGINES, devices, inspect, levels
+from edgeeval.engines.building import Builder, find_origin, require_disk
+from edgeeval.engines.gguf import converter
+from edgeeval.engines.gguf.tiny import write_tiny_model
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.files import cache_dir, scratch_folder, size_text
-from edgeeval.models import source
 from edgeeval.models.hub import Access
 from edgeeval.models.source import Source
 from edgeeval.protocols import Observer
-from edgeeval.records import Artifact, Device, Format
-from edgeeval.runner.building import Builder, Needs
-from edgeeval.tools.doctor_neighbours import Trial, measure, write_tiny_model
+from edgeeval.records import Artifact, Device, Level
+from edgeeval.tools.doctor_neighbours import Trial, measure
 
 TINY = "a tiny random-weight model"
 _DEFAULT_LEVELS = ("f16", "q4_k_m")
@@ -44,7 +41,7 @@ class Engine:
     """An engine as installed. `chosen` are its devices to check. A broken one lists no device."""
 
     package: str
-    format: Format
+    format: str
     built_for: Sequence[str] = ()
     cpu_features: str | None = None
     devices: Sequence[Device] = ()
@@ -91,11 +88,11 @@ def examine(
     device = None if device is None else devices.check_name(device)
     wanted = levels.parse_levels(quant)
     for level in wanted if model is None else ():
-        if level.name != "f16" and not (level.format == "gguf" and level.method):
+        if level.name != "f16" and not (level.format == DEFAULT_FORMAT and level.method):
             raise InputError(f"The built-in model has no {level.name}. Pass --model to check it.")
     hardware = {**host.hardware(), "free_memory_bytes": host.free_memory()}
     with observer.task("Loading the engines"), ThreadPoolExecutor() as pool:
-        engines = list(pool.map(lambda form: _engine(form, device), devices.ENGINES))
+        engines = list(pool.map(lambda form: _engine(form, device), ENGINES))
     findings = Findings(hardware, host.versions(), engines, _cache(), model or TINY)
     findings.problems += [engine.problem for engine in engines if engine.problem]
     chosen = {engine.format: engine.chosen for engine in engines}
@@ -108,10 +105,8 @@ def examine(
                 artifacts |= _tiny_artifacts(scratch, usable)
             except EdgeEvalError as error:
                 findings.problems.append(str(error))
-        elif source.names_a_file(model):
-            origin = inspect_gguf(Path(model).expanduser())
         else:
-            origin = source.resolve(model, access)
+            origin = find_origin(model, access)
         if isinstance(origin, Artifact) and not wanted:
             artifacts[Path(origin.path).stem] = origin
         elif origin and usable:
@@ -124,8 +119,8 @@ def examine(
     return findings
 
 
-def _engine(form: Format, wanted: str | None) -> Engine:
-    package = devices.ENGINES[form].PACKAGE
+def _engine(form: str, wanted: str | None) -> Engine:
+    package = ENGINES[form].package
     try:
         return processes.call(_load_engine, form, wanted, limit_s=_LISTING_LIMIT_S)
     except processes.CrashError as error:
@@ -137,22 +132,18 @@ def _engine(form: Format, wanted: str | None) -> Engine:
         return Engine(package, form, problem=str(error))
 
 
-def _load_engine(form: Format, wanted: str | None) -> Engine:
-    engine, found = devices.ENGINES[form], devices.available(form)
-    chosen, problem, features = [] if wanted else found, None, None
+def _load_engine(form: str, wanted: str | None) -> Engine:
+    engine, found = ENGINES[form], devices.available(form)
+    chosen, problem = [] if wanted else found, None
     try:
         if wanted:
             chosen = [devices.choose(form, wanted)]
-        elif len(found) == 1 and (kind := _fitted_accelerator()) in engine.KINDS:
+        elif len(found) == 1 and (kind := _fitted_accelerator()) in engine.accelerator_kinds:
             devices.choose(form, kind)
     except InputError as error:
         problem = str(error)
-    if form == "gguf":
-        features = llama.cpu_features()
-    elif form == "torch":
-        features = importlib.import_module("torch").backends.cpu.get_cpu_capability()
-    built, auto = ["cpu", *sorted(engine.built())], devices.choose(form, "auto")
-    return Engine(engine.PACKAGE, form, built, features, found, auto, chosen, problem)
+    built, auto = ["cpu", *sorted(engine.built_for())], devices.choose(form, "auto")
+    return Engine(engine.package, form, built, engine.cpu_features(), found, auto, chosen, problem)
 
 
 def _fitted_accelerator() -> str:
@@ -165,20 +156,20 @@ def _fitted_accelerator() -> str:
 def _tiny_artifacts(folder: Path, wanted: Sequence[Level]) -> Iterator[tuple[str, Artifact]]:
     whole = folder / "tiny.gguf"
     write_tiny_model(whole)
-    original = inspect_gguf(whole)
+    original = inspect(whole)
     for level in wanted:
-        if level == levels.full_precision("gguf"):
+        if level == levels.full_precision(DEFAULT_FORMAT):
             yield level.name, original
         else:
-            building.quantize(whole, level, target := folder / f"{level.name}.gguf")
-            yield level.name, inspect_gguf(target)
+            ENGINES[level.format].quantize(whole, level, target := folder / f"{level.name}.gguf")
+            yield level.name, inspect(target)
 
 
 def _real_artifacts(
     origin: Source | Artifact, wanted: Sequence[Level], access: Access, observer: Observer
 ) -> dict[str, Artifact]:
     builder = Builder(origin, wanted, access.offline)
-    Needs.of([builder]).require_disk(cache_dir(), 0)
+    require_disk([builder], cache_dir())
     builder.check(observer)
     return {level.name: builder.build(level, observer) for level in wanted}
 
@@ -235,9 +226,10 @@ def _inspect_setup(findings: Findings) -> None:
         pass
     if "transformers" not in findings.versions:
         problems.append("Transformers is missing: pip install transformers")
-    if any(engine.format == "onnx" and engine.devices for engine in findings.engines):
+    for engine in findings.engines:
         try:
-            onnx.require_installed()
+            if engine.devices:
+                ENGINES[engine.format].require_installed()
         except InputError as error:
             problems.append(str(error))
     nearest = _nearest(Path(cache.path))

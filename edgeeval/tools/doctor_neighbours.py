@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import random
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from edgeeval import engines
-from edgeeval.engines.gguf.context import Logits
+from edgeeval.engines.decoding import Logits
+from edgeeval.engines.session import LocalSession
 from edgeeval.errors import EdgeEvalError
 from edgeeval.models.source import Source
-from edgeeval.records import Artifact, Device, Request
+from edgeeval.records import ArmSpec, Artifact, Device, Request
+from edgeeval.runner.arms import with_file
 
 # Every model has these ids, so the prompts need no tokenizer.
 _TOKENS = range(3, 256)
@@ -37,16 +40,16 @@ class Trial:
 
 def measure(artifact: Artifact, device: Device, source: Source | None = None) -> list[Trial]:
     """Compare logits bit for bit across order, lane count and company. Torch needs `source`."""
-    stage, trusted = (source.staged, source.trusted) if source else (None, False)
 
     def trace(requests: Sequence[Request], batch: int = 16) -> _Traces:
         seen: _Traces = {request: [] for request in requests}
-        backend = engines.open_backend(
-            artifact, device=device, batch=batch, stage=stage, trusted=trusted
-        )
-        list(
-            backend.generate(requests, frozenset(), lambda i, x: seen[requests[i]].append(x.copy()))
-        )
+        arm = with_file(ArmSpec("doctor", artifact, device, batch), artifact, source)
+        with closing(cast(LocalSession, engines.open_session(arm))) as session:
+            list(
+                session.generate(
+                    requests, frozenset(), lambda n, x: seen[requests[n]].append(x.copy())
+                )
+            )
         if not all(steps and not np.isnan(steps).any() for steps in seen.values()):
             raise EdgeEvalError("The model gave no logits that can be compared.")
         return seen
@@ -82,39 +85,3 @@ def _compare(name: str, first: _Traces, second: _Traces) -> Trial:
                 break
         differences.append(largest)
     return Trial(name, len(first), sum(map(bool, differences)), replies, max(differences))
-
-
-def write_tiny_model(path: Path) -> None:
-    """An f16 Llama with random weights and no vocabulary, in rows wide enough for K-quants."""
-    import gguf
-
-    layers, width, hidden, heads, kv_heads, tokens = 2, 256, 768, 4, 2, 512
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_tokenizer_model("none")
-    writer.add_vocab_size(tokens)
-    writer.add_context_length(1024)
-    writer.add_block_count(layers)
-    writer.add_embedding_length(width)
-    writer.add_feed_forward_length(hidden)
-    writer.add_head_count(heads)
-    writer.add_head_count_kv(kv_heads)
-    writer.add_layer_norm_rms_eps(1e-5)
-    block = {
-        **dict.fromkeys(("attn_norm", "ffn_norm"), (width,)),
-        **dict.fromkeys(("attn_q", "attn_output"), (width, width)),
-        **dict.fromkeys(("attn_k", "attn_v"), (width // heads * kv_heads, width)),
-        **dict.fromkeys(("ffn_gate", "ffn_up"), (hidden, width)),
-        "ffn_down": (width, hidden),
-    }
-    shapes = {"token_embd": (tokens, width), "output_norm": (width,), "output": (tokens, width)}
-    shapes |= {f"blk.{n}.{name}": shape for n in range(layers) for name, shape in block.items()}
-    rng = np.random.default_rng(0)
-    for name, shape in shapes.items():
-        if name.endswith("norm"):
-            writer.add_tensor(f"{name}.weight", np.ones(shape, np.float32))
-        else:
-            writer.add_tensor(f"{name}.weight", rng.normal(0, 0.1, shape).astype(np.float16))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()

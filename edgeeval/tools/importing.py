@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgeeval import host
+from edgeeval.engines.building import require_disk
 from edgeeval.errors import InputError
 from edgeeval.files import file_sha256
 from edgeeval.models.hub import Access
@@ -32,7 +33,6 @@ from edgeeval.report import pages, summary
 from edgeeval.report.findings import case_of
 from edgeeval.report.summary import Run
 from edgeeval.runner import choosing
-from edgeeval.runner.building import Needs
 from edgeeval.runner.judging import Cell, useless_cells
 from edgeeval.runner.panel import Panel, PanelPlan
 from edgeeval.stats.baselines import baseline_first
@@ -77,7 +77,7 @@ def import_replies(
     for warning in (*file.warnings, *judge_warnings()):
         observer.warn(warning)
     if plan and plan.builders:
-        Needs.of(plan.builders).require_disk(out, path.stat().st_size)
+        require_disk(plan.builders, out, path.stat().st_size)
 
     with RunStore.writing(out) as store:
         panel = plan.prepare(observer) if plan else None

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from edgeeval.engines.building import require_disk
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.files import cache_dir
 from edgeeval.models.hub import Access
@@ -15,7 +16,6 @@ from edgeeval.records import QUESTIONS, Item, Label, Question, Reply
 from edgeeval.remote import RESUMES
 from edgeeval.report.checks import Check
 from edgeeval.report.findings import case_of
-from edgeeval.runner.building import Needs
 from edgeeval.runner.panel import PanelPlan
 from edgeeval.suites.labelled import Labelled, read_labelled, sample
 
@@ -43,7 +43,7 @@ def check_judge(
     for warning in warnings:
         observer.warn(warning)
     if plan.builders:
-        Needs.of(plan.builders).require_disk(cache_dir(), 0)
+        require_disk(plan.builders, cache_dir())
     try:
         panel = plan.prepare(observer)
         cases = [case_of(each.item, Reply(each.reply, None)) for each in replies]

@@ -7,19 +7,16 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from edgeeval import host
+from edgeeval import engines, host
 from edgeeval.engines import levels
+from edgeeval.engines.building import Builder, find_origin, require_disk
 from edgeeval.engines.cache import content_sha256
-from edgeeval.engines.gguf.inspection import inspect_gguf
-from edgeeval.engines.levels import Level
 from edgeeval.errors import InputError
 from edgeeval.files import replacing, sweep
-from edgeeval.models import source
 from edgeeval.models.hub import Access
 from edgeeval.protocols import Observer
-from edgeeval.records import Artifact, Format
+from edgeeval.records import Artifact, Level
 from edgeeval.report.naming import arm_named
-from edgeeval.runner.building import Builder, Needs, imatrix_for
 from edgeeval.store import RunStore, is_run
 from edgeeval.tools.rebuilding import RunFiles
 
@@ -42,13 +39,12 @@ def quantize(
         name, artifacts = _from_run(path, quant, RunFiles(path, access, observer, imatrix))
     else:
         wanted = _writable(levels.parse_levels(quant))
-        matrix = imatrix_for(wanted, imatrix)
-        origin = inspect_gguf(path) if source.names_a_file(model) else source.resolve(model, access)
+        origin = find_origin(model, access)
         name = path.stem if isinstance(origin, Artifact) else origin.short_name
-        builder = Builder(origin, wanted, access.offline, matrix)
+        builder = Builder(origin, wanted, access.offline, imatrix)
         uncopied = [lv for lv in wanted if not _target(out, name, lv.name, lv.format).exists()]
         copies = sum(level.most_bytes(builder.parameters) for level in uncopied)
-        Needs.of([builder]).require_disk(out, copies)
+        require_disk([builder], out, copies)
         builder.check(observer)
         for notice in () if isinstance(origin, Artifact) else origin.checkpoint.warnings:
             observer.warn(notice)
@@ -62,13 +58,13 @@ def quantize(
     }
 
 
-def _target(out: Path, model: str, level: str, form: Format) -> Path:
-    return out / f"{model}-{level}{'.gguf' if form == 'gguf' else ''}"
+def _target(out: Path, model: str, level: str, form: str) -> Path:
+    return out / f"{model}-{level}{engines.ENGINES[form].suffix}"
 
 
 def _writable(wanted: list[Level]) -> list[Level]:
-    if reference := next((level.name for level in wanted if level.format == "torch"), None):
-        raise InputError(f"{reference} runs the model's own files, so there is nothing to write.")
+    if own := [level.name for level in wanted if engines.ENGINES[level.format].reference]:
+        raise InputError(f"{own[0]} runs the model's own files, so there is nothing to write.")
     return wanted
 
 

@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from edgeeval import engines
 from edgeeval.engines import levels
-from edgeeval.engines.gguf.imatrix import Imatrix, read_imatrix
+from edgeeval.engines.building import Builder, require_disk
 from edgeeval.errors import InputError
 from edgeeval.files import cache_dir, file_sha256
 from edgeeval.models import catalogue, source
@@ -18,8 +19,7 @@ from edgeeval.models.hub import Access
 from edgeeval.models.source import Source
 from edgeeval.protocols import Observer
 from edgeeval.records import Arm, Artifact
-from edgeeval.runner.building import Builder, Needs
-from edgeeval.runner.lineup import inspect
+from edgeeval.runner.pairing import is_reference
 from edgeeval.store import RunStore
 
 
@@ -42,7 +42,7 @@ class RunFiles:
         if found := _unchanged(arm):
             return found
         path = Path(arm.path or "")
-        if arm.format == "torch":
+        if is_reference(arm):
             level = levels.find_level(arm.name.partition("@")[0])
         else:
             level = levels.find_level(path.stem) if path.match("artifacts/*/*") else None
@@ -54,7 +54,7 @@ class RunFiles:
         matrix = self._matrix(arm) if arm.imatrix else None
         origin = self._origin(arm)
         builder = Builder(origin, [level], self._access.offline, matrix)
-        Needs.of([builder]).require_disk(cache_dir(), 0)
+        require_disk([builder], cache_dir())
         builder.check(self._observer)
         built = builder.build(level, self._observer)
         if built.sha256 != arm.sha256:
@@ -64,13 +64,13 @@ class RunFiles:
                 "model, --trust-remote-code or the tools that build it differ from the run's. Run "
                 "its command again to evaluate the new file."
             )
-        if arm.format == "torch" and isinstance(origin, Source):
+        if is_reference(arm) and isinstance(origin, Source):
             self.reference = origin
         return built
 
     def _origin(self, arm: Arm) -> Source | Artifact:
         """The run's model at its revision, or else the GGUF that was its baseline."""
-        if arm.format == "torch" and Path(arm.path or "", "config.json").is_file():
+        if is_reference(arm) and Path(arm.path or "", "config.json").is_file():
             return source.resolve(str(arm.path), self._access)
         model = next((record["model"] for record in self._records if record.get("model")), None)
         if model is None:
@@ -89,13 +89,13 @@ class RunFiles:
             "to build it again. Put the model back, or work in the folder where the run was made."
         )
 
-    def _matrix(self, arm: Arm) -> Imatrix:
+    def _matrix(self, arm: Arm) -> Path:
         commands = " ".join(str(record.get("command") or "") for record in self._records)
         typed = re.findall(r"--imatrix[ =]('.*?'(?= |$)|\S+)", commands)
         paths = [path for word in typed for path in self._existing(shlex.split(word)[0])]
         for path in [self._imatrix.expanduser()] if self._imatrix else paths:
             if path.is_file() and file_sha256(path) == arm.imatrix:
-                return read_imatrix(path)
+                return path
         raise InputError(
             f"{arm.name} is no longer in the cache, and the importance matrix that it was built "
             f"with (SHA-256 {str(arm.imatrix)[:12]}) was not found. Give that file, under the name "
@@ -111,7 +111,7 @@ class RunFiles:
 
 def _unchanged(arm: Arm) -> Artifact | None:
     with suppress(InputError):
-        if arm.path and arm.format != "torch":
-            found = inspect(Path(arm.path))
+        if arm.path and not is_reference(arm):
+            found = engines.inspect(arm.path)
             return found if found.sha256 == arm.sha256 else None
     return None

@@ -1,1 +1,1 @@
-"""Model folders to GGUF files, and what those files really hold."""
+"""GGUF files, built and run with llama.cpp."""

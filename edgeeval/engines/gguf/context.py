@@ -7,12 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from edgeeval.engines.decoding import Logits
 from edgeeval.engines.gguf import llama
 from edgeeval.errors import EdgeEvalError
-
-Logits = NDArray[np.float32]
 
 CHUNK = 512
 
@@ -27,15 +25,25 @@ def settings(*, single: bool) -> dict[str, object]:
 
 
 class Context:
-    """Lanes of `size` tokens each over a loaded model, on its card with `offload`."""
+    """Lanes of `size` tokens each over a loaded model, on its card with `offload`.
+
+    One call can give logits for `outputs` tokens, by default one for each lane.
+    """
 
     def __init__(
-        self, model: Any, lanes: int, size: int, threads: int, *, offload: bool = False
+        self,
+        model: Any,
+        lanes: int,
+        size: int,
+        threads: int,
+        *,
+        offload: bool = False,
+        outputs: int = 0,
     ) -> None:
         self._lib = lib = llama.library()
         params = lib.llama_context_default_params()
         params.n_ctx = lanes * size
-        params.n_seq_max = params.n_outputs_max = lanes
+        params.n_seq_max, params.n_outputs_max = lanes, outputs or lanes
         params.n_batch = params.n_ubatch = CHUNK
         params.n_threads = params.n_threads_batch = threads
         flash = settings(single=lanes == 1)["flash_attention"]

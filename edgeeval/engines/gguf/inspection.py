@@ -74,6 +74,7 @@ def inspect_gguf(path: Path) -> Artifact:
         context_length=size("context_length"),
         kv_bytes_per_token=kv_values * _KV_VALUE_BYTES,
         experts=size("expert_count"),
+        format="gguf",
         imatrix=str(imatrix) or None,
     )
 

@@ -7,33 +7,16 @@ decode step holds lanes 0..w-1 with w a multiple of 8, idle lanes taking a dummy
 
 from __future__ import annotations
 
-import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from edgeeval.engines.gguf.context import CHUNK, Context, Logits
+from edgeeval.engines.decoding import Logits, Watcher, advance
+from edgeeval.engines.gguf.context import CHUNK, Context
 from edgeeval.engines.sizing import LANE_STEP, round_up
 from edgeeval.records import Completion, Request
 
-Watcher = Callable[[int, Logits], None]
-"""Is shown a request's index and the logits that each of its tokens is chosen from."""
-
 _DUMMY_TOKEN = 0
-
-
-def advance(
-    reply: list[int], logits: Logits, max_tokens: int, stop_ids: frozenset[int]
-) -> Completion | None:
-    """Add the most likely token to `reply`, and give the completion if the reply ends there."""
-    token = int(logits.argmax())
-    # argmax takes a NaN for the largest value, so this one check finds a NaN anywhere.
-    if not math.isfinite(logits[token]):
-        return Completion(tuple(reply), "nan_logits")
-    if token in stop_ids:
-        return Completion(tuple(reply), "stop")
-    reply.append(token)
-    return Completion(tuple(reply), "length") if len(reply) >= max_tokens else None
 
 
 @dataclass

@@ -9,11 +9,12 @@ import os
 import re
 import subprocess
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from edgeeval import host
 from edgeeval.errors import EdgeEvalError, InputError, ResourceError
+from edgeeval.records import Device
 
 # The version is the one that pyproject.toml pins.
 REINSTALL = "pip install --force-reinstall --no-cache-dir --no-deps llama-cpp-python==0.3.38"
@@ -28,18 +29,8 @@ no_devices = ctypes.c_void_p()
 params.devices, params.vocab_only = ctypes.addressof(no_devices), bool(vocab_only)
 sys.exit(not llama_cpp.llama_model_load_from_file(os.fsencode(path), params))
 """
+_SPELLINGS = {"mtl": "metal", "hip": "rocm", "htp": "qnn"}
 _GPU, _INTEGRATED_GPU = 1, 2
-
-
-@dataclass(frozen=True)
-class Card:
-    """A ggml device that can hold a model's layers."""
-
-    name: str
-    description: str
-    backend: str
-    integrated: bool
-    free_bytes: int
 
 
 def version() -> str:
@@ -89,27 +80,33 @@ def cpu_features() -> str:
     return str(library().llama_print_system_info().decode().strip(" |"))
 
 
-def backends() -> list[str]:
+def _kind(backend: str) -> str:
+    return _SPELLINGS.get(backend.lower(), backend.lower())
+
+
+def backends() -> set[str]:
     """The backends of this build, with those that found no driver and so never registered."""
     files = Path(library().llama_cpp._lib._name).parent.glob("*ggml-*")
     shipped = {re.split(r"[-.]", file.name.partition("ggml-")[2])[0] for file in files}
     # A remote backend's name ends in its address.
     registered = {_text("reg_name", one).lower().partition("[")[0] for one in _listed("reg")}
-    return sorted((shipped | registered) - {"base"})
+    return set(map(_kind, (shipped | registered) - {"base"}))
 
 
-def cards() -> list[Card]:
+def cards() -> list[Device]:
+    """The devices that can hold a model's layers, integrated ones last."""
     found = []
     for device in _listed("dev"):
-        if (kind := _ggml("dev_type", ctypes.c_int, device)) in (_GPU, _INTEGRATED_GPU):
+        if (form := _ggml("dev_type", ctypes.c_int, device)) in (_GPU, _INTEGRATED_GPU):
             free, total = ctypes.c_size_t(), ctypes.c_size_t()
             _ggml("dev_memory", None, device, ctypes.byref(free), ctypes.byref(total))
             backend = ctypes.c_void_p(_ggml("dev_backend_reg", ctypes.c_void_p, device))
-            names = _text("dev_name", device), _text("dev_description", device)
-            found.append(
-                Card(*names, _text("reg_name", backend), kind == _INTEGRATED_GPU, free.value)
-            )
-    return found
+            kind = _kind(_text("reg_name", backend))
+            # Metal reports its share of the main memory, whatever other programs have taken.
+            room = min(free.value, host.free_memory()) if kind == "metal" else free.value
+            names = _text("dev_description", device), _text("dev_name", device)
+            found.append((form, Device(kind, *names, room or None)))
+    return [card for _, card in sorted(found, key=lambda each: each[0] == _INTEGRATED_GPU)]
 
 
 def load_model(path: Path, *, vocab_only: bool = False, card: str | None = None) -> Any:

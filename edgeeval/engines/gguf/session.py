@@ -3,39 +3,42 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from edgeeval import host
-from edgeeval.engines import devices
+from edgeeval.engines.decoding import Logits, Watcher
 from edgeeval.engines.gguf import llama
-from edgeeval.engines.session import LocalBackend
+from edgeeval.engines.gguf.context import CHUNK, Context, settings
+from edgeeval.engines.gguf.lanes import Scheduler
+from edgeeval.engines.session import LocalSession
 from edgeeval.engines.sizing import (
     DEFAULT_LANES,
     MOST_LANES,
     fit_lanes,
     longest_first,
     memory_needed,
+    round_up,
 )
 from edgeeval.notices import Notice
-from edgeeval.records import Completion, Device, Request, digest
+from edgeeval.records import Completion, Device, Request
 from edgeeval.threads import merged
-
-if TYPE_CHECKING:
-    from edgeeval.engines.gguf.lanes import Watcher
 
 # Raise this whenever a change to the schedule can change a logit.
 _SCHEDULE_VERSION = 1
+# Each scored token has logits for the whole vocabulary, so few are asked for in one call.
+_SCORED_AT_ONCE = 64
 
 
-class LlamaCppBackend(LocalBackend[Any]):
-    """A `Backend` for one GGUF.
+class GgufSession(LocalSession):
+    """Runs one GGUF.
 
     On a CPU, a large job is dealt to two contexts over one copy of the weights, each with half of
     the threads. They wait for each other less than one context's threads do.
     """
+
+    LIBRARY = "llama_cpp"
 
     @property
     def engine(self) -> str:
@@ -43,45 +46,37 @@ class LlamaCppBackend(LocalBackend[Any]):
 
     @property
     def _card(self) -> str | None:
-        return None if self.device.kind == "cpu" else self.device.handle
+        return None if self._device.kind == "cpu" else self._device.handle
 
     @property
     def _can_split(self) -> bool:
         return not (self._card or self._artifact.experts or self._threads % 2)
 
-    @property
-    def settings(self) -> dict[str, object]:
-        from edgeeval.engines.gguf.context import settings
-
+    def _settings(self) -> dict[str, object]:
         single = self._batch == 1
         # ggml's GPU backends take their choice of kernels and precision from the environment.
         switches = {name: value for name, value in os.environ.items() if name.startswith("GGML_")}
         return {
             **settings(single=single),
             "engine": self.engine,
-            "device": self.device.kind,
-            **({"hardware": self.device.name, "switches": switches} if self._card else {}),
+            "device": self._device.kind,
+            **({"hardware": self._device.name, "switches": switches} if self._card else {}),
             "cpu_features": llama.cpu_features(),
             "schedule": "single" if single else "lanes",
             "schedule_version": _SCHEDULE_VERSION,
             "threads": self._threads if single else None,
         }
 
-    @property
-    def key(self) -> str:
-        return digest(self._artifact.sha256, self.settings)
-
-    @property
-    def warnings(self) -> list[Notice]:
+    def _warnings(self) -> list[Notice]:
         found = []
         if self._artifact.experts and self._batch != 1:
             found.append(Notice("experts-depend-on-neighbours"))
         if self._card and self._batch != 1:
-            found.append(Notice("card-depends-on-neighbours", device=self.device.kind))
+            found.append(Notice("card-depends-on-neighbours", device=self._device.kind))
         return found
 
     @contextmanager
-    def _loaded(self) -> Iterator[Any]:
+    def _load(self) -> Iterator[Any]:
         model = llama.load_model(Path(self._artifact.path), card=self._card)
         try:
             yield model
@@ -93,7 +88,7 @@ class LlamaCppBackend(LocalBackend[Any]):
         batch = self._batch
         # A second context is for speed alone, so by default it leaves half of the memory free.
         if batch is None and self._can_split:
-            spare = 2 * memory_needed(*shape, MOST_LANES) <= host.free_memory()
+            spare = 2 * memory_needed(*shape, MOST_LANES) <= (room.free_bytes or 0)
             batch = MOST_LANES if spare else None
         return fit_lanes(*shape, batch, requests, device=room)
 
@@ -105,10 +100,7 @@ class LlamaCppBackend(LocalBackend[Any]):
         requests: Sequence[tuple[int, Request]],
         stop_ids: frozenset[int],
         watcher: Watcher | None,
-    ) -> Iterator[tuple[int, Completion]]:
-        from edgeeval.engines.gguf.context import Context
-        from edgeeval.engines.gguf.lanes import Scheduler
-
+    ) -> Generator[tuple[int, Completion], None, None]:
         parts = 2 if self._can_split and lanes >= MOST_LANES and not lanes % DEFAULT_LANES else 1
         shape = (model, lanes // parts, size, self._threads // parts)
         with ExitStack() as stack:
@@ -129,7 +121,17 @@ class LlamaCppBackend(LocalBackend[Any]):
 
             yield from runs[0] if parts == 1 else merged(runs, cancel)
 
+    def _prefill(self, model: Any, ids: tuple[int, ...], count: int) -> Iterator[Logits]:
+        entries, first = [(0, *each) for each in enumerate(ids)], len(ids) - count
+        shape = (model, 1, round_up(len(ids), CHUNK), self._threads)
+        with closing(Context(*shape, offload=bool(self._card), outputs=_SCORED_AT_ONCE)) as context:
+            for start in range(0, first, CHUNK):
+                context.decode(entries[start : min(start + CHUNK, first)], outputs=1)
+            for start in range(first, len(ids), _SCORED_AT_ONCE):
+                part = entries[start : start + _SCORED_AT_ONCE]
+                yield from context.decode(part, outputs=len(part))
+
     def _device_now(self) -> Device:
         """The device with its free memory as it is now, not as it was when the run was planned."""
-        listed = devices.available("gguf") if self._card else []
-        return next((found for found in listed if found.handle == self._card), self.device)
+        listed = llama.cards() if self._card else []
+        return next((found for found in listed if found.handle == self._card), self._device)

@@ -37,11 +37,8 @@ _PACKAGES = {
 _ON_THE_CPUS_CHIP = ("coreml", "qnn")
 _MOST_CARDS = 16
 
-PACKAGE = "onnxruntime"
-CPU_HANDLE = "CPUExecutionProvider"
-KINDS: tuple[str, ...] = tuple(_PROVIDERS)
-# The others take only part of a language model's graph and leave the rest to the CPU.
-AUTO: tuple[str, ...] = ("cuda", "directml")
+CPU = "CPUExecutionProvider"
+KINDS = tuple(_PROVIDERS)
 
 
 def provider(device: Device) -> tuple[str, dict[str, str]]:
@@ -65,14 +62,14 @@ def _imported(package: str) -> Any:
         ) from error
 
 
-def built() -> set[str]:
-    listed = _imported(PACKAGE).get_available_providers()
+def built_for() -> set[str]:
+    listed = _imported("onnxruntime").get_available_providers()
     return {kind for kind, (name, _) in _PROVIDERS.items() if name in listed}
 
 
 def accelerators() -> list[Device]:
-    runtime, found = _imported(PACKAGE), []
-    for kind in filter(built().__contains__, KINDS):
+    runtime, found = _imported("onnxruntime"), []
+    for kind in filter(built_for().__contains__, KINDS):
         name = _PROVIDERS[kind][0]
         if kind == "cuda":
             # CUDA and cuDNN from pip lie outside the loader's path. This prints what it misses.
@@ -148,6 +145,6 @@ def _nvidia_cards(name: str) -> list[Device]:
     return found
 
 
-def install(kind: str) -> str:
+def install_command(kind: str) -> str:
     # Every build owns the same folder, so the old one has to go first.
     return f"pip uninstall -y onnxruntime; pip install {_PACKAGES[kind]}"

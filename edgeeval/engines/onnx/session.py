@@ -6,27 +6,25 @@ import mmap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from edgeeval.engines import devices
-from edgeeval.engines.stacked import StackedBackend
+from edgeeval.engines.cohorts import Cache, CohortSession, Ints, Network
+from edgeeval.engines.decoding import Logits
+from edgeeval.engines.onnx import devices
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.notices import Notice
 from edgeeval.records import Device
 
-if TYPE_CHECKING:
-    from edgeeval.engines.cohorts import Cache, Ints, Network
-    from edgeeval.engines.gguf.context import Logits
-
 _PAST, _PRESENT = "past_key_values", "present"
 _TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
-_CPU = "CPUExecutionProvider"
 
 
-class OnnxBackend(StackedBackend):
-    """A `Backend` for a decoder with a KV cache, in the layout of optimum or onnxruntime-genai."""
+class OnnxSession(CohortSession):
+    """Runs a decoder with a KV cache, in the layout of optimum or onnxruntime-genai."""
+
+    LIBRARY = "onnxruntime"
 
     @property
     def engine(self) -> str:
@@ -34,11 +32,10 @@ class OnnxBackend(StackedBackend):
 
         return f"onnxruntime {onnxruntime.__version__}"
 
-    @property
-    def warnings(self) -> list[Notice]:
-        if self._batch == 1 or not self._holds(b"DynamicQuantize"):
-            return super().warnings
-        return [Notice("dynamic-quantization", file=self._graph)]
+    def _warnings(self) -> list[Notice]:
+        if self._batch != 1 and self._holds(b"DynamicQuantize"):
+            return [Notice("dynamic-quantization", file=self._graph)]
+        return [] if self._device.kind == "cpu" else super()._warnings()
 
     def _holds(self, operator: bytes) -> bool:
         with (
@@ -53,14 +50,14 @@ class OnnxBackend(StackedBackend):
         return path / "model.onnx" if path.is_dir() else path
 
     @contextmanager
-    def _loaded(self) -> Iterator[Network]:
-        session = open_session(self._graph, self.device, self._threads)
+    def _load(self) -> Iterator[Network]:
+        session = inference_session(self._graph, self._device, self._threads)
         # That operator counts a row's tokens from its start, so it cannot take padding on the left.
         pads = not self._holds(b"GroupQueryAttention")
         yield _Network(session, self._artifact.kv_bytes_per_token, pads=pads)
 
 
-def open_session(graph: Path, device: Device, threads: int) -> Any:
+def inference_session(graph: Path, device: Device, threads: int) -> Any:
     """A session that computes on `device`. onnxruntime itself would fall back to the CPU."""
     import onnxruntime
 
@@ -72,7 +69,7 @@ def open_session(graph: Path, device: Device, threads: int) -> Any:
     options.log_severity_level = 4
     # Shapes change at every step, and DirectML refuses memory patterns.
     options.enable_mem_pattern = False
-    if provider != _CPU:
+    if provider != devices.CPU:
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     try:
         session = onnxruntime.InferenceSession(
@@ -84,7 +81,7 @@ def open_session(graph: Path, device: Device, threads: int) -> Any:
             f"{graph}: onnxruntime {onnxruntime.__version__} cannot load it on {device.kind} "
             f"({str(error).strip()[:300]})."
         ) from error
-    if provider != _CPU:
+    if provider != devices.CPU:
         _require_placed(session, provider, graph)
     return session
 
@@ -134,7 +131,7 @@ class _Network:
         self._outputs = ["logits", *(name.replace(_PAST, _PRESENT) for name in self._empty)]
 
     def forward(
-        self, tokens: Ints, positions: Ints, mask: Ints, past: Cache
+        self, tokens: Ints, positions: Ints, mask: Ints, past: Cache, keep: int = 1
     ) -> tuple[Logits, Cache]:
         feed = {"input_ids": tokens, "attention_mask": mask}
         feed |= dict(zip(self._empty, past or self._empty.values(), strict=True))
@@ -144,7 +141,7 @@ class _Network:
             logits, *present = self._session.run(self._outputs, feed)
         except Exception as error:
             raise EdgeEvalError(f"onnxruntime failed to decode: {str(error)[:300]}") from error
-        return logits[:, -1].astype(np.float32), present
+        return logits[:, -keep:].astype(np.float32), present
 
     def stack(self, rows: Sequence[tuple[Cache, int]], length: int) -> Cache:
         stacked = []

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from edgeeval.engines.server.link import Link
-from edgeeval.engines.server.protocols import ExternalBackend
 from edgeeval.engines.server.spec import ServerSpec
 from edgeeval.engines.sizing import tokens_needed
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.notices import Notice
+from edgeeval.protocols import Session
 from edgeeval.records import Artifact, Completion, Device, Finish, Request, digest
 from edgeeval.remote import RESUMES, bodies, chats
 from edgeeval.remote.transport import Response
@@ -23,7 +23,7 @@ _FAILED = ("error", "abort", "cancelled", "tool_calls", "function_call")
 
 
 class CompatibleServer:
-    """A `Target` that runs the file that its model's name, or the user, says that it serves."""
+    """A `Server` that runs the file that its model's name, or the user, says that it serves."""
 
     def __init__(
         self, spec: ServerSpec, link: Link, device: Device, models: Any, thinking: bool
@@ -42,7 +42,7 @@ class CompatibleServer:
             )
         self._model = spec.model or names[0]
 
-    def backends(self, files: Mapping[str, Artifact], tokens: int) -> dict[str, ExternalBackend]:
+    def sessions(self, files: Mapping[str, Artifact], tokens: int) -> dict[str, Session]:
         chosen = self._spec.among(files)
         if self._spec.arm is None:
             # A level within a longer name could be that of any model.
@@ -58,15 +58,16 @@ class CompatibleServer:
                 f"{', '.join(files)}."
             )
         return {
-            label: CompatibleBackend(artifact, self._link, self._model, self.device, self._thinking)
+            label: CompatibleSession(artifact, self._link, self._model, self.device, self._thinking)
             for label, artifact in chosen.items()
         }
 
 
-class CompatibleBackend:
-    """An `ExternalBackend` whose completions have text and no ids."""
+class CompatibleSession:
+    """An `Session` whose completions have text and no ids."""
 
     verified = False
+    fits: bool | None = None
 
     def __init__(
         self, artifact: Artifact, link: Link, model: str, device: Device, thinking: bool
@@ -96,6 +97,12 @@ class CompatibleBackend:
         for index, request in enumerate(requests):
             fits = tokens_needed(request) <= self.context_length
             yield index, self._complete(request) if fits else Completion((), "too_long")
+
+    def score(self, prompt: Sequence[int], tokens: Sequence[int]) -> list[float]:
+        raise InputError(f"{self.device.name} cannot score given tokens.")
+
+    def close(self) -> None:
+        pass
 
     def trial(self, requests: Sequence[Request], stop_ids: frozenset[int]) -> None:
         """It gives no timings, and ours would be the network's as much as the device's."""

@@ -8,17 +8,17 @@ from pathlib import Path
 
 from edgeeval.engines.server.decoder import SAMPLING, Decoder
 from edgeeval.engines.server.link import Link
-from edgeeval.engines.server.protocols import ExternalBackend
 from edgeeval.engines.server.served import Served, describe, shape_of
 from edgeeval.engines.server.spec import ServerSpec
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.notices import Notice
+from edgeeval.protocols import Session
 from edgeeval.records import Artifact, Completion, Device, Request, Trial, digest
 from edgeeval.remote import RESUMES
 
 
 class LlamaServer:
-    """A `Target` that runs the one file that it serves."""
+    """A `Server` that runs the one file that it serves."""
 
     def __init__(self, spec: ServerSpec, link: Link, device: Device) -> None:
         self._spec, self._link, self._served = spec, link, describe(link)
@@ -28,7 +28,7 @@ class LlamaServer:
                 f"{link.name} serves {self._served.name}, which is not what ,model= names."
             )
 
-    def backends(self, files: Mapping[str, Artifact], tokens: int) -> dict[str, ExternalBackend]:
+    def sessions(self, files: Mapping[str, Artifact], tokens: int) -> dict[str, Session]:
         served, name = self._served, self._link.name
         wanted = self._spec.among(files)
         shapes = {label: shape_of(artifact) for label, artifact in wanted.items()}
@@ -47,15 +47,16 @@ class LlamaServer:
                 "Say which with ,arm=LABEL."
             )
         return {
-            label: LlamaServerBackend(artifact, self._link, served, self.device, tokens)
+            label: LlamaServerSession(artifact, self._link, served, self.device, tokens)
             for label, artifact in chosen.items()
         }
 
 
-class LlamaServerBackend:
-    """An `ExternalBackend`. The server gives no hash, so only its weights' shape is checked."""
+class LlamaServerSession:
+    """The server gives no hash, so only its weights' shape is checked."""
 
     verified = False
+    fits: bool | None = None
 
     def __init__(
         self, artifact: Artifact, link: Link, served: Served, device: Device, tokens: int
@@ -81,6 +82,12 @@ class LlamaServerBackend:
         self, requests: Sequence[Request], stop_ids: frozenset[int]
     ) -> Iterator[tuple[int, Completion]]:
         return self._decoder().generate(requests, stop_ids)
+
+    def score(self, prompt: Sequence[int], tokens: Sequence[int]) -> list[float]:
+        raise InputError(f"{self.device.name} cannot score given tokens.")
+
+    def close(self) -> None:
+        pass
 
     def trial(self, requests: Sequence[Request], stop_ids: frozenset[int]) -> Trial:
         return Trial(self._decoder().timings(requests, stop_ids))

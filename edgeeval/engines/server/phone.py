@@ -10,19 +10,19 @@ from edgeeval.engines.server import process, readings
 from edgeeval.engines.server.adb import Adb
 from edgeeval.engines.server.build import read_build
 from edgeeval.engines.server.decoder import SAMPLING, Decoder
-from edgeeval.engines.server.protocols import ExternalBackend
 from edgeeval.engines.server.storage import HOME, Storage, Upload
 from edgeeval.engines.sizing import memory_needed, round_up, tokens_needed
-from edgeeval.errors import ResourceError
+from edgeeval.errors import InputError, ResourceError
 from edgeeval.files import size_text
 from edgeeval.notices import Notice
+from edgeeval.protocols import Session
 from edgeeval.records import Artifact, Completion, Device, Request, Trial, digest
 
 _CONTEXT_STEP = 256
 
 
 class Phone:
-    """A `Target` that runs every file."""
+    """A `Server` that runs every file."""
 
     def __init__(self, serial: str | None, server: Path | None, threads: int | None) -> None:
         self.adb = Adb(serial)
@@ -31,14 +31,14 @@ class Phone:
         self.device = Device(f"adb-{self.adb.serial}", str(self.hardware), self.adb.serial)
         self._storage = Storage(self.adb)
 
-    def backends(self, files: Mapping[str, Artifact], tokens: int) -> dict[str, ExternalBackend]:
+    def sessions(self, files: Mapping[str, Artifact], tokens: int) -> dict[str, Session]:
         """Copies and tries the build, so as to fail early. A model is copied when it is needed."""
         for artifact in files.values():
             self._require_memory(artifact, _context(artifact, tokens, ()))
         self._storage.require_room([*self.build.uploads, *map(_upload, files.values())])
         self._storage.put(self.build.uploads)
         engine = f"llama-server {process.version(self.adb, self.build)}"
-        return {label: PhoneBackend(self, file, engine, tokens) for label, file in files.items()}
+        return {label: PhoneSession(self, file, engine, tokens) for label, file in files.items()}
 
     @contextmanager
     def serving(self, artifact: Artifact, context: int) -> Iterator[process.Running]:
@@ -61,11 +61,12 @@ class Phone:
             )
 
 
-class PhoneBackend:
-    """An `ExternalBackend`. Its server runs only during `generate` or `trial`."""
+class PhoneSession:
+    """Its server runs only during `generate` or `trial`."""
 
     # Each file is hashed on the phone.
     verified = True
+    fits: bool | None = None
 
     def __init__(self, phone: Phone, artifact: Artifact, engine: str, tokens: int) -> None:
         self._phone, self._artifact, self._tokens = phone, artifact, tokens
@@ -98,6 +99,12 @@ class PhoneBackend:
             return
         with self._started(requests) as (_, decoder):
             yield from decoder.generate(requests, stop_ids)
+
+    def score(self, prompt: Sequence[int], tokens: Sequence[int]) -> list[float]:
+        raise InputError(f"{self.device.name} cannot score given tokens.")
+
+    def close(self) -> None:
+        pass
 
     def trial(self, requests: Sequence[Request], stop_ids: frozenset[int]) -> Trial:
         adb = self._phone.adb

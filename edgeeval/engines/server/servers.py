@@ -5,14 +5,13 @@ from __future__ import annotations
 from edgeeval.engines.server.compatible import CompatibleServer
 from edgeeval.engines.server.link import Link
 from edgeeval.engines.server.llama_server import LlamaServer
-from edgeeval.engines.server.protocols import Target
 from edgeeval.engines.server.served import reported_shape
 from edgeeval.engines.server.spec import ServerSpec
 from edgeeval.errors import InputError
 from edgeeval.records import Device
 
 
-def open_server(spec: ServerSpec, thinking: bool) -> Target:
+def open_server(spec: ServerSpec, thinking: bool) -> LlamaServer | CompatibleServer:
     endpoint = spec.endpoint
     api = Link(endpoint, endpoint.address)
     models = api.look("/models")

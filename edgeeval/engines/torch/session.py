@@ -2,47 +2,26 @@
 
 from __future__ import annotations
 
-import functools
 import gc
 import importlib.metadata
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from edgeeval import host
-from edgeeval.engines.sizing import DEFAULT_LANES
-from edgeeval.engines.stacked import StackedBackend
+from edgeeval.engines.cohorts import Cache, CohortSession, Ints, Network
+from edgeeval.engines.decoding import Logits
 from edgeeval.errors import InputError, ResourceError
-from edgeeval.records import Artifact, Device
-
-if TYPE_CHECKING:
-    from edgeeval.engines.cohorts import Cache, Ints, Network
-    from edgeeval.engines.gguf.context import Logits
-
-Stage = Callable[[], AbstractContextManager[Path]]
-"""Gives a folder with the files of a model that may be loaded, and no others."""
+from edgeeval.records import Device
 
 _DTYPES = {"F32": "float32", "BF16": "bfloat16", "F16": "float16"}
 
 
-class TorchBackend(StackedBackend):
-    """A `Backend` that calls the model's `forward` alone, so no generation setting can leak in."""
+class TorchSession(CohortSession):
+    """Calls the model's `forward` alone, so that no generation setting can leak in."""
 
-    def __init__(
-        self,
-        artifact: Artifact,
-        *,
-        device: Device | None = None,
-        batch: int | None = None,
-        threads: int | None = None,
-        stage: Stage | None = None,
-        trusted: bool = False,
-    ) -> None:
-        super().__init__(artifact, device=device, batch=batch, threads=threads)
-        self._stage = stage or (lambda: nullcontext(Path(artifact.path)))
-        self._trusted = trusted
+    LIBRARY = "transformers.modeling_utils"
 
     @property
     def engine(self) -> str:
@@ -50,35 +29,26 @@ class TorchBackend(StackedBackend):
         return ", ".join(f"{name} {importlib.metadata.version(name)}" for name in names)
 
     @contextmanager
-    def _loaded(self) -> Iterator[Network]:
+    def _load(self) -> Iterator[Network]:
         import torch
 
         before = torch.get_num_threads()
         torch.set_num_threads(self._threads)
-        network = None
+        network, stage = None, self._arm.stage or (lambda: nullcontext(Path(self._artifact.path)))
         try:
-            with self._stage() as folder:
-                model = self._load(folder).to(self.device.handle)
-            # The packed weights are a second copy, so they need the room.
-            if self._batch != 1 and host.free_memory() > 2 * self._artifact.bytes:
-                _pack_weights(model)
-            network = _Network(model)
-            del model
+            with stage() as folder, _memory_explained(self._device):
+                network = _Network(self._read(folder).to(self._device.handle), self._device)
             yield network
-        except torch.OutOfMemoryError as error:
-            raise ResourceError(
-                f"{self.device.name} ran out of memory. Lower --batch, or use torch-bf16."
-            ) from error
         finally:
             torch.set_num_threads(before)
             if network:
                 network.model = None
             gc.collect()
             # torch keeps freed device memory to itself, where the next arm's engine needs it.
-            module = getattr(torch, self.device.handle.partition(":")[0])
+            module = getattr(torch, self._device.handle.partition(":")[0])
             getattr(module, "empty_cache", lambda: None)()
 
-    def _load(self, folder: Path) -> Any:
+    def _read(self, folder: Path) -> Any:
         import torch
         from transformers import AutoModelForCausalLM
         from transformers.utils import logging
@@ -89,7 +59,7 @@ class TorchBackend(StackedBackend):
             model, report = AutoModelForCausalLM.from_pretrained(
                 folder,
                 dtype=getattr(torch, _DTYPES[kind]),
-                trust_remote_code=self._trusted,
+                trust_remote_code=self._arm.trusted,
                 local_files_only=True,
                 output_loading_info=True,
             )
@@ -105,52 +75,29 @@ class TorchBackend(StackedBackend):
         return model.eval()
 
 
-def _pack_weights(model: Any) -> None:
-    """Lay fp32 weights out once for oneDNN, where the usual product does so again at every step."""
+@contextmanager
+def _memory_explained(device: Device) -> Iterator[None]:
     import torch
 
-    ops = torch.ops.mkldnn
-    usable = torch.backends.mkldnn.is_available() and hasattr(ops, "_reorder_linear_weight")
-    if not usable or (model.dtype, model.device.type) != (torch.float32, "cpu"):
-        return
-    for layer in model.modules():
-        if type(layer) is torch.nn.Linear:
-            packed = ops._reorder_linear_weight(layer.weight.detach(), DEFAULT_LANES)
-            layer.forward = functools.partial(_product, packed, layer.bias)
-
-
-def _product(packed: Any, bias: Any, rows: Any) -> Any:
-    import torch
-
-    return torch.ops.mkldnn._linear_pointwise(rows, packed, bias, "none", [], "")
-
-
-def require_loadable(config: dict[str, Any], name: str, *, trusted: bool) -> None:
-    """Refuse a model that Transformers has no code for, before its weights download."""
-    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
-
-    own_code = "AutoModelForCausalLM" in config.get("auto_map", {})
-    if config.get("model_type") in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or (own_code and trusted):
-        return
-    advice = "Read its code and pass --trust-remote-code" if own_code else "Upgrade transformers"
-    raise InputError(
-        f"Transformers has no code of its own for {name}, so it cannot be the reference. "
-        f"{advice}, or leave the torch arm out: GGUF f16 is the baseline either way."
-    )
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        advice = "Lower --batch, or use torch-bf16."
+        raise ResourceError(f"{device.name} ran out of memory. {advice}") from error
 
 
 class _Network:
     """A cache that stacks is a list of each layer's keys and values; any other is the model's."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, device: Device) -> None:
         import numpy as np
         from transformers import DynamicCache
 
-        self.model = model
+        self.model, self._device = model, device
         accepted = inspect.signature(model.forward).parameters
         names = (name for name in ("cache", "cache_params") if name in accepted)
         self._cache_name = next(names, "past_key_values")
-        self._options = {"logits_to_keep": 1} if "logits_to_keep" in accepted else {}
+        self._trims_logits = "logits_to_keep" in accepted
         self._takes_positions = "position_ids" in accepted
         # Torch's products vary in their last bits with the number of rows, whatever the padding.
         # In fp32 nothing amplifies that, so waiting to align rows would only cost time.
@@ -168,7 +115,7 @@ class _Network:
         )
 
     def forward(
-        self, tokens: Ints, positions: Ints, mask: Ints, past: Cache
+        self, tokens: Ints, positions: Ints, mask: Ints, past: Cache, keep: int = 1
     ) -> tuple[Logits, Cache]:
         import torch
         from transformers import DynamicCache
@@ -179,7 +126,7 @@ class _Network:
         if self.stacks:
             arrays["attention_mask"] = mask
         inputs = {name: torch.from_numpy(a).to(self.model.device) for name, a in arrays.items()}
-        with torch.inference_mode():
+        with torch.inference_mode(), _memory_explained(self._device):
             cache = past
             if self.stacks:
                 # With no config it keeps whole layers, and sliding windows are left to the mask.
@@ -188,9 +135,10 @@ class _Network:
                     cache.update(keys[:, :, :0], values[:, :, :0], number)
                     cache.layers[number].keys, cache.layers[number].values = keys, values
             inputs[self._cache_name] = cache
-            output = self.model(**inputs, **self._options, use_cache=True)
+            options = {"logits_to_keep": keep} if self._trims_logits else {}
+            output = self.model(**inputs, **options, use_cache=True)
             cache = getattr(output, self._cache_name)
-            logits = output.logits[:, -1].float().cpu().numpy()
+            logits = output.logits[:, -keep:].float().cpu().numpy()
         return logits, [(each.keys, each.values) for each in cache.layers] if self.stacks else cache
 
     def stack(self, rows: Sequence[tuple[Cache, int]], length: int) -> Cache:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
-from edgeeval.engines import cache_copies
+from edgeeval.engines import ENGINES, open_session
 from edgeeval.engines.sizing import (
     DEFAULT_LANES,
     MOST_LANES,
@@ -20,7 +20,7 @@ from edgeeval.engines.sizing import (
 from edgeeval.errors import EdgeEvalError, ResourceError
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
-from edgeeval.records import Completion, Request, Trial
+from edgeeval.records import ArmSpec, Completion, Request, Trial
 from edgeeval.runner.cluster import nodes
 from edgeeval.runner.cluster.backlog import Backlog
 from edgeeval.runner.cluster.connection import placed, reason
@@ -28,35 +28,33 @@ from edgeeval.runner.cluster.nodes import Node
 from edgeeval.runner.cluster.parcels import Parcel, packed
 from edgeeval.runner.cluster.posts import Post
 from edgeeval.runner.cluster.worker import Identity, identify
-from edgeeval.runner.executors import Recipe
 from edgeeval.threads import merged
 
 # Lanes stand idle at the end of each share, so a share fills them this many times over.
 _WAVES = 8
 
 
-class ClusterBackend:
-    """An `ArmBackend`. Its workers live for one `generate`, and keep the model loaded."""
+class ClusterSession:
+    """An `Session`. Its workers live for one `generate`, and keep the model loaded."""
 
     # A node checks the hash of each file that it is sent.
     verified = True
+    fits: bool | None = None
 
-    def __init__(
-        self, ray: Any, members: Sequence[Node], recipe: Recipe, observer: Observer
-    ) -> None:
+    def __init__(self, ray: Any, members: Sequence[Node], arm: ArmSpec, observer: Observer) -> None:
         self._ray, self._nodes, self._observer = ray, members, observer
         # One at a time, the number of threads changes replies, so all workers get the same.
-        if recipe.batch == 1:
-            threads = min(node.threads(recipe.threads) for node in members)
-            recipe = dataclasses.replace(recipe, threads=threads)
-        self._recipe = recipe
+        if arm.batch == 1:
+            threads = min(node.threads(arm.threads) for node in members)
+            arm = dataclasses.replace(arm, threads=threads)
+        self._arm = arm
         self._identity = identity = self._identify()
         self.key, self.engine, self.settings = identity.key, identity.engine, identity.settings
-        self.device, self.context_length = recipe.device, recipe.artifact.context_length
+        self.device, self.context_length = arm.device, arm.artifact.context_length
 
     @property
     def warnings(self) -> list[Notice]:
-        return self._recipe.open().warnings
+        return open_session(self._arm).warnings
 
     def generate(
         self, requests: Sequence[Request], stop_ids: frozenset[int]
@@ -66,9 +64,9 @@ class ClusterBackend:
         if not fitting:
             return
         order = [index for index, _ in longest_first((n, requests[n]) for n in fitting)]
-        batch, left = self._recipe.batch, len(order)
+        batch, left = self._arm.batch, len(order)
         failures: list[EdgeEvalError] = []
-        with packed(self._recipe) as parcel:
+        with packed(self._arm) as parcel:
             tokens = max(tokens_needed(requests[n]) for n in fitting)
             posts = self._posts(self._nodes, parcel, tokens, batch)
             sizes = (batch or DEFAULT_LANES, _WAVES * (batch or MOST_LANES))
@@ -88,17 +86,23 @@ class ClusterBackend:
                             self._observer.warn(Notice("ray-worker-failed", error=str(each)))
         raise type(failures[-1])(f"{failures[-1]} No worker is left. The same command resumes.")
 
+    def score(self, prompt: Sequence[int], tokens: Sequence[int]) -> list[float]:
+        raise EdgeEvalError("A Ray worker cannot score given tokens.")
+
+    def close(self) -> None:
+        pass
+
     def trial(self, requests: Sequence[Request], stop_ids: frozenset[int]) -> Trial:
         """Always on the first node, so that the arms' speeds can be compared."""
-        with packed(self._recipe) as parcel:
+        with packed(self._arm) as parcel:
             post = self._posts(self._nodes[:1], parcel, max(map(tokens_needed, requests)), 1)[0]
             trial = post.trial(requests, stop_ids, self._observer.warn)
         return dataclasses.replace(trial, conditions=trial.conditions | {"threads": post.threads})
 
-    def _for(self, node: Node) -> Recipe:
+    def _for(self, node: Node) -> ArmSpec:
         """The parcel stands in for the stage, which is on this machine."""
-        threads = node.threads(self._recipe.threads)
-        return dataclasses.replace(self._recipe, threads=threads, stage=None)
+        threads = node.threads(self._arm.threads)
+        return dataclasses.replace(self._arm, threads=threads, stage=None)
 
     def _identify(self) -> Identity:
         for node in self._nodes:
@@ -114,8 +118,8 @@ class ClusterBackend:
         self, members: Sequence[Node], parcel: Parcel, tokens: int, batch: int | None
     ) -> list[Post]:
         """As many to a node as its cards or cores, and its memory, allow."""
-        artifact, posts, refusals = self._recipe.artifact, [], []
-        kv = cache_copies(artifact.format) * artifact.kv_bytes_per_token
+        artifact, posts, refusals = self._arm.artifact, [], []
+        kv = ENGINES[artifact.format].cache_copies * artifact.kv_bytes_per_token
         for node in members:
             try:
                 lanes = fit_lanes(artifact.bytes, kv, tokens, batch, 1, device=nodes.room(node))
@@ -128,7 +132,7 @@ class ClusterBackend:
                 memory_needed(artifact.bytes, main_kv, tokens, count)
                 for count in (lanes, max(lanes, batch or MOST_LANES))
             )
-            count = max(1, min(node.workers(self._recipe.threads), node.memory // least))
+            count = max(1, min(node.workers(self._arm.threads), node.memory // least))
             share = min(most, node.memory // count)
             posts += [Post(self._ray, node, self._for(node), self._identity, parcel, share)] * count
         if not posts:

@@ -11,28 +11,28 @@ from edgeeval.engines.sizing import fit_lanes
 from edgeeval.errors import InputError
 from edgeeval.files import source_hash
 from edgeeval.notices import Notice
-from edgeeval.protocols import ArmBackend, Observer
-from edgeeval.records import Device, Format
+from edgeeval.protocols import Observer, Session
+from edgeeval.records import ArmSpec, Device
 from edgeeval.runner.cluster import nodes
-from edgeeval.runner.cluster.backend import ClusterBackend
+from edgeeval.runner.cluster.backend import ClusterSession
 from edgeeval.runner.cluster.connection import placed, reason
 from edgeeval.runner.cluster.nodes import Node
-from edgeeval.runner.executors import Recipe
+from edgeeval.runner.executors import Executor
 
 _SURVEY_S = 180
 
 
-class Cluster:
-    """An `Executor`. Arms that are compared share one set of like nodes, so that no difference
+class Cluster(Executor):
+    """Arms that are compared share one set of like nodes, so that no difference
     between machines can pass for quantization's.
     """
 
     def __init__(self, ray: Any, observer: Observer) -> None:
         self._ray, self._observer = ray, observer
-        self._named: dict[tuple[Format, str], Device] = {}
-        self._sets: dict[tuple[Format, str], list[Node]] = {}
+        self._named: dict[tuple[str, str], Device] = {}
+        self._sets: dict[tuple[str, str], list[Node]] = {}
 
-    def devices(self, form: Format, names: Sequence[str]) -> list[Device]:
+    def devices(self, form: str, names: Sequence[str]) -> list[Device]:
         own = [name for name in names if not server.is_external(name)]
         for name in own:
             if ":" in name:
@@ -43,20 +43,18 @@ class Cluster:
                 self._named[form, name] = members[0].offer.device
         return [self._named[form, name] for name in own]
 
-    def require_memory(
-        self, form: Format, device: Device, shape: tuple[int, int, int], batch: int | None
-    ) -> None:
-        rooms = map(nodes.room, self._sets[form, device.kind])
-        fit_lanes(*shape, batch, 1, device=max(rooms, key=lambda room: room.free_bytes or 0))
+    def require_memory(self, arm: ArmSpec, shape: tuple[int, int, int]) -> None:
+        rooms = map(nodes.room, self._sets[arm.format, arm.device.kind])
+        fit_lanes(*shape, arm.batch, 1, device=max(rooms, key=lambda room: room.free_bytes or 0))
 
-    def open(self, recipe: Recipe) -> ArmBackend:
-        members = self._sets[recipe.artifact.format, recipe.device.kind]
-        return ClusterBackend(self._ray, members, recipe, self._observer)
+    def open(self, arm: ArmSpec) -> Session:
+        members = self._sets[arm.artifact.format, arm.device.kind]
+        return ClusterSession(self._ray, members, arm, self._observer)
 
-    def hardware(self, form: Format, device: Device) -> dict[str, str | int]:
-        return self._sets[form, device.kind][0].offer.hardware
+    def hardware(self, arm: ArmSpec) -> dict[str, str | int]:
+        return self._sets[arm.format, arm.device.kind][0].offer.hardware
 
-    def _choose(self, form: Format, name: str) -> list[Node]:
+    def _choose(self, form: str, name: str) -> list[Node]:
         able, problems = self._survey(form, name)
         if not able:
             reasons = (f"Ray node {address}: {error}" for address, error in problems)
@@ -72,7 +70,7 @@ class Cluster:
                 self._observer.warn(Notice("ray-node-unlike", address=node.address, **names, **job))
         return chosen
 
-    def _survey(self, form: Format, name: str) -> tuple[list[Node], list[tuple[str, str]]]:
+    def _survey(self, form: str, name: str) -> tuple[list[Node], list[tuple[str, str]]]:
         """The nodes that can run it, and the address and error of each other one."""
         ray, able, problems = self._ray, [], []
         listed = [n for n in ray.nodes() if n["Alive"] and n["Resources"].get("CPU", 0) >= 1]

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from edgeeval import host
-from edgeeval.engines import devices, open_backend
+from edgeeval.engines import devices, open_session
 from edgeeval.errors import InputError
 from edgeeval.files import source_hash
-from edgeeval.records import Artifact, Device, Format, digest
+from edgeeval.records import ArmSpec, Artifact, Device, digest
 
 _ONE_CARD: dict[str, dict[str, Any]] = {"GPU": {"num_gpus": 1}, "NPU": {"resources": {"NPU": 1}}}
 
@@ -65,13 +65,13 @@ class Node:
         return {"num_cpus": cpus, "memory": memory, **_ONE_CARD.get(self.accelerator or "", {})}
 
 
-def survey(expected_code: str, form: Format, name: str) -> Offer:
+def survey(expected_code: str, form: str, name: str) -> Offer:
     """Runs on a node."""
     if source_hash() != expected_code:
         raise InputError("its edgeeval is not the same as this one. Install the same everywhere.")
     device = devices.choose(form, name)
     blank = Artifact("", "", 0, 0, {}, 0, 0, 0, 0, 0, form)
-    settings = open_backend(blank, device=device).settings
+    settings = open_session(ArmSpec("", blank, device)).settings
     return Offer(device, digest(device.name, settings), host.hardware())
 
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgeeval import host
+from edgeeval.engines import ENGINES
 from edgeeval.errors import EdgeEvalError
 from edgeeval.files import cache_dir, file_sha256, replacing
-from edgeeval.records import digest
-from edgeeval.runner.executors import Recipe
+from edgeeval.records import ArmSpec, digest
 
 FOLDER_NAME = "received"
 _BLOCK_BYTES = 16 * 2**20
@@ -53,24 +53,15 @@ class Parcel:
 
 
 @contextmanager
-def packed(recipe: Recipe) -> Iterator[Parcel]:
+def packed(arm: ArmSpec) -> Iterator[Parcel]:
     """Torch's parcel is the staged folder, so untrusted code never leaves this machine."""
-    artifact = recipe.artifact
-    with recipe.stage() if recipe.stage else nullcontext(Path(artifact.path)) as path:
-        if artifact.format == "torch":
-            root, entry, files = path, "", [file for file in path.iterdir() if file.is_file()]
-        else:
-            files = _onnx_files(path) if artifact.format == "onnx" else [path]
-            root, entry = files[0].parent, files[0].name
+    artifact = arm.artifact
+    with arm.stage() if arm.stage else nullcontext(Path(artifact.path)) as path:
+        first, *others = ENGINES[artifact.format].files(path)
+        root, entry = (first, "") if first.is_dir() else (first.parent, first.name)
+        files = others if first.is_dir() else [first, *others]
         listed = {f.relative_to(root).as_posix(): (f.stat().st_size, file_sha256(f)) for f in files}
         yield Parcel(str(root), listed, entry, str(cache_dir()))
-
-
-def _onnx_files(path: Path) -> list[Path]:
-    from edgeeval.engines.onnx import graphs, model_file
-
-    file = model_file(path)
-    return [file, *graphs.data_files(graphs.read(file), file)]
 
 
 def wanted(parcel: Parcel) -> list[str]:

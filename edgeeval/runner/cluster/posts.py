@@ -11,13 +11,12 @@ from typing import Any
 
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.notices import Notice
-from edgeeval.records import Completion, Request, Trial
+from edgeeval.records import ArmSpec, Completion, Request, Trial
 from edgeeval.runner.cluster.backlog import Backlog
 from edgeeval.runner.cluster.connection import cause_of, placed, reason
 from edgeeval.runner.cluster.nodes import Node
 from edgeeval.runner.cluster.parcels import Parcel
 from edgeeval.runner.cluster.worker import Identity, Worker
-from edgeeval.runner.executors import Recipe
 
 # A worker that is lost this often with no reply in between is not replaced again.
 _LOSSES = 3
@@ -38,7 +37,7 @@ class Post:
 
     ray: Any
     node: Node
-    recipe: Recipe
+    arm: ArmSpec
     identity: Identity
     parcel: Parcel
     memory: int
@@ -46,7 +45,7 @@ class Post:
 
     @property
     def threads(self) -> int:
-        return self.node.threads(self.recipe.threads)
+        return self.node.threads(self.arm.threads)
 
     def work(
         self, backlog: Backlog, requests: Sequence[Request], stop_ids: frozenset[int]
@@ -99,7 +98,7 @@ class Post:
     @contextmanager
     def _worker(self) -> Iterator[Any]:
         requests = self.node.requests(self.threads, self.memory)
-        worker = placed(self.ray, Worker, self.node.id, **requests).remote(self.recipe, self.parcel)
+        worker = placed(self.ray, Worker, self.node.id, **requests).remote(self.arm, self.parcel)
         try:
             yield worker
         finally:

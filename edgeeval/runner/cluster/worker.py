@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 
-from edgeeval import processes
-from edgeeval.engines import devices, timing
+from edgeeval.engines import devices, open_session
 from edgeeval.errors import InputError
-from edgeeval.records import Completion, Request, Trial
+from edgeeval.records import ArmSpec, Completion, Request, Trial
 from edgeeval.runner.cluster import parcels
 from edgeeval.runner.cluster.parcels import Parcel
-from edgeeval.runner.executors import Recipe
 
 
 @dataclass(frozen=True)
@@ -26,31 +23,30 @@ class Identity:
     hardware: str
 
 
-def identify(recipe: Recipe) -> Identity:
+def identify(arm: ArmSpec) -> Identity:
     """Runs on a node, and opens no file."""
-    recipe = _on_own_device(recipe)
-    backend = recipe.open()
-    return Identity(backend.key, backend.engine, backend.settings, recipe.device.name)
+    arm = _on_own_device(arm)
+    backend = open_session(arm)
+    return Identity(backend.key, backend.engine, backend.settings, arm.device.name)
 
 
-def _on_own_device(recipe: Recipe) -> Recipe:
+def _on_own_device(arm: ArmSpec) -> ArmSpec:
     """Ray shows a worker only the card that it was given."""
-    device = devices.choose(recipe.artifact.format, recipe.device.kind)
-    return dataclasses.replace(recipe, device=device)
+    device = devices.choose(arm.artifact.format, arm.device.kind)
+    return dataclasses.replace(arm, device=device)
 
 
 class Worker:
     """A Ray actor. Replies are fetched one by one, so a lost worker loses none that has ended."""
 
-    def __init__(self, recipe: Recipe, parcel: Parcel) -> None:
-        self._recipe, self._parcel = recipe, parcel
-        self._stack = ExitStack()
+    def __init__(self, arm: ArmSpec, parcel: Parcel) -> None:
+        self._arm, self._parcel = arm, parcel
         self._incoming: dict[str, Generator[None, bytes, None]] = {}
         self._replies: Iterator[tuple[int, Completion]] = iter(())
 
     def check(self, expected: Identity) -> None:
         """One node can hold unlike cards, and its software can change during a run."""
-        if (found := identify(self._recipe)) != expected:
+        if (found := identify(self._arm)) != expected:
             raise InputError(
                 f"its {found.hardware} with {found.engine} is unlike the arm's other workers."
             )
@@ -65,26 +61,19 @@ class Worker:
         self._incoming[name].send(block)
 
     def load(self, budget: int) -> None:
-        self._backend = self._own().open()
-        self._stack.enter_context(self._backend.held(budget))
+        self._backend = open_session(dataclasses.replace(self._own(), memory_limit=budget))
 
     def start(self, requests: Sequence[Request], stop_ids: frozenset[int]) -> None:
         self._replies = self._backend.generate(requests, stop_ids)
 
     def take(self) -> tuple[int, Completion] | None:
-        try:
-            return next(self._replies, None)
-        except Exception:
-            # The engine explains some errors, such as a full card, as it lets go of the model.
-            with self._stack:
-                raise
+        return next(self._replies, None)
 
-    def trial(self, requests: Sequence[Request], stop_ids: frozenset[int]) -> Trial:
+    def trial(self, requests: Sequence[Request], stop_ids: frozenset[int]) -> Trial | None:
         """In a process of its own, so that Ray's memory is not counted."""
-        single = dataclasses.replace(self._own(), batch=1)
-        return processes.call(timing.trial, single.open, single.artifact.format, requests, stop_ids)
+        return open_session(self._own()).trial(requests, stop_ids)
 
-    def _own(self) -> Recipe:
+    def _own(self) -> ArmSpec:
         path = str(self._parcel.home() / self._parcel.entry)
-        artifact = dataclasses.replace(self._recipe.artifact, path=path)
-        return _on_own_device(dataclasses.replace(self._recipe, artifact=artifact))
+        artifact = dataclasses.replace(self._arm.artifact, path=path)
+        return _on_own_device(dataclasses.replace(self._arm, file=artifact))

@@ -1,0 +1,173 @@
+"""Builds a model's levels into the cache, and says beforehand what that will download and write."""
+
+from __future__ import annotations
+
+import functools
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from edgeeval import disk, host
+from edgeeval.engines import ENGINES, cache, inspect, levels
+from edgeeval.engines.gguf.imatrix import check_imatrix, read_imatrix
+from edgeeval.engines.torch.engine import checkpoint_artifact
+from edgeeval.errors import InputError
+from edgeeval.files import cache_dir
+from edgeeval.models import source
+from edgeeval.models.entry import FORMATS
+from edgeeval.models.hub import Access
+from edgeeval.models.source import Source
+from edgeeval.protocols import Observer
+from edgeeval.records import Artifact, Level, digest
+
+_UNQUANTIZED_TYPES = {"F32", "F16", "BF16"}
+
+
+def find_origin(name: str, access: Access) -> Source | Artifact:
+    """A model's own files, or the one file that the user gave in their place."""
+    return inspect(name) if source.names_a_file(name) else source.resolve(name, access)
+
+
+class Builder:
+    """Makes the `wanted` levels of a Transformers model, or of an unquantized file."""
+
+    def __init__(
+        self,
+        origin: Source | Artifact,
+        wanted: Sequence[Level],
+        offline: bool = False,
+        imatrix: Path | None = None,
+    ) -> None:
+        check_imatrix(wanted, given=imatrix is not None)
+        self.origin, self.wanted, self._offline = origin, wanted, offline
+        self.source = origin if isinstance(origin, Source) else None
+        self._imatrix = read_imatrix(imatrix) if imatrix else None
+        if isinstance(origin, Source):
+            self.parameters = origin.parameters
+            self._require_formats(origin)
+            origin.check()
+            return
+        self.parameters = sum(origin.tensor_types.values())
+        if self._imatrix:
+            self._imatrix.require_fit(Path(origin.path))
+        if not origin.tensor_types.keys() <= _UNQUANTIZED_TYPES:
+            raise InputError(
+                f"{origin.path} is already quantized, so it cannot be the source of another "
+                "level. Name the original with --model."
+            )
+        if others := [lv.name for lv in wanted if not lv.method or lv.format != origin.format]:
+            raise InputError(f"{others[0]} is made from a model's folder. Pass --model.")
+
+    def check(self, observer: Observer) -> None:
+        """Refuse a model that an engine cannot take, before its weights download."""
+        if self.source:
+            self.source.download(weights=False)
+            self.source.check()
+            self._require_formats(self.source)
+            for form in self._formats_that_read_the_model():
+                ENGINES[form].check(self.source, self._offline, observer)
+
+    def build(self, level: Level, observer: Observer) -> Artifact:
+        origin = self.origin
+        if isinstance(origin, Source):
+            origin.download(weights=True)
+            if ENGINES[level.format].reference:
+                return checkpoint_artifact(origin, self.content, level)
+        return cache.ensure(
+            self.path(level),
+            lambda target: self._write(level, target, observer),
+            ENGINES[level.format].inspect,
+            origin.name if isinstance(origin, Source) else Path(origin.path).stem,
+            lambda: observer.task(f"Waiting for another command to build {level.name}"),
+        )
+
+    def path(self, level: Level) -> Path:
+        """Where the cache keeps a level."""
+        engine = ENGINES[level.format]
+        key = engine.cache_key(self.content, self.origin, level)
+        key += [self._imatrix.metadata()] if self._imatrix and level.takes_imatrix else []
+        return cache_dir() / "artifacts" / digest(*key)[:32] / f"{level.name}{engine.suffix}"
+
+    @functools.cached_property
+    def content(self) -> str:
+        """The hash of the weights, once they are here."""
+        origin = self.origin
+        return origin.content_hash() if isinstance(origin, Source) else origin.sha256
+
+    def to_build(self) -> list[Level]:
+        """The levels that are not in the cache, with those that they are made from."""
+        missing = self._absent([lv for lv in self.wanted if not ENGINES[lv.format].reference])
+        if self.source:
+            originals = [levels.full_precision(level.format) for level in missing if level.method]
+            missing = self._absent(originals) + missing
+        return list(dict.fromkeys(missing))
+
+    def downloads(self) -> dict[str, int]:
+        """The bytes still to download, by the name of the model or tool."""
+        found = {self.source.name: sum(self.source.missing().values())} if self.source else {}
+        for form in self._formats_that_read_the_model():
+            found |= ENGINES[form].downloads()
+        return {name: size for name, size in found.items() if size}
+
+    def bytes_to_write(self) -> int:
+        """The most that the cache gains. A killed build's remains make room for its successor."""
+        unknown = self.source and self.source.missing()
+        total = 0
+        for level in self.to_build():
+            begun = 0 if unknown else cache.begun_bytes(self.path(level))
+            total += max(0, level.most_bytes(self.parameters) - begun)
+        return total
+
+    def staged_bytes(self) -> int:
+        """What the model's files take in the temporary folder while an engine reads them."""
+        staged = self.source and self._formats_that_read_the_model()
+        return self.source.staged_bytes() if self.source and staged else 0
+
+    def _formats_that_read_the_model(self) -> list[str]:
+        references = [level for level in self.wanted if ENGINES[level.format].reference]
+        converted = [level for level in self.to_build() if not level.method]
+        # An engine that must download something to tell comes last.
+        forms = dict.fromkeys(level.format for level in (*references, *converted))
+        return sorted(forms, key=lambda form: bool(ENGINES[form].downloads()))
+
+    def _absent(self, wanted: Sequence[Level]) -> list[Level]:
+        if self.source and self.source.missing():
+            return list(wanted)
+        return [level for level in wanted if not cache.is_built(self.path(level))]
+
+    def _write(self, level: Level, target: Path, observer: Observer) -> None:
+        origin, engine = self.origin, ENGINES[level.format]
+        if isinstance(origin, Source):
+            if not level.method:
+                engine.check(origin, self._offline, observer)
+                title = f"Converting {origin.short_name} to {level.name}"
+                with observer.task(title), disk.writing_to(target.parent):
+                    engine.convert(origin, level, target)
+                return
+            origin = self.build(levels.full_precision(level.format), observer)
+        with observer.task(f"Quantizing to {level.name}"):
+            engine.quantize(Path(origin.path), level, target, self._imatrix)
+
+    def _require_formats(self, model: Source) -> None:
+        for level in self.wanted:
+            if model.formats != FORMATS and level.format not in model.formats:
+                advice = " Use GGUF: --quant q4_k_m." if "gguf" in model.formats else ""
+                reason = f" {note}" if (note := model.entry.formats_note) else ""
+                raise InputError(
+                    f"{model.name} cannot be run as {level.name}: the catalogue gives it only "
+                    f"{' and '.join(model.formats)}.{reason}{advice}"
+                )
+            ENGINES[level.format].require_installed()
+
+
+def downloads(builders: Sequence[Builder]) -> dict[str, int]:
+    return {name: size for builder in builders for name, size in builder.downloads().items()}
+
+
+def require_disk(builders: Sequence[Builder], out: Path, out_bytes: int = 0) -> None:
+    """Refuse builds that the disks have no room for, together with `out_bytes` in `out`."""
+    homes = {builder.source.name: builder.source.folder for builder in builders if builder.source}
+    staged = max((builder.staged_bytes() for builder in builders), default=0)
+    needs = [(homes.get(name, cache_dir()), size) for name, size in downloads(builders).items()]
+    needs.append((cache_dir(), sum(builder.bytes_to_write() for builder in builders)))
+    host.require_disk([*needs, (Path(tempfile.gettempdir()), staged), (out, out_bytes)])

@@ -1,0 +1,149 @@
+"""Joins a command's arms with those of earlier commands, and says what each is compared with."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from edgeeval.engines import ENGINES
+from edgeeval.errors import InputError
+from edgeeval.notices import Notice
+from edgeeval.records import Arm, Role, comparisons
+
+_ORDER = ("baseline", "candidate", "twin")
+_UNQUANTIZED_BITS = 15
+
+
+def hashed_name(name: str, sha256: str | None) -> str:
+    """The name of an arm whose own name is taken."""
+    return f"{name}@{(sha256 or '')[:8]}"
+
+
+def with_earlier(
+    arms: Sequence[tuple[Arm, str]], earlier: Sequence[tuple[Arm, str]]
+) -> list[tuple[Arm, str]]:
+    """All the arms that still belong together, each format's and device's baseline first.
+
+    An earlier arm keeps its name. It goes if its path now holds another file, or if this command
+    runs its format on its device with another baseline or engine.
+    """
+    lineages = {_site(arm): arm.lineage for arm, _ in arms}
+    merged = [
+        (arm, key)
+        for arm, key in earlier
+        if lineages.get(_site(arm), arm.lineage) == arm.lineage and not _replaced(arm)
+    ]
+    known = list(enumerate(merged))
+    for arm, key in arms:
+        for position, (old, old_key) in known:
+            same = key == old_key and (arm.path == old.path or arm.name == old.name)
+            if same and (arm.part == old.part or is_reference(arm)):
+                merged[position] = (_renamed(arm, old.name), key)
+                break
+        else:
+            merged.append((_renamed(arm, _free_name(arm, [other for other, _ in merged])), key))
+    return _paired(_ordered(merged))
+
+
+def pairing_warnings(arms: Sequence[Arm]) -> Iterator[Notice]:
+    """On each pair that is not what its role suggests."""
+    for baseline, arm, role in comparisons(arms):
+        bits, own = baseline.bits_per_weight or 0, arm.bits_per_weight or 0
+        names = {"arm": arm.name, "baseline": baseline.name}
+        if role == "engine" and min(bits, own) < _UNQUANTIZED_BITS:
+            quantized = arm.name if own < bits else baseline.name
+            yield Notice("engine-pair-quantized", quantized=quantized, **names)
+        elif role != "quantization":
+            continue
+        elif arm.device != baseline.device:
+            yield Notice("baseline-on-other-device", **names)
+        elif _weights(arm) == _weights(baseline):
+            yield Notice("same-file-as-baseline", **names)
+        elif own > bits + 0.1:
+            yield Notice("wider-than-baseline", **names)
+
+
+def _site(arm: Arm) -> tuple[str | None, str | None]:
+    return arm.format, arm.device
+
+
+def is_reference(arm: Arm) -> bool:
+    return arm.format in ENGINES and ENGINES[arm.format].reference
+
+
+def _weights(arm: Arm) -> tuple[str | None, float | None, list[str]]:
+    """Torch's precisions share their files, and so their hash."""
+    return arm.sha256, arm.bits_per_weight, sorted(arm.tensor_types)
+
+
+def _replaced(arm: Arm) -> bool:
+    path = Path(arm.path or "")
+    if is_reference(arm) or not path.exists():
+        return False
+    try:
+        now = ENGINES[arm.format or ""].inspect(str(path)).sha256
+    except (InputError, OSError):
+        return True
+    return now != arm.sha256
+
+
+def _free_name(arm: Arm, others: Sequence[Arm]) -> str:
+    name, taken = arm.name, {other.name for other in others}
+    first = next((other.device for other in others if other.format == arm.format), arm.device)
+    if arm.device != first and f"@{arm.device}" not in name:
+        label, twin, batch = name.partition("@batch")
+        name = f"{label}@{arm.device}{twin}{batch}"
+    while name in taken:
+        name = hashed_name(name, arm.sha256)
+    return name
+
+
+def _renamed(arm: Arm, name: str) -> Arm:
+    warnings = (
+        each.with_fields(arm=name) if each.fields.get("arm") == arm.name else each
+        for each in arm.warnings
+    )
+    return dataclasses.replace(arm, name=name, warnings=tuple(warnings))
+
+
+def _ordered(keyed: Sequence[tuple[Arm, str]]) -> list[tuple[Arm, str]]:
+    sites = list(dict.fromkeys(_site(arm) for arm, _ in keyed))
+    anchored = {_site(arm) for arm, _ in keyed if arm.part == "baseline"}
+
+    def place(entry: tuple[Arm, str]) -> tuple[object, ...]:
+        arm, site = entry[0], _site(entry[0])
+        # Commands can each bring a reference of another precision. The widest then serves.
+        narrowness = -(arm.bits_per_weight or 0) if arm.part == "baseline" else 0
+        position = (sites.index(site), _ORDER.index(arm.part), narrowness)
+        return (site not in anchored, is_reference(arm), *position)
+
+    return sorted(keyed, key=place)
+
+
+def _paired(keyed: Sequence[tuple[Arm, str]]) -> list[tuple[Arm, str]]:
+    arms = [arm for arm, _ in keyed]
+    mains = [arm for arm in arms if arm.part != "twin"]
+    anchors: dict[tuple[str | None, str | None], Arm] = {}
+    engines: dict[str | None, Arm] = {}
+    for arm in arms:
+        if arm.part == "baseline":
+            anchors.setdefault(_site(arm), arm)
+            engines.setdefault(arm.format, arm)
+    reference = next(filter(is_reference, engines.values()), arms[0])
+
+    def baselines(arm: Arm) -> dict[Role, Arm | None]:
+        copies = [other for other in mains if _weights(other) == _weights(arm)]
+        if arm.part == "twin":
+            return {"noise": next((copy for copy in copies if copy.device == arm.device), None)}
+        return {
+            "quantization": anchors.get(_site(arm), engines.get(arm.format)),
+            "engine": reference if arm is engines.get(arm.format) else None,
+            "device": copies[0] if copies[0].device != arm.device else None,
+        }
+
+    def named(arm: Arm) -> dict[Role, str]:
+        found = baselines(arm).items()
+        return {role: other.name for role, other in found if other and other is not arm}
+
+    return [(dataclasses.replace(arm, baselines=named(arm)), key) for arm, key in keyed]
