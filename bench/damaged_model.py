@@ -18,13 +18,13 @@ from pathlib import Path
 import numpy as np
 
 from edgeeval.engines import LlamaCppBackend
+from edgeeval.engines.building import Builder
 from edgeeval.engines.gguf.inspection import open_gguf
 from edgeeval.engines.levels import level
 from edgeeval.judges.broken import broken_reason
 from edgeeval.models import source
 from edgeeval.models.chat import Chat
 from edgeeval.models.folder_vocabulary import FolderVocabulary
-from edgeeval.runner.building import Builder
 from edgeeval.runner.silent import Silent
 from edgeeval.suites.loading import load_suites
 from edgeeval.suites.sampling import sample

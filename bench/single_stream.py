@@ -12,13 +12,14 @@ import statistics
 import subprocess
 import sys
 
+from edgeeval.runner.timing import Effort
+
 from edgeeval import host
+from edgeeval.engines.building import Builder
 from edgeeval.engines.levels import level
 from edgeeval.models import source
-from edgeeval.runner.building import Builder
 from edgeeval.runner.silent import Silent
 from edgeeval.runner.spec import RunSpec
-from edgeeval.runner.timing import Effort
 from edgeeval.tools.bench import bench_model
 
 LEVELS = ("f16", "q4_k_m")

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from edgeeval.engines.building import Builder
 from edgeeval.engines.levels import level
 from edgeeval.models import source
 from edgeeval.models.chat import Chat
 from edgeeval.models.folder_vocabulary import FolderVocabulary
 from edgeeval.records import Artifact, Request
-from edgeeval.runner.building import Builder
 from edgeeval.runner.silent import Silent
 from edgeeval.suites.loading import load_suites
 from edgeeval.suites.sampling import sample

@@ -7,11 +7,11 @@ from pathlib import Path
 import huggingface_hub.constants  # noqa: F401
 import pytest
 
+from edgeeval.engines.building import Builder
 from edgeeval.engines.levels import level
 from edgeeval.models import source
 from edgeeval.models.chat import Chat
 from edgeeval.models.folder_vocabulary import FolderVocabulary
-from edgeeval.runner.building import Builder
 from edgeeval.runner.silent import Silent
 from tests.support import models
 

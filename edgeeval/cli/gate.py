@@ -55,7 +55,7 @@ def gate(
     from edgeeval.cli.console import Console
     from edgeeval.report import junit as xml
     from edgeeval.report import pages, summary
-    from edgeeval.report.gate import decide, record
+    from edgeeval.report.gate import decide
     from edgeeval.runner.thresholds import parse_policy
 
     console, file = Console(), config.file_used()
@@ -65,7 +65,7 @@ def gate(
     if junit:
         pages.require_no_input(junit, [run], [file] if file else [])
     result = decide(run, policy, arms, allow_proxy=allow_proxy)
-    record(run, policy if file else info.policy, console)
+    pages.record_gate(run, policy if file else info.policy, console)
     if junit:
         pages.write(junit, xml.render(result))
     # A reader that has gone must not turn a fail into the exit code 0.

@@ -66,7 +66,7 @@ class Engine(Protocol):
 
     def require_installed(self) -> None:
         """Refuse to plan a build without the packages that it needs."""
-        return None
+        return
 
     def downloads(self) -> dict[str, int]:
         """The bytes that a first conversion downloads, by what they are."""
@@ -74,7 +74,7 @@ class Engine(Protocol):
 
     def check(self, source: Source, offline: bool, observer: Observer) -> None:
         """Refuse a model that it cannot convert or load, before the weights download."""
-        return None
+        return
 
     def cache_key(self, content: str, origin: Source | Artifact, level: Level) -> list[object]:
         """All that decides a level's bytes. `content` is the hash of `origin`."""

@@ -8,17 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from edgeeval import stats
-from edgeeval.errors import EdgeEvalError, InputError
+from edgeeval.errors import InputError
 from edgeeval.notices import Notice
-from edgeeval.protocols import Observer
 from edgeeval.records import METRIC_NAMES, Margins, Policy
-from edgeeval.report import pages
 from edgeeval.report.naming import arm_named
-from edgeeval.report.summary import Run, judge_checks, load
+from edgeeval.report.summary import Run, judge_checks
 from edgeeval.report.text import columns, interval, percent, plain, waivers
 from edgeeval.results import Summary, Verdict
 from edgeeval.stats.checks import Check, further_checks, require_slices, worst
-from edgeeval.store import RunStore
 
 EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
 
@@ -80,18 +77,6 @@ def decide(
         caveats=(*waivers(policy.margins), *proxy, *summary.caveats),
         warnings=summary.warnings,
     )
-
-
-def record(run: Run, policy: Policy, observer: Observer) -> None:
-    """Have the run's Summary and report give their verdicts under the policy of this gate."""
-    if policy == run.stored.policy:
-        return
-    try:
-        with RunStore.adjusting(run.folder) as store:
-            store.save_gate(None if policy == run.stored.info.policy else policy)
-        pages.refresh(load(run.folder))
-    except EdgeEvalError:
-        observer.warn(Notice("gate-not-recorded"))
 
 
 def holds(summary: Summary) -> list[Notice]:

@@ -7,10 +7,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from edgeeval.errors import InputError
+from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.files import file_sha256, read_text, replacing
+from edgeeval.notices import Notice
+from edgeeval.protocols import Observer
+from edgeeval.records import Policy
 from edgeeval.report.redaction import redacted
-from edgeeval.report.summary import Run
+from edgeeval.report.summary import Run, load
 from edgeeval.store import RunStore, is_run
 from edgeeval.store.database import FILE_NAME
 from edgeeval.store.runs import Display
@@ -42,6 +45,18 @@ def is_redacted(folder: Path) -> bool:
 def refresh(run: Run) -> Path:
     """Write a run's report anew, in its stored language and redacted if that is its choice."""
     return write_page([as_shown(run)], lang=run.stored.display.lang)
+
+
+def record_gate(run: Run, policy: Policy, observer: Observer) -> None:
+    """Have the run's Summary and report give their verdicts under the policy of this gate."""
+    if policy == run.stored.policy:
+        return
+    try:
+        with RunStore.adjusting(run.folder) as store:
+            store.save_gate(None if policy == run.stored.info.policy else policy)
+        refresh(load(run.folder))
+    except EdgeEvalError:
+        observer.warn(Notice("gate-not-recorded"))
 
 
 def write_own_report(run: Run, lang: str) -> Path:

@@ -1,11 +1,11 @@
 import pytest
 from transformers import AutoConfig
 
+from edgeeval.engines.building import Builder
 from edgeeval.engines.levels import level
 from edgeeval.errors import InputError
 from edgeeval.models import source
 from edgeeval.models.shape import Shape, shape_of
-from edgeeval.runner.building import Builder
 from edgeeval.runner.silent import Silent
 from tests.support import models
 

@@ -9,13 +9,13 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from edgeeval import host
+from edgeeval.engines.building import Builder, Needs
 from edgeeval.engines.gguf.inspection import open_gguf
 from edgeeval.engines.levels import level
 from edgeeval.errors import InputError, ResourceError
 from edgeeval.models import source
 from edgeeval.models.chat import Chat
 from edgeeval.models.folder_vocabulary import FolderVocabulary
-from edgeeval.runner.building import Builder, Needs
 from tests.support import models
 from tests.support.commands import cli, cli_json, process, refusal, write_suite
 from tests.support.models import edit_json

@@ -4,9 +4,9 @@ import shutil
 from pathlib import Path
 
 import pytest
+from edgeeval.engines.stacked import StackedBackend
 
 from edgeeval.engines import LlamaCppBackend, devices
-from edgeeval.engines.stacked import StackedBackend
 from edgeeval.records import Device
 from tests.support import models
 from tests.support.commands import cli, cli_json, exported, refusal, write_suite

@@ -18,11 +18,11 @@ from filelock import FileLock
 
 from edgeeval import files
 from edgeeval.engines import cache
+from edgeeval.engines.building import Builder, Needs
 from edgeeval.engines.gguf.inspection import inspect_gguf
 from edgeeval.engines.levels import level
 from edgeeval.models import hub, modelscope
 from edgeeval.models.sites import Listing
-from edgeeval.runner.building import Builder, Needs
 from edgeeval.runner.silent import Silent
 from edgeeval.tools import cache as housekeeping
 from tests.support.commands import cli

@@ -64,7 +64,7 @@ class CompatibleServer:
 
 
 class CompatibleSession:
-    """An `Session` whose completions have text and no ids."""
+    """A `Session` whose completions have text and no ids."""
 
     verified = False
     fits: bool | None = None
