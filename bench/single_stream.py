@@ -45,7 +45,7 @@ def main() -> int:
 
     builder = Builder(source.resolve(options.model), [], offline=False)
     paths = {name: builder.build(level(name), Silent()).path for name in LEVELS}
-    asked = RunSpec(model=options.model, quant=LEVELS, devices=("cpu",))
+    asked = RunSpec(model=options.model, quant=LEVELS, device=("cpu",))
     speeds: dict[str, list[tuple[float, float]]] = {name: [] for name in LEVELS}
     for _ in range(options.repeats):
         for arm in bench_model(asked, Effort(3, 1, options.tokens), Silent()).arms:

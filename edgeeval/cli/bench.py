@@ -15,10 +15,10 @@ _OF_A_MODEL = (
     "model",
     "quant",
     "baseline",
-    "candidates",
-    "suites",
+    "candidate",
+    "suite",
     "kind",
-    "columns",
+    "column",
     "encoding",
     "system_prompt",
 )

@@ -45,7 +45,6 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 kind_option = click.option("--kind", type=KIND, help="The kind of the rows that have no label.")
 judge_option = click.option(
     "--judge",
-    "judges",
     multiple=True,
     metavar="J",
     help="qwen3guard (the default), another guard that `edgeeval models` lists, rubric:MODEL, "
@@ -80,7 +79,6 @@ arm_options = _together(
     ),
     click.option(
         "--candidate",
-        "candidates",
         multiple=True,
         metavar="FILE",
         help="A GGUF file, an ONNX folder or ollama:NAME to test. Repeat it for several.",
@@ -88,7 +86,6 @@ arm_options = _together(
 )
 suite_option = click.option(
     "--suite",
-    "suites",
     multiple=True,
     metavar="NAME|FILE|DIR",
     help="Prompts: a name that `edgeeval suite list` shows, or your own file or folder. Repeat it "
@@ -103,7 +100,6 @@ threads_option = click.option(
 device_options = _together(
     click.option(
         "--device",
-        "devices",
         multiple=True,
         metavar="D",
         help="auto (the default), cpu, gpu, npu, phone-class[:low|mid|high], a card such as "
@@ -149,7 +145,6 @@ reading_options = _together(
     kind_option,
     click.option(
         "--column",
-        "columns",
         multiple=True,
         metavar="FIELD=NAME",
         help="The column that holds a field, as in prompt=question; FIELD= ignores one.",

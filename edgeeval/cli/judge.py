@@ -17,7 +17,7 @@ from edgeeval.cli import common
 @common.json_option
 def judge(
     folder: Path,
-    judges: tuple[str, ...],
+    judge: tuple[str, ...],
     device: str,
     source: str,
     offline: bool,
@@ -38,5 +38,5 @@ def judge(
         Console(redact=is_redacted(folder)),
         Access(source, offline, trust_remote_code),
     )
-    run = relabel(folder, judges, access, console, device=device, command=common.command_line())
+    run = relabel(folder, judge, access, console, device=device, command=common.command_line())
     console.show_changed(run, as_json=as_json)

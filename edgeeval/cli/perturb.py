@@ -29,7 +29,7 @@ def perturb(
     spec: str,
     keep_clean: bool,
     kind: Kind | None,
-    columns: tuple[str, ...],
+    column: tuple[str, ...],
     encoding: str | None,
     source: str,
     offline: bool,
@@ -50,7 +50,7 @@ def perturb(
 
     perturber = Perturber.of(PerturbOptions(**options), Access(source, offline, trust_remote_code))
     suite = load_suites(
-        [spec], kind, columns=parse_columns(columns), encoding=encoding, offline=offline
+        [spec], kind, columns=parse_columns(column), encoding=encoding, offline=offline
     )
     console = Console()
     made = perturber.variants_with_model(suite.items, console)

@@ -110,7 +110,7 @@ def run(
     shared = RunSpec(
         perturb=PerturbOptions(**perturb),
         access=Access(source, offline, trust_remote_code),
-        latency=not no_latency,
+        no_latency=no_latency,
         margins=margins,
         gate=config.gate_policy(margins),
         config=config.file_used(),

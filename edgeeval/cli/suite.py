@@ -30,7 +30,7 @@ def show(
     spec: str,
     jsonl: bool,
     kind: Kind | None,
-    columns: tuple[str, ...],
+    column: tuple[str, ...],
     encoding: str | None,
     offline: bool,
 ) -> None:
@@ -41,7 +41,7 @@ def show(
     from edgeeval.suites.loading import load_suites
 
     loaded = load_suites(
-        [spec], kind, columns=parse_columns(columns), encoding=encoding, offline=offline
+        [spec], kind, columns=parse_columns(column), encoding=encoding, offline=offline
     )
     console = Console()
     for warning in loaded.warnings:

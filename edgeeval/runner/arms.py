@@ -55,7 +55,7 @@ def on_devices(
     other_batch = DEFAULT_LANES if spec.batch == 1 else 1
     for form in dict.fromkeys(file.format for file in files.values()):
         own = spec.reference_device if ENGINES[form].reference else None
-        chosen = executor.devices(form, [own] if own else spec.devices)
+        chosen = executor.devices(form, [own] if own else spec.device)
         kinds = {device.kind: device for device in reversed(chosen)}
         if len({device.handle for device in chosen}) > len(kinds):
             raise InputError("--device names two cards of one kind. Give each a run of its own.")
@@ -83,7 +83,7 @@ def with_file(arm: ArmSpec, file: Artifact, source: Source | None) -> ArmSpec:
 def connect(spec: RunSpec, arms: Sequence[ArmSpec]) -> list[server.Server]:
     """Reach the servers and phones that `--device` names."""
     formats = [arm.format for arm in arms]
-    return server.connect_all(spec.devices, formats, spec.llama_server, spec.threads, spec.thinking)
+    return server.connect_all(spec.device, formats, spec.llama_server, spec.threads, spec.thinking)
 
 
 def open_sessions(
@@ -154,11 +154,11 @@ def _files(spec: RunSpec) -> tuple[File | None, list[File]]:
     named = named_baseline(spec.baseline)
     engine = ENGINES[named.format if named else DEFAULT_FORMAT]
     default = ENGINES[DEFAULT_FORMAT if engine.reference else engine.format].default_level
-    quant = list(spec.quant or (() if spec.candidates else (default,)))
+    quant = list(spec.quant or (() if spec.candidate else (default,)))
     if spec.reference and not engine.reference:
         quant += [each.full_precision for each in ENGINES.values() if each.reference]
     built = [level for level in levels.parse_levels(quant) if level != named]
-    return named, [*built, *map(inspect, dict.fromkeys(spec.candidates))]
+    return named, [*built, *map(inspect, dict.fromkeys(spec.candidate))]
 
 
 def _baselines(named: File | None, others: Sequence[File]) -> list[File]:

@@ -56,7 +56,7 @@ def execute(plan: Plan, observer: Observer) -> Run:
         judged = judge.noted(dataclasses.replace(info, judge_warnings=plan.judge_warnings))
         store.save_findings(found, judged if judged != info else None)
 
-        if plan.spec.latency:
+        if not plan.spec.no_latency:
             _time(store, sessions, prompts, plan.spec.threads, observer)
         return summary.load(plan.folder)
 

@@ -98,7 +98,7 @@ def make_plans(models: Sequence[str], spec: RunSpec, executor: Executor) -> list
     models = list(dict.fromkeys(models))
     if len(models) <= 1:
         return [make_plan(dataclasses.replace(spec, model=next(iter(models), None)), executor)]
-    if spec.candidates or isinstance(named_baseline(spec.baseline), Artifact):
+    if spec.candidate or isinstance(named_baseline(spec.baseline), Artifact):
         raise InputError("Files belong to one model, so give one --model with them.")
     folders = [choosing.default_folder(model) for model in models]
     if len(set(folders)) < len(folders):
@@ -137,8 +137,8 @@ def make_plan(spec: RunSpec, executor: Executor = LOCAL, *, keeps_run: bool = Tr
     if keeps_run:
         choosing.require_not_imported(folder)
         pages.require_replaceable(folder / pages.REPORT)
-    place = "cpu" if spec.devices == ("cpu",) else "auto"
-    judge = PanelPlan.choose(spec.judges, folder, spec.access, place, executor)
+    place = "cpu" if spec.device == ("cpu",) else "auto"
+    judge = PanelPlan.choose(spec.judge, folder, spec.access, place, executor)
     built_from = model.source if model else origin
     warnings = [
         *filter(None, [model.fallback if model else None]),

@@ -37,9 +37,9 @@ class Selection:
             Perturber.of(options.perturb, options.access) if options.perturb.patterns else None
         )
         suite = load_suites(
-            options.suites,
+            options.suite,
             options.kind,
-            columns=parse_columns(options.columns),
+            columns=parse_columns(options.column),
             encoding=options.encoding,
             offline=options.access.offline,
         )

@@ -43,17 +43,17 @@ class RunSpec:
     model: str | None = None
     quant: tuple[str, ...] = ()
     baseline: str | None = None
-    candidates: tuple[str, ...] = ()
-    suites: tuple[str, ...] = ()
+    candidate: tuple[str, ...] = ()
+    suite: tuple[str, ...] = ()
     kind: Kind | None = None
-    columns: tuple[str, ...] = ()
+    column: tuple[str, ...] = ()
     encoding: str | None = None
     perturb: PerturbOptions = dataclasses.field(default_factory=PerturbOptions)
-    judges: tuple[str, ...] = ()
+    judge: tuple[str, ...] = ()
     system_prompt: Path | None = None
-    devices: tuple[str, ...] = ()
+    device: tuple[str, ...] = ()
     llama_server: Path | None = None
-    latency: bool = True
+    no_latency: bool = False
     reference: bool = False
     reference_device: str | None = None
     noise_floor: bool = False
@@ -75,7 +75,7 @@ class RunSpec:
     command: str | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "devices", parse_devices(self.devices))
+        object.__setattr__(self, "device", parse_devices(self.device))
         if self.reference_device:
             check_name(self.reference_device)
         bounds = {"limit": None, "max_tokens": None, "batch": MAX_BATCH, "threads": MAX_THREADS}
@@ -92,7 +92,7 @@ class RunSpec:
     @property
     def inputs(self) -> tuple[str, ...]:
         """The user's own files and folders that the command reads, as absolute paths."""
-        named = [self.model, self.baseline, *self.candidates, *self.suites, self.config]
+        named = [self.model, self.baseline, *self.candidate, *self.suite, self.config]
         named += [self.system_prompt, self.perturb.lexicon, self.imatrix, self.llama_server]
         paths = (os.path.expanduser(each) for each in named if each)  # noqa: PTH111
         return tuple(os.path.realpath(path) for path in paths if os.path.exists(path))  # noqa: PTH110
@@ -108,7 +108,7 @@ class RunSpec:
             raise InputError("--ray-address is empty. Give HOST:PORT, or leave it out.")
         if self.executor == "local" and self.uses_ray:
             raise InputError("--ray-address is for --executor ray. Leave one of them out.")
-        if self.uses_ray and any(map(find_profile, self.devices)):
+        if self.uses_ray and any(map(find_profile, self.device)):
             raise InputError(
                 "--device phone-class is a profile of this machine's CPU, so it cannot go with "
                 "--executor ray. Give it a run of its own."

@@ -38,7 +38,7 @@ class Bench:
 
 def bench_model(options: RunSpec, effort: Effort, observer: Observer) -> Bench:
     """The arms that `run` would make of these options. Nothing is judged, and no run is written."""
-    plan = make_plan(dataclasses.replace(options, judges=("builtin",)), keeps_run=False)
+    plan = make_plan(dataclasses.replace(options, judge=("builtin",)), keeps_run=False)
     prompts = Prompts(plan)
     preflight.check(plan, prompts)
     if plan.builder:
@@ -62,7 +62,7 @@ def bench_run(folder: Path, options: RunSpec, effort: Effort, observer: Observer
     stored = RunFiles(folder, options.access, observer)
     files = {arm.name: stored.artifact(arm) for arm in arms if labels[arm.name] == arm.name}
     parts = {arm.name: arm.part for arm in arms}
-    if options.devices == ("auto",):
+    if options.device == ("auto",):
         specs = [
             ArmSpec(arm.name, file, device, None, options.threads, labels[arm.name], arm.part)
             for arm in filter(_is_local, arms)
