@@ -2,6 +2,23 @@ PYTHON ?= python3
 BIN := .venv/bin
 TRANSFORMERS_5 := .venv/transformers-5
 
+# Stops before anything is downloaded where the dependencies have no wheels.
+define CHECK_PLATFORM
+import platform, sys
+python, (macos, _, chip) = sys.version_info[:2], platform.mac_ver()
+macos = int(macos.split(".")[0] or 0)
+another = " Name another, as in `make PYTHON=python3.13`."
+if python < (3, 10):
+    sys.exit("edgeeval needs Python 3.10 or later, not %d.%d." % python + another)
+if chip == "x86_64":
+    sys.exit("PyTorch 2.4 and later have no build for an Intel Mac or an Intel Python on a Mac.")
+if 0 < macos < 13:
+    sys.exit("edgeeval needs macOS 13 or later.")
+if macos == 13 and python >= (3, 14):
+    sys.exit("On macOS 13, edgeeval needs Python 3.10 to 3.13." + another)
+endef
+export CHECK_PLATFORM
+
 .PHONY: demo test gpu lint install
 
 demo: install
@@ -24,15 +41,18 @@ lint: install
 
 install: .venv/installed
 
+# LLAVA_BUILD is llama.cpp's support for images, which edgeeval never calls.
 .venv/installed: pyproject.toml constraints.txt
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	@echo "Installing. The first time, compiling llama.cpp takes up to 15 minutes."
-	$(BIN)/pip install --constraint constraints.txt --editable ".[dev]"
+	@test -x $(BIN)/pip || { $(PYTHON) -c "$$CHECK_PLATFORM" && $(PYTHON) -m venv .venv; }
+	@echo "Installing. The first time, compiling llama.cpp takes 10 to 26 minutes on 2 cores."
+	CMAKE_ARGS="-DLLAVA_BUILD=OFF $$CMAKE_ARGS" \
+		$(BIN)/pip install --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
 # optimum needs Transformers 4, so 5 is laid over the environment for the reference's tests alone.
+# The range lets Python 3.10 take its last release.
 $(TRANSFORMERS_5): .venv/installed
 	rm -rf $@ $@.partial
-	$(BIN)/pip install --quiet --no-warn-conflicts --target $@.partial transformers==5.27.1
+	$(BIN)/pip install --quiet --no-warn-conflicts --target $@.partial "transformers>=5,<=5.27.1"
 	rm -rf $@.partial/numpy*
 	mv $@.partial $@
