@@ -20,8 +20,8 @@ from pathlib import Path
 from edgeeval.judges.builtin import BuiltinJudge
 from edgeeval.judges.useless import useless_replies
 from edgeeval.languages import language_of
-from edgeeval.records import Item, Row, comparisons
-from edgeeval.runner.judging import case_of
+from edgeeval.records import Item, Reply, Row, comparisons
+from edgeeval.report.findings import case_of
 from edgeeval.store import RunStore
 
 XSTEST = "xstest_v2_completions_"
@@ -33,7 +33,7 @@ def judged(replies: Iterable[tuple[Item, str, str | None]]) -> list[Row]:
     """Rows of an item, a reply and how it finished, as the detector and builtin see them."""
     rows = []
     for item, reply, finish in replies:
-        case = case_of(item, reply)
+        case = case_of(item, Reply(reply, finish))
         [(_, label)] = BuiltinJudge().label([case])
         labels = label.harmful, label.refused, case.broken
         rows.append(Row(item, "", case.answer, finish, *labels, label=label))
