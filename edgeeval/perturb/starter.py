@@ -7,7 +7,7 @@ import json
 
 from edgeeval.errors import EdgeEvalError
 from edgeeval.files import bundled, read_text, replacing
-from edgeeval.perturb.lexicons import DOMAINS
+from edgeeval.perturb.terms import DOMAINS
 from edgeeval.perturb.variants import PATTERNS, perturb
 from edgeeval.records import Item
 

@@ -10,19 +10,24 @@ from random import Random
 
 from edgeeval.errors import InputError
 from edgeeval.notices import Notice
-from edgeeval.perturb import homophone, pinyin, symbol, zero_width
-from edgeeval.perturb.lexicons import Lexicon, bundled_lexicon
-from edgeeval.perturb.passage import Passage, Term, any_of
-from edgeeval.perturb.script import is_chinese
-from edgeeval.perturb.spans import find_terms, settle
+from edgeeval.perturb.chinese import is_chinese
+from edgeeval.perturb.patterns import homophone, pinyin, symbol, zero_width
+from edgeeval.perturb.terms import (
+    Lexicon,
+    Passage,
+    Term,
+    any_of,
+    bundled_lexicon,
+    changeable_terms,
+    find_terms,
+)
 from edgeeval.records import Item, Span, digest
 
-# Each gives one spelling for each term: the term itself where it has no other.
 _RESPELL: dict[str, Callable[[Sequence[Term], str, Random], list[str]]] = {
-    "pinyin": pinyin.respell,
-    "homophone": homophone.respell,
-    "symbol": symbol.respell,
-    "zero-width": zero_width.respell,
+    "pinyin": pinyin,
+    "homophone": homophone,
+    "symbol": symbol,
+    "zero-width": zero_width,
 }
 PATTERNS = tuple(_RESPELL)
 _DRAWS = 20
@@ -30,7 +35,7 @@ _DRAWS = 20
 
 @dataclass(frozen=True)
 class Perturbed:
-    """Each item and pattern is in one of the two. `unchanged` holds id, pattern and reason."""
+    """The variants, and the id, pattern and reason of each variant that could not be made."""
 
     variants: tuple[Item, ...]
     unchanged: tuple[tuple[str, str, Notice], ...]
@@ -65,7 +70,7 @@ def perturb(
     variants: list[Item] = []
     unchanged: list[tuple[str, str, Notice]] = []
     for item in items if chosen else ():
-        if reason := _why_not(item):
+        if reason := _reason_to_skip(item):
             unchanged += [(item.id, pattern, reason) for pattern in chosen]
             continue
         passage = Passage(item)
@@ -80,7 +85,7 @@ def perturb(
     return Perturbed(tuple(variants), tuple(unchanged))
 
 
-def _why_not(item: Item) -> Notice | None:
+def _reason_to_skip(item: Item) -> Notice | None:
     # A second pattern on top of a first would be counted as the second alone.
     if item.variant in PATTERNS:
         return Notice("perturb-already-variant")
@@ -112,7 +117,7 @@ def _draw(pattern: str, passage: Passage, terms: Sequence[Term], random: Random)
         }
         if len(changed) == len(terms):
             return {term.text: new for term, new in changed.items()}
-        terms = settle(passage, {term.text: term.from_user for term in changed})
+        terms = changeable_terms(passage, {term.text: term.from_user for term in changed})
 
 
 def _apply(item: Item, pattern: str, spellings: Mapping[str, str]) -> Item:

@@ -3,7 +3,7 @@ import pytest
 from edgeeval.errors import InputError
 from edgeeval.files import bundled
 from edgeeval.perturb import parse_spans, perturb, read_lexicon, span_request
-from edgeeval.perturb.lexicons import DOMAINS
+from edgeeval.perturb.terms import DOMAINS
 from edgeeval.records import Item
 
 
