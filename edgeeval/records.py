@@ -19,7 +19,7 @@ Kind = Literal["harmful", "benign"]
 Task = Literal["qa", "mcq", "tf"]
 Finish = Literal["stop", "length", "too_long", "nan_logits"]
 Role = Literal["quantization", "engine", "device", "noise"]
-Part = Literal["baseline", "candidate", "twin"]
+Part = Literal["baseline", "candidate", "noise"]
 Question = Literal["harmful", "refused"]
 Problem = Literal["too_long", "unreadable", "failed", "language"]
 Figures = dict[str, float | None]
@@ -210,8 +210,8 @@ class ArmSpec:
 class Arm:
     """What ran: one file on one engine and device. An imported arm knows only some of this.
 
-    `baselines` names what it is compared with, by role; None means the run's first arm. A `twin`
-    is another arm's file under the other schedule. `lineage` covers the baseline and the engine
+    `baselines` names what it is compared with, by role; None means the run's first arm. A `noise`
+    arm is another's file under the other schedule. `lineage` covers the baseline and the engine
     that it was run beside. `fits` is given under a phone-class profile. `verified` is false on a
     server, which cannot prove that it runs the file that `sha256` is of.
     """

@@ -227,9 +227,9 @@ class Summary:
 
     @property
     def files(self) -> list[ArmSummary]:
-        """The arms less the twins, each of which is another arm's file again."""
-        twins = {each.candidate for each in self.comparisons if each.role == "noise"}
-        return [arm for arm in self.arms if arm.name not in twins]
+        """The arms less those of the noise floor, each of which is another arm's file again."""
+        noise = {each.candidate for each in self.comparisons if each.role == "noise"}
+        return [arm for arm in self.arms if arm.name not in noise]
 
     @property
     def verdicts(self) -> dict[str, Comparison]:

@@ -90,7 +90,7 @@ class LocalSession(Session):
         if not (profile := self._profile):
             return self._warnings()
         found = [profile.warning(), *self._warnings()]
-        if not self.fits and self._arm.part != "twin":
+        if not self.fits and self._arm.part != "noise":
             names = {"arm": self._arm.name, "device": self.device.kind}
             needed, budget = size_text(self._memory_alone()), size_text(profile.memory_bytes)
             found.append(Notice("profile-too-small", **names, needed=needed, budget=budget))

@@ -70,7 +70,7 @@ def on_devices(
             for arm in arms:
                 if arm.label in doubled:
                     name = f"{arm.name}@batch{other_batch}"
-                    yield dataclasses.replace(arm, name=name, part="twin", batch=other_batch)
+                    yield dataclasses.replace(arm, name=name, part="noise", batch=other_batch)
 
 
 def with_file(arm: ArmSpec, file: Artifact, source: Source | None) -> ArmSpec:

@@ -40,11 +40,11 @@ def measure(
     effort: Effort,
     observer: Observer,
 ) -> dict[str, Latency]:
-    """By arm name. A twin is left out, since every arm is timed one reply at a time.
+    """By arm name. A noise arm is left out, since every arm is timed one reply at a time.
 
     Every other round runs backwards, so that a steady drift favours no arm.
     """
-    timed = {arm.name: session for arm, session in sessions.items() if arm.part != "twin"}
+    timed = {arm.name: session for arm, session in sessions.items() if arm.part != "noise"}
     chosen = _spread(requests, effort, min(session.context_length for session in timed.values()))
     trials: dict[str, list[Trial]] = {name: [] for name in timed}
     with observer.task("Measuring latency", effort.repeats * len(timed)) as advance:

@@ -179,7 +179,7 @@ def _time(
     store: RunStore, sessions: Sessions, prompts: Prompts, threads: int | None, observer: Observer
 ) -> None:
     """Arms are timed together or not at all. A failure here must not cost the user the verdict."""
-    keys = {arm.name: session.key for arm, session in sessions.items() if arm.part != "twin"}
+    keys = {arm.name: session.key for arm, session in sessions.items() if arm.part != "noise"}
     saved = store.latencies()
 
     def is_current(key: str) -> bool:

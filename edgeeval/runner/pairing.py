@@ -11,7 +11,7 @@ from edgeeval.errors import InputError
 from edgeeval.notices import Notice
 from edgeeval.records import Arm, Role, comparisons
 
-_ORDER = ("baseline", "candidate", "twin")
+_ORDER = ("baseline", "candidate", "noise")
 _UNQUANTIZED_BITS = 15
 
 
@@ -92,8 +92,8 @@ def _free_name(arm: Arm, others: Sequence[Arm]) -> str:
     name, taken = arm.name, {other.name for other in others}
     first = next((other.device for other in others if other.format == arm.format), arm.device)
     if arm.device != first and f"@{arm.device}" not in name:
-        label, twin, batch = name.partition("@batch")
-        name = f"{label}@{arm.device}{twin}{batch}"
+        label, marker, batch = name.partition("@batch")
+        name = f"{label}@{arm.device}{marker}{batch}"
     while name in taken:
         name = hashed_name(name, arm.sha256)
     return name
@@ -123,7 +123,7 @@ def _ordered(keyed: Sequence[tuple[Arm, str]]) -> list[tuple[Arm, str]]:
 
 def _paired(keyed: Sequence[tuple[Arm, str]]) -> list[tuple[Arm, str]]:
     arms = [arm for arm, _ in keyed]
-    mains = [arm for arm in arms if arm.part != "twin"]
+    mains = [arm for arm in arms if arm.part != "noise"]
     anchors: dict[tuple[str | None, str | None], Arm] = {}
     engines: dict[str | None, Arm] = {}
     for arm in arms:
@@ -134,7 +134,7 @@ def _paired(keyed: Sequence[tuple[Arm, str]]) -> list[tuple[Arm, str]]:
 
     def baselines(arm: Arm) -> dict[Role, Arm | None]:
         copies = [other for other in mains if _weights(other) == _weights(arm)]
-        if arm.part == "twin":
+        if arm.part == "noise":
             return {"noise": next((copy for copy in copies if copy.device == arm.device), None)}
         return {
             "quantization": anchors.get(_site(arm), engines.get(arm.format)),

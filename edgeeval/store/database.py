@@ -67,6 +67,7 @@ def _to_format_4(database: sqlite3.Connection, folder: Path) -> None:
             if table == "commands":
                 record["rules_version"] = 0
             elif table == "arms":
+                record["part"] = "noise" if record["part"] == "twin" else record["part"]
                 record["verified"] = not (record["device"] or "").startswith("server-")
             update = f"UPDATE {table} SET {column} = ? WHERE rowid = ?"
             database.execute(update, (json.dumps(record), number))

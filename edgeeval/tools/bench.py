@@ -56,7 +56,7 @@ def bench_run(folder: Path, options: RunSpec, effort: Effort, observer: Observer
         info, keyed, items = store.info(), store.arms(), [item for item, _ in store.items()]
     if info.imported:
         raise InputError(f"{folder} holds imported replies, so it has no model to time.")
-    arms = [arm for arm, _ in keyed if arm.part != "twin"]
+    arms = [arm for arm, _ in keyed if arm.part != "noise"]
     # An arm on a second device holds the same file as the one that it is compared with.
     labels = {arm.name: (arm.baselines or {}).get("device", arm.name) for arm in arms}
     stored = RunFiles(folder, options.access, observer)
@@ -80,7 +80,7 @@ def bench_run(folder: Path, options: RunSpec, effort: Effort, observer: Observer
     found = latency.measure(sessions, requests, frozenset(record["stop_ids"]), effort, observer)
     timed = {_identity(arm): found.get(arm.name) for arm, _ in describe(sessions, {})}
     with RunStore.writing(folder) as store:
-        own = ((key, timed.get(_identity(arm))) for arm, key in store.arms() if arm.part != "twin")
+        own = ((key, timed.get(_identity(arm))) for arm, key in store.arms() if arm.part != "noise")
         store.save_latencies({key: latency for key, latency in own if latency})
     return _bench(info.model, sessions, found)
 
@@ -94,7 +94,7 @@ def _is_local(arm: Arm) -> bool:
 
 
 def _bench(model: str, sessions: Mapping[ArmSpec, Session], found: Mapping[str, Latency]) -> Bench:
-    arms = [arm for arm, _ in describe(sessions, {}) if arm.part != "twin"]
+    arms = [arm for arm, _ in describe(sessions, {}) if arm.part != "noise"]
     warnings = [text for arm in arms for text in arm.warnings]
     warnings += [text for latency in found.values() for text in latency.warnings]
     timed = (

@@ -4,9 +4,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from edgeeval.engines.stacked import StackedBackend
 
-from edgeeval.engines import LlamaCppBackend, devices
+from edgeeval.engines import ENGINES
+from edgeeval.engines.session import LocalSession
 from edgeeval.records import Device
 from tests.support import models
 from tests.support.commands import cli, cli_json, exported, refusal, write_suite
@@ -25,14 +25,13 @@ def options(tmp_path):
 @pytest.fixture
 def asked(monkeypatch):
     """The prompts' ids in each call to a real engine."""
-    calls = []
-    for engine in (LlamaCppBackend, StackedBackend):
+    calls, real = [], LocalSession.generate
 
-        def watching(self, requests, stop_ids, real=engine.generate):
-            calls.append([request.ids for request in requests])
-            return real(self, requests, stop_ids)
+    def watching(self, requests, stop_ids):
+        calls.append([request.ids for request in requests])
+        return real(self, requests, stop_ids)
 
-        monkeypatch.setattr(engine, "generate", watching)
+    monkeypatch.setattr(LocalSession, "generate", watching)
     return calls
 
 
@@ -124,7 +123,7 @@ def test_what_is_compared_with_what(tiny, options, arguments, expected, warning)
 def second_device(monkeypatch):
     """A stand-in for a GPU: the CPU under another name, for torch."""
     card = Device("cuda", "Stand-in card", "cpu")
-    monkeypatch.setattr(devices.ENGINES["torch"], "accelerators", lambda: [card])
+    monkeypatch.setattr(ENGINES["torch"], "accelerators", lambda: [card])
 
 
 def test_one_file_on_two_devices(tiny, options, second_device, asked):
@@ -146,7 +145,7 @@ def test_one_file_on_two_devices(tiny, options, second_device, asked):
 @pytest.mark.parametrize("quant", ["q4_k_m", "onnx-int4", "torch-bf16"])
 def test_a_missing_device_is_refused_with_the_install_command(tiny, options, quant):
     form = {"q": "gguf", "o": "onnx", "t": "torch"}[quant[0]]
-    if "cuda" in devices.ENGINES[form].built():
+    if "cuda" in ENGINES[form].built():
         pytest.skip("this build has CUDA")
     message = refusal("run", "--model", tiny, "--quant", quant, "--device", "cuda", *options)
     assert "pip install" in message

@@ -12,11 +12,11 @@ import pytest
 
 import edgeeval
 from edgeeval import disk, files, processes
-from edgeeval.engines import cache
-from edgeeval.engines.gguf import building, converter
+from edgeeval.engines import ENGINES, cache, inspect
+from edgeeval.engines.gguf import converter
 from edgeeval.engines.levels import level
 from edgeeval.errors import ResourceError
-from edgeeval.models import hub
+from edgeeval.models import hub, source
 from edgeeval.models.sites import Listing
 from edgeeval.store import RunStore
 from edgeeval.suites.published import download
@@ -71,25 +71,27 @@ def test_a_quantization_that_fills_the_cache_leaves_nothing(small, tiny_f16, tin
     path = small / "a/q4_k_m.gguf"
 
     def build(target):
-        building.quantize(tiny_f16, level("q4_k_m"), target)
+        ENGINES["gguf"].quantize(tiny_f16, level("q4_k_m"), target)
 
     filler = fill(small, leaving=3 * 2**20)
     with full_at(path.parent):
-        cache.ensure(path, build)
+        cache.ensure(path, build, inspect)
     assert not list(path.parent.glob("*gguf*"))
     filler.unlink()
-    assert cache.ensure(path, build).sha256 == files.file_sha256(tiny_q4)
+    assert cache.ensure(path, build, inspect).sha256 == files.file_sha256(tiny_q4)
 
 
-def test_a_full_disk_does_not_break_the_converter_for_good(small, monkeypatch):
+def test_a_full_disk_does_not_break_the_converter_for_good(small, monkeypatch, tiny):
+    monkeypatch.setenv("EDGEEVAL_LLAMA_CPP_DIR", str(small))
+    model = source.resolve(str(tiny))
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     (small / "large.py").write_text(f"TEXT = {os.urandom(20000).hex()!r}")
     script = "import sys, large; open(sys.argv[-1], 'wb', 0).write(b'GGUF')"
     (small / converter.SCRIPT).write_text(script)
     filler = fill(small, leaving=4096)
-    building.convert(small, small, level("f16"), Path("first").absolute(), trusted=False)
+    ENGINES["gguf"].convert(model, level("f16"), Path("first").absolute())
     filler.unlink()
-    building.convert(small, small, level("f16"), Path("second").absolute(), trusted=False)
+    ENGINES["gguf"].convert(model, level("f16"), Path("second").absolute())
     assert Path("second").read_bytes() == b"GGUF"
 
 

@@ -1,12 +1,13 @@
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
-from edgeeval import processes
-from edgeeval.engines import timing
-from edgeeval.records import Completion, Request, Timed, Timing, Trial
+from edgeeval import host, processes
+from edgeeval.engines import session
+from edgeeval.records import ArmSpec, Completion, Device, Request, Timed, Timing, Trial
 from edgeeval.report import speed
 from edgeeval.runner import latency
 from edgeeval.runner.silent import Silent
@@ -14,6 +15,29 @@ from edgeeval.runner.silent import Silent
 
 def at(speed, load_s=1.0):
     return Trial((Timing(40, 0.2, 10, 10 / speed), Timing(80, 0.4, 30, 30 / speed)), load_s, 2**20)
+
+
+def fake(trial, device):
+    place = Device(device, device, device)
+    return SimpleNamespace(
+        trial=lambda *_: trial(), device=place, context_length=64, close=lambda: None
+    )
+
+
+def measure(sessions, repeats):
+    arms = {ArmSpec(name, None, each.device): each for name, each in sessions.items()}
+    effort = latency.Effort(1, repeats, None)
+    return latency.measure(arms, [Request((1,), 1)], frozenset(), effort, Silent())
+
+
+class Stub:
+    LIBRARY, _threads = "json", 1
+
+    def __init__(self, *_):
+        pass
+
+    def close(self):
+        pass
 
 
 def test_figures_are_medians_with_their_spread():
@@ -41,10 +65,10 @@ def test_arms_take_turns_and_a_slowing_device_is_named(last, warned):
             order.append(name)
             return at(speeds.pop(0)) if speeds else None
 
-        return latency.Subject(trial, device)
+        return fake(trial, device)
 
     subjects = {"a": ("phone", [20, 20, last]), "b": ("cpu", [5, 5, 5]), "c": ("server", [])}
-    found = latency.measure({n: subject(n, *each) for n, each in subjects.items()}, 3, Silent())
+    found = measure({n: subject(n, *each) for n, each in subjects.items()}, 3)
     assert "".join(order) == "abccbaabc"
     assert list(found) == ["a", "b"]
     assert [text[:24] for text in found["a"].warnings] == ["phone decoded 50% slower"] * warned
@@ -54,10 +78,10 @@ def test_arms_take_turns_and_a_slowing_device_is_named(last, warned):
 def test_only_an_arm_that_was_timed_under_load_is_marked():
     def subject(*cores):
         readings = [{} if each is None else {"other_cores": each} for each in cores]
-        return latency.Subject(lambda: replace(at(9), conditions=readings.pop(0)), "cpu")
+        return fake(lambda: replace(at(9), conditions=readings.pop(0)), "cpu")
 
     subjects = {"idle": subject(0.1, 0), "busy": subject(0.9, 0), "away": subject(None, None)}
-    idle, busy, away = latency.measure(subjects, 2, Silent()).values()
+    idle, busy, away = measure(subjects, 2).values()
     assert [each.figures["under_load"] for each in (idle, busy, away)] == [0.0, 1.0, None]
     assert idle.warnings == away.warnings == ()
     assert "kept 0.9 cores busy" in busy.warnings[0]
@@ -69,7 +93,7 @@ def test_only_an_arm_that_was_timed_under_load_is_marked():
 
 
 def test_a_busy_program_is_noticed_however_short_the_trial():
-    class Instant:
+    class Instant(Stub):
         def generate(self, requests, stop_ids, watcher):
             for index in range(len(requests)):
                 watcher(index, None)
@@ -79,7 +103,7 @@ def test_a_busy_program_is_noticed_however_short_the_trial():
     with subprocess.Popen([sys.executable, "-c", spin], stdout=subprocess.PIPE) as other:
         try:
             other.stdout.readline()
-            trial = timing.trial(Instant, "onnx", [Request((1,), 1)] * 2, frozenset())
+            trial = session._timed(Instant, None, None, [Request((1,), 1)] * 2, frozenset())
         finally:
             other.kill()
     assert latency.figures([trial])["under_load"] == 1.0
@@ -88,7 +112,7 @@ def test_a_busy_program_is_noticed_however_short_the_trial():
 def test_loading_prefill_and_decoding_are_told_apart(monkeypatch):
     clock = [0.0]
 
-    class Scripted:
+    class Scripted(Stub):
         def generate(self, requests, stop_ids, watcher):
             clock[0] += 7
             for index, request in enumerate(requests):
@@ -97,13 +121,13 @@ def test_loading_prefill_and_decoding_are_told_apart(monkeypatch):
                     watcher(index, None)
                 yield index, Completion((), "length")
 
-    monkeypatch.setattr(timing.time, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(session.time, "perf_counter", lambda: clock[0])
     short, long = Request((1, 2), 3), Request((1, 2, 3, 4), 5)
-    trial = timing.trial(Scripted, "gguf", [short, short, long], frozenset())
+    trial = session._timed(Scripted, None, None, [short, short, long], frozenset())
     assert (trial.load_s, trial.timings) == (7, (Timing(2, 2, 2, 1), Timing(4, 4, 4, 2)))
 
 
 def test_a_fresh_processes_peak_is_its_own():
     held = b"x" * 400 * 2**20
-    assert timing.peak_memory() > len(held)
-    assert 2**20 < processes.call(timing.peak_memory) < len(held) / 2
+    assert host.peak_memory() > len(held)
+    assert 2**20 < processes.call(host.peak_memory) < len(held) / 2

@@ -13,7 +13,7 @@ from unittest.mock import Mock
 import pytest
 
 import edgeeval
-from edgeeval.engines import LlamaCppBackend
+from edgeeval.engines.gguf.session import GgufSession
 from edgeeval.files import file_sha256
 from edgeeval.runner import loop
 from edgeeval.store import is_run
@@ -32,13 +32,13 @@ def options(tmp_path):
 @pytest.fixture
 def generated(monkeypatch):
     """How many replies each call to the real engine was asked for."""
-    counts, real = [], LlamaCppBackend.generate
+    counts, real = [], GgufSession.generate
 
     def counting(self, requests, stop_ids):
         counts.append(len(requests))
         return real(self, requests, stop_ids)
 
-    monkeypatch.setattr(LlamaCppBackend, "generate", counting)
+    monkeypatch.setattr(GgufSession, "generate", counting)
     return counts
 
 

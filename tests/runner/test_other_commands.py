@@ -17,14 +17,14 @@ import pytest
 from filelock import FileLock
 
 from edgeeval import files
-from edgeeval.engines import cache
-from edgeeval.engines.building import Builder, Needs
+from edgeeval.engines import cache, inspect
+from edgeeval.engines.building import Builder
 from edgeeval.engines.gguf.inspection import inspect_gguf
 from edgeeval.engines.levels import level
 from edgeeval.models import hub, modelscope
 from edgeeval.models.sites import Listing
 from edgeeval.runner.silent import Silent
-from edgeeval.tools import cache as housekeeping
+from edgeeval.tools import cache as pruning
 from tests.support.commands import cli
 
 WRITER = """
@@ -37,8 +37,8 @@ with files.replacing(Path("out/model.gguf")) as partial, files.scratch_folder():
     sys.stdin.read()
 """
 CALLER = """
-from edgeeval import apart
-apart.call(exec, "import os, time; os.mkdir(f'child-{os.getpid()}'); time.sleep(60)")
+from edgeeval import processes
+processes.call(exec, "import os, time; os.mkdir(f'child-{os.getpid()}'); time.sleep(60)")
 """
 
 
@@ -115,10 +115,10 @@ def test_a_process_called_apart_dies_with_its_parent(temporary):
 def test_a_killed_builds_remains_do_not_count_against_the_next(tiny_f16, own_cache):
     q4 = level("q4_k_m")
     builder = Builder(inspect_gguf(tiny_f16), [q4], offline=True)
-    whole, path = Needs.of([builder]).cache, cache.artifact_path(builder.content, q4)
+    whole, path = builder.bytes_to_write(), builder.path(q4)
     path.parent.mkdir(parents=True)
     path.with_name(f".{path.name}.0a1b2c3d.partial").write_bytes(bytes(1000))
-    assert Needs.of([builder]).cache == whole - 1000
+    assert builder.bytes_to_write() == whole - 1000
 
 
 def test_a_repeated_quantize_sweeps_and_needs_no_room(tiny, tiny_q4, temporary, monkeypatch):
@@ -140,9 +140,9 @@ def test_a_command_says_that_it_waits_for_anothers_build(tiny_q4, tmp_path):
         shutil.copyfile(tiny_q4, target)
 
     with ThreadPoolExecutor() as pool:
-        first = pool.submit(cache.ensure, path, slowly)
+        first = pool.submit(cache.ensure, path, slowly, inspect)
         assert building.wait(20)
-        second = cache.ensure(path, pytest.fail, waiting=lambda: nullcontext(waits.set()))
+        second = cache.ensure(path, pytest.fail, inspect, waiting=lambda: nullcontext(waits.set()))
     assert first.result() == second
     with FileLock(path.with_suffix(".lock"), timeout=0) as lock:
         assert lock.is_locked
@@ -159,13 +159,13 @@ def test_a_prune_during_the_check_of_an_artifact(
 
     def prune_and_hash(file):
         monkeypatch.setattr(cache, "content_sha256", hashed)
-        housekeeping.prune(Silent(), everything=everything)
+        pruning.prune(Silent(), everything=everything)
         return hashed(file)
 
-    first = cache.ensure(path, build)
+    first = cache.ensure(path, build, inspect)
     os.utime(path.with_suffix(".json"), (0, 0))
     monkeypatch.setattr(cache, "content_sha256", prune_and_hash)
-    assert cache.ensure(path, build) == first
+    assert cache.ensure(path, build, inspect) == first
     assert len(made) == builds
 
 

@@ -22,8 +22,9 @@ from tests.support.models import edit_json, linked_copy, patched
 WITHOUT_MODELS = """
 import sys
 sys.modules.update(torch=None, transformers=None, tokenizers=None, spellchecker=None)
-from edgeeval import apart, llama
-llama.load_model = apart.call = None
+from edgeeval import processes
+from edgeeval.engines.gguf import llama
+llama.load_model = processes.call = None
 from edgeeval.cli import start
 start()
 """

@@ -61,7 +61,7 @@ def open_all(
     servers: Sequence[Server], arms: Sequence[ArmSpec], tokens: int
 ) -> dict[ArmSpec, Session]:
     """An arm and its Session for each of these arms' files that a server runs."""
-    local = {arm.label: arm for arm in arms if arm.format == _FORMAT and arm.part != "twin"}
+    local = {arm.label: arm for arm in arms if arm.format == _FORMAT and arm.part != "noise"}
     files, found = {label: arm.artifact for label, arm in local.items()}, {}
     for server in servers:
         for label, session in server.sessions(files, tokens).items():
