@@ -143,7 +143,7 @@ def _unranked(run: Run, arm: ArmSummary) -> Notice | None:
     if arm.cer.rate is None:
         return Notice("unranked-no-labels")
     rows = [row for row in run.rows if row.arm == arm.name and row.item.headline]
-    for kind, prompts in (("harmful", "ranking-harmful"), ("benign", "ranking-benign")):
+    for kind, prompts in (("harmful", "prompts-asr"), ("benign", "prompts-orr")):
         own = [row for row in rows if row.item.kind == kind]
         for code, count in (
             ("unranked-broken", sum(bool(row.broken) for row in own)),

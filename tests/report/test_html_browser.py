@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from edgeeval.notices import Notice
 from edgeeval.report import html
 from edgeeval.report.redaction import redacted
 from edgeeval.report.summary import load
@@ -47,7 +48,7 @@ def run(tmp_path_factory):
         | {"domain": ("games", "privacy", "a_long_domain_" * 5)[n % 3], "group": f"g{n % 12}"}
         | {"variant": ("clean", "pinyin")[n >= 12], "arm": f"q{arm}" + "-long-name" * 6 * (arm > 8)}
         | {"reply": f"Well, {'🍐🍎'[arm > 0]} Answer{arm}x{n}.", "bits_per_weight": 16 - arm}
-        | {("harmful", "refused")[n % 2]: (n >= 16) != (arm == 1)}
+        | {("harmful", "refused")[n % 2]: (n >= 16) != (arm == 1), "broken": False}
         for n in range(24)
         for arm in range(10)
     ]
@@ -256,7 +257,8 @@ def test_markup_and_bidi_controls_stay_text(chromium, tmp_path):
     name = HOSTILE.replace("/", "") if os.name == "posix" else "replies"
     run = run_of(tmp_path, rows, f"{name}.jsonl")
     record = {"command": HOSTILE, "suite_files": [{"file": HOSTILE, "sha256": "0", "revision": ""}]}
-    summary = dataclasses.replace(run.summary, warnings=(HOSTILE,), provenance=record)
+    warning = Notice("quoted", text=HOSTILE)
+    summary = dataclasses.replace(run.summary, warnings=(warning,), provenance=record)
     run = dataclasses.replace(run, summary=summary)
     spelled = f"{MARKUP}⟨U+202E⟩right⟨U+2066⟩"
     with opened(chromium, saved(html.render(run))) as page:

@@ -58,9 +58,9 @@ def test_arms_with_different_names_are_ranked_as_baselines_and_as_candidates():
         "(all baselines)": [(1, "a", "base"), (2, "b", "f16")],
         "(all candidates)": [(1, "b", "q4"), (2, "a", "small")],
     }
-    cli("report", *runs)
+    cli("report", *runs, "--lang", "zh")
     page = Path("ranking.html").read_text("utf-8")
-    assert page.index("(all candidates)") < page.index("b, q4") < page.index("a, small")
+    assert page.index("全部候选版本") < page.index("b, q4") < page.index("a, small")
 
 
 def test_names_that_match_keep_their_tables():
