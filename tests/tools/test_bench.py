@@ -41,7 +41,7 @@ def test_bench_times_every_format(tiny, suite):
 def test_a_run_is_timed_once_and_bench_refines_it(run):
     assert [arm["latency"] for arm in cli_json(*run)["arms"]] == [None, None]
     first = cli(*run, latency=True)
-    assert "Measuring latency" in first.stderr and "x), first token" in first.stdout
+    assert "Measuring latency" in first.stderr and ", first token" in first.stdout
     again = cli(*run, latency=True)
     assert "Measuring latency" not in again.stderr and again.stdout == first.stdout
     timed = cli_json("bench", "run", *QUICK, "--repeats", 2)["arms"]
