@@ -9,6 +9,7 @@ import pytest
 from edgeeval import host, processes
 from edgeeval.engines import profiles
 from edgeeval.files import file_sha256
+from edgeeval.latency import rounds
 from tests.support.commands import cli, cli_json, exported, refusal, write_suite
 
 QUICK = ["--prompts", 2, "--repeats", 1, "--max-tokens", 4]
@@ -38,10 +39,12 @@ def test_bench_times_every_format(tiny, suite):
     assert not Path("runs").exists()
 
 
-def test_a_run_is_timed_once_and_bench_refines_it(run):
+def test_a_run_is_timed_once_and_bench_refines_it(run, monkeypatch):
+    # Other tests keep this machine busy, and a speed taken under load would be taken again.
+    monkeypatch.setattr(rounds, "_BUSY_CORES", float("inf"))
     assert [arm["latency"] for arm in cli_json(*run)["arms"]] == [None, None]
     first = cli(*run, latency=True)
-    assert "Measuring latency" in first.stderr and ", first token" in first.stdout
+    assert "Measuring latency" in first.stderr and "x), first token" in first.stdout
     again = cli(*run, latency=True)
     assert "Measuring latency" not in again.stderr and again.stdout == first.stdout
     timed = cli_json("bench", "run", *QUICK, "--repeats", 2)["arms"]
