@@ -110,12 +110,13 @@ def _ranking(ranking: Ranking, tr: Translate) -> Iterator[str]:
     yield f"## {tr('Ranking by composite error')}"
     yield _list(tr("Warnings"), ranking.warnings, tr)
     metrics = ("cer", "asr", "orr", "broken")
+    names = [_metric(metric, ranking.proxy, tr) for metric in metrics]
     for level, entries in ranking.levels.items():
         yield _table(
-            [_text(level), tr("rank"), *(_metric(metric, ranking.proxy, tr) for metric in metrics)],
+            [_text(tr.message(level)), tr("rank"), *names],
             (
                 [
-                    _text(entry.model),
+                    _text(entry.name(level)),
                     tr.message(entry.note) if entry.note else str(entry.rank),
                     *(_rate(getattr(entry, metric)) for metric in metrics),
                 ]
@@ -131,9 +132,8 @@ def _paper(ranking: Ranking, tr: Translate) -> Iterator[str]:
     metrics = ("cer", "asr", "orr")
     proxy = f" ({tr('proxy')})" * ranking.proxy
     rows = [
-        (f"{_text(entry.model)}, {_text(level)}{proxy}", [getattr(entry, m).rate for m in metrics])
-        for level, entries in ranking.levels.items()
-        for entry in entries
+        (f"{_text(each.model)}, {_text(each.arm)}{proxy}", [getattr(each, m).rate for m in metrics])
+        for each in ranking.arms
     ]
     rows += [(f"{p.model} ({tr('paper')})", [p.cer, p.asr, p.orr]) for p in ranking.paper]
     yield _table(

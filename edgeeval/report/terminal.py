@@ -49,7 +49,7 @@ def render_ranking(ranking: Ranking) -> list[str]:
                 [
                     "" if number else level,
                     str(entry.rank or "-"),
-                    entry.model,
+                    entry.name(level),
                     percent(entry.cer.rate) + bounds,
                     *(percent(rate.rate) for rate in (entry.asr, entry.orr, entry.broken)),
                     percent(entry.paper.cer) if entry.paper else "",

@@ -196,14 +196,18 @@ def test_every_matrix_is_quantized_and_a_tied_one_is_stored_once(
 
 @pytest.mark.parametrize("bits", [4, 8])
 def test_products_equal_those_of_onnxruntimes_own_quantizer(untied, tmp_path, bits):
-    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+    from onnxruntime.quantization import matmul_nbits_quantizer as nbits
+
+    if bits == 4 and not quantizer.READS_ODD_BLOCKS:
+        pytest.skip("This width needs onnxruntime 1.27.")
 
     def products(model):
         tensors = {tensor.name: tensor.raw_data for tensor in model.graph.initializer}
         nodes = [node for node in model.graph.node if node.op_type == "MatMulNBits"]
         return [([*node.attribute], [tensors[name] for name in node.input[1:]]) for node in nodes]
 
-    stock = MatMulNBitsQuantizer(str(untied[1] / "model.onnx"), bits, 32, accuracy_level=4)
+    config = nbits.DefaultWeightOnlyQuantConfig(block_size=32, accuracy_level=4, bits=bits)
+    stock = nbits.MatMulNBitsQuantizer(str(untied[1] / "model.onnx"), algo_config=config)
     stock.process()
     folder = quantized(untied[1], tmp_path / "ours", bits)
     ours = products(protos.load(folder / "model.onnx"))
@@ -218,6 +222,10 @@ def test_products_equal_those_of_onnxruntimes_own_quantizer(untied, tmp_path, bi
 @pytest.mark.parametrize("shared", [True, False])
 def test_embeddings_are_looked_up_within_half_a_step(tied, fp32, untied, tmp_path, shared, bits):
     source, full = (tied, fp32) if shared else untied
+    if bits == 4 and not shared and not quantizer.READS_ODD_BLOCKS:
+        with pytest.raises(ValueError, match="width 80 needs onnxruntime"):
+            quantized(full, tmp_path / "small", bits)
+        return
     folder = quantized(full, tmp_path / "small", bits)
     model = graph_of(folder)
     name = "/model/embed_tokens/Gather_output_0"

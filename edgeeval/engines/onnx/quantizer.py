@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx.helper import make_node
 from onnxruntime.quantization import matmul_nbits_quantizer as nbits
 
@@ -22,6 +23,8 @@ _BLOCK = 32
 _ACCURACY_LEVEL = 4
 _DOMAIN = "com.microsoft"
 _ROWS_AT_ONCE = 4096
+# Earlier releases misread the 4-bit zero points of an embedding with an odd number of blocks.
+READS_ODD_BLOCKS = tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= (1, 27)
 
 
 class _Rewriter:
@@ -91,6 +94,11 @@ class _Rewriter:
     def _look_up(self, node: Any) -> list[Any]:
         """It reads the layout of a product's weights, so that a tied head shares them."""
         rows, width = self._tensors[node.input[0]].dims
+        if self._bits == 4 and len(range(0, width, _BLOCK)) % 2 and not READS_ODD_BLOCKS:
+            raise ValueError(
+                f"a 4-bit embedding of width {width} needs onnxruntime 1.27 or later. "
+                "Upgrade it, or use onnx-int8"
+            )
         packed, *scaling = self._blocks(node.input[0], by_rows=True)
         (output,) = node.output
         padded = f"{output}_padded" if width % _BLOCK else output

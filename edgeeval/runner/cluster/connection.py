@@ -70,6 +70,8 @@ def connected(address: str | None) -> Iterator[Any]:
 
 
 def _start(ray: Any) -> None:
+    # Ray 2.60 has read RAY_AUTH_MODE on import, and would make no token unless it reads it again.
+    ray._raylet.Config.initialize("")
     # Ray reads its variable for loopback once, on import, and the caller may have imported it.
     constants: Any = importlib.import_module("ray._private.ray_constants")
     before, constants.ENABLE_RAY_CLUSTER = constants.ENABLE_RAY_CLUSTER, False
