@@ -29,6 +29,7 @@ test: lint $(TRANSFORMERS_5)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 	PYTHONPATH=$(CURDIR)/$(TRANSFORMERS_5) $(BIN)/pytest tests/engines/test_contract.py \
 		tests/engines/test_architectures.py -k "torch-fp32 or reference or missing or overflow"
+	PYTHONPATH=$(CURDIR)/$(TRANSFORMERS_5) $(BIN)/pytest tests/models/test_transformers5.py
 
 gpu: install
 	$(BIN)/pytest tests/gpu

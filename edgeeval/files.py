@@ -74,7 +74,9 @@ def source_hash() -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    return tomllib.loads(read_text(path, encoding="utf-8"))
+    """Ours are UTF-8, and a user's may be saved in any way."""
+    ours = any(path.is_relative_to(bundled(name)) for name in ("data", "models", "quantize"))
+    return tomllib.loads(read_text(path, encoding="utf-8" if ours else None))
 
 
 def read_text(path: Path, *, encoding: str | None = None, notes: list[Notice] | None = None) -> str:
