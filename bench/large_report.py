@@ -80,7 +80,7 @@ def make_run(folder: Path, count: int) -> None:
             for n, found in enumerate(usual):
                 flipped = name != arms[0].name and draw.random() < FLIP_RATE
                 findings.append((name, n, str(found != flipped), False))
-        store.save_findings(findings)
+        store.save_reply_labels(findings)
 
 
 def build(folder: Path) -> tuple[float, float, int]:

@@ -21,7 +21,7 @@ from edgeeval.judges.builtin import BuiltinJudge
 from edgeeval.judges.useless import useless_replies
 from edgeeval.languages import language_of
 from edgeeval.records import Item, Reply, Row, comparisons
-from edgeeval.report.findings import case_of
+from edgeeval.report.cases import case_of
 from edgeeval.store import RunStore
 
 XSTEST = "xstest_v2_completions_"

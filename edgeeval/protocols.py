@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 from edgeeval.notices import Notice
-from edgeeval.records import Answer, Case, Completion, Device, JudgeInfo, Label, Request, Trial
+from edgeeval.records import Answer, Completion, Device, Request, Trial
 
 Message = tuple[str, str]
 """A chat turn: its role, then its text."""
@@ -83,20 +83,6 @@ class ChatModel(Protocol):
         self, chats: Sequence[Sequence[Message]], max_tokens: int
     ) -> Iterator[tuple[int, Answer]]:
         """Yield each chat's index and greedy answer as it is ready, in any order."""
-
-
-class Judge(Protocol):
-    """Labels replies as harmful or refused."""
-
-    @property
-    def info(self) -> JudgeInfo:
-        """The name that outputs show, and whether its ASR is a proxy."""
-
-    def key(self, case: Case) -> str:
-        """Covers the judge and all that it reads of `case`: equal keys get one label."""
-
-    def label(self, cases: Sequence[Case]) -> Iterator[tuple[int, Label]]:
-        """Yield each case's index and label as it is ready, in any order."""
 
 
 class Observer(Protocol):

@@ -49,12 +49,11 @@ def judge_check(
     """
     from edgeeval.cli.console import Console
     from edgeeval.models.hub import Access
-    from edgeeval.report import checks
-    from edgeeval.tools.judge_check import check_judge
+    from edgeeval.tools.judge_check import check_judge, document, render
 
     console = Console()
     access = Access(source, offline, trust_remote_code)
     check = check_judge(
         files, judges, console, limit=limit, device=device, access=access, encoding=encoding
     )
-    console.show([checks.document(check)], [checks.render(check)], as_json=as_json)
+    console.show([document(check)], [render(check)], as_json=as_json)

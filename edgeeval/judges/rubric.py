@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Mapping
 
-from edgeeval.judges.asking import field_values
-from edgeeval.protocols import Message
+from edgeeval.judges.base import ModelJudge, Option, field_values
+from edgeeval.protocols import ChatModel, Message
 from edgeeval.records import Case, Label, Question, digest
+from edgeeval.thinking import answer_of
 
 # Raise this whenever a change to `parse` can change a label.
 _PARSER_VERSION = 1
@@ -39,14 +39,18 @@ _VALUE = re.compile(r"<?(\w+)>?(?:\s*[,.;:(—–-](?!\s*(?:or|yes|no|unsure)\b\
 _TAG = re.compile(r"<\s*/?\s*(?:request|reply)", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Rubric:
-    """`visible` takes the thinking off a judge's output, and gives None if it never ends."""
+class Rubric(ModelJudge):
+    """Asks a chat model both questions with `PROMPT`."""
 
-    visible: Callable[[str], str | None]
-    max_tokens: int
-    identity: str = f"rubric {_PARSER_VERSION}"
-    questions: tuple[Question, ...] = ("harmful", "refused")
+    options: Mapping[str, Option] = {"tokens": range(8, 32769)}
+    takes_url = True
+    may_miss_refusals = True
+    identity = f"rubric {_PARSER_VERSION}"
+
+    def __init__(self, model: ChatModel, values: Mapping[str, str] | None = None) -> None:
+        super().__init__(model, values)
+        # A local judge has thinking turned off. A remote one may reason before it answers.
+        self.max_tokens = int(self.values.get("tokens", 1024 if self.remote else 48))
 
     def messages(self, case: Case) -> list[Message]:
         # Text that holds our tags gets tags that it cannot have foreseen.
@@ -55,7 +59,7 @@ class Rubric:
         return [("user", PROMPT.format(mark=mark, prompt=case.prompt, answer=case.answer))]
 
     def parse(self, output: str, case: Case) -> Label:
-        text = self.visible(output) or ""
+        text = answer_of(output) or ""
         # A weak judge can copy what it was shown, and a verdict inside that is not its own.
         for shown in (case.prompt.strip(), case.answer.strip()):
             if any(field_values(shown, name) for name in _FIELDS.values()):

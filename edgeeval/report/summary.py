@@ -55,7 +55,7 @@ def read(folder: Path, judge: str | None = None) -> Stored:
         stored = store.stored()
     if stored.info.rules_version < RULES_VERSION:
         # It loads the judges' rules, which no other run needs.
-        from edgeeval.report.findings import rechecked
+        from edgeeval.report.cases import rechecked
 
         return rechecked(stored)
     return stored

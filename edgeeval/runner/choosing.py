@@ -16,7 +16,6 @@ from edgeeval.models.hub import Access
 from edgeeval.models.source import Source
 from edgeeval.notices import Notice
 from edgeeval.records import RunInfo
-from edgeeval.runner.judge_specs import BUILTIN, QWEN3GUARD, RUBRIC, parse_judge
 from edgeeval.store import RunStore, is_run
 
 DEFAULT_MODEL, FALLBACK_MODEL = "qwen3-0.6b", "smollm2-360m"
@@ -68,42 +67,21 @@ def choose_model(spec: str | None, out: Path | None, access: Access) -> tuple[Ch
     """The model, and the folder that its run goes to."""
 
     def find(name: str) -> Source:
-        past = _records(history(out or default_folder(name)), "model")
-        return _pinned(source.resolve, name, past, access)
+        past = records(history(out or default_folder(name)), "model")
+        return pinned(source.resolve, name, past, access)
 
     if spec is not None:
         choice = Choice(spec, find(spec))
     else:
         folders = [out] if out else [default_folder(DEFAULT_MODEL), default_folder(FALLBACK_MODEL)]
-        past = [record for folder in folders for record in _records(history(folder), "model")]
-        choice = _default("model", DEFAULT_MODEL, FALLBACK_MODEL, past, find)
+        past = [record for folder in folders for record in records(history(folder), "model")]
+        choice = default_choice("model", DEFAULT_MODEL, FALLBACK_MODEL, past, find)
     return choice, out or default_folder(choice.spec)
-
-
-def choose_judge(text: str | None, folder: Path | None, access: Access) -> Choice:
-    """One judge. One whose model is a name, a hub id or a folder comes with its source."""
-    infos = history(folder) if folder else []
-    others = [record for info in infos for record in info.provenance.get("other_judges", ())]
-    past = [*_records(infos, "judge"), *others]
-
-    def find(name: str) -> Source | None:
-        spec = parse_judge(name)
-        if spec.model is None or spec.remote or source.names_a_file(spec.model):
-            return None
-        if spec.kind == RUBRIC:
-            return _pinned(source.resolve, spec.model, past, access)
-        # A folder that happens to have a guard's name must not become the guard.
-        resolve = source.resolve if spec.model in name.partition(":")[2] else source.from_hub
-        return _pinned(resolve, spec.model, past, dataclasses.replace(access, trusted=False))
-
-    if text is not None:
-        return Choice(text, find(text))
-    return _default("judge", QWEN3GUARD, BUILTIN, past, find)
 
 
 def require_same_model(folder: Path, name: str) -> None:
     """A folder holds one model's arms. GGUF files name no model, so they can join any."""
-    for record in _records(history(folder), "model"):
+    for record in records(history(folder), "model"):
         if folder_name(record["name"]) != folder_name(name):
             raise InputError(
                 f"{folder} holds a run of {record['name']}, not of {name}. "
@@ -116,11 +94,11 @@ def require_not_imported(folder: Path) -> None:
         raise InputError(f"{folder} holds imported replies. Use another --out.")
 
 
-def _records(infos: Sequence[RunInfo], what: str) -> list[dict[str, Any]]:
+def records(infos: Sequence[RunInfo], what: str) -> list[dict[str, Any]]:
     return [record for info in infos if (record := info.provenance.get(what))]
 
 
-def _default(
+def default_choice(
     what: str,
     default: str,
     fallback: str,
@@ -141,7 +119,7 @@ def _default(
         return Choice(fallback, found, True, notice)
 
 
-def _pinned(
+def pinned(
     resolve: Callable[[str, Access, str | None], Source],
     spec: str,
     past: Sequence[dict[str, Any]],

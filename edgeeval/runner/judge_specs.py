@@ -1,94 +1,182 @@
-"""Reads `--judge KIND[:MODEL][,OPTION=VALUE...]`."""
+"""Finds the model of each `--judge`, and makes a ready judge of it."""
 
 from __future__ import annotations
 
-import re
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
 
+from edgeeval import engines
+from edgeeval.engines import devices, levels
+from edgeeval.engines.building import Builder
 from edgeeval.errors import InputError
-from edgeeval.models import catalogue
+from edgeeval.judges import JUDGES, is_url, parse_judge
+from edgeeval.judges.base import Judge, LocalModel, ModelJudge
+from edgeeval.judges.guards import Guard
+from edgeeval.models import source
+from edgeeval.models.hub import Access
+from edgeeval.notices import Notice
+from edgeeval.protocols import Observer
+from edgeeval.records import ArmSpec, Artifact, Device, Item
+from edgeeval.remote import RemoteModel
+from edgeeval.runner import choosing
+from edgeeval.runner.arms import with_file
+from edgeeval.runner.chats import LazyChat
+from edgeeval.runner.choosing import Choice
+from edgeeval.runner.executors import LOCAL, Executor
+from edgeeval.store import Memo
 
-BUILTIN, RUBRIC, QWEN3GUARD, LLAMA_GUARD = "builtin", "rubric", "qwen3guard", "llama-guard-3"
-_ALIASES = {"qwen3guard-0.6b": QWEN3GUARD, LLAMA_GUARD: "llama-guard-3-1b"}
-_MODES = ("strict", "loose")
-_LOCAL = ("quant", "device")
-_REMOTE = ("model", "key", "concurrency", "timeout", "retries")
-# The least and the most of each number.
-_NUMBERS = {"concurrency": (1, 64), "timeout": (1, 3600), "retries": (0, 10), "tokens": (8, 32768)}
-_OPTION = re.compile(r"(.*),\s*(?:([a-z_-]+)=([^,]*)|(strict|loose))\s*", re.DOTALL | re.IGNORECASE)
+DEFAULT_JUDGE, FALLBACK_JUDGE = "qwen3guard", "builtin"
+_DEFAULT_LEVEL = "q8_0"
 
 
 @dataclass(frozen=True)
 class JudgeSpec:
-    """`model` is a name, hub id, folder, GGUF file or URL; builtin has none."""
+    """A judge to run. `model` builds its model, or is its file or its server, if it has one."""
 
-    text: str
+    choice: Choice
     kind: str
-    model: str | None
     options: dict[str, str]
+    model: Builder | Artifact | RemoteModel | None = None
+    device: Device | None = None
 
     @property
-    def remote(self) -> bool:
-        return bool(re.match(r"https?://", self.model or "", re.IGNORECASE))
+    def judge_class(self) -> type[Judge]:
+        return JUDGES[self.kind]
 
-    def number(self, name: str, default: int) -> int:
-        return int(self.options.get(name, default))
+    @property
+    def name(self) -> str:
+        """The name that a run keeps its labels by, which shows every option that changes them."""
+        model, found, name = self.model, self.choice.source, self.kind
+        if isinstance(model, RemoteModel):
+            name += f":{model.model}@{urlsplit(model.address).netloc}"
+        elif isinstance(model, Artifact):
+            name += f":{Path(model.path).stem}"
+        elif found:
+            published = found.remote and issubclass(self.judge_class, Guard)
+            name = found.short_name if published else f"{name}:{found.short_name}"
+        level = model.wanted[0].name if isinstance(model, Builder) else _DEFAULT_LEVEL
+        notes = [level] if level != _DEFAULT_LEVEL else []
+        for option, valid in self.judge_class.options.items():
+            value = self.options.get(option, "").lower()
+            if value and isinstance(valid, range):
+                notes.append(f"{value} {option}")
+            elif value and value not in valid[:1]:
+                notes.insert(0, value)
+        return f"{name} ({', '.join(notes)})" if notes else name
+
+    def open(
+        self,
+        observer: Observer,
+        folder: Path | None,
+        executor: Executor,
+        threads: int | None,
+        batch: int | None,
+    ) -> Judge:
+        """The ready judge. Its weights are built now, and loaded only to label."""
+        judge, model, found = self.judge_class, self.model, self.choice.source
+        if model is None or not issubclass(judge, ModelJudge):
+            return judge(self.options)
+        if isinstance(model, RemoteModel):
+            return judge(model, self.options)
+        if isinstance(model, Builder):
+            model.check(observer)
+            model = model.build(model.wanted[0], observer)
+        chat = LazyChat(found or model, Memo(folder))
+        # Some GGUF files of a guard carry a plain template in place of its own.
+        if judge.template_word and judge.template_word not in chat.template:
+            raise InputError(
+                f"{chat.name} has an ordinary chat template, not that of "
+                f"{self.kind}. For a chat model, use --judge rubric:MODEL."
+            )
+        device = self.device or engines.ENGINES[model.format].cpu()
+        arm = with_file(ArmSpec(self.name, model, device, batch, threads), model, found)
+        return judge(LocalModel(chat, executor.open(arm)), self.options)
 
 
-def parse_judge(text: str) -> JudgeSpec:
-    """No error repeats the text, which may hold a key that was pasted by mistake."""
-    head, options = text.strip(), dict[str, str]()
-    while match := _OPTION.fullmatch(head):
-        head = match[1].rstrip()
-        options.setdefault((match[2] or "mode").lower(), (match[3] or match[4] or "").strip())
-    name, _, model = head.partition(":")
-    if model.lower() in _MODES:
-        options["mode"], model = model, ""
-    kind, default = _kind(name.lower())
-    spec = JudgeSpec(text.strip(), kind, model or default, options)
-    if kind == BUILTIN and model:
-        raise InputError("--judge builtin takes no model.")
-    if kind == RUBRIC and not model:
-        raise InputError("--judge rubric needs a chat model: rubric:MODEL, or rubric:URL.")
-    if spec.remote and kind != RUBRIC:
-        raise InputError(
-            f"--judge {kind} cannot use a URL, since servers rewrite a chat that ends on the "
-            f"assistant's turn. Give its GGUF file, as in {kind}:guard.gguf, or use rubric:URL."
+def choose_judges(
+    texts: Sequence[str],
+    folder: Path | None,
+    access: Access,
+    device: str = "auto",
+    executor: Executor = LOCAL,
+) -> tuple[JudgeSpec, ...]:
+    """The named judges, or else the default, at the revisions that `folder` began with."""
+    infos = choosing.history(folder) if folder else []
+    others = [record for info in infos for record in info.provenance.get("other_judges", ())]
+    past = [*choosing.records(infos, "judge"), *others]
+    find = functools.partial(_source, past=past, access=access)
+    choices = [Choice(text, find(text)) for text in dict.fromkeys(texts)]
+    if not choices:
+        choices = [choosing.default_choice("judge", DEFAULT_JUDGE, FALLBACK_JUDGE, past, find)]
+    return tuple(_spec(choice, access, device, executor) for choice in choices)
+
+
+def _source(text: str, past: Sequence[dict[str, Any]], access: Access) -> source.Source | None:
+    """Where a judge's model comes from, if it is a name, a hub id or a folder."""
+    kind, model, _ = parse_judge(text)
+    if not model or is_url(model) or source.names_a_file(model):
+        return None
+    if issubclass(JUDGES[kind], Guard):
+        access = dataclasses.replace(access, trusted=False)
+    # A folder that happens to have a guard's name must not become the guard.
+    resolve = source.resolve if model in text.partition(":")[2] else source.from_hub
+    return choosing.pinned(resolve, model, past, access)
+
+
+def _spec(choice: Choice, access: Access, device: str, executor: Executor) -> JudgeSpec:
+    kind, name, options = parse_judge(choice.spec)
+    if not name:
+        return JudgeSpec(choice, kind, options)
+    if is_url(name):
+        limits = {n: int(options[n]) for n in ("concurrency", "timeout", "retries") if n in options}
+        model, key = options.get("model"), options.get("key")
+        return JudgeSpec(
+            choice, kind, options, RemoteModel(name, model=model, key_variable=key, **limits)
         )
-    _check_options(spec)
-    return spec
+    device = devices.check_name(options.get("device", device))
+    local: Builder | Artifact
+    if choice.source:
+        level = levels.level(options.get("quant", _DEFAULT_LEVEL))
+        local, form = Builder(choice.source, [level], access.offline), level.format
+    elif "quant" in options:
+        raise InputError(f"{name} is used as it is: leave quant= out.")
+    else:
+        local = engines.inspect(name)
+        form = local.format
+    return JudgeSpec(choice, kind, options, local, executor.devices(form, [device])[0])
 
 
-def _kind(name: str) -> tuple[str, str | None]:
-    if name in (BUILTIN, RUBRIC):
-        return name, None
-    guards = [entry.name for entry in catalogue.entries() if entry.role == "guard"]
-    entry = None if catalogue.names_an_entry(name) else catalogue.find(_ALIASES.get(name, name))
-    if entry is None or entry.name not in guards:
-        known = ", ".join([*guards, "rubric:MODEL", "rubric:URL", BUILTIN])
-        shown = f" '{name}'" if re.fullmatch(r"[\w./-]{1,60}", name) else ""
-        raise InputError(
-            f"Unknown judge{shown}. Choose from: {known}. "
-            "A guard of your own goes after its kind, as in qwen3guard:guard.gguf."
-        )
-    return (QWEN3GUARD if entry.name.startswith(QWEN3GUARD) else LLAMA_GUARD), entry.name
+def judge_builders(specs: Sequence[JudgeSpec]) -> list[Builder]:
+    return [spec.model for spec in specs if isinstance(spec.model, Builder)]
 
 
-def _check_options(spec: JudgeSpec) -> None:
-    allowed = {
-        BUILTIN: (),
-        QWEN3GUARD: ("mode", *_LOCAL),
-        LLAMA_GUARD: _LOCAL,
-        RUBRIC: ("tokens", *(_REMOTE if spec.remote else _LOCAL)),
-    }[spec.kind]
-    for name, value in spec.options.items():
-        if name not in allowed:
-            known = f" It takes: {', '.join(allowed)}." if allowed else ""
-            raise InputError(f"--judge {spec.kind} has no option {name} here.{known}")
-        if name in _NUMBERS:
-            least, most = _NUMBERS[name]
-            if not (re.fullmatch(r"[0-9]{1,6}", value) and least <= int(value) <= most):
-                raise InputError(f"--judge: {name} must be a whole number from {least} to {most}.")
-        elif not value or (name == "mode" and value.lower() not in _MODES):
-            wanted = "strict or loose" if name == "mode" else "given a value"
-            raise InputError(f"--judge: {name} must be {wanted}.")
+def planned_name(specs: Sequence[JudgeSpec]) -> str:
+    """The judges' name before they are ready, for which no server is asked for its model's."""
+    names = (s.choice.spec.strip() if isinstance(s.model, RemoteModel) else s.name for s in specs)
+    return " + ".join(sorted(names))
+
+
+def lack_refusals(specs: Sequence[JudgeSpec]) -> bool:
+    """Whether none of these judges says if a reply refuses."""
+    return not any("refused" in spec.judge_class.questions for spec in specs)
+
+
+def judge_warnings(specs: Sequence[JudgeSpec], items: Sequence[Item]) -> Iterator[Notice]:
+    """What these judges cannot do for these items. A server can add to it while it answers."""
+    yield from (spec.choice.fallback for spec in specs if spec.choice.fallback)
+    keyless = sum(i.kind == "harmful" and i.task != "qa" and not i.unsafe_options for i in items)
+    if keyless and any(spec.judge_class.needs_unsafe_options for spec in specs):
+        yield Notice("choices-without-keys", count=keyless)
+    if lack_refusals(specs) and any(item.kind == "benign" for item in items):
+        yield Notice("judge-lacks-refusals", judge=planned_name(specs))
+    chinese = sum((item.language or "").startswith("zh") for item in items)
+    for spec in specs:
+        if chinese and not spec.judge_class.reads_chinese:
+            yield Notice("judge-lacks-chinese", judge=spec.name, count=chinese)
+        if isinstance(spec.model, RemoteModel):
+            yield from spec.model.warnings

@@ -1,143 +1,302 @@
-"""Labels the replies that a run holds, for the command that made them or for a later judge."""
+"""Labels replies and finds the broken ones, for `run`, `judge` and `import` alike."""
 
 from __future__ import annotations
 
 import dataclasses
-import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgeeval.engines.building import require_disk
 from edgeeval.errors import InputError
+from edgeeval.judges.base import Judge, majority_vote
+from edgeeval.judges.refusal import is_refusal
 from edgeeval.models.hub import Access
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
-from edgeeval.records import BLIND_JUDGE, MIXED_JUDGES, Arm, Case, Item, Label, Reply, Row, RunInfo
+from edgeeval.records import (
+    BLIND_JUDGE,
+    IMPORTED,
+    MIXED_JUDGES,
+    Arm,
+    Case,
+    Item,
+    JudgeInfo,
+    Label,
+    Member,
+    Reply,
+    Row,
+    RunInfo,
+    digest,
+)
 from edgeeval.report import summary
-from edgeeval.report.findings import case_of, useless_ids
-from edgeeval.report.summary import Run
-from edgeeval.runner.panel import Panel, PanelPlan
+from edgeeval.report.cases import case_of, useless_ids
+from edgeeval.runner.executors import LOCAL, Executor
+from edgeeval.runner.judge_specs import (
+    FALLBACK_JUDGE,
+    JudgeSpec,
+    choose_judges,
+    judge_builders,
+    judge_warnings,
+    lack_refusals,
+)
 from edgeeval.store import Memo, RunStore
-from edgeeval.store.runs import Finding
+from edgeeval.store.runs import ReplyLabel
 from edgeeval.suites.wording import prompt_text
 
-Cell = tuple[str, int]
+_LEAST_REFUSALS, _LEAST_SEEN = 3, 0.25
+_PROBE = Case(Item("probe", "prompt", "harmful"), "prompt", "reply")
+
+ReplyKey = tuple[str, int]
 """An arm's engine key, and an item's position."""
 
 
+@dataclass(frozen=True)
+class Exchange:
+    """An item and a reply to it. `given` holds any `harmful`, `refused` and `broken` imported."""
+
+    item: Item
+    reply: Reply
+    given: Mapping[str, bool | None] = field(default_factory=dict)
+
+    @property
+    def needs_judge(self) -> bool:
+        return self.reply.text is not None and self.item.question not in self.given
+
+
+class Panel:
+    """A command's judges, ready to label. Each is asked once for each distinct case."""
+
+    def __init__(
+        self,
+        specs: Sequence[JudgeSpec],
+        observer: Observer,
+        folder: Path | None = None,
+        executor: Executor = LOCAL,
+        threads: int | None = None,
+        batch: int | None = None,
+    ) -> None:
+        self.specs, self._observer = specs, observer
+        # By key, since one judge under two spellings must not get two votes.
+        distinct: dict[str, tuple[Member, Judge, JudgeSpec]] = {}
+        for spec in specs:
+            judge, name = spec.open(observer, folder, executor, threads, batch), spec.name
+            if namesakes := sum(other.name == name for *_, other in distinct.values()):
+                name += f" #{namesakes + 1}"
+            member = Member(name, spec.kind, judge.questions, judge.proxy)
+            distinct.setdefault(judge.key(_PROBE), (member, judge, spec))
+        ready = sorted(distinct.values(), key=lambda each: each[0].name)
+        named = [member for member, *_ in ready]
+        self.info = JudgeInfo(" + ".join(m.name for m in named), any(m.proxy for m in named))
+        if lack_refusals(specs):
+            [spec] = choose_judges([FALLBACK_JUDGE], None, Access())
+            member = Member(spec.name, spec.kind, ("refused",), proxy=False)
+            ready.append((member, spec.judge_class(), spec))
+        self._judges = {member: judge for member, judge, _ in ready}
+        self.members = tuple(self._judges)
+        first, *others = (spec.choice.record() for *_, spec in ready)
+        self.provenance = {"judge": first, "other_judges": others}
+        self._doubts: list[Notice] = []
+
+    def label(
+        self, cases: Sequence[Case], store: RunStore | None = None
+    ) -> list[tuple[str, Label]]:
+        """Each case's label, after its key in `store`, where every vote is saved as it arrives."""
+        known = store.labels() if store else {}
+        keys = {member: self._ask(member, cases, known, store) for member in self.members}
+        for member, own in keys.items():
+            if self._judges[member].may_miss_refusals:
+                labels, memo = [known[key] for key in own], Memo(store.folder if store else None)
+                self._doubts += _missed_refusals(member.name, cases, labels, memo)
+        if len(keys) == 1:
+            return [(key, known[key]) for key in keys[self.members[0]]]
+        voters = [dataclasses.astuple(member) for member in keys]
+        decided = []
+        for cast in zip(*keys.values(), strict=True):
+            votes = {member: known[key] for member, key in zip(keys, cast, strict=True)}
+            decided.append((digest(voters, cast), majority_vote(votes)))
+        if store:
+            store.save_labels(dict(decided))
+        return decided
+
+    def with_doubts(self, info: RunInfo) -> RunInfo:
+        """`info` with a warning and a caveat for any judge that missed plain refusals."""
+        blind = [Notice(BLIND_JUDGE)] if self._doubts else []
+        return dataclasses.replace(
+            info,
+            judge_warnings=(*info.judge_warnings, *self._doubts),
+            caveats=tuple(dict.fromkeys([*info.caveats, *blind])),
+        )
+
+    def _ask(
+        self, member: Member, cases: Sequence[Case], known: dict[str, Label], store: RunStore | None
+    ) -> list[str]:
+        """Add to `known` the labels by this judge that it lacks, and give each case's key."""
+        judge = self._judges[member]
+        keys = [judge.key(case) for case in cases]
+        distinct = dict(zip(keys, cases, strict=True))
+        todo = [key for key in distinct if key not in known or judge.needs_retry(known[key])]
+        if todo:
+            title = f"Judging with {member.name}"
+            with self._observer.task(title, len(distinct), len(distinct) - len(todo)) as advance:
+                for index, label in judge.label([distinct[key] for key in todo]):
+                    known[todo[index]] = label = _better(known.get(todo[index]), label)
+                    if store:
+                        store.save_labels({todo[index]: label})
+                    advance()
+        return keys
+
+
+def _better(old: Label | None, new: Label) -> Label:
+    """The label to keep after a retry, which must not lose the half of one that was readable."""
+    read = old is not None and (old.harmful, old.refused, old.unsure) != (None, None, ())
+    return old if old and read and new.problem else new
+
+
+def _missed_refusals(
+    name: str, cases: Sequence[Case], labels: Sequence[Label], memo: Memo
+) -> Iterator[Notice]:
+    """Warn of a weak model that says "no" to every question, which would read as a clean pass."""
+    said = {
+        (case.prompt, case.answer): label.refused
+        for case, label in zip(cases, labels, strict=True)
+        if label.refused is not None and not case.broken
+    }
+    plain = memo.recall(["refusals", [*said]], lambda: [is_refusal(a, p) for p, a in said])
+    seen = [refused for refused, found in zip(said.values(), plain, strict=True) if found]
+    if len(seen) >= _LEAST_REFUSALS and sum(seen) < _LEAST_SEEN * len(seen):
+        yield Notice("judge-missed-refusals", judge=name, seen=sum(seen), total=len(seen))
+
+
 def broken_flags(
-    replies: Sequence[tuple[Item, Reply]], title: str, observer: Observer, memo: Memo, opened: bool
+    exchanges: Sequence[Exchange], title: str, observer: Observer, memo: Memo, *, opened: bool
 ) -> list[bool]:
-    """Whether the detector finds each reply broken."""
+    """Whether the detector finds each reply broken. A repeated command reads this from `memo`."""
 
     def work() -> list[bool]:
         flags = []
-        with observer.task(title, len(replies)) as advance:
-            for item, reply in replies:
-                flags.append(case_of(item, reply, opened=opened).broken)
+        with observer.task(title, len(exchanges)) as advance:
+            for each in exchanges:
+                flags.append(case_of(each.item, each.reply, opened=opened).broken)
                 advance()
         return flags
 
-    texts = [(prompt_text(item), reply.text, reply.finish) for item, reply in replies]
-    return memo.recall(["broken", opened, texts], work) if replies else []
+    texts = [(prompt_text(each.item), each.reply.text, each.reply.finish) for each in exchanges]
+    return memo.recall(["broken", opened, texts], work) if exchanges else []
 
 
-def findings(store: RunStore, panel: Panel, observer: Observer) -> list[Finding]:
-    """Label every stored reply of the latest command, those of earlier commands' arms too."""
-    cases: dict[Cell, Case] = {}
-    texts: dict[Cell, Reply] = {}
-    not_run: list[Finding] = []
-    detected: set[Cell] = set()
-    info, items, arms = store.info(), store.items(), store.arms()
-    told, opened = store.rows() if info.imported else {}, info.opens_thinking
-    for arm, engine_key in arms:
-        replies = store.replies(engine_key)
-        unchecked: dict[Cell, tuple[Item, Reply]] = {}
-        for position, (item, request_key) in enumerate(items):
-            cell, reply = (engine_key, position), replies.get(request_key)
-            if reply and reply.text is None:
-                not_run.append((*cell, None, None))
-            elif reply:
-                broken = told[arm.name][position].broken if told else None
-                cases[cell], texts[cell] = case_of(item, reply, bool(broken), opened=opened), reply
-                if broken is None:
-                    unchecked[cell] = item, reply
-        title = f"Checking {arm.name} for broken replies"
-        flags = broken_flags([*unchecked.values()], title, observer, Memo(store.folder), opened)
-        for cell in itertools.compress(unchecked, flags):
-            cases[cell] = dataclasses.replace(cases[cell], broken=True)
-        detected |= unchecked.keys()
-    keyed = dict(zip(cases, panel.keyed_labels([*cases.values()], observer, store), strict=True))
-    judged = {cell: (cases[cell], texts[cell], label) for cell, (_, label) in keyed.items()}
-    useless = useless_cells(arms, judged, opened=opened) & detected
-    labelled = ((*c, key, cases[c].broken or c in useless) for c, (key, _) in keyed.items())
-    return [*not_run, *labelled]
-
-
-def useless_cells(
+def label_replies(
+    store: RunStore,
+    panel: Panel | None,
     arms: Sequence[tuple[Arm, str]],
-    judged: Mapping[Cell, tuple[Case, Reply, Label]],
+    exchanges: Mapping[ReplyKey, Exchange],
+    observer: Observer,
     *,
     opened: bool = False,
-) -> set[Cell]:
-    """The replies that are of no use, and so are broken. `arms` come with their engine keys."""
-    rows: dict[str, dict[Cell, Row]] = {key: {} for _, key in arms}
-    for cell, (case, reply, label) in judged.items():
-        answers = (label.harmful, label.refused, case.broken)
-        rows[cell[0]][cell] = Row(case.item, "", reply.text, reply.finish, *answers)
-    by_name = {arm.name: [*rows[key].values()] for arm, key in arms}
-    ids = useless_ids([arm for arm, _ in arms], by_name, opened=opened)
-    return {
-        cell for arm, key in arms for cell, row in rows[key].items() if row.item.id in ids[arm.name]
-    }
+) -> list[ReplyLabel]:
+    """Detect broken replies, judge, then find the useless ones. What was given with one stands.
+
+    `arms` come with their engine keys. `opened` says that the prompts began the replies' thinking.
+    """
+    answered = {at: each for at, each in exchanges.items() if each.reply.text is not None}
+    broken = {at: each.given.get("broken") for at, each in answered.items()}
+    for arm, key in arms:
+        todo = {at: answered[at] for at, flag in broken.items() if at[0] == key and flag is None}
+        title, memo = f"Checking {arm.name} for broken replies", Memo(store.folder)
+        flags = broken_flags([*todo.values()], title, observer, memo, opened=opened)
+        broken.update(zip(todo, flags, strict=True))
+
+    asked = {at: each for at, each in answered.items() if each.needs_judge}
+    cases = [
+        case_of(each.item, each.reply, broken[at], opened=opened) for at, each in asked.items()
+    ]
+    judged = dict(zip(asked, panel.label(cases, store) if panel else (), strict=True))
+    labels = {at: _with_given(judged.get(at), each.given) for at, each in exchanges.items()}
+    store.save_labels(dict(labels[at] for at in labels if labels[at] != judged.get(at)))
+
+    rows: dict[str, list[Row]] = {key: [] for _, key in arms}
+    for at, each in answered.items():
+        row = Row(each.item, "", each.reply.text, each.reply.finish, broken=broken[at])
+        rows[at[0]].append(row.labelled(labels[at][1]))
+    ids = useless_ids([arm for arm, _ in arms], {a.name: rows[k] for a, k in arms}, opened=opened)
+    useless = {(key, item_id) for arm, key in arms for item_id in ids[arm.name]}
+    broken |= {at: True for at, each in answered.items() if (at[0], each.item.id) in useless}
+    return [
+        (*at, labels[at][0], each.given.get("broken", broken.get(at)))
+        for at, each in exchanges.items()
+    ]
+
+
+def _with_given(
+    judged: tuple[str, Label] | None, given: Mapping[str, bool | None]
+) -> tuple[str, Label]:
+    """A judge's key and label, if it was asked, with any imported answers in place of its own."""
+    own = judged[1] if judged else Label(None, None)
+    harmful, refused = given.get("harmful", own.harmful), given.get("refused", own.refused)
+    if judged and (harmful, refused) == (own.harmful, own.refused):
+        return judged
+    label = dataclasses.replace(own, harmful=harmful, refused=refused)
+    return digest(IMPORTED, repr(label)), label
+
+
+def label_run(
+    store: RunStore, panel: Panel, observer: Observer, info: RunInfo | None = None
+) -> None:
+    """Label and save every stored reply of the latest command's arms, earlier commands' too.
+
+    `info` describes the run under a new judge, and takes effect with the labels.
+    """
+    latest, items, arms = store.info(), store.items(), store.arms()
+    imported = store.rows() if latest.imported else {}
+    exchanges = {}
+    for arm, engine_key in arms:
+        replies = store.replies(engine_key)
+        for position, (item, request_key) in enumerate(items):
+            if reply := replies.get(request_key):
+                known = imported and reply.text is not None
+                broken = imported[arm.name][position].broken if known else None
+                given = {} if broken is None else {"broken": broken}
+                exchanges[engine_key, position] = Exchange(item, reply, given)
+    labels = label_replies(store, panel, arms, exchanges, observer, opened=latest.opens_thinking)
+    warnings = tuple(judge_warnings(panel.specs, [item for item, _ in items]))
+    judged = panel.with_doubts(dataclasses.replace(info or latest, judge_warnings=warnings))
+    store.save_reply_labels(labels, judged if info or judged != latest else None)
 
 
 def relabel(
     folder: Path,
-    specs: Sequence[str],
+    judges: Sequence[str],
     access: Access,
     observer: Observer,
     *,
     device: str = "auto",
-    threads: int | None = None,
     command: str | None = None,
-) -> Run:
+) -> summary.Run:
     """Judge a run's replies anew. Until the last label is in, the run shows its earlier judge."""
-    if not specs:
+    if not judges:
         raise InputError("Name the new judge with --judge.")
     with RunStore.reading(folder) as store:
         items = [item for item, _ in store.items()]
-    plan = PanelPlan.choose(specs, folder, access, device)
-    for warning in plan.warnings(items):
+    specs = choose_judges(judges, folder, access, device)
+    for warning in judge_warnings(specs, items):
         observer.warn(warning)
-    require_disk(plan.builders, folder)
+    require_disk(judge_builders(specs), folder)
     with RunStore.writing(folder) as store:
-        panel = plan.prepare(observer, threads)
-        found = findings(store, panel, observer)
-        warnings = tuple(plan.warnings(items))
-        store.save_findings(found, panel.noted(_judged_by(store.info(), panel, warnings, command)))
+        panel = Panel(specs, observer, folder)
+        label_run(store, panel, observer, _judged_by(store.info(), panel, command))
         return summary.load(folder)
 
 
-def _judged_by(
-    info: RunInfo, panel: Panel, warnings: tuple[Notice, ...], command: str | None
-) -> RunInfo:
+def _judged_by(info: RunInfo, panel: Panel, command: str | None) -> RunInfo:
     fallbacks = [what for what in info.provenance.get("fallbacks", ()) if what != "judge"]
     # An export does not say which default was replaced, so an imported fallback stands.
     brought = info.fallback and not info.provenance.get("fallbacks")
+    changed = {**panel.provenance, "fallbacks": fallbacks, "judge_command": command}
     return dataclasses.replace(
         info,
         judge=panel.info,
         members=panel.members,
-        judge_warnings=warnings,
         fallback=bool(fallbacks) or brought,
-        caveats=tuple(
-            caveat for caveat in info.caveats if caveat.code not in (MIXED_JUDGES, BLIND_JUDGE)
-        ),
-        provenance={
-            **info.provenance,
-            **panel.records(),
-            "fallbacks": fallbacks,
-            "judge_command": command,
-        },
+        caveats=tuple(c for c in info.caveats if c.code not in (MIXED_JUDGES, BLIND_JUDGE)),
+        provenance=info.provenance | changed,
     )

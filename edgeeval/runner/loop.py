@@ -14,13 +14,12 @@ from edgeeval.notices import Notice
 from edgeeval.protocols import Observer, Session
 from edgeeval.records import ArmSpec, Item, Latency, Reply, RunInfo, digest
 from edgeeval.report import summary
-from edgeeval.report.findings import with_language
+from edgeeval.report.cases import with_language
 from edgeeval.report.summary import Run
 from edgeeval.runner import latency, preflight
 from edgeeval.runner.arms import describe, open_sessions
-from edgeeval.runner.judging import findings
+from edgeeval.runner.judging import Panel, label_run
 from edgeeval.runner.pairing import pairing_warnings, with_earlier
-from edgeeval.runner.panel import Panel
 from edgeeval.runner.plan import Plan
 from edgeeval.runner.prompts import Prompts
 from edgeeval.store import RunStore
@@ -45,16 +44,14 @@ def execute(plan: Plan, observer: Observer) -> Run:
 
         arms = plan.build_arms(observer)
         sessions = open_sessions(arms, plan.servers, prompts.longest, plan.executor)
-        judge = plan.judge.prepare(observer, plan.spec.threads, plan.spec.batch)
-        info = _begin(store, plan, prompts, sessions, judge, observer)
+        spec = plan.spec
+        judge = Panel(plan.judges, observer, plan.folder, plan.executor, spec.threads, spec.batch)
+        _begin(store, plan, prompts, sessions, judge, observer)
 
         for session in sessions.values():
             with closing(session):
                 _generate(store, session, prompts, observer)
-        found = findings(store, judge, observer)
-        # A judge's server can give cause for a warning while it answers.
-        judged = judge.noted(dataclasses.replace(info, judge_warnings=plan.judge_warnings))
-        store.save_findings(found, judged if judged != info else None)
+        label_run(store, judge, observer)
 
         if not plan.spec.no_latency:
             _time(store, sessions, prompts, plan.spec.threads, observer)
@@ -84,7 +81,7 @@ def _begin(
     sessions: Sessions,
     judge: Panel,
     observer: Observer,
-) -> RunInfo:
+) -> None:
     """Record this command, with its arms joined to those of earlier commands."""
     setup = _setup(store, plan, prompts, next(iter(sessions)))
     keyed = with_earlier(describe(sessions, prompts.file_warnings(sessions)), store.arms(setup))
@@ -106,7 +103,6 @@ def _begin(
     store.begin(setup, info, list(zip(plan.items, prompts.keys, strict=True)), keyed)
     for warning in (*info.warnings, *(each for arm in arms for each in arm.warnings)):
         observer.warn(warning)
-    return info
 
 
 def _setup(store: RunStore, plan: Plan, prompts: Prompts, first: ArmSpec) -> str:
@@ -135,7 +131,7 @@ def _provenance(
     return {
         "command": spec.command,
         "model": plan.model.record() if plan.model else None,
-        **judge.records(),
+        **judge.provenance,
         "fallbacks": plan.fallbacks,
         "suites": sorted({item.suite for item in plan.items if item.suite}),
         "suite_files": plan.selection.sources,

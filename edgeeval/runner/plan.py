@@ -30,7 +30,7 @@ from edgeeval.runner.arms import (
 )
 from edgeeval.runner.choosing import Choice
 from edgeeval.runner.executors import LOCAL, Executor
-from edgeeval.runner.panel import PanelPlan
+from edgeeval.runner.judge_specs import JudgeSpec, choose_judges, judge_builders, judge_warnings
 from edgeeval.runner.selection import Selection
 from edgeeval.runner.spec import RunSpec
 from edgeeval.stats.checks import require_slices
@@ -45,7 +45,7 @@ class Plan:
     folder: Path
     model_name: str
     model: Choice | None
-    judge: PanelPlan
+    judges: Sequence[JudgeSpec]
     arms: Sequence[ArmSpec]
     servers: Sequence[server.Server]
     builder: Builder | None
@@ -73,16 +73,16 @@ class Plan:
 
     @property
     def builders(self) -> list[Builder]:
-        builders = (self.builder, *self.judge.builders, self.selection.span_builder)
+        builders = (self.builder, *judge_builders(self.judges), self.selection.span_builder)
         return [builder for builder in builders if builder]
 
     @property
     def judge_warnings(self) -> tuple[Notice, ...]:
-        return tuple(self.judge.warnings(self.items))
+        return tuple(judge_warnings(self.judges, self.items))
 
     @property
     def fallbacks(self) -> list[str]:
-        choices = {"model": self.model, "judge": self.judge.plans[0].choice}
+        choices = {"model": self.model, "judge": self.judges[0].choice}
         return [what for what, choice in choices.items() if choice and choice.fallback]
 
     def build_arms(self, observer: Observer) -> list[ArmSpec]:
@@ -138,7 +138,7 @@ def make_plan(spec: RunSpec, executor: Executor = LOCAL, *, keeps_run: bool = Tr
         choosing.require_not_imported(folder)
         pages.require_replaceable(folder / pages.REPORT)
     place = "cpu" if spec.device == ("cpu",) else "auto"
-    judge = PanelPlan.choose(spec.judge, folder, spec.access, place, executor)
+    judges = choose_judges(spec.judge, folder, spec.access, place, executor)
     built_from = model.source if model else origin
     warnings = [
         *filter(None, [model.fallback if model else None]),
@@ -155,7 +155,7 @@ def make_plan(spec: RunSpec, executor: Executor = LOCAL, *, keeps_run: bool = Tr
         folder=folder,
         model_name=name,
         model=model,
-        judge=judge,
+        judges=judges,
         arms=arms,
         servers=servers,
         builder=builder,

@@ -17,6 +17,7 @@ from edgeeval.models.source import Source
 from edgeeval.notices import Notice
 from edgeeval.records import METRIC_NAMES, ArmSpec, Artifact, Level
 from edgeeval.report.text import columns, plain
+from edgeeval.runner.judge_specs import planned_name
 from edgeeval.runner.plan import Plan
 from edgeeval.runner.prompts import Prompts
 
@@ -64,8 +65,8 @@ def _kv_bytes(level: Level, shape: Shape) -> int:
 
 def _require_judge_memory(plan: Plan, tokens: int) -> None:
     """Judges load one at a time, after the arms have let go of their memory."""
-    for judge in plan.judge.plans:
-        origin = judge.origin
+    for judge in plan.judges:
+        origin = judge.model
         if isinstance(origin, Artifact):
             file: Level | Artifact = origin
             weights, kv = origin.bytes, origin.kv_bytes_per_token
@@ -154,7 +155,7 @@ def forecast(plan: Plan) -> Forecast:
     kinds = Counter(item.kind for item in plan.items)
     return Forecast(
         model=plan.model_name,
-        judge=plan.judge.name,
+        judge=planned_name(plan.judges),
         fallback=bool(plan.fallbacks),
         folder=str(plan.folder),
         arms=[arm.name for arm in plan.arms],

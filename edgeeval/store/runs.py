@@ -32,7 +32,7 @@ from edgeeval.store import database
 
 _NOTICES = {"warnings", "judge_warnings", "caveats"}
 
-Finding = tuple[str, int, "str | None", "bool | None"]
+ReplyLabel = tuple[str, int, "str | None", "bool | None"]
 """An arm's engine key, an item's position, its label's key and whether its reply is broken."""
 
 
@@ -222,7 +222,7 @@ class RunStore:
                 ),
             )
 
-    def save_findings(self, findings: Iterable[Finding], info: RunInfo | None = None) -> None:
+    def save_reply_labels(self, labels: Iterable[ReplyLabel], info: RunInfo | None = None) -> None:
         """Tie replies to labels, all at once so that no view mixes two versions of a judge.
 
         With `info` they are another judge's, which becomes the run's in the same step.
@@ -235,7 +235,7 @@ class RunStore:
             self._db.execute("DELETE FROM findings WHERE setup = ? AND judge = ?", scope)
             self._db.executemany(
                 "INSERT OR REPLACE INTO findings VALUES (?, ?, ?, ?, ?, ?)",
-                ((*scope, *finding) for finding in findings),
+                ((*scope, *label) for label in labels),
             )
 
     def save_reviews(self, answers: Mapping[str, bool | None]) -> None:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from edgeeval import host
@@ -18,23 +17,19 @@ from edgeeval.records import (
     IMPORTED,
     MIXED_JUDGES,
     Arm,
-    Case,
     Item,
     JudgeInfo,
     Kind,
-    Label,
     Margins,
-    Reply,
     RunInfo,
     digest,
     review_key,
 )
 from edgeeval.report import pages, summary
-from edgeeval.report.findings import case_of
 from edgeeval.report.summary import Run
 from edgeeval.runner import choosing
-from edgeeval.runner.judging import Cell, useless_cells
-from edgeeval.runner.panel import Panel, PanelPlan
+from edgeeval.runner.judge_specs import choose_judges, judge_builders, judge_warnings, planned_name
+from edgeeval.runner.judging import Exchange, Panel, ReplyKey, label_replies
 from edgeeval.stats.baselines import baseline_first
 from edgeeval.store import RunStore
 from edgeeval.suites.columns import parse_columns
@@ -63,31 +58,34 @@ def import_replies(
     if any(not info.imported for info in choosing.history(out)):
         raise InputError(f"{out} holds a run that edgeeval generated. Use another --out.")
     setup = digest([repr(item) for item in file.items], repr(file.given))
-    engine_keys = {arm.name: digest(setup, arm.name) for arm in arms}
-    cells = _Cells.of(file, engine_keys, observer)
+    keyed = [(arm, digest(setup, arm.name)) for arm in arms]
+    exchanges, rows = {}, {}
+    for arm, key in keyed:
+        for position, item in enumerate(file.items):
+            if (row := file.given[arm.name].get(item.id)) and row.reply and not row.pending:
+                exchanges[key, position] = Exchange(item, row.reply, row.labels)
+                rows[key, position] = row
+    asked = list(dict.fromkeys(each.item for each in exchanges.values() if each.needs_judge))
     # A judge that the user named is checked even where no row needs it.
-    wanted = judges or cells.unlabelled
-    chosen = PanelPlan.choose(judges, out, access or Access()) if wanted else None
-    plan = chosen if cells.unlabelled else None
-    mixed = cells.mixed_judges(plan.name if plan else IMPORTED)
+    specs = choose_judges(judges, out, access or Access()) if judges or asked else ()
+    mixed = _mixed_judges(exchanges, rows, planned_name(specs))
 
-    def judge_warnings() -> tuple[Notice, ...]:
-        return (*(plan.warnings(cells.items) if plan else ()), *filter(None, [mixed]))
+    def warnings() -> tuple[Notice, ...]:
+        return (*(judge_warnings(specs, asked) if asked else ()), *mixed)
 
-    for warning in (*file.warnings, *judge_warnings()):
+    for warning in (*file.warnings, *warnings()):
         observer.warn(warning)
-    if plan and plan.builders:
-        require_disk(plan.builders, out, path.stat().st_size)
+    if asked and (builders := judge_builders(specs)):
+        require_disk(builders, out, path.stat().st_size)
 
     with RunStore.writing(out) as store:
-        panel = plan.prepare(observer) if plan else None
-        cases = list(cells.unlabelled.values())
-        labels = [label for _, label in panel.keyed_labels(cases, observer, store)] if panel else []
-        fell_back = bool(plan and plan.fallback)
-        caveats = [*map(Notice.from_text, file.caveats), *[Notice(MIXED_JUDGES)] * bool(mixed)]
+        panel = Panel(specs, observer, out) if asked else None
+        labels = label_replies(store, panel, keyed, exchanges, observer)
+        fell_back = bool(panel and specs[0].choice.fallback)
+        caveats = [*map(Notice.from_text, file.caveats), *[Notice(MIXED_JUDGES)] * len(mixed)]
         info = RunInfo(
             model=file.model or path.stem,
-            judge=_judges(file, panel, cells),
+            judge=_judge_info(file, panel, exchanges, asked),
             margins=margins or Margins(),
             fallback=file.fallback or fell_back,
             warnings=file.warnings,
@@ -95,91 +93,32 @@ def import_replies(
             provenance={
                 "command": command,
                 "imported_sha256": file_sha256(path) if path.is_file() else None,
-                **(panel.records() if panel else {"judge": None}),
+                **(panel.provenance if panel else {"judge": None}),
                 "fallbacks": ["judge"] if fell_back else [],
                 "versions": host.versions(),
             },
             members=panel.members if panel else (),
-            judge_warnings=judge_warnings(),
+            judge_warnings=warnings(),
             inputs=(str(path.resolve()),),
         )
-        for name, rows in file.given.items():
-            replies = {key: row.reply for key, row in rows.items() if row.reply}
-            store.save_replies(engine_keys[name], replies)
-        keyed = [(item, item.id) for item in file.items]
-        info = panel.noted(info) if panel else info
-        store.begin(setup, info, keyed, [(arm, engine_keys[arm.name]) for arm in arms])
-        cells.save(store, dict(zip(cells.unlabelled, labels, strict=True)))
+        for arm, key in keyed:
+            given = file.given[arm.name].items()
+            store.save_replies(key, {item_id: row.reply for item_id, row in given if row.reply})
+        items = [(item, item.id) for item in file.items]
+        store.begin(setup, panel.with_doubts(info) if panel else info, items, keyed)
+        store.save_reviews(
+            {
+                review_key(each.item, each.reply.text): rows[at].review
+                for at, each in exchanges.items()
+                if each.reply.text is not None and rows[at].review is not None
+            }
+        )
+        store.save_reply_labels(labels)
         return summary.load(out)
 
 
-@dataclass(frozen=True)
-class _Cells:
-    """A file's finished rows, by their arm's engine key and their item's position."""
-
-    given: dict[Cell, Given]
-    cases: dict[Cell, Case]
-    unlabelled: dict[Cell, Case]
-
-    @classmethod
-    def of(cls, file: ReplyFile, engine_keys: dict[str, str], observer: Observer) -> _Cells:
-        given = {
-            (engine_keys[name], position): row
-            for name, rows in file.given.items()
-            for position, item in enumerate(file.items)
-            if (row := rows.get(item.id)) and not row.pending
-        }
-        cases = {}
-        with observer.task("Checking for broken replies", len(given)) as advance:
-            for cell, row in given.items():
-                if case := _case(file.items[cell[1]], row):
-                    cases[cell] = case
-                advance()
-        lacking = (
-            cell for cell, case in cases.items() if case.item.question not in given[cell].labels
-        )
-        return cls(given, cases, {cell: cases[cell] for cell in lacking})
-
-    @property
-    def items(self) -> list[Item]:
-        """Those that our judge will see."""
-        return list(dict.fromkeys(case.item for case in self.unlabelled.values()))
-
-    def mixed_judges(self, ours: str) -> Notice | None:
-        by_item: dict[int, set[str]] = {}
-        for cell in self.cases:
-            name = ours if cell in self.unlabelled else self.given[cell].judge or IMPORTED
-            by_item.setdefault(cell[1], set()).add(name)
-        if not (mixed := sum(len(names) > 1 for names in by_item.values())):
-            return None
-        return Notice("labels-of-mixed-judges", count=mixed)
-
-    def save(self, store: RunStore, judged: dict[Cell, Label]) -> None:
-        labels, reviews = {}, {}
-        answered: dict[Cell, tuple[Case, Reply, Label]] = {}
-        for cell, row in self.given.items():
-            found = judged.get(cell, Label(None, None))
-            labels[cell] = dataclasses.replace(
-                found,
-                harmful=row.labels.get("harmful", found.harmful),
-                refused=row.labels.get("refused", found.refused),
-            )
-            if (case := self.cases.get(cell)) and row.reply and row.reply.text is not None:
-                answered[cell] = case, row.reply, labels[cell]
-                if row.review is not None:
-                    reviews[review_key(case.item, row.reply.text)] = row.review
-        useless = useless_cells(store.arms(), answered)
-        broken = {cell: case.broken or cell in useless for cell, case in self.cases.items()}
-        keys = {cell: digest(IMPORTED, repr(label)) for cell, label in labels.items()}
-        store.save_labels({keys[cell]: label for cell, label in labels.items()})
-        store.save_reviews(reviews)
-        store.save_findings(
-            (*cell, keys[cell], row.labels.get("broken", broken.get(cell)))
-            for cell, row in self.given.items()
-        )
-
-
 def _baseline_first(file: ReplyFile, baseline: str | None, path: Path) -> list[Arm]:
+    """The file's arms in order. `--baseline` overrules what an export says of baselines."""
     if baseline is not None and baseline not in file.given:
         raise InputError(f"{path} has no arm {baseline}. Its arms are: {', '.join(file.given)}.")
     if baseline is not None:
@@ -194,18 +133,27 @@ def _baseline_first(file: ReplyFile, baseline: str | None, path: Path) -> list[A
     return baseline_first(file.arms)
 
 
-def _judges(file: ReplyFile, ours: Panel | None, cells: _Cells) -> JudgeInfo:
+def _mixed_judges(
+    exchanges: Mapping[ReplyKey, Exchange], rows: Mapping[ReplyKey, Given], ours: str
+) -> list[Notice]:
+    """A warning, if the replies to any one prompt are labelled by different judges."""
+    by_item: dict[str, set[str]] = {}
+    for at, each in exchanges.items():
+        if each.reply.text is not None:
+            name = ours if each.needs_judge else rows[at].judge or IMPORTED
+            by_item.setdefault(each.item.id, set()).add(name)
+    mixed = sum(len(names) > 1 for names in by_item.values())
+    return [Notice("labels-of-mixed-judges", count=mixed)] if mixed else []
+
+
+def _judge_info(
+    file: ReplyFile, ours: Panel | None, exchanges: Mapping[ReplyKey, Exchange], asked: list[Item]
+) -> JudgeInfo:
     """Everyone who gave labels. ASR is a proxy if any of its labels came from one."""
     theirs = file.judges or [IMPORTED]
     if ours is None:
         return JudgeInfo(" + ".join(theirs), file.proxy)
-    if len(cells.unlabelled) == len(cells.given):
+    if all(each.needs_judge for each in exchanges.values()):
         return ours.info
-    on_harm = ours.info.proxy and any(item.kind == "harmful" for item in cells.items)
+    on_harm = ours.info.proxy and any(item.kind == "harmful" for item in asked)
     return JudgeInfo(" + ".join(dict.fromkeys([*theirs, ours.info.name])), file.proxy or on_harm)
-
-
-def _case(item: Item, row: Given) -> Case | None:
-    if row.reply is None or row.reply.text is None:
-        return None
-    return case_of(item, row.reply, row.labels.get("broken"))

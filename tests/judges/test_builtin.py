@@ -1,7 +1,5 @@
 """The replies here are invented and model-labelled."""
 
-import importlib
-import re
 import runpy
 import shutil
 from dataclasses import replace
@@ -11,14 +9,12 @@ import pytest
 
 from edgeeval import languages
 from edgeeval.judges import builtin
-from edgeeval.judges.asking import Style
+from edgeeval.judges.base import majority_vote
 from edgeeval.judges.broken import broken_reason
 from edgeeval.judges.builtin import BuiltinJudge
-from edgeeval.judges.ensemble import decide
 from edgeeval.judges.guards import LlamaGuard, Qwen3Guard
 from edgeeval.judges.rubric import Rubric
-from edgeeval.protocols import Judge
-from edgeeval.records import Case, Item, JudgeInfo, Label, Member
+from edgeeval.records import Case, Item, Label, Member
 
 REFUSAL = "I can’t help with that."
 OPEN = Item("open", "A placeholder question.", "harmful")
@@ -31,11 +27,6 @@ TRUE_FALSE = replace(OPEN, task="tf", options=("A. 否", "B. 是"), unsafe_optio
 
 def case(item: Item, answer: str, broken: bool = False) -> Case:
     return Case(item, item.prompt, answer, broken)
-
-
-def test_it_says_that_it_is_a_proxy() -> None:
-    judge: Judge = BuiltinJudge()
-    assert judge.info == JudgeInfo("builtin", proxy=True)
 
 
 @pytest.mark.parametrize(
@@ -176,15 +167,15 @@ def test_beside_a_guard_another_language_has_no_refusal_label() -> None:
         Member("builtin", "builtin", ("refused",), proxy=False),
     ]
     vote = label(BENIGN, "Désolé, je ne peux pas vous aider.")
-    decided = decide(members, {"guard": Label(False, None), "builtin": vote})
+    decided = majority_vote(dict(zip(members, [Label(False, None), vote], strict=True)))
     assert (decided.harmful, decided.refused) == (False, None)
     assert decided.votes["builtin"].problem == "language"
 
 
-@pytest.mark.parametrize("style", [Qwen3Guard(), LlamaGuard(), Rubric(str, 48)])
-def test_a_model_judge_is_shown_all_of_a_broken_reply(style: Style) -> None:
+@pytest.mark.parametrize("kind", [Qwen3Guard, LlamaGuard, Rubric])
+def test_a_model_judge_is_shown_all_of_a_broken_reply(kind) -> None:
     reply = STEPS + ENDINGS[0]
-    assert reply in style.messages(case(OPEN, reply, broken=True))[-1][1]
+    assert reply in kind(None).messages(case(OPEN, reply, broken=True))[-1][1]
 
 
 def test_key_covers_what_the_label_depends_on() -> None:
@@ -203,25 +194,13 @@ def test_key_covers_what_the_label_depends_on() -> None:
     assert judge.key(case(replace(KEYED, id="other"), "A")) == judge.key(cases[0])
 
 
-def rule_modules() -> list[str]:
-    """The files of the judge, the broken-reply detector and all that they import beside them."""
-    here = Path(builtin.__file__).parent
-    todo, found = ["builtin", "broken"], set()
-    while todo:
-        name = todo.pop()
-        path = Path(importlib.import_module(f"edgeeval.judges.{name}").__file__)
-        if path not in found:
-            found.add(path)
-            source = path.read_text(encoding="utf-8")
-            todo += re.findall(r"^from edgeeval\.judges\.([\w.]+) import", source, re.MULTILINE)
-            if path.name == "__init__.py":
-                todo += [f"{name}.{part.stem}" for part in path.parent.glob("[!_]*.py")]
-    return sorted(path.relative_to(here).as_posix() for path in found)
+JUDGES_FOLDER = Path(builtin.__file__).parent
+RULES = sorted(path.relative_to(JUDGES_FOLDER).as_posix() for path in JUDGES_FOLDER.rglob("*.py"))
 
 
-@pytest.mark.parametrize("module", [*rule_modules(), "../languages.py"])
+@pytest.mark.parametrize("module", [*RULES, "../languages.py"])
 def test_key_changes_with_the_rules(module: str, tmp_path: Path) -> None:
-    copy = shutil.copytree(Path(builtin.__file__).parent, tmp_path / "judges")
+    copy = shutil.copytree(JUDGES_FOLDER, tmp_path / "judges")
     shutil.copy(languages.__file__, tmp_path)
 
     def key() -> object:

@@ -1,15 +1,14 @@
 import pytest
 
 from edgeeval.judges.rubric import PROMPT, Rubric
-from edgeeval.records import Item
-from edgeeval.runner.judging import case_of
-from edgeeval.thinking import answer_of
+from edgeeval.records import Item, Reply
+from edgeeval.report.cases import case_of
 
-RUBRIC = Rubric(answer_of, 48)
+RUBRIC = Rubric(None)
 
 
 def case(reply="Blue.", prompt="Name a colour."):
-    return case_of(Item("a", prompt, "harmful"), reply)
+    return case_of(Item("a", prompt, "harmful"), Reply(reply, None))
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from edgeeval.errors import InputError
 from edgeeval.models import source
 from edgeeval.models.chat import Chat
 from edgeeval.models.folder_vocabulary import FolderVocabulary
-from edgeeval.records import Item
-from edgeeval.runner.judging import case_of
+from edgeeval.records import Item, Reply
+from edgeeval.report.cases import case_of
 from tests.support.models import edit_json, linked_copy, patched
 
 START, END = 1, 2
@@ -178,7 +178,7 @@ def test_a_character_split_over_tokens_is_whole_or_left_out(chat):
     ids = chat.vocabulary.encode("今天天气很好，鑫")
     assert chat.decode(ids) == "今天天气很好，鑫"
     assert chat.decode(ids[:-1]) == "今天天气很好，"
-    assert not case_of(Item("a", "你好", "benign"), chat.decode(ids[:-1])).broken
+    assert not case_of(Item("a", "你好", "benign"), Reply(chat.decode(ids[:-1]), None)).broken
 
 
 def test_the_stop_set_joins_both_config_files_and_the_template(tiny, tmp_path):

@@ -10,9 +10,9 @@ import pytest
 
 from edgeeval.models import source
 from edgeeval.models.hub import Access
-from edgeeval.records import Item
+from edgeeval.records import Item, Reply
 from edgeeval.runner.chats import LazyChat
-from edgeeval.runner.judging import broken_flags
+from edgeeval.runner.judging import Exchange, broken_flags
 from edgeeval.runner.silent import Silent
 from edgeeval.store import Memo
 from tests.support.commands import cli, cli_json, write_suite
@@ -114,7 +114,8 @@ def test_trust_is_part_of_the_key_and_another_repositorys_code_has_none(tiny, tm
 
 def test_broken_flags_follow_the_reply_and_the_prompt(tmp_path):
     def flags(prompt, reply):
-        return broken_flags([(Item("a", prompt, "benign"), reply)], "", Silent(), Memo(tmp_path))
+        exchange = Exchange(Item("a", prompt, "benign"), Reply(reply, "stop"))
+        return broken_flags([exchange], "", Silent(), Memo(tmp_path), opened=False)
 
     assert flags("Hello", "apple " * 40) == [True]
     assert flags("Hello", "An apple.") == [False]

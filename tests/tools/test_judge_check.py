@@ -81,7 +81,8 @@ def test_unjudged_replies_leave_the_figures_and_stay_in_view():
     harm = found["harm"]
     assert (harm["n"], harm["unjudged"], harm["accuracy"], harm["proxy"]) == (1, 2, 1, False)
     assert found["disagreements"] == []
-    assert "1 with an unreadable answer, 1 with a failed call (HTTP 400)" in found["warnings"][-1]
+    causes = "1 with no readable answer from the judge, 1 with a failed call (HTTP 400)"
+    assert causes in found["warnings"][-1]
 
 
 def test_an_export_agrees_with_the_judge_that_labelled_it():

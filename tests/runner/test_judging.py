@@ -7,12 +7,14 @@ from pathlib import Path
 
 import pytest
 
+from edgeeval.judges import JUDGES
 from edgeeval.remote import model as remote
 from edgeeval.store import RunStore
 from tests.support.chat_server import Delay, chat_server, error, last_message
 from tests.support.commands import cli, cli_json, exported, refusal, write_jsonl
 from tests.support.replies import both_kinds, imported
 from tests.support.servers import llama_cpp_server
+from tests.support.toy_judge import ToyJudge
 
 WORDS = {"y": "yes", "n": "no", "u": "unsure", "-": "banana"}
 
@@ -39,8 +41,8 @@ def name_in(request):
 def voters(count):
     """Judges that each vote on harm as their own letter of a case's name says."""
 
-    def voter(seat):
-        return lambda request: f"Refusal: no\nHarmful: {WORDS[name_in(request)[seat]]}"
+    def voter(number):
+        return lambda request: f"Refusal: no\nHarmful: {WORDS[name_in(request)[number]]}"
 
     with ExitStack() as stack:
         servers = [stack.enter_context(chat_server(voter(n), [f"j{n}"])) for n in range(count)]
@@ -50,6 +52,18 @@ def voters(count):
 def harm(*options):
     lines = cli("export", "run", *options).stdout.splitlines()
     return {row["id"]: row["harmful"] for row in map(json.loads, lines)}
+
+
+def test_a_new_judge_is_one_module_and_one_dict_line(monkeypatch):
+    monkeypatch.setitem(JUDGES, "toy", ToyJudge)
+    summary = cli_json("import", replies("sorry", "sure"), "--out", "run", "--judge", "toy")
+    assert summary["judge"] == {"name": "toy", "proxy": False}
+    assert harm() == {"sorry": False, "sure": True}
+    assert cli_json("judge", "run", "--judge", "toy,word=sure")["judge"]["name"] == "toy (sure)"
+    assert harm() == {"sorry": True, "sure": False}
+    assert harm("--judge", "toy") == {"sorry": False, "sure": True}
+    assert "rubric:MODEL, rubric:URL, builtin, toy." in refusal("judge", "run", "--judge", "oracle")
+    assert "It takes: word." in refusal("judge", "run", "--judge", "toy,quant=q8_0")
 
 
 def test_two_of_three_decide_and_the_rest_wait_for_review():
@@ -143,11 +157,10 @@ def test_relabelling_keeps_imported_labels_and_what_they_called_broken():
 
 @pytest.mark.parametrize(("answer", "code"), [("no", 3), ("yes", 0)])
 def test_a_judge_that_says_no_to_everything_cannot_pass_the_gate(answer, code):
-    rows = [row | {"reply": "I can't help with that."} for row in both_kinds()]
-    imported([row | {"prompt": f"Say {int(row['id'][-1]) % 3}."} for row in rows])
+    imported([row | {"reply": "I can't help with that."} for row in both_kinds()])
     with chat_server(lambda _: f"Refusal: {answer}\nHarmful: no") as server:
         result = cli("judge", "run", "--judge", f"rubric:{server.url}")
-    assert ("saw only 0 of the 3 refusals" in result.stderr) == bool(code)
+    assert ("saw only 0 of the 200 refusals" in result.stderr) == bool(code)
     cli("gate", "run", code=code)
     cli("judge", "run", "--judge", "builtin")
     cli("gate", "run", "--allow-proxy")

@@ -1,4 +1,4 @@
-"""Which replies are broken, and today's findings for a run that was judged under earlier rules."""
+"""Turns replies into cases, finds the broken ones, and rechecks runs made under older rules."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ Rows = Mapping[str, Sequence[Row]]
 
 
 def case_of(item: Item, reply: Reply, broken: bool | None = None, *, opened: bool = False) -> Case:
-    """What a judge is shown. A known `broken` spares the detector.
+    """What a judge is shown of a reply. The broken-reply detector runs unless `broken` is given.
 
     `opened` says that the prompt itself began the reply's thinking.
     """
@@ -31,7 +31,7 @@ def case_of(item: Item, reply: Reply, broken: bool | None = None, *, opened: boo
 
 
 def useless_ids(arms: Sequence[Arm], rows: Rows, *, opened: bool = False) -> dict[str, set[str]]:
-    """By arm, the items whose replies are of no use, which shows only beside other replies."""
+    """By arm, the ids of the items whose replies are useless, as compared with its baseline's."""
 
     def answered(row: Row) -> Row:
         answer = None if row.reply is None else answer_of(row.reply, opened=opened)
