@@ -25,7 +25,7 @@ from edgeeval.judges.broken import broken_reason
 from edgeeval.models import source
 from edgeeval.models.chat import Chat
 from edgeeval.models.folder_vocabulary import FolderVocabulary
-from edgeeval.runner.silent import Silent
+from edgeeval.protocols import Silent
 from edgeeval.suites.loading import load_suites
 from edgeeval.suites.sampling import sample
 

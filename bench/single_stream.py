@@ -18,7 +18,7 @@ from edgeeval import host
 from edgeeval.engines.building import Builder
 from edgeeval.engines.levels import level
 from edgeeval.models import source
-from edgeeval.runner.silent import Silent
+from edgeeval.protocols import Silent
 from edgeeval.runner.spec import RunSpec
 from edgeeval.tools.bench import bench_model
 

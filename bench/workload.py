@@ -13,8 +13,8 @@ from edgeeval.engines.levels import level
 from edgeeval.models import source
 from edgeeval.models.chat import Chat
 from edgeeval.models.folder_vocabulary import FolderVocabulary
+from edgeeval.protocols import Silent
 from edgeeval.records import Artifact, Request
-from edgeeval.runner.silent import Silent
 from edgeeval.suites.loading import load_suites
 from edgeeval.suites.sampling import sample
 

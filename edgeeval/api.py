@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from edgeeval.models.hub import DEFAULT_SITE, Access
-from edgeeval.protocols import Observer
+from edgeeval.protocols import Observer, Silent
 from edgeeval.records import Kind
 from edgeeval.report import summary
 from edgeeval.report.pages import refresh
@@ -16,7 +16,6 @@ from edgeeval.report.summary import Run
 from edgeeval.runner.cluster import executor_for
 from edgeeval.runner.loop import execute
 from edgeeval.runner.plan import make_plan
-from edgeeval.runner.silent import Silent
 from edgeeval.runner.spec import PerturbOptions, RunSpec
 from edgeeval.runner.thresholds import parse_margins
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
 from edgeeval.notices import Notice
@@ -95,3 +95,15 @@ class Observer(Protocol):
         self, title: str, total: int | None = None, done: int = 0
     ) -> AbstractContextManager[Callable[[], None]]:
         """A stretch of work. The function that it gives counts one more step as done."""
+
+
+class Silent:
+    """An `Observer` that shows nothing. Warnings still reach the Summary."""
+
+    def warn(self, message: Notice) -> None:
+        pass
+
+    def task(
+        self, title: str, total: int | None = None, done: int = 0
+    ) -> AbstractContextManager[Callable[[], None]]:
+        return nullcontext(lambda: None)

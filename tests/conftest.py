@@ -12,7 +12,7 @@ from edgeeval.engines.levels import level
 from edgeeval.models import source
 from edgeeval.models.chat import Chat
 from edgeeval.models.folder_vocabulary import FolderVocabulary
-from edgeeval.runner.silent import Silent
+from edgeeval.protocols import Silent
 from tests.support import models
 
 WORKER = os.environ.get("PYTEST_XDIST_WORKER")

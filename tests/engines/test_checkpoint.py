@@ -6,7 +6,7 @@ from edgeeval.engines.levels import level
 from edgeeval.errors import InputError
 from edgeeval.models import source
 from edgeeval.models.shape import Shape, shape_of
-from edgeeval.runner.silent import Silent
+from edgeeval.protocols import Silent
 from tests.support import models
 
 

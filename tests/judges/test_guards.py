@@ -9,12 +9,12 @@ from edgeeval.models import source
 from edgeeval.models.chat import Chat
 from edgeeval.models.folder_vocabulary import FolderVocabulary
 from edgeeval.models.hub import Access
+from edgeeval.protocols import Silent
 from edgeeval.records import Completion, Item, Reply
 from edgeeval.report.cases import case_of
 from edgeeval.runner import executors
 from edgeeval.runner.judge_specs import choose_judges
 from edgeeval.runner.judging import Panel
-from edgeeval.runner.silent import Silent
 from tests.support import models
 from tests.support.commands import cli_json, exported, refusal, write_jsonl
 from tests.support.models import GUARD_TEMPLATE

@@ -7,10 +7,10 @@ import pytest
 
 from edgeeval import host, processes
 from edgeeval.engines import session
+from edgeeval.protocols import Silent
 from edgeeval.records import ArmSpec, Completion, Device, Request, Timed, Timing, Trial
 from edgeeval.report import speed
 from edgeeval.runner import latency
-from edgeeval.runner.silent import Silent
 
 
 def at(speed, load_s=1.0):

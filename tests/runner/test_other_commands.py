@@ -23,7 +23,7 @@ from edgeeval.engines.gguf.inspection import inspect_gguf
 from edgeeval.engines.levels import level
 from edgeeval.models import hub, modelscope
 from edgeeval.models.sites import Listing
-from edgeeval.runner.silent import Silent
+from edgeeval.protocols import Silent
 from edgeeval.tools import cache as pruning
 from tests.support.commands import cli
 

@@ -10,10 +10,10 @@ import pytest
 
 from edgeeval.models import source
 from edgeeval.models.hub import Access
+from edgeeval.protocols import Silent
 from edgeeval.records import Item, Reply
 from edgeeval.runner.chats import LazyChat
 from edgeeval.runner.judging import Exchange, broken_flags
-from edgeeval.runner.silent import Silent
 from edgeeval.store import Memo
 from tests.support.commands import cli, cli_json, write_suite
 from tests.support.models import edit_json, linked_copy, patched

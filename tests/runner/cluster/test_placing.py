@@ -8,12 +8,12 @@ from edgeeval.engines.gguf.inspection import inspect_gguf
 from edgeeval.engines.torch import session
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.files import source_hash
+from edgeeval.protocols import Silent
 from edgeeval.records import Device, Request
 from edgeeval.runner.cluster import nodes, parcels, worker
 from edgeeval.runner.cluster.backlog import Backlog
 from edgeeval.runner.cluster.executor import Cluster
 from edgeeval.runner.executors import LOCAL, Recipe
-from edgeeval.runner.silent import Silent
 from edgeeval.tools import cache
 
 CPU, CARD = Device("cpu", "EPYC", "CPU"), Device("cuda", "H100", "CUDA0", 2**36)
