@@ -44,7 +44,7 @@ def is_redacted(folder: Path) -> bool:
 
 def refresh(run: Run) -> Path:
     """Write a run's report anew, in its stored language and redacted if that is its choice."""
-    return write_page([as_shown(run)], lang=run.stored.display.lang)
+    return write_own_report(as_shown(run), run.stored.display.lang)
 
 
 def record_gate(run: Run, policy: Policy, observer: Observer) -> None:
@@ -62,7 +62,9 @@ def record_gate(run: Run, policy: Policy, observer: Observer) -> None:
 def write_own_report(run: Run, lang: str) -> Path:
     """Write a run's report, and keep its language and redaction for later commands."""
     require_replaceable(run.folder / REPORT)
-    if (display := Display(lang, run.redacted)) != run.stored.display:
+    display = Display(lang, run.redacted)
+    # Saved even if unchanged: a run of format 3 has it only in the page that is about to go.
+    if display != run.stored.display or display != Display():
         with RunStore.adjusting(run.folder) as store:
             store.save_display(display)
     return write_page([run], lang=lang)

@@ -70,6 +70,15 @@ def test_an_old_runs_warnings_are_translated_and_its_redaction_is_kept(format_3)
     assert "lighthouse" not in cli("report", format_3).output + page.read_text("utf-8")
 
 
+@pytest.mark.parametrize("command", ["report", "review"])
+def test_an_old_run_stays_redacted_once_its_page_is_rewritten(format_3, command):
+    page = format_3 / "report.html"
+    page.write_text("<title>Old · edgeeval</title>\n</html><!-- lang=en redact=1 -->\n", "utf-8")
+    cli(command, format_3, typed="q\n")
+    assert "Old ·" not in page.read_text("utf-8")
+    assert "lighthouse" not in cli("report", format_3).output + page.read_text("utf-8")
+
+
 def test_an_old_run_gets_todays_findings_when_it_is_read():
     run = edgeeval.load_run(restored("imported"))
     assert [arm.name for arm in run.summary.arms] == ["f16", "q4_k_m"]
