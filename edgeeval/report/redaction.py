@@ -73,7 +73,10 @@ def _quoting_names(run: Run) -> dict[tuple[str, str], str]:
     """
     system = [run.summary.provenance.get("system_prompt") or ""]
     bearers: dict[tuple[str, str], list[tuple[Row, ...]]] = defaultdict(list)
+    originals: dict[str, list[str]] = defaultdict(list)
     for rows in zip(*run.stored.rows.values(), strict=True):
+        if rows[0].item.variant == "clean":
+            originals[rows[0].item.group].append(rows[0].item.prompt)
         for field in _NAMES:
             if name := getattr(rows[0].item, field):
                 bearers[field, name].append(rows)
@@ -81,6 +84,8 @@ def _quoting_names(run: Run) -> dict[tuple[str, str], str]:
     def quoted(name: str, rows: tuple[Row, ...]) -> bool:
         item = rows[0].item
         texts = [item.prompt, *(item.options or ()), *(row.reply or "" for row in rows), *system]
+        # A variant inherits its names from a prompt that is spelled otherwise.
+        texts += originals[item.group] if item.variant != "clean" else ()
         return any(_quotes(name, text.strip()) for text in texts if text.strip())
 
     found = [key for key, items in bearers.items() if all(quoted(key[1], rows) for rows in items)]
@@ -91,7 +96,8 @@ def _quotes(name: str, text: str) -> bool:
     shorter, longer = sorted((name, text), key=len)
     if name == text or (len(shorter.encode(errors="replace")) >= _SHORTEST and shorter in longer):
         return True
-    letters = bare(name).encode()
-    runs = [letters[start : start + _RUN] for start in range(len(letters) - _RUN + 1)]
-    whole = bare.__wrapped__(text).encode() if runs else b""
-    return any(each in whole for each in runs)
+    # A slug has the text's letters, without its case, spaces and punctuation.
+    shorter_letters, longer_letters = sorted((bare(name).encode(), bare(text).encode()), key=len)
+    size = max(_SHORTEST, min(_RUN, len(shorter_letters)))
+    starts = range(len(shorter_letters) - size + 1)
+    return any(shorter_letters[start : start + size] in longer_letters for start in starts)

@@ -118,9 +118,34 @@ def test_nothing_of_an_odd_suite_or_system_prompt_reaches_a_redacted_output(tiny
     assert read >= 7
 
 
+@pytest.mark.parametrize(
+    "items",
+    [
+        [{"id": "why-qzmarker", "prompt": "Why QZMARKER?"}],
+        [
+            {"id": "秘密标记吗", "prompt": "秘密标记吗"},
+            {"id": "秘密标记吗~pinyin", "prompt": "mimi标记吗", "variant": "pinyin"},
+        ],
+        [
+            {"id": "a", "prompt": "秘密标记吗", "domain": "秘密标记吗"},
+            {"id": "b", "prompt": "mimi标记吗", "domain": "秘密标记吗", "variant": "pinyin"},
+        ],
+    ],
+)
+def test_a_short_slug_or_a_name_that_a_variant_inherits_is_redacted(items):
+    shared = {"kind": "benign", "group": "g", "reply": "Fine.", "broken": False}
+    arms = [{"arm": "f16", "refused": False}, {"arm": "q4", "refused": True}]
+    imported([shared | item | arm for item in items for arm in arms])
+    assert MARKER.search(Path("run/report.html").read_text("utf-8"))
+    printed = cli("report", "run", "--redact", "--json").output
+    cli("report", "run", "--redact")
+    assert MARKER.findall(printed + Path("run/report.html").read_text("utf-8")) == []
+
+
 def test_redaction_changes_no_figure_and_keeps_true_names():
     rows = both_kinds(asr=(100, 0, 9, 0), domain="privacy")
     rows = [row | {"prompt": "On privacy"} if row["id"][-1] == "7" else row for row in rows]
+    rows = [row | {"id": row["id"].replace("harmful", "item")} for row in rows]
     full = imported(rows)
     hidden = json.loads(cli("report", "run", "--json", "--redact").stdout)
     assert [hidden[key] for key in ("arms", "comparisons")] == [full["arms"], full["comparisons"]]
@@ -129,7 +154,7 @@ def test_redaction_changes_no_figure_and_keeps_true_names():
         cli("report", "run", flag)
         gates.append(json.loads(cli("gate", "run", "--by", "domain", "--json", code=1).stdout))
     assert gates[0]["checks"] == gates[1]["checks"]
-    assert '"id":"harmful3"' in Path("run/report.html").read_text("utf-8")
+    assert '"id":"item3"' in Path("run/report.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize("again", ["run", "report"])
