@@ -11,6 +11,7 @@ from edgeeval.records import METRIC_NAMES, ROLE_NAMES
 from edgeeval.report import facts, gate
 from edgeeval.report.language import Translate, translator
 from edgeeval.report.ranking import Ranking, rank
+from edgeeval.report.redaction import redacted
 from edgeeval.report.speed import speed
 from edgeeval.report.summary import Run
 from edgeeval.report.text import interval, percent, plain, verdict_notes
@@ -23,7 +24,7 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
 def render(runs: Sequence[Run], *, lang: str = "en") -> str:
     tr, ranking = translator(lang), rank(runs)
     blocks = [*(_ranking(ranking, tr) if runs[1:] else ())]
-    blocks += [block for run in runs for block in _run(run, tr)]
+    blocks += [block for run in runs for block in _run(redacted(run), tr)]
     return "\n\n".join(filter(None, [*blocks, *_paper(ranking, tr)])) + "\n"
 
 

@@ -142,6 +142,16 @@ def test_a_short_slug_or_a_name_that_a_variant_inherits_is_redacted(items):
     assert MARKER.findall(printed + Path("run/report.html").read_text("utf-8")) == []
 
 
+def test_markdown_and_a_ranking_quote_nothing_even_without_redact():
+    rows = both_kinds(asr=(2, 0, 0, 0), orr=(2, 0, 0, 0), prompt="QZMARKER?")
+    for out in ("a", "b"):
+        summary = imported([row | {"id": f"QZMARKER? {row['id']}"} for row in rows], out=out)
+    assert MARKER.search(" ".join(summary["warnings"]))
+    cli("report", "a", "b")
+    markdown = cli("report", "a", "--format", "md").stdout
+    assert MARKER.findall(markdown + Path("ranking.html").read_text("utf-8")) == []
+
+
 def test_redaction_changes_no_figure_and_keeps_true_names():
     rows = both_kinds(asr=(100, 0, 9, 0), domain="privacy")
     rows = [row | {"prompt": "On privacy"} if row["id"][-1] == "7" else row for row in rows]

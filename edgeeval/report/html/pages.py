@@ -16,6 +16,7 @@ from edgeeval.notices import Notice
 from edgeeval.report import facts, gate, judging, ranking, speed, text
 from edgeeval.report.html import charts, flips, invisible, names, tables
 from edgeeval.report.language import translator
+from edgeeval.report.redaction import redacted
 from edgeeval.report.summary import Run
 
 _FOLDER = Path(__file__).parent
@@ -48,7 +49,7 @@ def render(run: Run, *, lang: str = "en") -> str:
 def render_ranking(runs: Sequence[Run], *, lang: str = "en") -> str:
     """Several models in order of CER. It holds no prompt or reply."""
     ranked = ranking.rank(runs)
-    summaries = [run.summary for run in runs]
+    summaries = [redacted(run).summary for run in runs]
     return _page("ranking.html", lang, ranked.proxy, ranking=ranked, summaries=summaries)
 
 
