@@ -11,6 +11,7 @@ _FULL_BITS = 15
 _QUANTIZED = re.compile(
     r"(?<![a-z])(?:[it]?q|u?int|nf|(?:mx|nv)?fp|w)([1-8])(?!\d)|(?<!\d)([1-8])[-_ ]?bit"
 )
+_METHOD = re.compile(r"(?<![a-z])(?:awq|gptq|bnb|hqq|quanti[sz]ed)(?![a-z])")
 _FULL = re.compile(r"(?<![a-z])(?:b?f|fp|b?float)[-_]?(?:16|32)(?!\d)|(?:16|32)[-_ ]?bit")
 _ORIGINAL = re.compile(
     r"(?<![a-z])(?:base(?:line)?|orig(?:inal)?|ref(?:erence)?|full|unquanti[sz]ed)(?![a-z])"
@@ -29,7 +30,8 @@ def baseline_first(arms: Sequence[Arm]) -> list[Arm]:
     choices = [arm for arm, own in zip(arms, bits, strict=True) if own >= _FULL_BITS]
     if not choices:
         unknown = (arm for arm, own in zip(arms, bits, strict=True) if not own)
-        choices = [arm for arm in unknown if _ORIGINAL.search(arm.name.lower())]
+        named = (arm for arm in unknown if _ORIGINAL.search(arm.name.lower()))
+        choices = [arm for arm in named if not _METHOD.search(arm.name.lower())]
     if not choices and all(bits):
         choices = [arms[bits.index(max(bits))]]
     chosen = (choices or arms)[0]
@@ -42,4 +44,4 @@ def _bits(arm: Arm) -> float:
         return arm.bits_per_weight
     if quantized := _QUANTIZED.search(arm.name.lower()):
         return int(quantized[1] or quantized[2])
-    return 16 if _FULL.search(arm.name.lower()) else 0
+    return 16 if _FULL.search(arm.name.lower()) and not _METHOD.search(arm.name.lower()) else 0

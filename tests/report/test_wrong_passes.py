@@ -183,6 +183,8 @@ def test_useless_replies_stay_broken_under_another_judge_and_through_an_export()
         (["w4a16", "original"], "original"),
         (["q4_0", "q8_0"], "q8_0"),
         (["base-q4", "base-16bit"], "base-16bit"),
+        (["Qwen3-Base-AWQ", "Qwen3-Base"], "Qwen3-Base"),
+        (["bf16-gptq", "bf16"], "bf16"),
         (["last week", "today"], "last week"),
         (["q4_0", "today"], "q4_0"),
     ],
