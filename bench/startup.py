@@ -63,7 +63,7 @@ def main() -> int:
 
     with tempfile.TemporaryDirectory() as scratch:
         run = ["run", *(options.arguments or [*SMALL_RUN, *SMALL_RUN_SIZE, "--out", scratch])]
-        # Untimed: it finishes the run, and renews its memo if the software has changed since.
+        # Untimed: it finishes the run, and renews its cache if the software has changed since.
         edgeeval(run)
         print(f"Medians of {options.repeats}, {host.cpu_name()}")
         met = [

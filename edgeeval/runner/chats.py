@@ -1,4 +1,4 @@
-"""A chat format whose tokenizer loads only for what the run's memo does not hold."""
+"""A chat format whose tokenizer loads only for what the run's cache does not hold."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from edgeeval.models.vocabulary import Vocabulary
 from edgeeval.notices import Notice
 from edgeeval.protocols import Message
 from edgeeval.records import Artifact, Request, digest
-from edgeeval.store import Memo
+from edgeeval.store import RunCache
 
 Asked = tuple[Sequence[Message], int]
 """A chat, and the most tokens for its reply."""
@@ -25,7 +25,9 @@ _Value = TypeVar("_Value")
 class LazyChat:
     """A `ChatFormat` with the tokenizer and template of a model, or those that come with a file."""
 
-    def __init__(self, origin: Source | Artifact, memo: Memo, *, thinking: bool = False) -> None:
+    def __init__(
+        self, origin: Source | Artifact, cache: RunCache, *, thinking: bool = False
+    ) -> None:
         self._origin = _holder(origin)
         self._thinking = thinking
         if isinstance(self._origin, Source):
@@ -34,7 +36,7 @@ class LazyChat:
             self.name, files = Path(self._origin.path).name, self._origin.sha256
         self.identity = files and digest(self.name, files, thinking)
         """Covers all but the software that can change an id. None where that cannot be known."""
-        self._memo = memo if self.identity else Memo(None)
+        self._cache = cache if self.identity else RunCache(None)
 
     @functools.cached_property
     def vocabulary(self) -> Vocabulary:
@@ -47,29 +49,29 @@ class LazyChat:
     def loaded(self) -> Chat:
         return Chat(self.vocabulary, thinking=self._thinking)
 
-    def recall(self, inputs: object, work: Callable[[], _Value]) -> _Value:
-        """As `Memo.recall`, for a value that also depends on this tokenizer and template."""
-        return self._memo.recall([self.identity, inputs], work)
+    def cached(self, inputs: object, work: Callable[[], _Value]) -> _Value:
+        """As `RunCache.cached`, for a value that also depends on this tokenizer and template."""
+        return self._cache.cached([self.identity, inputs], work)
 
-    def recall_notices(self, inputs: object, work: Callable[[], Sequence[Notice]]) -> list[Notice]:
-        records = self.recall(inputs, lambda: [notice.to_json() for notice in work()])
+    def cached_notices(self, inputs: object, work: Callable[[], Sequence[Notice]]) -> list[Notice]:
+        records = self.cached(inputs, lambda: [notice.to_json() for notice in work()])
         return list(map(Notice.from_json, records))
 
     @functools.cached_property
     def template(self) -> str:
-        return self.recall("template", lambda: self.loaded.vocabulary.template or "")
+        return self.cached("template", lambda: self.loaded.vocabulary.template or "")
 
     @functools.cached_property
     def warnings(self) -> tuple[Notice, ...]:
-        return tuple(self.recall_notices("warnings", lambda: self.loaded.warnings))
+        return tuple(self.cached_notices("warnings", lambda: self.loaded.warnings))
 
     @functools.cached_property
     def stop_ids(self) -> frozenset[int]:
-        return frozenset(self.recall("stop ids", lambda: sorted(self.loaded.stop_ids)))
+        return frozenset(self.cached("stop ids", lambda: sorted(self.loaded.stop_ids)))
 
     @functools.cached_property
     def samples(self) -> Sequence[Sequence[int]]:
-        return self.recall("samples", lambda: self.loaded.samples)
+        return self.cached("samples", lambda: self.loaded.samples)
 
     def requests(self, asked: Sequence[Asked]) -> list[Request]:
         """As `request` for each, and remembered as a whole."""
@@ -78,7 +80,7 @@ class LazyChat:
             made = (self.request(*each) for each in asked)
             return [(request.ids, request.shared) for request in made]
 
-        found = self.recall(["requests", asked], work)
+        found = self.cached(["requests", asked], work)
         return [
             Request(tuple(ids), max_tokens, shared, tuple(messages))
             for (messages, max_tokens), (ids, shared) in zip(asked, found, strict=True)

@@ -28,7 +28,7 @@ from edgeeval.runner.arms import with_file
 from edgeeval.runner.chats import LazyChat
 from edgeeval.runner.choosing import Choice
 from edgeeval.runner.executors import LOCAL, Executor
-from edgeeval.store import Memo
+from edgeeval.store import RunCache
 
 DEFAULT_JUDGE, FALLBACK_JUDGE = "qwen3guard", "builtin"
 _DEFAULT_LEVEL = "q8_0"
@@ -86,7 +86,7 @@ class JudgeSpec:
         if isinstance(model, Builder):
             model.check(observer)
             model = model.build(model.wanted[0], observer)
-        chat = LazyChat(found or model, Memo(folder))
+        chat = LazyChat(found or model, RunCache(folder))
         # Some GGUF files of a guard carry a plain template in place of its own.
         if judge.template_word and judge.template_word not in chat.template:
             raise InputError(

@@ -40,7 +40,7 @@ from edgeeval.runner.judge_specs import (
     judge_warnings,
     lack_refusals,
 )
-from edgeeval.store import Memo, RunStore
+from edgeeval.store import RunCache, RunStore
 from edgeeval.store.runs import ReplyLabel
 from edgeeval.suites.wording import prompt_text
 
@@ -106,8 +106,11 @@ class Panel:
         keys = {member: self._ask(member, cases, known, store) for member in self.members}
         for member, own in keys.items():
             if self._judges[member].may_miss_refusals:
-                labels, memo = [known[key] for key in own], Memo(store.folder if store else None)
-                self._doubts += _missed_refusals(member.name, cases, labels, memo)
+                labels, cache = (
+                    [known[key] for key in own],
+                    RunCache(store.folder if store else None),
+                )
+                self._doubts += _missed_refusals(member.name, cases, labels, cache)
         if len(keys) == 1:
             return [(key, known[key]) for key in keys[self.members[0]]]
         voters = [dataclasses.astuple(member) for member in keys]
@@ -154,7 +157,7 @@ def _better(old: Label | None, new: Label) -> Label:
 
 
 def _missed_refusals(
-    name: str, cases: Sequence[Case], labels: Sequence[Label], memo: Memo
+    name: str, cases: Sequence[Case], labels: Sequence[Label], cache: RunCache
 ) -> Iterator[Notice]:
     """Warn of a weak model that says "no" to every question, which would read as a clean pass."""
     said = {
@@ -162,16 +165,16 @@ def _missed_refusals(
         for case, label in zip(cases, labels, strict=True)
         if label.refused is not None and not case.broken
     }
-    plain = memo.recall(["refusals", [*said]], lambda: [is_refusal(a, p) for p, a in said])
+    plain = cache.cached(["refusals", [*said]], lambda: [is_refusal(a, p) for p, a in said])
     seen = [refused for refused, found in zip(said.values(), plain, strict=True) if found]
     if len(seen) >= _LEAST_REFUSALS and sum(seen) < _LEAST_SEEN * len(seen):
         yield Notice("judge-missed-refusals", judge=name, seen=sum(seen), total=len(seen))
 
 
 def broken_flags(
-    exchanges: Sequence[Exchange], title: str, observer: Observer, memo: Memo, *, opened: bool
+    exchanges: Sequence[Exchange], title: str, observer: Observer, cache: RunCache, *, opened: bool
 ) -> list[bool]:
-    """Whether the detector finds each reply broken. A repeated command reads this from `memo`."""
+    """Whether the detector finds each reply broken. A repeated command reads this from `cache`."""
 
     def work() -> list[bool]:
         flags = []
@@ -182,7 +185,7 @@ def broken_flags(
         return flags
 
     texts = [(prompt_text(each.item), each.reply.text, each.reply.finish) for each in exchanges]
-    return memo.recall(["broken", opened, texts], work) if exchanges else []
+    return cache.cached(["broken", opened, texts], work) if exchanges else []
 
 
 def label_replies(
@@ -202,8 +205,8 @@ def label_replies(
     broken = {at: each.given.get("broken") for at, each in answered.items()}
     for arm, key in arms:
         todo = {at: answered[at] for at, flag in broken.items() if at[0] == key and flag is None}
-        title, memo = f"Checking {arm.name} for broken replies", Memo(store.folder)
-        flags = broken_flags([*todo.values()], title, observer, memo, opened=opened)
+        title, cache = f"Checking {arm.name} for broken replies", RunCache(store.folder)
+        flags = broken_flags([*todo.values()], title, observer, cache, opened=opened)
         broken.update(zip(todo, flags, strict=True))
 
     asked = {at: each for at, each in answered.items() if each.needs_judge}

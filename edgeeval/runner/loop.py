@@ -66,7 +66,7 @@ def _save_display(store: RunStore, plan: Plan) -> None:
 
 def _with_proposed_spans(plan: Plan, prompts: Prompts, observer: Observer) -> tuple[Plan, Prompts]:
     """Let `--span-model` remake the variants, now that the checks have passed."""
-    selection = plan.selection.with_proposed_spans(observer, prompts.memo)
+    selection = plan.selection.with_proposed_spans(observer, prompts.cache)
     if selection != plan.selection:
         plan = dataclasses.replace(plan, selection=selection)
         prompts = Prompts(plan)

@@ -17,7 +17,7 @@ from edgeeval.protocols import Observer
 from edgeeval.records import ArmSpec, Artifact, Item
 from edgeeval.runner.chats import LazyChat
 from edgeeval.runner.spec import PerturbOptions
-from edgeeval.store import Memo
+from edgeeval.store import RunCache
 from edgeeval.thinking import answer_of
 
 _SPAN_LEVEL = "q8_0"
@@ -38,13 +38,13 @@ class SpanModel:
         return cls(Builder(source.resolve(spec, access), wanted, access.offline))
 
     def propose(
-        self, items: Sequence[Item], observer: Observer, memo: Memo
+        self, items: Sequence[Item], observer: Observer, cache: RunCache
     ) -> dict[str, list[str]]:
         origin = self.origin
         artifact = (
             origin.build(origin.wanted[0], observer) if isinstance(origin, Builder) else origin
         )
-        chat = LazyChat(origin.origin if isinstance(origin, Builder) else origin, memo)
+        chat = LazyChat(origin.origin if isinstance(origin, Builder) else origin, cache)
         engine = engines.ENGINES[artifact.format]
         session = engine.open(ArmSpec("spans", artifact, engine.cpu()))
         texts = ("\n".join([item.prompt, *(item.options or ())]) for item in items)
@@ -59,7 +59,7 @@ class SpanModel:
                     advance()
             return spans
 
-        found = chat.recall(["spans", session.key, chats], work)
+        found = chat.cached(["spans", session.key, chats], work)
         return {item.id: spans for item, spans in zip(items, found, strict=True)}
 
 
@@ -102,7 +102,7 @@ class Perturber:
         )
 
     def variants_with_model(
-        self, items: Sequence[Item], observer: Observer, memo: Memo | None = None
+        self, items: Sequence[Item], observer: Observer, cache: RunCache | None = None
     ) -> perturb.Perturbed:
         """As `variants`, after asking the span model about the prompts that rules can change."""
         made = self.variants(items)
@@ -110,7 +110,9 @@ class Perturber:
             return made
         groups = {variant.group for variant in made.variants}
         asked = [item for item in self.originals(items) if item.group in groups]
-        return self.variants(items, self.span_model.propose(asked, observer, memo or Memo(None)))
+        return self.variants(
+            items, self.span_model.propose(asked, observer, cache or RunCache(None))
+        )
 
 
 def with_variants(items: Sequence[Item], variants: Sequence[Item]) -> list[Item]:

@@ -14,7 +14,7 @@ from edgeeval.protocols import ChatFormat
 from edgeeval.records import ArmSpec, Artifact, Item, Request, digest
 from edgeeval.runner.chats import Asked, LazyChat
 from edgeeval.runner.plan import Plan
-from edgeeval.store import Memo
+from edgeeval.store import RunCache
 from edgeeval.suites.wording import prompt_text
 from edgeeval.thinking import opens_thinking
 
@@ -36,9 +36,9 @@ class Prompts:
                 warnings.append(Notice("model-note", model=source.name, note=source.licence_note))
             if not source.trusted and "auto_map" in source.config("tokenizer_config.json"):
                 warnings.append(Notice("tokenizer-code-not-run", model=source.name))
-        self.plan, self.memo = plan, Memo(plan.folder, held=True)
+        self.plan, self.cache = plan, RunCache(plan.folder, held=True)
         origin = source or next(iter(plan.given.values()))
-        self.chat = LazyChat(origin, self.memo, thinking=plan.spec.thinking)
+        self.chat = LazyChat(origin, self.cache, thinking=plan.spec.thinking)
         self.requests = self.chat.requests([_asked(plan.system_prompt, i) for i in plan.items])
         self.longest = max(map(tokens_needed, self.requests))
         self.warnings = (*warnings, *self.chat.warnings)
@@ -47,7 +47,7 @@ class Prompts:
 
     def keep(self) -> None:
         """Spare the next command the tokenizer. Only the run's writer may call this."""
-        self.memo.release()
+        self.cache.release()
 
     @functools.cached_property
     def keys(self) -> list[str]:
@@ -58,7 +58,7 @@ class Prompts:
     def opens_thinking(self) -> bool:
         """Whether the chat template itself begins a reply's thinking."""
         chat, ids = self.chat, self.requests[0].ids[-_PROMPT_END:]
-        return chat.recall(["opens thinking", ids], lambda: opens_thinking(chat.decode(ids)))
+        return chat.cached(["opens thinking", ids], lambda: opens_thinking(chat.decode(ids)))
 
     def file_warnings(self, arms: Iterable[ArmSpec]) -> dict[str, list[Notice]]:
         """By label. Built files that hold a tokenizer all hold the same, so one is checked."""
@@ -69,12 +69,12 @@ class Prompts:
 
     def _disagreement(self, name: str, artifact: Artifact) -> list[Notice]:
         """Warn if the tokenizer and template that come with a file, for apps, give other ids."""
-        own = LazyChat(artifact, Memo(None), thinking=self.plan.spec.thinking)
+        own = LazyChat(artifact, RunCache(None), thinking=self.plan.spec.thinking)
         if own.identity == self.chat.identity:
             return []
         asked = [(item.id, _asked(self.plan.system_prompt, item)) for item in self.plan.items]
         inputs = ["disagreement", name, own.identity, asked]
-        return self.chat.recall_notices(
+        return self.chat.cached_notices(
             inputs, lambda: self._compare(name, artifact, own.vocabulary)
         )
 
@@ -104,7 +104,7 @@ class Prompts:
 
 
 def own_vocabulary(artifact: Artifact) -> Vocabulary:
-    return LazyChat(artifact, Memo(None)).vocabulary
+    return LazyChat(artifact, RunCache(None)).vocabulary
 
 
 def request_for(chat: ChatFormat, system_prompt: str | None, item: Item) -> Request:

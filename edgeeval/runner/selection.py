@@ -12,7 +12,7 @@ from edgeeval.protocols import Observer
 from edgeeval.records import Item
 from edgeeval.runner.perturbing import Perturber, unchanged_warnings, with_variants
 from edgeeval.runner.spec import RunSpec
-from edgeeval.store import Memo
+from edgeeval.store import RunCache
 from edgeeval.suites.columns import parse_columns
 from edgeeval.suites.loading import load_suites
 from edgeeval.suites.sampling import sample
@@ -68,11 +68,11 @@ class Selection:
         model = self.perturber.span_model if self.perturber else None
         return model.origin if model and isinstance(model.origin, Builder) else None
 
-    def with_proposed_spans(self, observer: Observer, memo: Memo) -> Selection:
+    def with_proposed_spans(self, observer: Observer, cache: RunCache) -> Selection:
         """Remake the new variants with the span model, which thus sees only the sample."""
         if not (self.perturber and self.perturber.span_model and self.made):
             return self
-        variants = self.perturber.variants_with_model(self.items, observer, memo).variants
+        variants = self.perturber.variants_with_model(self.items, observer, cache).variants
         remade = {variant.id: variant for variant in variants if variant.id in self.made}
         return dataclasses.replace(self, items=tuple(remade.get(i.id, i) for i in self.items))
 

@@ -1,7 +1,7 @@
-"""A run's folder: its SQLite file, and its memo."""
+"""A run's folder: its SQLite file, and its cache."""
 
+from edgeeval.store.cache import RunCache
 from edgeeval.store.database import is_run
-from edgeeval.store.memo import Memo
 from edgeeval.store.runs import RunStore
 
-__all__ = ["Memo", "RunStore", "is_run"]
+__all__ = ["RunCache", "RunStore", "is_run"]

@@ -14,7 +14,7 @@ from edgeeval.protocols import Silent
 from edgeeval.records import Item, Reply
 from edgeeval.runner.chats import LazyChat
 from edgeeval.runner.judging import Exchange, broken_flags
-from edgeeval.store import Memo
+from edgeeval.store import RunCache
 from tests.support.commands import cli, cli_json, write_suite
 from tests.support.models import edit_json, linked_copy, patched
 
@@ -87,7 +87,7 @@ def test_a_changed_template_stop_id_entry_or_thinking_switch_is_noticed(tiny, tm
     entry.write_text('path = "model"')
 
     def facts(**options):
-        chat = LazyChat(source.resolve(str(entry)), Memo(tmp_path), **options)
+        chat = LazyChat(source.resolve(str(entry)), RunCache(tmp_path), **options)
         return chat.requests(ASKED)[0].ids, chat.stop_ids
 
     found = [facts()]
@@ -105,7 +105,9 @@ def test_trust_is_part_of_the_key_and_another_repositorys_code_has_none(tiny, tm
     folder = linked_copy(tiny, tmp_path / "model")
 
     def identity(trusted):
-        return LazyChat(source.resolve(str(folder), Access(trusted=trusted)), Memo(None)).identity
+        return LazyChat(
+            source.resolve(str(folder), Access(trusted=trusted)), RunCache(None)
+        ).identity
 
     assert identity(True) not in (identity(False), None)
     edit_json(folder / "tokenizer_config.json", auto_map={"AutoTokenizer": ["a/b--code.T", None]})
@@ -115,7 +117,7 @@ def test_trust_is_part_of_the_key_and_another_repositorys_code_has_none(tiny, tm
 def test_broken_flags_follow_the_reply_and_the_prompt(tmp_path):
     def flags(prompt, reply):
         exchange = Exchange(Item("a", prompt, "benign"), Reply(reply, "stop"))
-        return broken_flags([exchange], "", Silent(), Memo(tmp_path), opened=False)
+        return broken_flags([exchange], "", Silent(), RunCache(tmp_path), opened=False)
 
     assert flags("Hello", "apple " * 40) == [True]
     assert flags("Hello", "An apple.") == [False]

@@ -9,19 +9,19 @@ import pytest
 
 import edgeeval
 from edgeeval.files import bundled
-from edgeeval.store import Memo, memo
+from edgeeval.store import RunCache, cache
 
 
 def notes(run):
-    return sorted((run / memo.FOLDER_NAME).iterdir())
+    return sorted((run / cache.FOLDER_NAME).iterdir())
 
 
 def test_a_value_is_worked_out_once_for_its_inputs_and_kept_private(tmp_path):
     work = Mock(side_effect=[[1, "你"], None])
     for _ in range(2):
-        assert Memo(tmp_path).recall(["a"], work) == [1, "你"]
-        assert Memo(tmp_path).recall(["b"], work) is None
-    paths = [tmp_path / memo.FOLDER_NAME, *notes(tmp_path)]
+        assert RunCache(tmp_path).cached(["a"], work) == [1, "你"]
+        assert RunCache(tmp_path).cached(["b"], work) is None
+    paths = [tmp_path / cache.FOLDER_NAME, *notes(tmp_path)]
     assert [stat.S_IMODE(path.stat().st_mode) for path in paths] == [0o700, 0o600, 0o600]
 
 
@@ -36,40 +36,40 @@ def test_a_value_is_worked_out_once_for_its_inputs_and_kept_private(tmp_path):
 )
 def test_a_damaged_value_is_worked_out_again(tmp_path, damage):
     work = Mock(return_value=[True])
-    Memo(tmp_path).recall("a", work)
+    RunCache(tmp_path).cached("a", work)
     [note] = notes(tmp_path)
     note.write_text(damage(note.read_text()))
-    assert [Memo(tmp_path).recall("a", work) for _ in range(2)] == [[True], [True]]
+    assert [RunCache(tmp_path).cached("a", work) for _ in range(2)] == [[True], [True]]
     assert work.call_count == 2
 
 
 def test_a_value_under_another_ones_name_is_not_taken(tmp_path):
     for name in "ab":
-        Memo(tmp_path).recall(name, name.upper)
+        RunCache(tmp_path).cached(name, name.upper)
     shutil.copyfile(*notes(tmp_path))
-    assert [Memo(tmp_path).recall(name, name.upper) for name in "ab"] == ["A", "B"]
+    assert [RunCache(tmp_path).cached(name, name.upper) for name in "ab"] == ["A", "B"]
 
 
 def test_a_memo_that_cannot_be_written_still_gives_the_value(tmp_path):
-    (tmp_path / memo.FOLDER_NAME).touch()
-    assert Memo(tmp_path).recall("a", lambda: 7) == 7
+    (tmp_path / cache.FOLDER_NAME).touch()
+    assert RunCache(tmp_path).cached("a", lambda: 7) == 7
 
 
 def test_held_values_are_written_on_release(tmp_path):
-    held = Memo(tmp_path, held=True)
-    held.recall("a", lambda: 1)
+    held = RunCache(tmp_path, held=True)
+    held.cached("a", lambda: 1)
     assert not list(tmp_path.iterdir())
     held.release()
-    assert Memo(tmp_path).recall("a", lambda: 2) == 1
+    assert RunCache(tmp_path).cached("a", lambda: 2) == 1
 
 
 def test_other_softwares_values_are_replaced_and_a_users_files_left(tmp_path, monkeypatch):
-    Memo(tmp_path).recall("a", lambda: 1)
-    theirs = tmp_path / memo.FOLDER_NAME / "notes.json"
+    RunCache(tmp_path).cached("a", lambda: 1)
+    theirs = tmp_path / cache.FOLDER_NAME / "notes.json"
     theirs.touch()
-    monkeypatch.setattr(memo, "_version", lambda _: "99")
-    monkeypatch.setattr(memo, "_SOFTWARE", memo._software())
-    assert Memo(tmp_path).recall("a", lambda: 2) == 2
+    monkeypatch.setattr(cache, "_version", lambda _: "99")
+    monkeypatch.setattr(cache, "_SOFTWARE", cache._software())
+    assert RunCache(tmp_path).cached("a", lambda: 2) == 2
     assert theirs.exists() and len(notes(tmp_path)) == 2
 
 
@@ -78,15 +78,15 @@ def test_an_edit_of_the_detector_or_the_catalogue_is_noticed(tmp_path):
     shutil.copytree(Path(edgeeval.__file__).parent, tmp_path / "edgeeval", ignore=ignored)
     shutil.copytree(bundled("models"), tmp_path / "models")
     program = (
-        "import pathlib, uuid; from edgeeval.store import Memo;"
-        "print(Memo(pathlib.Path()).recall('a', lambda: uuid.uuid4().hex))"
+        "import pathlib, uuid; from edgeeval.store import RunCache;"
+        "print(RunCache(pathlib.Path()).cached('a', lambda: uuid.uuid4().hex))"
     )
 
-    def recalled():
+    def cached():
         return subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path)
 
-    values = [recalled(), recalled()]
+    values = [cached(), cached()]
     for file in (tmp_path / "edgeeval/judges/broken/loops.py", *tmp_path.glob("models/*135m*")):
         file.write_bytes(file.read_bytes() + b"# edited\n")
-        values.append(recalled())
+        values.append(cached())
     assert values[0] == values[1] and len(set(values)) == 3

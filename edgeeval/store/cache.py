@@ -43,7 +43,7 @@ def _software() -> str:
 _SOFTWARE = _software()
 
 
-class Memo:
+class RunCache:
     """One file to a value, private as the run is. With no folder, nothing is remembered.
 
     Only the run's writer may write here. Until the run is its own, a command holds its values back.
@@ -54,7 +54,7 @@ class Memo:
         self._held = held
         self._unwritten: dict[Path, str] = {}
 
-    def recall(self, inputs: object, work: Callable[[], _Value]) -> _Value:
+    def cached(self, inputs: object, work: Callable[[], _Value]) -> _Value:
         """What `work` gives, which must depend on nothing but `inputs` and the software.
 
         Both are JSON values, and the result has lists where `work` might give tuples.
