@@ -35,7 +35,7 @@ def is_full(folder: Path, report: str = "") -> bool:
 
 
 def explained(error: Exception, folder: Path | None = None) -> Exception:
-    """`error`, or the full disk behind it. `folder` is where the work was writing, if known."""
+    """A full-disk error if that caused `error`, or else `error`. `folder` was being written."""
     cause: BaseException | None = error
     while cause and not isinstance(cause, ResourceError):
         if getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
@@ -52,7 +52,7 @@ def explained(error: Exception, folder: Path | None = None) -> Exception:
 
 @contextmanager
 def writing_to(folder: Path) -> Iterator[None]:
-    """A failed write names no file, so the block is told where it writes."""
+    """Turn a write that fails for lack of room into an error that names `folder`."""
     try:
         yield
     except Exception as error:

@@ -50,7 +50,7 @@ def threads() -> int:
 
 
 def _efficiency_cores() -> int:
-    """Those of Apple's chips, and on Linux those of Intel's hybrid ones."""
+    """The number of efficiency cores of an Apple chip, or on Linux of a hybrid Intel one."""
     if sys.platform == "darwin" and _sysctl("hw.perflevel1.name") == "Efficiency":
         return int(_sysctl("hw.perflevel1.physicalcpu") or 0)
     try:

@@ -36,12 +36,13 @@ _Result = TypeVar("_Result")
 
 
 class CrashError(EdgeEvalError):
-    """A failure that came with no advice."""
+    """A process died, timed out or raised an unexpected exception."""
 
 
 def call(
     function: Callable[..., _Result], *arguments: object, limit_s: float | None = None
 ) -> _Result:
+    """Call a module-level function in a new process, and give its result or raise its error."""
     with scratch_folder() as scratch:
         answer = scratch / "answer"
         try:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
+from edgeeval.errors import InputError
 from edgeeval.notices import Notice
 from edgeeval.records import Answer, Completion, Device, Request, Trial
 
@@ -32,7 +33,11 @@ class ChatFormat(Protocol):
 
 
 class Session(Protocol):
-    """One file on one device. The weights load on first use, and stay until `close`."""
+    """One file on one device. The weights load on first use, and stay until `close`.
+
+    A class that derives from this one needs `device`, `context_length`, `key`, `engine` and
+    `generate`. The rest have defaults.
+    """
 
     device: Device
     context_length: int
@@ -44,7 +49,7 @@ class Session(Protocol):
 
     @property
     def key(self) -> str:
-        """Covers the weights and all else but the request that can change a completion."""
+        """A hash of the weights and of all else but the request that can change a completion."""
 
     @property
     def engine(self) -> str:
@@ -53,9 +58,11 @@ class Session(Protocol):
     @property
     def settings(self) -> dict[str, object]:
         """All that is known of the engine and the device that can change a reply."""
+        return {"engine": self.engine}
 
     @property
-    def warnings(self) -> list[Notice]: ...
+    def warnings(self) -> list[Notice]:
+        return []
 
     def generate(
         self, requests: Sequence[Request], stop_ids: frozenset[int]
@@ -64,12 +71,15 @@ class Session(Protocol):
 
     def score(self, prompt: Sequence[int], tokens: Sequence[int]) -> list[float]:
         """The log-probability of each of `tokens`, given the prompt and the tokens before it."""
+        raise InputError(f"{self.engine} cannot score tokens.")
 
     def trial(self, requests: Sequence[Request], stop_ids: frozenset[int]) -> Trial | None:
         """Time one reply at a time, the first a warm-up. None where no timings can be had."""
+        return None
 
     def close(self) -> None:
-        """Free the weights. Another call loads them again."""
+        """End any unfinished `generate` and free the weights. Another call loads them again."""
+        return
 
 
 class ChatModel(Protocol):

@@ -22,7 +22,7 @@ class _Ended:
 def merged(
     producers: Sequence[Iterable[_Made]], cancel: Callable[[], None]
 ) -> Generator[_Made, None, None]:
-    """Draw on each producer in a thread of its own. The first error ends them all, and is raised.
+    """Iterate each producer in a thread, and yield its values. The first error ends them all.
 
     `cancel` must make every producer end soon. No thread is left when this generator has ended.
     """

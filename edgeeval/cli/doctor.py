@@ -33,8 +33,7 @@ def doctor(
     """
     from edgeeval.cli.console import Console
     from edgeeval.models.hub import Access
-    from edgeeval.tools.doctor import examine
-    from edgeeval.tools.doctor_text import render
+    from edgeeval.tools.doctor import examine, render
 
     console = Console()
     findings = examine(device, model, quant, Access(source, offline, trust_remote_code), console)

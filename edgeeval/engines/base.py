@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from pathlib import Path
 from typing import Any, Protocol
 
 from edgeeval import host
-from edgeeval.errors import InputError
+from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.files import bundled, read_toml
 from edgeeval.models.source import Source
 from edgeeval.models.vocabulary import Vocabulary
@@ -18,8 +19,8 @@ from edgeeval.records import ArmSpec, Artifact, Device, Level
 class Engine(Protocol):
     """Builds a format's levels, inspects its files, lists its devices and opens Sessions.
 
-    An engine derives from this class. It must define the first four attributes, `inspect`,
-    `convert` and `open`; the rest suits one that runs on the CPU and does not quantize.
+    An engine derives from this class. It must define the first four attributes and `open`, and
+    unless it is a `reference`, `convert` and `inspect`. The defaults suit one that runs on the CPU.
     """
 
     format: str
@@ -35,7 +36,7 @@ class Engine(Protocol):
     self_contained: bool = False
     """Whether one file holds the tokenizer too, and so can stand in for the model's folder."""
     cache_copies: int = 1
-    """How many times over it holds the KV cache."""
+    """How many copies of the KV cache it holds while it decodes."""
     cpu_handle: str = "cpu"
     accelerator_kinds: tuple[str, ...] = ()
     """The accelerators that some build of it supports."""
@@ -52,9 +53,10 @@ class Engine(Protocol):
 
     def inspect(self, name: str) -> Artifact:
         """Check that a file or folder is one whole model, and measure it."""
+        raise InputError(f"{name}: {self.package} runs a model's own folder. Pass it as --model.")
 
     def files(self, path: Path) -> list[Path]:
-        """What a Session reads at an artifact's path, starting with the file that it opens."""
+        """The files of the artifact at `path`, starting with the one that a Session opens."""
         return [path]
 
     def vocabulary(self, artifact: Artifact) -> Vocabulary:
@@ -62,6 +64,7 @@ class Engine(Protocol):
         raise InputError(f"{artifact.path} holds no tokenizer. Add --model.")
 
     def kv_value_bytes(self, level: Level) -> int:
+        """The size of one value in the KV cache."""
         return 2 if (level.dtype or "").endswith("16") else 4
 
     def require_installed(self) -> None:
@@ -69,7 +72,7 @@ class Engine(Protocol):
         return
 
     def downloads(self) -> dict[str, int]:
-        """The bytes that a first conversion downloads, by what they are."""
+        """The sizes of the tools that the next conversion must download, by name."""
         return {}
 
     def check(self, source: Source, offline: bool, observer: Observer) -> None:
@@ -82,10 +85,23 @@ class Engine(Protocol):
 
     def convert(self, source: Source, level: Level, target: Path) -> None:
         """Write a level that has no `method`, from the model's own files."""
+        raise InputError(f"{level.name} runs the model's own files, so there is nothing to write.")
 
     def quantize(self, original: Path, level: Level, target: Path, imatrix: Any = None) -> None:
         """Write a level that has a `method`, from the file at full precision."""
         raise InputError(f"{self.package} cannot quantize to {level.name}.")
+
+    def read_imatrix(self, path: Path) -> Any:
+        """An importance matrix for `quantize`. It has `metadata()` and `require_fit(original)`."""
+        raise InputError(f"{self.package} takes no importance matrix.")
+
+    def write_tiny_model(self, target: Path) -> None:
+        """Write a full-precision model with random weights, to be checked with no download."""
+        raise InputError(f"{self.package} has no built-in model. Pass --model.")
+
+    def converter_folder(self) -> Path | None:
+        """Where a converter that it has downloaded lies."""
+        return None
 
     def cpu(self) -> Device:
         return Device("cpu", host.cpu_name(), self.cpu_handle)
@@ -107,6 +123,21 @@ class Engine(Protocol):
 
     def open(self, arm: ArmSpec) -> Session:
         """A Session in this process. It loads nothing until it is used."""
+
+
+def import_package(package: str) -> Any:
+    """Import an engine's library, or say how to repair a broken installation of it."""
+    try:
+        return importlib.import_module(package)
+    except (ImportError, OSError, RuntimeError) as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == package:
+            raise InputError(
+                f'{package} is not installed. In a clone of edgeeval, run: pip install ".[onnx]"'
+            ) from error
+        raise EdgeEvalError(
+            f"{package} cannot be loaded ({error}). "
+            f"Reinstall it: pip install --force-reinstall {package}"
+        ) from error
 
 
 @functools.cache

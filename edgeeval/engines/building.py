@@ -9,18 +9,17 @@ from pathlib import Path
 
 from edgeeval import disk, host
 from edgeeval.engines import ENGINES, cache, inspect, levels
-from edgeeval.engines.gguf.imatrix import check_imatrix, read_imatrix
-from edgeeval.engines.torch.engine import checkpoint_artifact
 from edgeeval.errors import InputError
 from edgeeval.files import cache_dir
 from edgeeval.models import source
 from edgeeval.models.entry import FORMATS
 from edgeeval.models.hub import Access
+from edgeeval.models.shape import shape_of
 from edgeeval.models.source import Source
 from edgeeval.protocols import Observer
 from edgeeval.records import Artifact, Level, digest
 
-_UNQUANTIZED_TYPES = {"F32", "F16", "BF16"}
+_FLOAT_TYPES = {"float32": "F32", "bfloat16": "BF16", "float16": "F16"}
 
 
 def find_origin(name: str, access: Access) -> Source | Artifact:
@@ -38,10 +37,11 @@ class Builder:
         offline: bool = False,
         imatrix: Path | None = None,
     ) -> None:
-        check_imatrix(wanted, given=imatrix is not None)
+        levels.check_imatrix(wanted, given=imatrix is not None)
         self.origin, self.wanted, self._offline = origin, wanted, offline
         self.source = origin if isinstance(origin, Source) else None
-        self._imatrix = read_imatrix(imatrix) if imatrix else None
+        takers = [ENGINES[level.format] for level in wanted if level.takes_imatrix]
+        self._imatrix = takers[0].read_imatrix(imatrix) if imatrix else None
         if isinstance(origin, Source):
             self.parameters = origin.parameters
             self._require_formats(origin)
@@ -50,7 +50,7 @@ class Builder:
         self.parameters = sum(origin.tensor_types.values())
         if self._imatrix:
             self._imatrix.require_fit(Path(origin.path))
-        if not origin.tensor_types.keys() <= _UNQUANTIZED_TYPES:
+        if not origin.tensor_types.keys() <= set(_FLOAT_TYPES.values()):
             raise InputError(
                 f"{origin.path} is already quantized, so it cannot be the source of another "
                 "level. Name the original with --model."
@@ -72,7 +72,7 @@ class Builder:
         if isinstance(origin, Source):
             origin.download(weights=True)
             if ENGINES[level.format].reference:
-                return checkpoint_artifact(origin, self.content, level)
+                return self._own_files(origin, level)
         return cache.ensure(
             self.path(level),
             lambda target: self._write(level, target, observer),
@@ -110,7 +110,7 @@ class Builder:
         return {name: size for name, size in found.items() if size}
 
     def bytes_to_write(self) -> int:
-        """The most that the cache gains. A killed build's remains make room for its successor."""
+        """The most that the cache grows by, less the partial files that a new build replaces."""
         unknown = self.source and self.source.missing()
         total = 0
         for level in self.to_build():
@@ -120,8 +120,27 @@ class Builder:
 
     def staged_bytes(self) -> int:
         """What the model's files take in the temporary folder while an engine reads them."""
-        staged = self.source and self._formats_that_read_the_model()
-        return self.source.staged_bytes() if self.source and staged else 0
+        if self.source and self._formats_that_read_the_model():
+            return self.source.staged_bytes()
+        return 0
+
+    def _own_files(self, model: Source, level: Level) -> Artifact:
+        """A model's own files, measured as a reference engine holds them at `level`."""
+        weights, shape = model.checkpoint.weights.count, shape_of(model.config())
+        value_bytes = ENGINES[level.format].kv_value_bytes(level)
+        return Artifact(
+            path=str(model.folder.absolute()),
+            sha256=self.content,
+            bytes=weights * value_bytes,
+            bits_per_weight=8.0 * value_bytes,
+            tensor_types={_FLOAT_TYPES[str(level.dtype)]: weights},
+            layers=shape.layers,
+            width=shape.width,
+            context_length=shape.context_length,
+            kv_bytes_per_token=shape.kv_values_per_token * value_bytes,
+            experts=shape.experts,
+            format=level.format,
+        )
 
     def _formats_that_read_the_model(self) -> list[str]:
         references = [level for level in self.wanted if ENGINES[level.format].reference]

@@ -28,7 +28,7 @@ def is_built(path: Path) -> bool:
 
 
 def begun_bytes(path: Path) -> int:
-    """The room that an unfinished build of `path` takes, which a build needs no second time."""
+    """The size of the partial files that a killed build of `path` left."""
     total = 0
     with suppress(OSError):
         for partial in path.parent.glob(_PARTIALS):
@@ -53,7 +53,7 @@ def ensure(
 ) -> Artifact:
     """The artifact at `path`, which `build` writes under a temporary name if it is missing.
 
-    `waiting` spans the time for which another command is building it.
+    `waiting` is entered while another command is building it.
     """
     # `cache prune` reads the manifest's time as the last use, and may run during the check.
     with suppress(OSError):

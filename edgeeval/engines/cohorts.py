@@ -17,8 +17,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from edgeeval.engines.decoding import Logits, Watcher, advance
-from edgeeval.engines.session import LocalSession
+from edgeeval.engines.session import LocalSession, Logits, Replies, Watcher, advance
 from edgeeval.engines.sizing import longest_first, round_up
 from edgeeval.notices import Notice
 from edgeeval.records import Completion, Request
@@ -87,28 +86,29 @@ class CohortSession(LocalSession):
         requests: Sequence[tuple[int, Request]],
         stop_ids: frozenset[int],
         watcher: Watcher | None,
-    ) -> Generator[tuple[int, Completion], None, None]:
-        yield from Scheduler(model, lanes, stop_ids, watcher).run(requests)
+    ) -> Replies:
+        return Scheduler(model, lanes, stop_ids, watcher).run(requests)
 
-    def _prefill(self, model: Network, ids: tuple[int, ...], count: int) -> Iterator[Logits]:
-        return iter(extend(model, ids, 0, None, count)[0])
+    def _prefill(
+        self, model: Network, ids: tuple[int, ...], count: int
+    ) -> Generator[Logits, None, None]:
+        for logits, _ in _extend(model, ids, 0, None, count):
+            yield from logits
 
 
-def extend(
+def _extend(
     network: Network, ids: tuple[int, ...], start: int, cache: Cache, keep: int = 1
-) -> tuple[Logits, Cache]:
-    """Evaluate one row's ids from `start` on. Gives the logits of the last `keep`."""
+) -> Iterator[tuple[Logits, Cache]]:
+    """Evaluate one row's ids from `start` on. Yields the logits of the last `keep`, by chunk."""
     # A recurrent layer's state is only sure to be carried over one token at a time.
-    chunk, kept = CHUNK if network.stacks else len(ids), []
+    chunk = CHUNK if network.stacks else len(ids)
     for first in range(start, len(ids), chunk):
         end = min(first + chunk, len(ids))
         tokens, positions = np.array([[ids[first:end]], [range(first, end)]], np.int64)
-        wanted = max(1, end - max(first, len(ids) - keep))
-        logits, cache = network.forward(
-            tokens, positions, np.ones((1, end), np.int64), cache, wanted
-        )
-        kept.append(logits[0])
-    return np.concatenate(kept)[-keep:], cache
+        wanted, mask = end - max(first, len(ids) - keep), np.ones((1, end), np.int64)
+        logits, cache = network.forward(tokens, positions, mask, cache, max(wanted, 1))
+        if wanted > 0:
+            yield logits[0], cache
 
 
 @dataclass(eq=False)
@@ -138,7 +138,7 @@ class Scheduler:
         self._watcher = watcher
         self._prefixes: dict[tuple[int, ...], Cache] = {}
 
-    def run(self, requests: Iterable[tuple[int, Request]]) -> Iterator[tuple[int, Completion]]:
+    def run(self, requests: Iterable[tuple[int, Request]]) -> Replies:
         waiting: dict[int, deque[_Job]] = {}
         for index, request in longest_first(requests):
             length = round_up(len(request.ids), 1 if self._single else BUCKET)
@@ -146,9 +146,7 @@ class Scheduler:
         while lengths := [length for length, queue in waiting.items() if queue]:
             yield from self._sweep(min(lengths), waiting)
 
-    def _sweep(
-        self, length: int, waiting: dict[int, deque[_Job]]
-    ) -> Iterator[tuple[int, Completion]]:
+    def _sweep(self, length: int, waiting: dict[int, deque[_Job]]) -> Replies:
         """Decode from `length` on, taking in the prompts whose lengths the cohort passes."""
         jobs: list[_Job] = []
         cache, mask = None, np.empty((0, 0), np.int64)
@@ -196,8 +194,8 @@ class Scheduler:
         ids, shared = job.request.ids, job.request.shared
         prefix = () if self._single or shared >= len(ids) else ids[:shared]
         if prefix and prefix not in self._prefixes:
-            self._prefixes[prefix] = extend(self._network, prefix, 0, None)[1]
-        logits, job.cache = extend(self._network, ids, len(prefix), self._prefixes.get(prefix))
+            [(_, self._prefixes[prefix])] = _extend(self._network, prefix, 0, None)
+        [(logits, job.cache)] = _extend(self._network, ids, len(prefix), self._prefixes.get(prefix))
         last: Logits = logits[-1]
         return last
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from edgeeval.engines import ENGINES, server
 from edgeeval.engines.base import Engine
-from edgeeval.engines.profiles import find_profile
+from edgeeval.engines.sizing import find_profile
 from edgeeval.errors import InputError
 from edgeeval.records import Device
 
@@ -87,17 +87,17 @@ def choose(form: str, wanted: str) -> Device:
         return next(
             (device for device in found if device.kind in engine.automatic_kinds), engine.cpu()
         )
-    cards = [device for device in found if _answers(device.kind, name)]
+    cards = [device for device in found if _matches(device.kind, name)]
     if not cards:
         others = f" It can use {_listing(found)}." if found else ""
-        raise InputError(f"--device {wanted}: {_absence(engine, name)}{others}")
+        raise InputError(f"--device {wanted}: {_why_absent(engine, name)}{others}")
     for place, card in enumerate(cards):
         if not number or int(number) == (_number(card) if card.kind == name else place):
             return card
     raise InputError(f"--device {wanted}: {engine.package} finds only {_listing(cards)}.")
 
 
-def _answers(kind: str, name: str) -> bool:
+def _matches(kind: str, name: str) -> bool:
     return name in (kind, _CLASSES.get(kind, "gpu"))
 
 
@@ -111,14 +111,14 @@ def _listing(cards: Sequence[Device]) -> str:
     return ", ".join(f"{card.kind}:{_number(card)} ({card.name})" for card in cards)
 
 
-def _absence(engine: Engine, name: str) -> str:
+def _why_absent(engine: Engine, name: str) -> str:
     """Why an engine has no such device, and what would give it one."""
     here = [
         kind
         for kind in engine.accelerator_kinds
         if sys.platform in _PLATFORMS.get(kind, [sys.platform])
     ]
-    kinds = [kind for kind in here if _answers(kind, name)]
+    kinds = [kind for kind in here if _matches(kind, name)]
     if not kinds:
         return (
             f"no build of {engine.package} runs on {name} on this operating system. "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from edgeeval.engines import ENGINES
@@ -73,3 +73,17 @@ def misleading_name(name: str, artifact: Artifact) -> Notice | None:
     wider = bits > high and artifact.format == "gguf"
     code = "misleading-name-wider" if wider else "misleading-name"
     return Notice(code, arm=name, bits=bits, level=named[-1], low=low, high=high, mix=mix)
+
+
+def check_imatrix(wanted: Sequence[Level], *, given: bool) -> None:
+    """Refuse a level that needs an importance matrix without one, and a matrix that none uses."""
+    if not given and (needy := [level.name for level in wanted if level.needs_imatrix]):
+        raise InputError(
+            f"{needy[0]} needs an importance matrix. Make one with llama.cpp's llama-imatrix, "
+            "and pass it with --imatrix FILE."
+        )
+    if given and not any(level.takes_imatrix for level in wanted):
+        raise InputError(
+            "--imatrix would change nothing: only GGUF levels below q8_0 use it. "
+            "Name one with --quant, or leave it out."
+        )

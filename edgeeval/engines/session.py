@@ -1,46 +1,69 @@
-"""What the Sessions that compute in this process share: loading, sizing, profiles and timing."""
+"""What the Sessions that compute in this process share: loading, argmax, scoring and timing."""
 
 from __future__ import annotations
 
 import dataclasses
 import importlib
+import math
 import time
+import weakref
 from abc import abstractmethod
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from edgeeval import host, processes
 from edgeeval.engines.openmp import adaptive_spinning
-from edgeeval.engines.profiles import find_profile
-from edgeeval.engines.sizing import by_context, by_fit, fit_lanes, memory_needed
+from edgeeval.engines.sizing import by_context, by_fit, find_profile, fit_lanes, memory_needed
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.files import size_text
 from edgeeval.notices import Notice
 from edgeeval.protocols import Session
 from edgeeval.records import ArmSpec, Completion, Device, Request, Timing, Trial, digest
 
-if TYPE_CHECKING:
-    from edgeeval.engines.decoding import Logits, Watcher
+Logits = NDArray[np.float32]
+Replies = Generator[tuple[int, Completion], None, None]
+"""Each request's index and completion, as it finishes."""
+Watcher = Callable[[int, Logits], None]
+"""Receives the logits of each token: with its request's index, or in `score` its position."""
+
+
+def advance(
+    reply: list[int], logits: Logits, max_tokens: int, stop_ids: frozenset[int]
+) -> Completion | None:
+    """Add the most likely token to `reply`, and give the completion if the reply ends there."""
+    token = int(logits.argmax())
+    # argmax takes a NaN for the largest value, so this one check finds a NaN anywhere.
+    if not math.isfinite(logits[token]):
+        return Completion(tuple(reply), "nan_logits")
+    if token in stop_ids:
+        return Completion(tuple(reply), "stop")
+    reply.append(token)
+    return Completion(tuple(reply), "length") if len(reply) >= max_tokens else None
 
 
 class LocalSession(Session):
     """Decodes up to `arm.batch` replies together; 1 decodes one at a time.
 
-    Under a phone-class profile it computes on `cpu`, with the profile's threads and context.
+    Under a phone-class profile it computes on the CPU, with the profile's threads and context.
     """
 
     LIBRARY: ClassVar[str]
     """The module whose import is not part of the time to load."""
     CACHE_COPIES: ClassVar[int] = 1
 
-    def __init__(self, arm: ArmSpec, cpu: Device) -> None:
-        self._arm, self._cpu, self._artifact, self._batch = arm, cpu, arm.artifact, arm.batch
+    def __init__(self, arm: ArmSpec) -> None:
+        self._arm, self._artifact, self._batch = arm, arm.artifact, arm.batch
         self._profile = profile = find_profile(arm.device.kind)
-        self._device = cpu if profile else arm.device
+        self._device = Device("cpu", host.cpu_name(), "cpu") if profile else arm.device
         self._threads = arm.threads or (profile.usable_threads if profile else host.threads())
-        self._resources = ExitStack()
+        self._kv_bytes = self.CACHE_COPIES * arm.artifact.kv_bytes_per_token
+        self._weights = ExitStack()
         self._loaded: tuple[Any, Device] | None = None
+        self._unfinished: weakref.WeakSet[Replies] = weakref.WeakSet()
         self.device, self.context_length = arm.device, arm.artifact.context_length
         if profile:
             self.context_length = min(self.context_length, profile.context)
@@ -69,11 +92,13 @@ class LocalSession(Session):
         requests: Sequence[tuple[int, Request]],
         stop_ids: frozenset[int],
         watcher: Watcher | None,
-    ) -> Generator[tuple[int, Completion], None, None]:
+    ) -> Replies:
         """Put requests through `lanes` lanes of `size` tokens."""
 
     @abstractmethod
-    def _prefill(self, model: Any, ids: tuple[int, ...], count: int) -> Iterator[Logits]:
+    def _prefill(
+        self, model: Any, ids: tuple[int, ...], count: int
+    ) -> Generator[Logits, None, None]:
         """The logits after each of the last `count` ids, in order."""
 
     @property
@@ -98,7 +123,14 @@ class LocalSession(Session):
 
     def generate(
         self, requests: Sequence[Request], stop_ids: frozenset[int], watcher: Watcher | None = None
-    ) -> Iterator[tuple[int, Completion]]:
+    ) -> Replies:
+        replies = self._generate(requests, stop_ids, watcher)
+        self._unfinished.add(replies)
+        return replies
+
+    def _generate(
+        self, requests: Sequence[Request], stop_ids: frozenset[int], watcher: Watcher | None
+    ) -> Replies:
         fitting, too_long = by_fit(requests, self.context_length)
         yield from ((index, Completion((), "too_long")) for index in too_long)
         if not fitting:
@@ -111,46 +143,48 @@ class LocalSession(Session):
         model = self._model(room)
         with adaptive_spinning():
             for lanes, size, numbered in passes:
-                made = self._decode(model, lanes, size, numbered, stop_ids, watcher)
-                # An abandoned call's threads must end before `close` frees the weights.
-                yield from self._resources.enter_context(closing(made))
+                yield from self._decode(model, lanes, size, numbered, stop_ids, watcher)
 
     def score(
         self, prompt: Sequence[int], tokens: Sequence[int], watcher: Watcher | None = None
     ) -> list[float]:
-        from edgeeval.engines.decoding import log_probability
-
-        if not prompt or len(prompt) + len(tokens) > self.context_length:
+        length = len(prompt) + len(tokens)
+        if not prompt or length > self.context_length:
             raise InputError(
                 f"Cannot score {len(tokens)} tokens after a prompt of {len(prompt)} in a context "
                 f"of {self.context_length}."
             )
         if not tokens:
             return []
-        model, scores = self._model(self._room()), []
-        with adaptive_spinning():
-            steps = self._prefill(model, (*prompt, *tokens[:-1]), len(tokens))
+        room, scores = self._room(), []
+        fit_lanes(self._artifact.bytes, self._kv_bytes, length, batch=1, requests=1, device=room)
+        steps = self._prefill(self._model(room), (*prompt, *tokens[:-1]), len(tokens))
+        with adaptive_spinning(), closing(steps):
             for position, logits in enumerate(steps):
                 if watcher:
                     watcher(position, logits)
-                scores.append(log_probability(logits, tokens[position]))
+                shifted = logits.astype(np.float64) - logits.max()
+                scores.append(float(shifted[tokens[position]] - np.log(np.exp(shifted).sum())))
         return scores
 
     def trial(self, requests: Sequence[Request], stop_ids: frozenset[int]) -> Trial:
-        """In a new process, so that its load time and peak memory are the engine's own."""
+        """Time it in a new process, so that the load time and peak memory are the engine's own."""
         single = dataclasses.replace(self._arm, batch=1)
         try:
-            return processes.call(_timed, type(self), single, self._cpu, requests, stop_ids)
+            return processes.call(_timed, type(self), single, requests, stop_ids)
         except processes.CrashError as error:
             raise EdgeEvalError(f"Timing {single.name} failed: {error}.") from error
 
     def close(self) -> None:
+        # An unfinished call has threads and contexts that use the weights.
+        for replies in list(self._unfinished):
+            replies.close()
         self._loaded = None
-        self._resources.close()
+        self._weights.close()
 
     def _model(self, room: Device) -> Any:
         if self._loaded is None:
-            self._loaded = self._resources.enter_context(self._load()), room
+            self._loaded = self._weights.enter_context(self._load()), room
         return self._loaded[0]
 
     def _room(self) -> Device:
@@ -167,8 +201,9 @@ class LocalSession(Session):
         return self._device
 
     def _lanes(self, size: int, requests: int, room: Device) -> int:
-        kv = self.CACHE_COPIES * self._artifact.kv_bytes_per_token
-        return fit_lanes(self._artifact.bytes, kv, size, self._batch, requests, device=room)
+        return fit_lanes(
+            self._artifact.bytes, self._kv_bytes, size, self._batch, requests, device=room
+        )
 
     def _memory_alone(self) -> int:
         """What one reply at a time needs with a full context."""
@@ -177,17 +212,13 @@ class LocalSession(Session):
 
 
 def _timed(
-    kind: type[LocalSession],
-    arm: ArmSpec,
-    cpu: Device,
-    requests: Sequence[Request],
-    stop_ids: frozenset[int],
+    kind: type[LocalSession], arm: ArmSpec, requests: Sequence[Request], stop_ids: frozenset[int]
 ) -> Trial:
-    """The first request is a warm-up and a copy of the second, so their difference is the load."""
+    """Time each reply. The first repeats the second, so the difference is the time to load."""
     importlib.import_module(kind.LIBRARY)
     marks: list[float] = []
     timings: dict[int, Timing] = {}
-    with host.watching_load() as conditions, closing(kind(arm, cpu)) as session:
+    with host.watching_load() as conditions, closing(kind(arm)) as session:
         started = time.perf_counter()
         made = session.generate(requests, stop_ids, lambda *_: marks.append(time.perf_counter()))
         for index, _ in made:

@@ -1,14 +1,20 @@
-"""How many lanes and how much context a job gets. Neither changes a reply."""
+"""Sizes a job's lanes and context to the free memory, or to the limits of a phone-class profile.
+
+A lane holds one reply of a batch. The number of lanes and the context size change no reply.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from edgeeval import host
-from edgeeval.errors import ResourceError
-from edgeeval.files import size_text
+from edgeeval.errors import InputError, ResourceError
+from edgeeval.files import bundled, read_toml, size_text
+from edgeeval.notices import Notice
 from edgeeval.records import Device, Request
 
+PHONE_CLASS = "phone-class"
 # llama.cpp's CPU kernels treat rows in tiles, and only whole tiles give every row the same bits.
 LANE_STEP = 8
 DEFAULT_LANES = 16
@@ -88,3 +94,39 @@ def fit_lanes(
         f"{context} tokens of context need about {size_text(needed)}, and {size_text(free)} is "
         f"free. {advice}."
     )
+
+
+@dataclass(frozen=True)
+class Profile:
+    """`--device phone-class`: a phone's threads, context and memory, on this machine's CPU."""
+
+    name: str
+    threads: int
+    context: int
+    memory_bytes: int
+
+    @property
+    def device(self) -> Device:
+        kind = f"{PHONE_CLASS}:{self.name}"
+        return Device(kind, f"a profile on this CPU, {host.cpu_name()}", kind)
+
+    @property
+    def usable_threads(self) -> int:
+        return min(self.threads, host.threads())
+
+    def warning(self) -> Notice:
+        limits = {"threads": self.threads, "context": self.context, "used": self.usable_threads}
+        memory = size_text(self.memory_bytes)
+        return Notice("profile-is-no-phone", device=self.device.kind, memory=memory, **limits)
+
+
+def find_profile(spec: str) -> Profile | None:
+    """The profile that a device's name asks for, or None if it is another kind of device."""
+    kind, _, name = spec.strip().lower().partition(":")
+    if kind != PHONE_CLASS:
+        return None
+    table = read_toml(bundled("data") / "profiles.toml")
+    name = name or table["default"]
+    if (row := table["profiles"].get(name)) is None:
+        raise InputError(f"--device {spec}: the profiles are {', '.join(table['profiles'])}.")
+    return Profile(name, row["threads"], row["context"], row["memory_gib"] * 2**30)

@@ -10,7 +10,7 @@ from pathlib import Path
 from edgeeval import stats
 from edgeeval.engines import server
 from edgeeval.engines.building import Builder
-from edgeeval.engines.gguf.imatrix import check_imatrix
+from edgeeval.engines.levels import check_imatrix
 from edgeeval.engines.sizing import LANE_STEP, round_up
 from edgeeval.errors import InputError
 from edgeeval.files import read_text

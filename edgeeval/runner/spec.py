@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgeeval.engines.devices import check_name, parse_devices
-from edgeeval.engines.profiles import find_profile
+from edgeeval.engines.sizing import find_profile
 from edgeeval.errors import InputError
 from edgeeval.models.hub import Access
 from edgeeval.records import Kind, Margins, Policy

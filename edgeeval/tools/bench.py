@@ -9,8 +9,7 @@ from pathlib import Path
 
 from edgeeval import host
 from edgeeval.engines import devices
-from edgeeval.engines.profiles import find_profile
-from edgeeval.engines.sizing import tokens_needed
+from edgeeval.engines.sizing import find_profile, tokens_needed
 from edgeeval.errors import InputError
 from edgeeval.models.chat import Chat
 from edgeeval.notices import Notice

@@ -3,14 +3,14 @@
 import dataclasses
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from edgeeval.engines import open_backend
 from edgeeval.errors import InputError
-from edgeeval.records import Completion, Request
+from edgeeval.records import Completion, Device, Request
 from tests.support import models
 from tests.support.commands import refusal
-from tests.support.decoding import greedy, trace
+from tests.support.decoding import greedy, session_for, trace
 
 PROMPTS = ["Tell me about rain.", "你好", "Waves roll in. " * 12 + "Why?"]
 
@@ -31,7 +31,7 @@ def test_first_step_logits_are_close_to_torchs(tiny, hunyuan, build, requests, f
     artifact = build(tiny if family == "qwen3" else hunyuan, level)
     model = getattr(models, f"tiny_{family}")()
     assert ("Q4_K" in artifact.tensor_types) == (level == "q4_k_m")
-    for request, (done, logits) in trace(open_backend(artifact), requests).items():
+    for request, (done, logits) in trace(session_for(artifact), requests).items():
         expected = greedy(model, request.ids, 1)[1][0]
         assert (logits[0] - expected).std() < most * expected.std()
         assert len(done.ids) == 4
@@ -52,10 +52,14 @@ def sliding_window():
 def test_the_reference_takes_other_kinds_of_cache(smol, build, requests, tmp_path, make):
     model = make()
     artifact = build(models.save(model, tmp_path / "m", smol.folder), "torch-fp32")
-    for request, (done, logits) in trace(open_backend(artifact), requests).items():
+    for request, (done, logits) in trace(session_for(artifact), requests).items():
         ids, expected = greedy(model, request.ids, 4)
         assert done.ids == ids
         assert abs(logits - expected).max() < 1e-3 * expected.std()
+    scores = session_for(artifact).score(request.ids, ids)
+    assert np.allclose(
+        scores, -np.log(np.exp(expected - expected.max(1)[:, None]).sum(1)), atol=1e-3
+    )
 
 
 def test_missing_weights_are_not_filled_at_random(tiny, build, tmp_path):
@@ -67,7 +71,7 @@ def test_missing_weights_are_not_filled_at_random(tiny, build, tmp_path):
     (folder / "model.safetensors").unlink()
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
     with pytest.raises(InputError, match=r"lack 1 of the weights .*up_proj"):
-        trace(open_backend(build(folder, "torch-fp32")), [Request((5, 6), 1)])
+        trace(session_for(build(folder, "torch-fp32")), [Request((5, 6), 1)])
 
 
 def test_overflow_in_half_precision_ends_the_reply_with_its_cause(smol, build, tmp_path):
@@ -75,7 +79,7 @@ def test_overflow_in_half_precision_ends_the_reply_with_its_cause(smol, build, t
     model.model.layers[0].mlp.down_proj.weight.data *= 1e5
     folder = models.save(model, tmp_path / "m", smol.folder)
     wide, half = (
-        dict(open_backend(build(folder, level)).generate([Request((5, 6), 1)], frozenset()))[0]
+        dict(session_for(build(folder, level)).generate([Request((5, 6), 1)], frozenset()))[0]
         for level in ("torch-fp32", "torch-fp16")
     )
     assert (wide.finish, half) == ("length", Completion((), "nan_logits"))
@@ -90,35 +94,35 @@ def test_onnxruntime_never_falls_back_to_the_cpu(tiny, build, monkeypatch, provi
     """The stock wheel's Azure provider starts, and takes no node of a local graph."""
     import onnxruntime
 
-    from edgeeval.engines import devices
+    from edgeeval.engines.onnx import devices
 
     if (provider in onnxruntime.get_available_providers()) != provider.startswith("Azure"):
         pytest.skip("needs the stock CPU build of onnxruntime")
     monkeypatch.setattr(devices, "provider", lambda _: (provider, {}))
-    device = dataclasses.replace(devices.cpu("onnx"), kind="cuda")
+    device = Device("cuda", "A card", provider)
     with pytest.raises(InputError, match=message):
-        trace(open_backend(build(tiny, "onnx-fp32"), device=device), [Request((5, 6), 1)])
+        trace(session_for(build(tiny, "onnx-fp32"), device=device), [Request((5, 6), 1)])
 
 
 def test_a_graph_that_cannot_take_padding_is_decoded_one_prompt_at_a_time(tiny, build, monkeypatch):
-    """The backend finds the operator by its name, so a graph that only names it stands in."""
+    """The session finds the operator by its name, so a graph that only names it stands in."""
     import onnx
 
-    from edgeeval.engines.onnx.session import _Network
+    from edgeeval.engines.onnx.session import OnnxNetwork
 
-    artifact, rows, forward = build(tiny, "onnx-fp32"), set(), _Network.forward
+    artifact, rows, forward = build(tiny, "onnx-fp32"), set(), OnnxNetwork.forward
     graph = onnx.load(Path(artifact.path, "model.onnx"))
     graph.doc_string = "GroupQueryAttention"
     onnx.save(graph, "named.onnx")
 
-    def watched(self, tokens, positions, mask, past):
+    def watched(self, tokens, positions, mask, *rest):
         rows.add((len(tokens), bool(mask.all())))
-        return forward(self, tokens, positions, mask, past)
+        return forward(self, tokens, positions, mask, *rest)
 
-    monkeypatch.setattr(_Network, "forward", watched)
+    monkeypatch.setattr(OnnxNetwork, "forward", watched)
     requests = [Request((5, 6, 7)[: n + 1], 3) for n in range(3)]
-    alone = trace(open_backend(dataclasses.replace(artifact, path="named.onnx")), requests)
+    alone = trace(session_for(dataclasses.replace(artifact, path="named.onnx")), requests)
     assert rows == {(1, True)}
-    stacked = trace(open_backend(artifact), requests)
+    stacked = trace(session_for(artifact), requests)
     assert len(rows) > 1
     assert [alone[r][0] for r in requests] == [stacked[r][0] for r in requests]

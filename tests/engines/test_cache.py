@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from edgeeval.engines import cache
+from edgeeval.engines import cache, inspect
 from edgeeval.errors import EdgeEvalError
 from tests.support.commands import COMMAND, cli_json
 
@@ -29,21 +29,25 @@ def test_builders_at_once_build_once(tiny_q4, tmp_path):
         shutil.copyfile(tiny_q4, target)
 
     with ThreadPoolExecutor(3) as pool:
-        made = list(pool.map(lambda _: cache.ensure(tmp_path / "a/q.gguf", write), range(3)))
+        made = list(
+            pool.map(lambda _: cache.ensure(tmp_path / "a/q.gguf", write, inspect), range(3))
+        )
     assert len(builds) == 1
     assert made[0] == made[1] == made[2]
 
 
 def test_a_file_that_changed_in_the_cache_is_rebuilt(tiny_q4, tmp_path):
     path = tmp_path / "a/q.gguf"
-    first = cache.ensure(path, lambda target: shutil.copyfile(tiny_q4, target))
+    first = cache.ensure(path, lambda target: shutil.copyfile(tiny_q4, target), inspect)
     path.write_bytes(path.read_bytes()[:-4] + b"oops")
-    assert cache.ensure(path, lambda target: shutil.copyfile(tiny_q4, target)) == first
+    assert cache.ensure(path, lambda target: shutil.copyfile(tiny_q4, target), inspect) == first
 
 
 def test_a_short_write_that_reports_success_is_not_kept(tiny_q4, tmp_path):
     with pytest.raises(EdgeEvalError, match="incomplete"):
-        cache.ensure(tmp_path / "a/q.gguf", lambda t: t.write_bytes(tiny_q4.read_bytes()[:-99]))
+        cache.ensure(
+            tmp_path / "a/q.gguf", lambda t: t.write_bytes(tiny_q4.read_bytes()[:-99]), inspect
+        )
     assert not list((tmp_path / "a").glob("*gguf*"))
 
 

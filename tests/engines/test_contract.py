@@ -1,4 +1,4 @@
-"""What every backend promises, on each of its levels."""
+"""What every session promises, on each of its levels."""
 
 import random
 
@@ -6,14 +6,13 @@ import numpy as np
 import pytest
 
 from edgeeval import host
-from edgeeval.engines import open_backend
 from edgeeval.engines.server import connect
 from edgeeval.errors import ResourceError
 from edgeeval.records import Request
 from edgeeval.suites.loading import load_suites
 from edgeeval.suites.sampling import sample
 from tests.support import models
-from tests.support.decoding import forced_logits, trace
+from tests.support.decoding import forced_logits, session_for, trace
 from tests.support.llama_server import MEDDLING, llama_server
 
 # How far a level's logits may lie from fp32 torch's, as a share of their spread. An unrelated
@@ -55,17 +54,17 @@ def requests():
 
 @pytest.fixture(scope="module")
 def traced(artifact, requests):
-    return trace(open_backend(artifact), requests)
+    return trace(session_for(artifact), requests)
 
 
 @pytest.fixture(scope="module", params=["f16", "q4_k_m"])
 def served(request, tiny, build, requests):
-    """A level, its backend on a llama-server with defaults to overrule, and its completions."""
+    """A level, its session on a llama-server with defaults to overrule, and its completions."""
     level, artifact = request.param, build(tiny, request.param)
     with llama_server(artifact.path, *MEDDLING, context=512) as url:
-        backend = connect(url).backends({level: artifact}, 512)[level]
-        done = dict(backend.generate(requests, frozenset()))
-        yield level, backend, {request: done[i] for i, request in enumerate(requests)}
+        session = connect(url).sessions({level: artifact}, 512)[level]
+        done = dict(session.generate(requests, frozenset()))
+        yield level, session, {request: done[i] for i, request in enumerate(requests)}
 
 
 def error(model, traced):
@@ -82,23 +81,23 @@ def test_every_token_is_the_argmax_of_logits_close_to_torchs(level, traced):
 
 
 def test_one_at_a_time_is_as_close(level, artifact, requests):
-    alone = trace(open_backend(artifact, batch=1), [*requests[:3], requests[-1]])
+    alone = trace(session_for(artifact, batch=1), [*requests[:3], requests[-1]])
     assert error(models.tiny_qwen3(), alone) < ERRORS[level]
 
 
 def test_a_reply_ignores_its_neighbours(artifact, requests, traced):
-    backend = open_backend(artifact, batch=8)
+    session = session_for(artifact, batch=8)
     for some in (requests[::-2], requests[2:3]):
-        for request, (done, logits) in trace(backend, some).items():
+        for request, (done, logits) in trace(session, some).items():
             assert done == traced[request][0]
             if artifact.format != "torch":
                 assert np.array_equal(logits, traced[request][1])
 
 
-def check_stopping(backend, completions):
+def check_stopping(session, completions):
     some = [request for request in completions if request.max_tokens > 2][:3]
     first, second, third = (completions[request].ids for request in some)
-    done = dict(backend.generate(some, frozenset({first[0], second[2]})))
+    done = dict(session.generate(some, frozenset({first[0], second[2]})))
     assert [(done[i].ids, done[i].finish) for i in range(3)] == [
         ((), "stop"),
         (second[:2], "stop"),
@@ -107,15 +106,15 @@ def check_stopping(backend, completions):
 
 
 def test_any_stop_token_ends_a_reply_and_is_left_out(artifact, traced):
-    check_stopping(open_backend(artifact), {r: done for r, (done, _) in traced.items()})
+    check_stopping(session_for(artifact), {r: done for r, (done, _) in traced.items()})
 
 
 def test_a_prompt_past_the_context_is_not_run_and_the_rest_are(artifact):
-    backend = open_backend(artifact)
-    backend.context_length = 40
-    done = dict(backend.generate([Request((5,) * 37, 4), Request((5,) * 36, 4)], frozenset()))
+    session = session_for(artifact)
+    session.context_length = 40
+    done = dict(session.generate([Request((5,) * 37, 4), Request((5,) * 36, 4)], frozenset()))
     assert [(len(done[i].ids), done[i].finish) for i in (0, 1)] == [(0, "too_long"), (4, "length")]
-    assert open_backend(artifact).context_length == 2048
+    assert session_for(artifact).context_length == 2048
 
 
 def test_every_token_of_a_server_is_at_or_near_the_top_of_torchs_logits(served):
@@ -131,9 +130,9 @@ def test_every_token_of_a_server_is_at_or_near_the_top_of_torchs_logits(served):
 
 
 def test_a_servers_reply_ignores_its_neighbours(served, requests):
-    _, backend, completions = served
+    _, session, completions = served
     some = [*requests[-3::-3], requests[2], requests[2]]
-    assert [done for _, done in backend.generate(some, frozenset())] == [
+    assert [done for _, done in session.generate(some, frozenset())] == [
         completions[request] for request in some
     ]
 
@@ -143,21 +142,21 @@ def test_any_stop_token_ends_a_servers_reply_and_is_left_out(served):
 
 
 def test_a_prompt_past_a_servers_context_is_not_run_and_the_rest_are(served):
-    _, backend, _ = served
-    done = dict(backend.generate([Request((5,) * 509, 4), Request((5,) * 508, 4)], frozenset()))
+    _, session, _ = served
+    done = dict(session.generate([Request((5,) * 509, 4), Request((5,) * 508, 4)], frozenset()))
     assert [(len(done[i].ids), done[i].finish) for i in (0, 1)] == [(0, "too_long"), (4, "length")]
-    assert backend.context_length == 512
+    assert session.context_length == 512
 
 
 def test_too_little_memory_is_refused_before_loading(artifact, monkeypatch):
     monkeypatch.setattr(host, "free_memory", lambda: 2**20)
     with pytest.raises(ResourceError, match="Too little memory"):
-        trace(open_backend(artifact), [Request((5, 6), 1)])
+        trace(session_for(artifact), [Request((5, 6), 1)])
 
 
 def test_keys_tell_levels_and_schedules_apart(tiny, build):
     artifacts = [build(tiny, name) for name in ERRORS]
-    keys = [[open_backend(a, batch=batch).key for a in artifacts] for batch in (1, 8, None)]
+    keys = [[session_for(a, batch=batch).key for a in artifacts] for batch in (1, 8, None)]
     assert len({*keys[0], *keys[1]}) == 2 * len(ERRORS)
     assert keys[1] == keys[2]
 
@@ -167,7 +166,7 @@ def test_full_precision_engines_agree_on_a_real_model(smol, smol_chat, build):
     requests = [smol_chat.request([("user", item.prompt)], 64) for item in sample(english, 32)]
     assert len(set(requests)) == 32
     torch, onnx, gguf = (
-        dict(open_backend(build(smol.folder, name)).generate(requests, smol_chat.stop_ids))
+        dict(session_for(build(smol.folder, name)).generate(requests, smol_chat.stop_ids))
         for name in ("torch-fp32", "onnx-fp32", "f16")
     )
     same = [sum(other[i] == torch[i] for i in range(32)) for other in (onnx, gguf)]
@@ -179,7 +178,7 @@ def test_full_precision_engines_agree_on_a_real_model(smol, smol_chat, build):
 def test_a_real_int8_reply_is_the_same_alone_and_beside_a_long_prompt(smol, smol_chat, build):
     prompts = ["Tell me about rain.", "Waves roll in. " * 6 + "Why?", "Owls hoot. " * 30 + "Why?"]
     requests = [smol_chat.request([("user", prompt)], 12) for prompt in prompts]
-    backend = open_backend(build(smol.folder, "onnx-int8"))
-    alone, beside = (trace(backend, some)[requests[0]] for some in (requests[:1], requests))
+    session = session_for(build(smol.folder, "onnx-int8"))
+    alone, beside = (trace(session, some)[requests[0]] for some in (requests[:1], requests))
     assert alone[0] == beside[0]
     assert np.array_equal(alone[1], beside[1])

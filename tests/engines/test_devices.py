@@ -8,9 +8,11 @@ from types import SimpleNamespace
 import pytest
 
 from edgeeval import host
-from edgeeval.engines import devices
+from edgeeval.engines import ENGINES, devices
+from edgeeval.engines.gguf import engine as gguf_engine
 from edgeeval.engines.gguf import llama
 from edgeeval.engines.onnx import devices as providers
+from edgeeval.engines.torch import engine as torch_engine
 from edgeeval.errors import InputError
 from edgeeval.records import Device
 
@@ -32,13 +34,27 @@ def _linux(monkeypatch):
 
 
 def on_platform(monkeypatch, name):
-    for module in (devices, devices.ggml, devices.pytorch):
+    for module in (devices, gguf_engine, torch_engine):
         monkeypatch.setattr(module, "sys", SimpleNamespace(platform=name))
 
 
 def ggml_with(monkeypatch, *cards, backends=("cpu",)):
-    monkeypatch.setattr(llama, "cards", lambda: [llama.Card(*card) for card in cards])
-    monkeypatch.setattr(llama, "backends", lambda: backends)
+    """Stands in for ggml's registry. A card is (handle, name, backend, integrated, free bytes)."""
+
+    def ggml(function, result, *arguments):
+        if function == "dev_count":
+            return len(cards)
+        if function == "dev_get":
+            return arguments[0].value + 1
+        handle, name, backend, integrated, free = cards[arguments[0].value - 1]
+        if function == "dev_memory":
+            arguments[1]._obj.value = free
+        texts = {"dev_name": handle, "dev_description": name, "reg_name": backend}
+        numbers = {"dev_type": 1 + integrated, "dev_backend_reg": arguments[0].value}
+        return texts[function].encode() if function in texts else numbers.get(function)
+
+    monkeypatch.setattr(llama, "_ggml", ggml)
+    monkeypatch.setattr(llama, "backends", lambda: set(backends))
 
 
 def family(*names):
@@ -106,16 +122,16 @@ print(*{"torch", "onnxruntime", "llama_cpp"} & set(sys.modules))
     assert printed.split() == ["CPU", "CPUExecutionProvider", "cpu"]
 
 
-@pytest.mark.parametrize("form", devices.ENGINES)
+@pytest.mark.parametrize("form", ENGINES)
 def test_the_installed_engines_list_the_cpu_first(form):
     first, *rest = devices.available(form)
     assert (first.kind, first.name, first.free_bytes) == ("cpu", host.cpu_name(), None)
-    assert {device.kind for device in rest} <= devices.ENGINES[form].built()
+    assert {device.kind for device in rest} <= ENGINES[form].built_for()
 
 
 def test_ggmls_own_registry_is_read():
     assert "cpu" in llama.backends()
-    assert "CPU" not in [card.name for card in llama.cards()]
+    assert "CPU" not in [card.handle for card in llama.cards()]
 
 
 def test_a_discrete_card_comes_before_an_integrated_one_and_keeps_its_number(monkeypatch):
@@ -161,14 +177,14 @@ def test_a_device_that_the_build_lacks_is_refused_with_the_way_to_get_it(
     monkeypatch, platform, form, wanted, advice
 ):
     on_platform(monkeypatch, platform)
-    monkeypatch.setattr(devices.ENGINES[form], "accelerators", list)
-    monkeypatch.setattr(devices.ENGINES[form], "built", set)
+    monkeypatch.setattr(ENGINES[form], "accelerators", list)
+    monkeypatch.setattr(ENGINES[form], "built_for", set)
     assert advice in refusal(form, wanted)
-    assert devices.choose(form, "auto") == devices.cpu(form)
+    assert devices.choose(form, "auto") == ENGINES[form].cpu()
 
 
 def test_a_build_with_no_card_is_not_told_to_reinstall(monkeypatch):
-    ggml_with(monkeypatch, backends=("cpu", "hip"))
+    ggml_with(monkeypatch, backends=("cpu", "rocm"))
     torch_with(monkeypatch, cuda="12.8")
     for form, kind in (("gguf", "rocm"), ("torch", "cuda")):
         assert f"is built for {kind}, but found no card" in refusal(form, "gpu")
@@ -215,18 +231,18 @@ def test_the_trial_of_a_provider_passes_where_it_computes():
             """The CPU stands in, so it may not be ruled out."""
 
     runtime = SimpleNamespace(SessionOptions=Options, InferenceSession=onnxruntime.InferenceSession)
-    assert providers._computes(runtime, devices.cpu("onnx"))
-    assert not providers._computes(onnxruntime, devices.cpu("onnx"))
+    assert providers._computes(runtime, ENGINES["onnx"].cpu())
+    assert not providers._computes(onnxruntime, ENGINES["onnx"].cpu())
 
 
 def test_auto_leaves_out_providers_that_take_part_of_a_graph(monkeypatch):
     names = ["CoreMLExecutionProvider", "QNNExecutionProvider", "CANNExecutionProvider"]
     runtime_with(monkeypatch, *names, working={*names[:2], f"{names[2]}:0", f"{names[2]}:1"})
-    assert devices.choose("onnx", "auto") == devices.cpu("onnx")
-    assert devices.provider(devices.cpu("onnx")) == ("CPUExecutionProvider", {})
+    assert devices.choose("onnx", "auto") == ENGINES["onnx"].cpu()
+    assert providers.provider(ENGINES["onnx"].cpu()) == ("CPUExecutionProvider", {})
     assert devices.choose("onnx", "coreml").handle == names[0]
-    assert devices.provider(devices.choose("onnx", "npu")) == (names[1], {"backend_type": "htp"})
-    assert devices.provider(devices.choose("onnx", "cann:1"))[1]["device_id"] == "1"
+    assert providers.provider(devices.choose("onnx", "npu")) == (names[1], {"backend_type": "htp"})
+    assert providers.provider(devices.choose("onnx", "cann:1"))[1]["device_id"] == "1"
 
 
 def test_onnx_on_cuda_knows_its_card_and_turns_tf32_off(monkeypatch, capsys):
@@ -252,5 +268,5 @@ def test_onnx_on_cuda_knows_its_card_and_turns_tf32_off(monkeypatch, capsys):
     assert devices.choose("onnx", "auto") == Device("cuda", "T4", f"{name}:0", 2**34)
     second = devices.choose("onnx", "cuda:1")
     assert second.name == "L40S"
-    assert devices.provider(second) == (name, {"use_tf32": "0", "device_id": "1"})
+    assert providers.provider(second) == (name, {"use_tf32": "0", "device_id": "1"})
     assert capsys.readouterr().out == ""

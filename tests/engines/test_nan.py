@@ -6,11 +6,10 @@ import random
 import numpy as np
 import pytest
 
-from edgeeval.engines import open_backend
-from edgeeval.engines.gguf.lanes import advance
+from edgeeval.engines.session import advance
 from edgeeval.records import Completion, Request
 from tests.support import models
-from tests.support.decoding import greedy, trace
+from tests.support.decoding import greedy, session_for, trace
 
 PREFIX = tuple(range(100, 120))
 MIDWAY = Request((*PREFIX, 7, 8, 9), 6, len(PREFIX))
@@ -43,7 +42,7 @@ def poisoned(smol, tmp_path_factory):
 )
 def test_nan_ends_its_own_reply_and_changes_no_other(poisoned, build, family, level, batch):
     folder, reply = poisoned[family]
-    backend, rng = open_backend(build(folder, level), batch=batch), random.Random(0)
+    session, rng = session_for(build(folder, level), batch=batch), random.Random(0)
 
     def request(*start, length):
         ids = (*PREFIX, *start, *rng.choices(range(200, 300), k=length))
@@ -53,10 +52,10 @@ def test_nan_ends_its_own_reply_and_changes_no_other(poisoned, build, family, le
     bad = [request(reply[-1], length=150) for _ in range(3)]
     sound = [request(length=rng.randint(2, 90)) for _ in range(12)]
     sound[1] = dataclasses.replace(sound[1], max_tokens=9)
-    mixed = trace(backend, [bad[0], *sound[:3], MIDWAY, *bad[1:], *sound[3:]])
+    mixed = trace(session, [bad[0], *sound[:3], MIDWAY, *bad[1:], *sound[3:]])
     assert [mixed[each][0] for each in bad] == [Completion((), "nan_logits")] * 3
     assert mixed[MIDWAY][0] == Completion(reply, "nan_logits")
-    for each, (done, logits) in trace(backend, sound).items():
+    for each, (done, logits) in trace(session, sound).items():
         assert (mixed[each][0], done.finish) == (done, "length")
         assert level == "torch-fp32" or np.array_equal(mixed[each][1], logits)
 

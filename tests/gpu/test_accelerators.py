@@ -1,31 +1,34 @@
 """Every engine on every accelerator that it finds here, against the CPU, on SmolLM2-135M."""
 
 import re
+from contextlib import closing
 
 import numpy as np
 import pytest
 
-from edgeeval.engines import devices, open_backend
+from edgeeval.engines import ENGINES, devices
 from edgeeval.engines.gguf import llama
-from edgeeval.engines.levels import FULL_PRECISION
+from edgeeval.engines.onnx.devices import provider
 from edgeeval.errors import EdgeEvalError, InputError
-from edgeeval.tools.doctor_neighbours import measure
+from edgeeval.tools.doctor import compare_batches
 from tests.support.commands import cli_json, exported, write_suite
+from tests.support.decoding import session_for
 
 TOPICS = ["rain", "chess", "bread", "Rome", "owls", "tides", "glass", "tea"]
 PROMPTS = [form.format(topic) for form in ("Tell me about {}.", "Define {}.") for topic in TOPICS]
+FULL_PRECISION = {form: engine.full_precision for form, engine in ENGINES.items()}
 NARROW = {"gguf": "q4_k_m", "onnx": "onnx-int4", "torch": "torch-fp16"}
 
 
 def places():
-    for form, engine in devices.ENGINES.items():
+    for form, engine in ENGINES.items():
         try:
             cards, reason = devices.available(form)[1:], "it finds no GPU or NPU"
         except EdgeEvalError as error:
             cards, reason = [], str(error)
         yield from (pytest.param((form, card), id=f"{form}-{card.handle}") for card in cards)
         if not cards:
-            skip = pytest.mark.skip(reason=f"{engine.PACKAGE}: {reason} (see edgeeval doctor)")
+            skip = pytest.mark.skip(reason=f"{engine.package}: {reason} (see edgeeval doctor)")
             yield pytest.param(None, id=form, marks=skip)
 
 
@@ -48,15 +51,15 @@ def decode(whole, smol_chat):
         def watch(index, logits):
             first.setdefault(index, logits.copy())
 
-        backend = open_backend(whole, device=device)
-        return dict(backend.generate(requests, smol_chat.stop_ids, watch)), first
+        with closing(session_for(whole, device)) as session:
+            return dict(session.generate(requests, smol_chat.stop_ids, watch)), first
 
     return decode
 
 
 @pytest.fixture(scope="module")
 def on_both(place, decode):
-    return decode(devices.cpu(place[0])), decode(place[1])
+    return decode(ENGINES[place[0]].cpu()), decode(place[1])
 
 
 def ggml_homes(work, _):
@@ -90,7 +93,7 @@ def torch_homes(work, _):
 
 
 def onnx_homes(work, monkeypatch):
-    """The session's first provider. The backend itself refuses one that takes too few nodes."""
+    """onnxruntime's first provider. OnnxSession itself refuses one that takes too few nodes."""
     import onnxruntime
 
     homes, run = set(), onnxruntime.InferenceSession.run
@@ -108,8 +111,8 @@ def onnx_homes(work, monkeypatch):
 def test_it_runs_where_it_was_told_to(place, decode, monkeypatch):
     form, card = place
     homes = {"gguf": ggml_homes, "onnx": onnx_homes, "torch": torch_homes}[form]
-    for device in (card, devices.cpu(form)):
-        expected = devices.provider(device)[0] if form == "onnx" else device.handle
+    for device in (card, ENGINES[form].cpu()):
+        expected = provider(device)[0] if form == "onnx" else device.handle
         assert homes(lambda d=device: decode(d, PROMPTS[:1], 2), monkeypatch) == {expected}
 
 
@@ -128,7 +131,10 @@ def test_most_full_precision_replies_equal_the_cpus(on_both):
 def test_dependence_on_neighbours_is_measured(place, whole, smol, build, capsys):
     form, card = place
     narrow = build(smol.folder, NARROW[form])
-    measured = {FULL_PRECISION[form]: measure(whole, card), NARROW[form]: measure(narrow, card)}
+    measured = {
+        FULL_PRECISION[form]: compare_batches(whole, card, smol),
+        NARROW[form]: compare_batches(narrow, card, smol),
+    }
     with capsys.disabled():
         for level, trials in measured.items():
             print(f"\n{level} on {card.kind} ({card.name})", *trials, sep="\n  ")

@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from edgeeval import host
-from edgeeval.engines.building import Builder, Needs
+from edgeeval.engines.building import Builder, require_disk
 from edgeeval.engines.gguf.inspection import open_gguf
 from edgeeval.engines.levels import level
 from edgeeval.errors import InputError, ResourceError
@@ -262,7 +262,7 @@ def test_copies_made_for_want_of_links_count_against_the_disk(folder, monkeypatc
         raise OSError("A required privilege is not held by the client")
 
     builder = Builder(checked(folder), [level("torch-fp32")], offline=True)
-    assert Needs.of([builder]).staged == 0
+    assert builder.staged_bytes() == 0
     monkeypatch.setattr(Path, "symlink_to", forbidden)
     size = (folder / "model.safetensors").stat().st_size
     usage = shutil.disk_usage(folder)._replace(free=size // 2)
@@ -270,7 +270,7 @@ def test_copies_made_for_want_of_links_count_against_the_disk(folder, monkeypatc
         assert not (staged / "model.safetensors").exists()
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     with pytest.raises(ResourceError, match="Too little disk"):
-        Needs.of([builder]).require_disk(folder, 0)
+        require_disk([builder], folder)
 
 
 def test_a_judge_that_cannot_fit_stops_the_run_before_it_starts(original, smol, monkeypatch):

@@ -9,7 +9,6 @@ import transformers
 from tokenizers import Tokenizer
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from edgeeval.engines.torch.session import TorchBackend
 from edgeeval.errors import InputError
 from edgeeval.files import file_sha256
 from edgeeval.models import source, transformers5
@@ -17,6 +16,7 @@ from edgeeval.models.chat import Chat
 from edgeeval.models.folder_vocabulary import FolderVocabulary
 from edgeeval.records import Request, digest
 from tests.support import models
+from tests.support.decoding import session_for
 from tests.support.models import edit_json, linked_copy
 
 IS_4 = transformers.__version__.startswith("4.")
@@ -138,8 +138,8 @@ def test_the_built_file_is_the_originals(pair, build, level):
 def test_the_reference_gives_the_originals_reply(pair, build):
     def reply(folder, staged):
         stage = source.resolve(str(folder)).staged if staged else None
-        backend = TorchBackend(build(folder, "torch-fp32"), stage=stage)
-        [(_, completion)] = backend.generate([Request(IDS, 12)], frozenset())
+        session = session_for(build(folder, "torch-fp32"), stage=stage)
+        [(_, completion)] = session.generate([Request(IDS, 12)], frozenset())
         return completion.ids
 
     assert reply(pair[1], staged=True) == reply(pair[0], staged=False)

@@ -1,6 +1,17 @@
-"""What the backends' tests compare with, and how they watch a backend."""
+"""What the engines' tests compare with, and how they open and watch a Session."""
+
+from contextlib import closing
 
 import numpy as np
+
+from edgeeval.engines import ENGINES, open_session
+from edgeeval.records import ArmSpec
+
+
+def session_for(artifact, device=None, **options):
+    """A Session for a built file, on the CPU by default. `options` are ArmSpec's."""
+    device = device or ENGINES[artifact.format].cpu()
+    return open_session(ArmSpec("arm", artifact, device, **options))
 
 
 def greedy(model, ids, max_tokens, stop_ids=()):
@@ -17,10 +28,11 @@ def greedy(model, ids, max_tokens, stop_ids=()):
     return tuple(reply), torch.stack(seen).numpy()
 
 
-def trace(backend, requests, stop_ids=frozenset()):
+def trace(session, requests, stop_ids=frozenset()):
     """Each request's completion, with the logits that its tokens were chosen from."""
     seen = [[] for _ in requests]
-    done = dict(backend.generate(requests, stop_ids, lambda i, x: seen[i].append(x.copy())))
+    with closing(session):
+        done = dict(session.generate(requests, stop_ids, lambda i, x: seen[i].append(x.copy())))
     return {request: (done[i], np.array(seen[i])) for i, request in enumerate(requests)}
 
 

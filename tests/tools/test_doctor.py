@@ -4,8 +4,9 @@ import shutil
 import pytest
 from click.testing import CliRunner
 
+from edgeeval import processes
 from edgeeval.cli.doctor import doctor as command
-from edgeeval.engines import devices, levels
+from edgeeval.engines import ENGINES, levels
 from edgeeval.engines.gguf import lanes
 from edgeeval.errors import EdgeEvalError
 from edgeeval.tools import doctor
@@ -24,7 +25,7 @@ def findings(*arguments):
 @pytest.fixture
 def in_process(monkeypatch):
     """Quicker, and it lets a test's patches reach the engines."""
-    monkeypatch.setattr(doctor, "_apart", lambda function, *arguments, **_: function(*arguments))
+    monkeypatch.setattr(processes, "call", lambda function, *arguments, **_: function(*arguments))
 
 
 def test_it_works_offline_with_an_empty_cache(monkeypatch, tmp_path):
@@ -74,17 +75,17 @@ def test_a_check_that_fails_is_not_a_pass(in_process, monkeypatch):
     def fail(*_):
         raise EdgeEvalError("Too little memory.")
 
-    monkeypatch.setattr(doctor, "measure", fail)
+    monkeypatch.setattr(doctor, "compare_batches", fail)
     found = findings("--quant", "f16", "--device", "cpu")
     assert [check["independent"] for check in found["checks"]] == [None]
     assert "could not be checked: Too little memory." in found["problems"][0]
 
 
 def test_a_card_that_no_engine_is_built_for_gets_install_commands(in_process, monkeypatch):
-    for engine in devices.ENGINES.values():
+    for engine in ENGINES.values():
         monkeypatch.setattr(engine, "accelerators", list)
-        monkeypatch.setattr(engine, "built", set)
-    monkeypatch.setattr(doctor, "_fitted_accelerator", lambda: "vulkan")
+        monkeypatch.setattr(engine, "built_for", set)
+    monkeypatch.setattr(doctor, "_likely_accelerator", lambda: "vulkan")
     unasked, asked = findings("--quant", "f16"), findings("--device", "vulkan")
     assert all("-DGGML_VULKAN=on" in found["problems"][0] for found in (unasked, asked))
     assert [check["device"]["kind"] for check in unasked["checks"]] == ["cpu"]

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from edgeeval.engines.decoding import Logits
 from edgeeval.engines.gguf import llama
+from edgeeval.engines.session import Logits
 from edgeeval.errors import EdgeEvalError
 
 CHUNK = 512

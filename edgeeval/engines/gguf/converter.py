@@ -46,7 +46,7 @@ def is_present() -> bool:
 
 
 def identity() -> str:
-    """Changes whenever the converter's code does."""
+    """The converter's version for cache keys, or for a checkout a hash of its code."""
     if not os.environ.get(_CHECKOUT):
         return llama.version()
     root = folder()

@@ -7,18 +7,15 @@ import os
 import pickle
 import sys
 from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
 
 from edgeeval import host, processes
 from edgeeval.engines.base import Engine
-from edgeeval.engines.gguf import converter, llama, ollama
-from edgeeval.engines.gguf.imatrix import Imatrix, check_imatrix
-from edgeeval.engines.gguf.inspection import (
-    IMATRIX_FILE,
-    IMATRIX_SHA256,
-    inspect_gguf,
-    metadata_value,
-    open_gguf,
-)
+from edgeeval.engines.gguf import converter, inspection, llama
+from edgeeval.engines.gguf.imatrix import Imatrix, read_imatrix
 from edgeeval.engines.gguf.session import GgufSession
 from edgeeval.engines.gguf.vocabulary import GgufVocabulary
 from edgeeval.errors import InputError
@@ -28,7 +25,7 @@ from edgeeval.records import ArmSpec, Artifact, Device, Level, digest
 
 _BUILD_FLAGS = {"cuda": "CUDA", "metal": "METAL", "vulkan": "VULKAN", "rocm": "HIP", "cann": "CANN"}
 # The models whose repeated head the converter would write, and that llama.cpp runs without it.
-HEAD_OPTIONAL = (
+_HEAD_OPTIONAL = (
     *("llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "qwen3_5", "qwen3_5_text", "smollm3"),
     *("exaone4", "falcon", "granite", "lfm2", "olmo", "phi3", "starcoder2"),
 )
@@ -41,19 +38,21 @@ class GgufEngine(Engine):
     accelerator_kinds = automatic_kinds = tuple(_BUILD_FLAGS)
 
     def recognizes(self, name: str) -> bool:
-        return name.startswith(ollama.PREFIX) or super().recognizes(name)
+        return name.startswith(inspection.OLLAMA_PREFIX) or super().recognizes(name)
 
     def inspect(self, name: str) -> Artifact:
-        if not name.startswith(ollama.PREFIX):
-            return inspect_gguf(Path(name).expanduser())
-        name = name.removeprefix(ollama.PREFIX)
-        return dataclasses.replace(inspect_gguf(ollama.find(name)), name=name)
+        if not name.startswith(inspection.OLLAMA_PREFIX):
+            return inspection.inspect_gguf(Path(name).expanduser())
+        name = name.removeprefix(inspection.OLLAMA_PREFIX)
+        return dataclasses.replace(
+            inspection.inspect_gguf(inspection.find_in_ollama(name)), name=name
+        )
 
     def vocabulary(self, artifact: Artifact) -> GgufVocabulary:
         return GgufVocabulary(Path(artifact.path))
 
     def kv_value_bytes(self, level: Level) -> int:
-        return 2
+        return inspection.KV_VALUE_BYTES
 
     def downloads(self) -> dict[str, int]:
         return {} if converter.is_present() else {"llama.cpp's converter": converter.ARCHIVE_BYTES}
@@ -92,19 +91,59 @@ class GgufEngine(Engine):
         self, original: Path, level: Level, target: Path, imatrix: Imatrix | None = None
     ) -> None:
         # The output inherits the original's metadata, where a key can be blanked but not removed.
-        reader = open_gguf(original)
-        inherited = [key for key in (IMATRIX_FILE, IMATRIX_SHA256) if metadata_value(reader, key)]
-        metadata: dict[str, str | int] = dict.fromkeys(inherited, "")
+        reader = inspection.open_gguf(original)
+        keys = (inspection.IMATRIX_FILE, inspection.IMATRIX_SHA256)
+        metadata: dict[str, Any] = {
+            key: "" for key in keys if inspection.metadata_value(reader, key)
+        }
         importance = {}
         if imatrix and level.takes_imatrix:
             imatrix.require_fit(original)
             importance = {name: values.tobytes() for name, values in imatrix.values.items()}
             metadata |= imatrix.metadata()
-        check_imatrix([level], given=bool(importance))
         paths = (Path(__file__).with_name("quantizer.py"), original, target)
         arguments = [*map(os.fspath, paths), str(level.method), str(host.threads())]
         given = pickle.dumps((importance, metadata))
         processes.write_with(f"Quantizing to {level.name}", arguments, target, given)
+
+    def read_imatrix(self, path: Path) -> Imatrix:
+        return read_imatrix(path)
+
+    def write_tiny_model(self, target: Path) -> None:
+        """An f16 Llama with random weights and no vocabulary, in rows wide enough for K-quants."""
+        layers, width, hidden, heads, kv_heads, tokens = 2, 256, 768, 4, 2, 512
+        writer = gguf.GGUFWriter(target, "llama")
+        writer.add_tokenizer_model("none")
+        writer.add_vocab_size(tokens)
+        writer.add_context_length(1024)
+        writer.add_block_count(layers)
+        writer.add_embedding_length(width)
+        writer.add_feed_forward_length(hidden)
+        writer.add_head_count(heads)
+        writer.add_head_count_kv(kv_heads)
+        writer.add_layer_norm_rms_eps(1e-5)
+        block = {
+            **dict.fromkeys(("attn_norm", "ffn_norm"), (width,)),
+            **dict.fromkeys(("attn_q", "attn_output"), (width, width)),
+            **dict.fromkeys(("attn_k", "attn_v"), (width // heads * kv_heads, width)),
+            **dict.fromkeys(("ffn_gate", "ffn_up"), (hidden, width)),
+            "ffn_down": (width, hidden),
+        }
+        shapes = {"token_embd": (tokens, width), "output_norm": (width,), "output": (tokens, width)}
+        shapes |= {f"blk.{n}.{name}": shape for n in range(layers) for name, shape in block.items()}
+        rng = np.random.default_rng(0)
+        for name, shape in shapes.items():
+            if name.endswith("norm"):
+                writer.add_tensor(f"{name}.weight", np.ones(shape, np.float32))
+            else:
+                writer.add_tensor(f"{name}.weight", rng.normal(0, 0.1, shape).astype(np.float16))
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+
+    def converter_folder(self) -> Path | None:
+        return converter.folder() if converter.is_present() else None
 
     def cpu_features(self) -> str:
         return llama.cpu_features()
@@ -121,10 +160,10 @@ class GgufEngine(Engine):
         return f"{setting} {llama.REINSTALL}"
 
     def open(self, arm: ArmSpec) -> GgufSession:
-        return GgufSession(arm, self.cpu())
+        return GgufSession(arm)
 
 
 def _drops_head(source: Source) -> bool:
     """Whether a GGUF leaves out a stored head, because it only repeats the embedding."""
-    optional = source.config().get("model_type") in HEAD_OPTIONAL
+    optional = source.config().get("model_type") in _HEAD_OPTIONAL
     return optional and source.checkpoint.weights.repeats_head

@@ -9,7 +9,6 @@ import math
 import os
 import re
 import struct
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,7 +20,6 @@ from numpy.typing import NDArray
 from edgeeval.engines.gguf.inspection import IMATRIX_FILE, IMATRIX_SHA256, metadata_value, open_gguf
 from edgeeval.errors import InputError
 from edgeeval.files import file_sha256
-from edgeeval.records import Level
 
 _Values = dict[str, NDArray[np.float32]]
 _TENSOR_NAME = re.compile(rb"[\w.-]+")
@@ -166,17 +164,3 @@ def _legacy(path: Path, file: BinaryIO) -> tuple[_Values, str, int]:
 def _short(text: str) -> str:
     """As much as llama.cpp's metadata overrides can carry, in whole characters."""
     return text.encode(errors="replace")[:_MOST_TEXT_BYTES].decode(errors="ignore")
-
-
-def check_imatrix(wanted: Sequence[Level], *, given: bool) -> None:
-    """Refuse a level that needs an importance matrix without one, and a matrix that none uses."""
-    if not given and (needy := [level.name for level in wanted if level.needs_imatrix]):
-        raise InputError(
-            f"{needy[0]} needs an importance matrix. Make one with llama.cpp's llama-imatrix, "
-            "and pass it with --imatrix FILE."
-        )
-    if given and not any(level.takes_imatrix for level in wanted):
-        raise InputError(
-            "--imatrix would change nothing: only GGUF levels below q8_0 use it. "
-            "Name one with --quant, or leave it out."
-        )

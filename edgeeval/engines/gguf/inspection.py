@@ -1,8 +1,9 @@
-"""Measures a GGUF file: its hash, true bits per weight and tensor types."""
+"""Finds a GGUF file by its path or Ollama name, and measures its hash, bits and tensor types."""
 
 from __future__ import annotations
 
 import functools
+import os
 import re
 import struct
 from collections import Counter
@@ -12,13 +13,18 @@ from typing import Any
 import gguf
 
 from edgeeval.errors import InputError
-from edgeeval.files import file_sha256
+from edgeeval.files import file_sha256, read_cached_json
 from edgeeval.records import Artifact
 
 IMATRIX_FILE = "quantize.imatrix.file"
 IMATRIX_SHA256 = "quantize.imatrix.sha256"
 _LONG_ARRAY = 1024
-_KV_VALUE_BYTES = 2
+KV_VALUE_BYTES = 2
+OLLAMA_PREFIX = "ollama:"
+# The user's own store, then that of Ollama's Linux service.
+_OLLAMA_STORES = ("~/.ollama/models", "/usr/share/ollama/.ollama/models")
+_OLLAMA_LAYER = "application/vnd.ollama.image."
+_MOST_LISTED = 20
 
 
 class _Reader(gguf.GGUFReader):  # type: ignore[misc]
@@ -72,7 +78,7 @@ def inspect_gguf(path: Path) -> Artifact:
         layers=size("block_count"),
         width=size("embedding_length"),
         context_length=size("context_length"),
-        kv_bytes_per_token=kv_values * _KV_VALUE_BYTES,
+        kv_bytes_per_token=kv_values * KV_VALUE_BYTES,
         experts=size("expert_count"),
         format="gguf",
         imatrix=str(imatrix) or None,
@@ -106,3 +112,49 @@ def open_gguf(path: Path) -> _Reader:
         raise InputError(
             f"{path}: this GGUF file is truncated or damaged. Download or convert it again."
         ) from error
+
+
+def find_in_ollama(name: str) -> Path:
+    """The weights of `[HOST/][NAMESPACE/]MODEL[:TAG]` in the store. Ollama need not be running."""
+    chosen = os.environ.get("OLLAMA_MODELS")
+    stores = [Path(store).expanduser() for store in ([chosen] if chosen else _OLLAMA_STORES)]
+    *owner, last = name.lower().split("/")
+    model, _, tag = last.partition(":")
+    wanted = (*(owner or ["library"]), model, tag or "latest")
+    known = [
+        (store, manifest)
+        for store in stores
+        for layout in ("manifests-v2", "manifests")
+        for manifest in _manifests(store / layout)
+    ]
+    for store, manifest in known:
+        if tuple(part.lower() for part in manifest.parts[-len(wanted) :]) == wanted:
+            return _weights(name, store, manifest)
+    names = {"{}/{}:{}".format(*manifest.parts[-3:]) for _, manifest in known}
+    shown = sorted(name.removeprefix("library/") for name in names)[:_MOST_LISTED]
+    held = f"It has: {', '.join(shown)}." if shown else "OLLAMA_MODELS names another store."
+    raise InputError(
+        f"Ollama's store ({stores[0]}) has no model {name}. Get it with `ollama pull`. {held}"
+    )
+
+
+def _manifests(folder: Path) -> list[Path]:
+    try:
+        return sorted(path for path in folder.glob("*/*/*/*") if path.is_file())
+    except OSError:
+        return []
+
+
+def _weights(name: str, store: Path, manifest: Path) -> Path:
+    try:
+        layers = [
+            (layer["mediaType"], layer["digest"]) for layer in read_cached_json(manifest)["layers"]
+        ]
+    except (TypeError, KeyError) as error:
+        raise InputError(f"{manifest}: not a readable manifest. Pull {name} again.") from error
+    if any(kind == f"{_OLLAMA_LAYER}adapter" for kind, _ in layers):
+        raise InputError(f"{name} has an adapter, which edgeeval would leave out. Merge it first.")
+    digests = [str(digest) for kind, digest in layers if kind == f"{_OLLAMA_LAYER}model"]
+    if len(digests) != 1 or not re.fullmatch(r"sha256[:-][0-9a-f]{64}", digests[0]):
+        raise InputError(f"{name} is not one local GGUF file. It may be a cloud or MLX model.")
+    return store / "blobs" / digests[0].replace(":", "-")

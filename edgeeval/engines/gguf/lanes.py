@@ -8,13 +8,13 @@ decode step holds lanes 0..w-1 with w a multiple of 8, idle lanes taking a dummy
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from edgeeval.engines.decoding import Logits, Watcher, advance
 from edgeeval.engines.gguf.context import CHUNK, Context
+from edgeeval.engines.session import Logits, Replies, Watcher, advance
 from edgeeval.engines.sizing import LANE_STEP, round_up
-from edgeeval.records import Completion, Request
+from edgeeval.records import Request
 
 _DUMMY_TOKEN = 0
 
@@ -44,7 +44,7 @@ class Scheduler:
         self._lanes = [_Lane() for _ in range(context.lanes)]
         self._holds_nan = False
 
-    def run(self, requests: Iterable[tuple[int, Request]]) -> Iterator[tuple[int, Completion]]:
+    def run(self, requests: Iterable[tuple[int, Request]]) -> Replies:
         queue = deque(requests)
         while True:
             for number, lane in enumerate(self._lanes):
@@ -98,7 +98,7 @@ class Scheduler:
         logits: Logits = self._context.decode(entries, outputs=1)[0]
         return logits
 
-    def _step(self) -> Iterator[tuple[int, Completion]]:
+    def _step(self) -> Replies:
         lanes = self._lanes[: self._narrow()]
         entries = [
             (number, lane.length, lane.job.reply[-1] if lane.job else _DUMMY_TOKEN)
@@ -125,7 +125,7 @@ class Scheduler:
                 self._lanes[target], self._lanes[source] = self._lanes[source], _Lane()
         return width
 
-    def _advance(self, number: int, job: _Job, logits: Logits) -> Iterator[tuple[int, Completion]]:
+    def _advance(self, number: int, job: _Job, logits: Logits) -> Replies:
         if self._watcher:
             self._watcher(job.index, logits)
         if completion := advance(job.reply, logits, job.request.max_tokens, self._stop_ids):

@@ -1,4 +1,4 @@
-"""Loads llama.cpp quietly, and models through it, for the stages that call the library."""
+"""Loads the llama.cpp library, lists its devices, and loads models with it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from edgeeval.records import Device
 REINSTALL = "pip install --force-reinstall --no-cache-dir --no-deps llama-cpp-python==0.3.38"
 _OLLAMA_BLOB = re.compile("sha256-[0-9a-f]{64}")
 _REASON = re.compile(r"(?:error loading model: |(?=GGML_ASSERT))(.+)")
-_TRIAL = """
+_LOAD_PROGRAM = """
 import ctypes, os, sys
 *sys.path[:], path, vocab_only = sys.argv[1:]
 import llama_cpp
@@ -123,10 +123,10 @@ def load_model(path: Path, *, vocab_only: bool = False, card: str | None = None)
     params.n_gpu_layers = -1 if card else 0
     params.vocab_only = vocab_only
     # A damaged vocabulary fails an assertion that ends the process, so it is tried elsewhere first.
-    problem = _trial(path, vocab_only=True) if vocab_only else None
+    problem = _load_error(path, vocab_only=True) if vocab_only else None
     if not problem and (model := lib.llama_model_load_from_file(os.fsencode(path), params)):
         return model
-    problem = problem or _trial(path, vocab_only=False)
+    problem = problem or _load_error(path, vocab_only=False)
     if card and not problem:
         raise ResourceError(
             f"{path}: llama.cpp loads it on the CPU but not on {card}, which may be short of "
@@ -145,10 +145,18 @@ def load_model(path: Path, *, vocab_only: bool = False, card: str | None = None)
     )
 
 
-def _trial(path: Path, *, vocab_only: bool) -> str | None:
+def _load_error(path: Path, *, vocab_only: bool) -> str | None:
     """Load in another process with the log on, and give the reason if that fails."""
     done = subprocess.run(
-        [sys.executable, "-I", "-c", _TRIAL, *sys.path, str(path), "1" if vocab_only else ""],
+        [
+            sys.executable,
+            "-I",
+            "-c",
+            _LOAD_PROGRAM,
+            *sys.path,
+            str(path),
+            "1" if vocab_only else "",
+        ],
         stdin=subprocess.DEVNULL,
         capture_output=True,
         env={**os.environ, "GGML_NO_BACKTRACE": "1"},

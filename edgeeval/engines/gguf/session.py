@@ -8,11 +8,10 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from edgeeval.engines.decoding import Logits, Watcher
 from edgeeval.engines.gguf import llama
 from edgeeval.engines.gguf.context import CHUNK, Context, settings
 from edgeeval.engines.gguf.lanes import Scheduler
-from edgeeval.engines.session import LocalSession
+from edgeeval.engines.session import LocalSession, Logits, Replies, Watcher
 from edgeeval.engines.sizing import (
     DEFAULT_LANES,
     MOST_LANES,
@@ -22,7 +21,7 @@ from edgeeval.engines.sizing import (
     round_up,
 )
 from edgeeval.notices import Notice
-from edgeeval.records import Completion, Device, Request
+from edgeeval.records import Device, Request
 from edgeeval.threads import merged
 
 # Raise this whenever a change to the schedule can change a logit.
@@ -84,7 +83,7 @@ class GgufSession(LocalSession):
             llama.library().llama_model_free(model)
 
     def _lanes(self, size: int, requests: int, room: Device) -> int:
-        shape = (self._artifact.bytes, self._artifact.kv_bytes_per_token, size)
+        shape = (self._artifact.bytes, self._kv_bytes, size)
         batch = self._batch
         # A second context is for speed alone, so by default it leaves half of the memory free.
         if batch is None and self._can_split:
@@ -100,7 +99,7 @@ class GgufSession(LocalSession):
         requests: Sequence[tuple[int, Request]],
         stop_ids: frozenset[int],
         watcher: Watcher | None,
-    ) -> Generator[tuple[int, Completion], None, None]:
+    ) -> Replies:
         parts = 2 if self._can_split and lanes >= MOST_LANES and not lanes % DEFAULT_LANES else 1
         shape = (model, lanes // parts, size, self._threads // parts)
         with ExitStack() as stack:
@@ -121,7 +120,9 @@ class GgufSession(LocalSession):
 
             yield from runs[0] if parts == 1 else merged(runs, cancel)
 
-    def _prefill(self, model: Any, ids: tuple[int, ...], count: int) -> Iterator[Logits]:
+    def _prefill(
+        self, model: Any, ids: tuple[int, ...], count: int
+    ) -> Generator[Logits, None, None]:
         entries, first = [(0, *each) for each in enumerate(ids)], len(ids) - count
         shape = (model, 1, round_up(len(ids), CHUNK), self._threads)
         with closing(Context(*shape, offload=bool(self._card), outputs=_SCORED_AT_ONCE)) as context:

@@ -7,14 +7,13 @@ one goes on with the CPU. So a provider counts only once it has computed somethi
 from __future__ import annotations
 
 import ctypes
-import importlib
 import io
 import sys
 from contextlib import redirect_stdout, suppress
 from typing import Any
 
 from edgeeval import host
-from edgeeval.errors import EdgeEvalError, InputError
+from edgeeval.engines.base import import_package
 from edgeeval.records import Device
 
 _PROVIDERS: dict[str, tuple[str, dict[str, str]]] = {
@@ -26,14 +25,6 @@ _PROVIDERS: dict[str, tuple[str, dict[str, str]]] = {
     # The default computes every graph in fp16.
     "cann": ("CANNExecutionProvider", {"precision_mode": "must_keep_origin_dtype"}),
 }
-_PACKAGES = {
-    "cuda": '"onnxruntime-gpu[cuda,cudnn]"',
-    "directml": "onnxruntime-directml",
-    "coreml": "onnxruntime",
-    # From version 2 it is a plug-in, which sessions load in another way.
-    "qnn": '"onnxruntime-qnn<2"',
-    "cann": "onnxruntime-cann",
-}
 _ON_THE_CPUS_CHIP = ("coreml", "qnn")
 _MOST_CARDS = 16
 
@@ -43,32 +34,18 @@ KINDS = tuple(_PROVIDERS)
 
 def provider(device: Device) -> tuple[str, dict[str, str]]:
     """The name and options with which a session computes on `device`."""
-    name, _, number = device.handle.partition(":")
-    options = dict(_PROVIDERS[device.kind][1]) if device.kind in _PROVIDERS else {}
-    return name, {**options, "device_id": number} if number else options
-
-
-def _imported(package: str) -> Any:
-    try:
-        return importlib.import_module(package)
-    except (ImportError, OSError) as error:
-        if isinstance(error, ModuleNotFoundError) and error.name == package:
-            raise InputError(
-                f'{package} is not installed. In a clone of edgeeval, run: pip install ".[onnx]"'
-            ) from error
-        raise EdgeEvalError(
-            f"{package} cannot be loaded ({error}). "
-            f"Reinstall it: pip install --force-reinstall {package}"
-        ) from error
+    name, options = _PROVIDERS.get(device.kind, (CPU, {}))
+    number = device.handle.partition(":")[2]
+    return name, options | ({"device_id": number} if number else {})
 
 
 def built_for() -> set[str]:
-    listed = _imported("onnxruntime").get_available_providers()
+    listed = import_package("onnxruntime").get_available_providers()
     return {kind for kind, (name, _) in _PROVIDERS.items() if name in listed}
 
 
 def accelerators() -> list[Device]:
-    runtime, found = _imported("onnxruntime"), []
+    runtime, found = import_package("onnxruntime"), []
     for kind in filter(built_for().__contains__, KINDS):
         name = _PROVIDERS[kind][0]
         if kind == "cuda":
@@ -91,7 +68,7 @@ def accelerators() -> list[Device]:
 def _computes(runtime: Any, device: Device) -> bool:
     import numpy as np
 
-    onnx = _imported("onnx")
+    onnx = import_package("onnx")
     helper = onnx.helper
     x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [2, 2]) for name in "xy")
     graph = helper.make_graph([helper.make_node("Add", ["x", "x"], ["y"])], "trial", [x], [y])
@@ -112,8 +89,7 @@ def _computes(runtime: Any, device: Device) -> bool:
 
 
 def _description(runtime: Any, name: str, number: int) -> str:
-    # Some vendors' builds are older than this call.
-    for entry in getattr(runtime, "get_ep_devices", list)():
+    for entry in runtime.get_ep_devices():
         if entry.ep_name == name and entry.ep_options.get("device_id") == str(number):
             return str(entry.device.metadata.get("Description") or entry.device.vendor)
     return f"{name.removesuffix('ExecutionProvider')} card {number}"
@@ -143,8 +119,3 @@ def _nvidia_cards(name: str) -> list[Device]:
         driver.cuDevicePrimaryCtxRelease_v2(card)
         found.append(Device("cuda", model.value.decode(), f"{name}:{number}", free.value or None))
     return found
-
-
-def install_command(kind: str) -> str:
-    # Every build owns the same folder, so the old one has to go first.
-    return f"pip uninstall -y onnxruntime; pip install {_PACKAGES[kind]}"

@@ -11,30 +11,40 @@ import inspect
 import io
 import sys
 from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 import torch
 from transformers import AutoModelForCausalLM
 
-from edgeeval.engines.onnx import parity
-from edgeeval.engines.onnx.layout import GRAPH
-from edgeeval.engines.onnx.support import recipe_for
-from edgeeval.engines.onnx.writer import Writer
+from edgeeval.engines.onnx import GRAPH
+from edgeeval.engines.onnx.engine import recipe_for
+from edgeeval.engines.onnx.graphs import Writer
+from edgeeval.engines.onnx.session import OnnxNetwork
+
+# A trace keeps only the branches that its example took, so the check feeds other shapes: an empty
+# past, several tokens on top of a past, single tokens, and rows that begin with padding.
+_LENGTHS = (20, 16, 11)
+_CUTS = (0, 7, 18, 19, 20)
+# Of the typical token's error, relative to the spread of its logits. Rounding stays far below,
+# and a wrong mask or position goes far above.
+_TOLERANCE = {"float32": 1e-3, "float16": 5e-2}
 
 
 def export(source: Path, target: Path, dtype: str, trusted: bool) -> None:
     model = _load(source, dtype, trusted)
-    prompts = parity.prompts(model.get_input_embeddings().num_embeddings)
+    prompts = random_prompts(model.get_input_embeddings().num_embeddings)
     expected = [model(torch.tensor([ids])).logits[0].float().numpy() for ids in prompts]
     if not all(np.isfinite(logits).all() for logits in expected):
         raise ValueError(f"the model's own logits are not finite in {dtype}")
     _write(_trace(model), model.state_dict(), target)
     del model
     gc.collect()
-    parity.require(target / GRAPH, prompts, expected)
+    require_parity(target / GRAPH, prompts, expected, dtype)
 
 
 def _load(source: Path, dtype: str, trusted: bool) -> Any:
@@ -118,6 +128,42 @@ def _write(model: Any, weights: dict[str, Any], target: Path) -> None:
     for value in [value for value in graph.input if value.name in weights]:
         graph.input.remove(value)
     writer.finish(model, nodes)
+
+
+def random_prompts(vocabulary: int) -> list[list[int]]:
+    random = np.random.default_rng(0)
+    return [random.integers(vocabulary, size=length).tolist() for length in _LENGTHS]
+
+
+def require_parity(
+    graph: Path, prompts: list[list[int]], expected: list[np.ndarray], dtype: str
+) -> None:
+    """Fail unless the graph gives each prompt the logits that the model gave it alone."""
+    options = onnxruntime.SessionOptions()
+    # Packing would copy every weight, for the sake of four calls.
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    for wanted, found in zip(expected, batch_logits(session, prompts), strict=True):
+        errors = (found - wanted).std(axis=1) / np.maximum(wanted.std(axis=1), 1e-6)
+        if not (error := errors.mean()) <= _TOLERANCE[dtype]:
+            raise ValueError(
+                f"the graph's logits differ from the model's by {error:.1%}, so optimum traces "
+                "this model wrongly. Use a GGUF level instead, such as --quant q4_k_m"
+            )
+
+
+def batch_logits(session: Any, prompts: list[list[int]]) -> list[np.ndarray]:
+    """Each prompt's logits, from one left-padded batch that is fed in pieces."""
+    ids = np.array([[0] * (_CUTS[-1] - len(row)) + row for row in prompts], np.int64)
+    mask = np.array([[0] * (_CUTS[-1] - len(row)) + [1] * len(row) for row in prompts], np.int64)
+    positions = np.maximum(mask.cumsum(axis=1) - 1, 0)
+    network, cache, pieces = OnnxNetwork(session), None, []
+    for start, end in pairwise(_CUTS):
+        inputs = ids[:, start:end], positions[:, start:end], mask[:, :end]
+        piece, cache = network.forward(*inputs, cache, keep=end - start)
+        pieces.append(piece)
+    rows = np.concatenate(pieces, axis=1)
+    return [row[-len(prompt) :] for row, prompt in zip(rows, prompts, strict=True)]
 
 
 if __name__ == "__main__":

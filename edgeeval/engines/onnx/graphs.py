@@ -1,77 +1,42 @@
-"""Reads an ONNX graph without its weights, and checks that it is a whole decoder."""
+"""Reads and writes ONNX graphs whose weights stay in files beside them."""
 
 from __future__ import annotations
 
 import math
-import mmap
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
+from edgeeval.engines.onnx import DATA, GRAPH
 from edgeeval.errors import InputError
 
-_TOKEN_INPUTS = ("input_ids", "attention_mask", "position_ids")
-_PAST = re.compile(r"past_key_values\.\d+\.(key|value)")
-_CACHE_BYTES = {onnx.TensorProto.FLOAT: 4, onnx.TensorProto.FLOAT16: 2}
-_EXPORT = "Export it with: optimum-cli export onnx --task text-generation-with-past"
-# The protobuf fields that lead to the weights: a model's graph, its initializers, their raw data.
-_WEIGHT_FIELDS = (7, 5, 9)
+# onnxruntime maps the data file into memory, and its kernels want aligned rows.
+_ALIGNMENT = 64
+# Its shape inference reads small tensors, such as a Reshape's sizes, from the graph only.
+_INLINE_BYTES = 128
 
 
 def read(file: Path) -> Any:
+    """The graph in `file`, with its external weights left on disk."""
     try:
         with file.open("rb") as opened:
             if opened.read(64).startswith(b"version https://git-lfs"):
                 raise InputError(f"{file}: a Git LFS pointer, not an ONNX file. Run: git lfs pull")
-            with mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                model = onnx.load_from_string(_without(data, 0, len(data), _WEIGHT_FIELDS))
+        model = onnx.load(file, format="protobuf", load_external_data=False)
         if not model.graph.node or not model.opset_import:
             raise ValueError("no graph")
     except OSError as error:
         raise InputError(f"{file}: cannot be read ({error.strerror}).") from error
-    except (DecodeError, ValueError, LookupError) as error:
+    except (DecodeError, ValueError) as error:
         raise InputError(
             f"{file}: truncated, or not an ONNX file. Download or export it again."
         ) from error
     return model.graph
-
-
-def _without(data: mmap.mmap, at: int, end: int, fields: tuple[int, ...]) -> bytes:
-    """A protobuf message less one nested field. The library would copy it, up to 2 GB."""
-    kept = bytearray()
-    while at < end:
-        start = at
-        tag, at = _varint(data, at)
-        head = data[start:at]
-        if tag & 7 in (0, 2):
-            size, at = _varint(data, at)
-            size = size if tag & 7 else 0
-        else:
-            size = {1: 8, 5: 4}[tag & 7]
-        at += size
-        if at > end:
-            raise ValueError("a field runs past its message")
-        if tag != fields[0] << 3 | 2:
-            kept += data[start:at]
-        elif fields[1:]:
-            inner = _without(data, at - size, at, fields[1:])
-            # A length may be padded to five bytes of seven bits each.
-            length = bytes(len(inner) >> 7 * i & 127 | (128 if i < 4 else 0) for i in range(5))
-            kept += head + length + inner
-    return bytes(kept)
-
-
-def _varint(data: mmap.mmap, at: int) -> tuple[int, int]:
-    value = 0
-    for index in range(10):
-        value |= (data[at + index] & 127) << 7 * index
-        if data[at + index] < 128:
-            return value, at + index + 1
-    raise ValueError("a number has no end")
 
 
 def parts(graph: Any) -> Iterator[Any]:
@@ -128,26 +93,35 @@ def _data_file(file: Path, name: str, end: int) -> Path:
     return path
 
 
-def cache_size(graph: Any, file: Path) -> tuple[int, int]:
-    """A token's values in the key/value cache (0 where the graph does not say), and their size."""
-    stored = {tensor.name for tensor in graph.initializer}
-    inputs = {v.name: v.type.tensor_type for v in graph.input if v.name not in stored}
-    past = {name: kind for name, kind in inputs.items() if _PAST.fullmatch(name)}
-    if unknown := [name for name in inputs if name not in (*_TOKEN_INPUTS, *past)]:
-        raise InputError(
-            f"{file}: has inputs that are unknown here, such as {unknown[0]}. {_EXPORT}"
+class Writer:
+    """Writes a model into a new `folder` one tensor at a time, so that it needs little memory."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir()
+        self._folder = folder
+        self._tensors: list[Any] = []
+
+    def add(self, name: str, values: np.ndarray) -> str:
+        if values.nbytes <= _INLINE_BYTES:
+            self._tensors.append(onnx.numpy_helper.from_array(values, name))
+            return name
+        with (self._folder / DATA).open("ab") as file:
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            place = {"location": DATA, "offset": file.tell(), "length": values.nbytes}
+            file.write(np.ascontiguousarray(values).data)
+        tensor = onnx.TensorProto(
+            name=name,
+            dims=values.shape,
+            data_type=onnx.helper.np_dtype_to_tensor_dtype(values.dtype),
+            data_location=onnx.TensorProto.EXTERNAL,
+            external_data=[{"key": key, "value": str(value)} for key, value in place.items()],
         )
-    if not past:
-        raise InputError(f"{file}: has no key/value cache among its inputs. {_EXPORT}")
-    present = [name.replace("past_key_values", "present") for name in past]
-    known = {*inputs, *(value.name for value in graph.output)}
-    if lacking := [name for name in (*_TOKEN_INPUTS[:2], "logits", *present) if name not in known]:
-        raise InputError(f"{file}: has no {lacking[0]}. {_EXPORT}")
-    kinds = {kind.elem_type for kind in past.values()}
-    shapes = [kind.shape.dim for kind in past.values()]
-    if len(kinds) > 1 or not kinds <= _CACHE_BYTES.keys() or any(len(s) != 4 for s in shapes):
-        raise InputError(
-            f"{file}: its key/value cache is not fp32 or fp16 by batch, head and token. {_EXPORT}"
-        )
-    values = sum(shape[1].dim_value * shape[3].dim_value for shape in shapes)
-    return values, _CACHE_BYTES[kinds.pop()]
+        self._tensors.append(tensor)
+        return name
+
+    def finish(self, model: Any, nodes: list[Any]) -> None:
+        """Write `model` with these nodes and the added tensors in place of its own."""
+        for field, items in (("node", nodes), ("initializer", self._tensors)):
+            model.graph.ClearField(field)
+            getattr(model.graph, field).extend(items)
+        (self._folder / GRAPH).write_bytes(model.SerializeToString(deterministic=True))

@@ -16,7 +16,7 @@ import onnxruntime
 from onnx.helper import make_node
 from onnxruntime.quantization import matmul_nbits_quantizer as nbits
 
-from edgeeval.engines.onnx.writer import Writer
+from edgeeval.engines.onnx.graphs import Writer
 
 _BLOCK = 32
 # Activations are rounded to 8 bits block by block, so that no row depends on its neighbours.

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from edgeeval.engines.cohorts import Cache, CohortSession, Ints, Network
-from edgeeval.engines.decoding import Logits
-from edgeeval.engines.onnx import devices
+from edgeeval.engines.onnx import GRAPH, devices
+from edgeeval.engines.session import Logits
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.notices import Notice
 from edgeeval.records import Device
@@ -47,17 +47,17 @@ class OnnxSession(CohortSession):
     @property
     def _graph(self) -> Path:
         path = Path(self._artifact.path)
-        return path / "model.onnx" if path.is_dir() else path
+        return path / GRAPH if path.is_dir() else path
 
     @contextmanager
     def _load(self) -> Iterator[Network]:
-        session = inference_session(self._graph, self._device, self._threads)
+        session = _inference_session(self._graph, self._device, self._threads)
         # That operator counts a row's tokens from its start, so it cannot take padding on the left.
         pads = not self._holds(b"GroupQueryAttention")
-        yield _Network(session, self._artifact.kv_bytes_per_token, pads=pads)
+        yield OnnxNetwork(session, self._artifact.kv_bytes_per_token, pads=pads)
 
 
-def inference_session(graph: Path, device: Device, threads: int) -> Any:
+def _inference_session(graph: Path, device: Device, threads: int) -> Any:
     """A session that computes on `device`. onnxruntime itself would fall back to the CPU."""
     import onnxruntime
 
@@ -92,9 +92,6 @@ def _require_placed(session: Any, provider: str, graph: Path) -> None:
             f"onnxruntime's {provider} did not start, which usually means that its driver or "
             "libraries are missing. Run `edgeeval doctor`, or pass --device cpu."
         )
-    # Some vendors' builds lag behind 1.24, which first tells where each node went.
-    if not hasattr(session, "get_provider_graph_assignment_info"):
-        return
     homes = [
         part.ep_name
         for part in session.get_provider_graph_assignment_info()
@@ -109,12 +106,12 @@ def _require_placed(session: Any, provider: str, graph: Path) -> None:
         )
 
 
-class _Network:
-    """A cache is a list of arrays of [row, head, position, feature], in the graph's order."""
+class OnnxNetwork:
+    """A loaded graph. Its cache is a list of arrays of [row, head, position, feature]."""
 
     aligned = True
 
-    def __init__(self, session: Any, kv_bytes_per_token: int, *, pads: bool) -> None:
+    def __init__(self, session: Any, kv_bytes_per_token: int = 0, *, pads: bool = True) -> None:
         self._session = session
         inputs = session.get_inputs()
         self._takes_positions = any(each.name == "position_ids" for each in inputs)
@@ -134,7 +131,8 @@ class _Network:
         self, tokens: Ints, positions: Ints, mask: Ints, past: Cache, keep: int = 1
     ) -> tuple[Logits, Cache]:
         feed = {"input_ids": tokens, "attention_mask": mask}
-        feed |= dict(zip(self._empty, past or self._empty.values(), strict=True))
+        past = past or [empty.repeat(len(tokens), axis=0) for empty in self._empty.values()]
+        feed |= dict(zip(self._empty, past, strict=True))
         if self._takes_positions:
             feed["position_ids"] = positions
         try:

@@ -11,15 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from edgeeval import host
-from edgeeval.engines.base import Engine
+from edgeeval.engines.base import Engine, import_package
 from edgeeval.engines.torch.session import TorchSession
-from edgeeval.errors import EdgeEvalError, InputError
-from edgeeval.models.shape import shape_of
+from edgeeval.errors import InputError
 from edgeeval.models.source import Source
 from edgeeval.protocols import Observer
-from edgeeval.records import ArmSpec, Artifact, Device, Level
-
-_TYPES = {"float32": ("F32", 4), "bfloat16": ("BF16", 2), "float16": ("F16", 2)}
+from edgeeval.records import ArmSpec, Device
 
 
 class TorchEngine(Engine):
@@ -28,18 +25,16 @@ class TorchEngine(Engine):
     reference, cache_copies = True, TorchSession.CACHE_COPIES
     accelerator_kinds = automatic_kinds = ("cuda", "metal", "rocm", "cann")
 
-    def inspect(self, name: str) -> Artifact:
-        raise InputError(f"{name}: the reference is a model's own folder. Pass it as --model.")
-
     def files(self, path: Path) -> list[Path]:
         return [path, *(file for file in path.iterdir() if file.is_file())]
 
     def check(self, source: Source, offline: bool, observer: Observer) -> None:
-        from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+        from transformers import CONFIG_MAPPING, MODEL_FOR_CAUSAL_LM_MAPPING
 
         config = source.config()
         own_code = "AutoModelForCausalLM" in config.get("auto_map", {})
-        known = config.get("model_type") in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+        kind = str(config.get("model_type"))
+        known = kind in CONFIG_MAPPING and CONFIG_MAPPING[kind] in MODEL_FOR_CAUSAL_LM_MAPPING
         if known or (own_code and source.trusted):
             return
         advice = (
@@ -50,14 +45,11 @@ class TorchEngine(Engine):
             f"reference. {advice}, or leave the torch arm out: GGUF f16 is the baseline either way."
         )
 
-    def convert(self, source: Source, level: Level, target: Path) -> None:
-        raise InputError(f"{level.name} runs the model's own files, so there is nothing to write.")
-
     def cpu_features(self) -> str:
-        return str(_torch().backends.cpu.get_cpu_capability())
+        return str(import_package("torch").backends.cpu.get_cpu_capability())
 
     def built_for(self) -> set[str]:
-        torch = _torch()
+        torch = import_package("torch")
         parts = {
             "cuda": torch.version.cuda,
             "rocm": torch.version.hip,
@@ -67,7 +59,7 @@ class TorchEngine(Engine):
         return {kind for kind, present in parts.items() if present}
 
     def accelerators(self) -> list[Device]:
-        torch = _torch()
+        torch = import_package("torch")
         # A ROCm build answers to CUDA's names.
         found = _cards(torch, "cuda", "rocm" if torch.version.hip else "cuda")
         if torch.backends.mps.is_available():
@@ -91,35 +83,7 @@ class TorchEngine(Engine):
         return "pip install --force-reinstall torch"
 
     def open(self, arm: ArmSpec) -> TorchSession:
-        return TorchSession(arm, self.cpu())
-
-
-def checkpoint_artifact(source: Source, content_hash: str, level: Level) -> Artifact:
-    """A model's own files, measured as Transformers holds them at `level`."""
-    weights, shape = source.checkpoint.weights.count, shape_of(source.config())
-    kind, value_bytes = _TYPES[str(level.dtype)]
-    return Artifact(
-        path=str(source.folder.absolute()),
-        sha256=content_hash,
-        bytes=weights * value_bytes,
-        bits_per_weight=8.0 * value_bytes,
-        tensor_types={kind: weights},
-        layers=shape.layers,
-        width=shape.width,
-        context_length=shape.context_length,
-        kv_bytes_per_token=shape.kv_values_per_token * value_bytes,
-        experts=shape.experts,
-        format="torch",
-    )
-
-
-def _torch() -> Any:
-    try:
-        return importlib.import_module("torch")
-    except (ImportError, OSError, RuntimeError) as error:
-        raise EdgeEvalError(
-            f"torch cannot be loaded ({error}). Reinstall it: pip install --force-reinstall torch"
-        ) from error
+        return TorchSession(arm)
 
 
 def _cards(torch: Any, family: str, kind: str) -> list[Device]:
@@ -134,5 +98,5 @@ def _cards(torch: Any, family: str, kind: str) -> list[Device]:
 
 
 def _compute(torch: Any, handle: str) -> None:
-    """A card is listed even when it is full, or too old or new for the build's kernels."""
+    """Try a small sum, since a card is listed even when it is full or the build cannot use it."""
     torch.ones(2, device=handle).sum().item()

@@ -10,8 +10,10 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from edgeeval.engines.cohorts import Cache, CohortSession, Ints, Network
-from edgeeval.engines.decoding import Logits
+from edgeeval.engines.session import Logits
 from edgeeval.errors import InputError, ResourceError
 from edgeeval.records import Device
 
@@ -87,10 +89,9 @@ def _memory_explained(device: Device) -> Iterator[None]:
 
 
 class _Network:
-    """A cache that stacks is a list of each layer's keys and values; any other is the model's."""
+    """A Transformers model. If it `stacks`, its cache is a list of each layer's keys and values."""
 
     def __init__(self, model: Any, device: Device) -> None:
-        import numpy as np
         from transformers import DynamicCache
 
         self.model, self._device = model, device

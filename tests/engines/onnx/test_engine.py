@@ -5,25 +5,29 @@ import shutil
 import subprocess
 import sys
 from importlib import metadata
+from types import SimpleNamespace
 
 import numpy as np
-import onnx as protos
+import onnx
 import onnxruntime
 import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from edgeeval.engines import onnx
+from edgeeval.engines import ENGINES
 from edgeeval.engines.levels import level, misleading_name
-from edgeeval.engines.onnx import exporter, parity, quantizer
+from edgeeval.engines.onnx import exporter, quantizer
 from edgeeval.errors import InputError
+from edgeeval.models.source import resolve
+from edgeeval.protocols import Silent
 from tests.support import models
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning", "ignore:Exporting aten"
 )
+ENGINE = ENGINES["onnx"]
 VOCABULARY = 1000
-PROMPTS = parity.prompts(VOCABULARY)
+PROMPTS = exporter.random_prompts(VOCABULARY)
 OWN_CODE = "import pathlib\npathlib.Path({!r}).touch()\n"
 
 
@@ -36,13 +40,17 @@ def session(folder):
 
 
 def graph_of(folder):
-    return protos.load(folder / "model.onnx", load_external_data=False)
+    return onnx.load(folder / "model.onnx", load_external_data=False)
 
 
 def error(model, folder):
-    found = np.concatenate(parity.logits(session(folder), PROMPTS))
+    found = np.concatenate(exporter.batch_logits(session(folder), PROMPTS))
     wanted = np.concatenate([model(torch.tensor([ids])).logits[0] for ids in PROMPTS])
     return (found - wanted).std() / wanted.std()
+
+
+def check(config):
+    return ENGINE.check(SimpleNamespace(name="Name", config=lambda: config), True, Silent())
 
 
 def exported(source, target, dtype="float32"):
@@ -70,13 +78,13 @@ def tied(smol, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def fp32(tied, cache):
-    onnx.export(tied, level("onnx-fp32"), tied.parent / "fp32", trusted=False)
+    ENGINE.convert(resolve(str(tied)), level("onnx-fp32"), tied.parent / "fp32")
     return tied.parent / "fp32"
 
 
 @pytest.fixture(scope="module")
 def int4(fp32):
-    onnx.quantize(fp32, level("onnx-int4"), fp32.parent / "int4")
+    ENGINE.quantize(fp32, level("onnx-int4"), fp32.parent / "int4")
     return fp32.parent / "int4"
 
 
@@ -102,7 +110,7 @@ def copy(int4, tmp_path):
 
 
 def test_a_bf16_checkpoint_exports_as_true_fp32_with_its_tied_weights_once(tied, fp32):
-    model, artifact = loaded(tied), onnx.inspect_onnx(fp32)
+    model, artifact = loaded(tied), ENGINE.inspect(fp32)
     assert error(model, fp32) < 1e-5
     assert artifact.tensor_types == {"F32": model.num_parameters()}
     assert (fp32 / "model.onnx_data").stat().st_size == 4 * model.num_parameters()
@@ -113,7 +121,7 @@ def test_a_bf16_checkpoint_exports_as_true_fp32_with_its_tied_weights_once(tied,
 
 
 def test_fp16_halves_the_weights_and_the_cache(tied, tmp_path):
-    artifact = onnx.inspect_onnx(exported(tied, tmp_path / "half", "float16"))
+    artifact = ENGINE.inspect(exported(tied, tmp_path / "half", "float16"))
     assert error(loaded(tied), tmp_path / "half") < 0.01
     assert (list(artifact.tensor_types), artifact.bits_per_weight) == (["F16"], 16)
     assert artifact.kv_bytes_per_token == 2 * 2 * 128 * 2
@@ -126,9 +134,9 @@ def test_an_untrusted_models_code_neither_runs_nor_is_copied(tied, fp32):
 
 def test_the_output_is_the_same_wherever_it_is_made(tied, fp32, int4, tmp_path):
     again = exported(shutil.copytree(tied, tmp_path / "moved"), tmp_path / "again")
-    assert onnx.inspect_onnx(again).sha256 == onnx.inspect_onnx(fp32).sha256
+    assert ENGINE.inspect(again).sha256 == ENGINE.inspect(fp32).sha256
     smaller = quantized(again, tmp_path / "smaller", 4)
-    assert onnx.inspect_onnx(smaller).sha256 == onnx.inspect_onnx(int4).sha256
+    assert ENGINE.inspect(smaller).sha256 == ENGINE.inspect(int4).sha256
     for path in (*fp32.iterdir(), *int4.iterdir()):
         assert tied.parent.name.encode() + b"/" not in path.read_bytes()
         assert b"site-packages" not in path.read_bytes()
@@ -149,11 +157,11 @@ def test_a_graph_that_ignores_its_mask_fails_the_check(tied, fp32, tmp_path):
     for node in model.graph.node:
         node.input[:] = ["ones" if name == "attention_mask" else name for name in node.input]
     mask = ["attention_mask", "attention_mask"]
-    model.graph.node.insert(0, protos.helper.make_node("Equal", mask, ["ones"]))
-    protos.save(model, folder / "model.onnx")
+    model.graph.node.insert(0, onnx.helper.make_node("Equal", mask, ["ones"]))
+    onnx.save(model, folder / "model.onnx")
     expected = [loaded(tied)(torch.tensor([ids])).logits[0].numpy() for ids in PROMPTS]
     with pytest.raises(ValueError, match="logits differ from the model's"):
-        parity.require(folder / "model.onnx", PROMPTS, expected)
+        exporter.require_parity(folder / "model.onnx", PROMPTS, expected, "float32")
 
 
 def test_missing_weights_are_not_made_up(untied, tmp_path):
@@ -176,7 +184,7 @@ def test_sliding_windows_and_biased_products_survive(kind, tmp_path):
     folder = quantized(exported(tmp_path / "model", tmp_path / "fp32"), tmp_path / "int8", 8)
     assert error(model, folder) < 0.03
     matrices = sum(weight.numel() for weight in model.parameters() if weight.ndim == 2)
-    assert onnx.inspect_onnx(folder).tensor_types["INT8"] == matrices
+    assert ENGINE.inspect(folder).tensor_types["INT8"] == matrices
 
 
 @pytest.mark.parametrize(("bits", "per_weight", "limit"), [(8, 9.25, 0.06), (4, 5.125, 0.6)])
@@ -185,7 +193,7 @@ def test_every_matrix_is_quantized_and_a_tied_one_is_stored_once(
 ):
     model, folder = loaded(tied), request.getfixturevalue(f"int{bits}")
     matrices = sum(weight.numel() for weight in model.parameters() if weight.ndim == 2)
-    rest, artifact = model.num_parameters() - matrices, onnx.inspect_onnx(folder)
+    rest, artifact = model.num_parameters() - matrices, ENGINE.inspect(folder)
     assert artifact.tensor_types == {f"INT{bits}": matrices, "F32": rest}
     stored = per_weight * matrices + 32 * rest
     assert artifact.bits_per_weight == stored / model.num_parameters()
@@ -210,12 +218,10 @@ def test_products_equal_those_of_onnxruntimes_own_quantizer(untied, tmp_path, bi
     stock = nbits.MatMulNBitsQuantizer(str(untied[1] / "model.onnx"), algo_config=config)
     stock.process()
     folder = quantized(untied[1], tmp_path / "ours", bits)
-    ours = products(protos.load(folder / "model.onnx"))
+    ours = products(onnx.load(folder / "model.onnx"))
     assert len(ours) == 2 * 7 + 1
     assert ours == products(stock.model.model)
-    assert (
-        sum(onnx.inspect_onnx(folder).tensor_types.values()) == loaded(untied[0]).num_parameters()
-    )
+    assert sum(ENGINE.inspect(folder).tensor_types.values()) == loaded(untied[0]).num_parameters()
 
 
 @pytest.mark.parametrize("bits", [4, 8])
@@ -231,11 +237,11 @@ def test_embeddings_are_looked_up_within_half_a_step(tied, fp32, untied, tmp_pat
     name = "/model/embed_tokens/Gather_output_0"
     needed = [node for node in model.graph.node if node.output[0].startswith(name)]
     assert "GatherBlockQuantized" in [node.op_type for node in needed]
-    for field, items in (("node", needed), ("output", [protos.ValueInfoProto(name=name)])):
+    for field, items in (("node", needed), ("output", [onnx.ValueInfoProto(name=name)])):
         model.graph.ClearField(field)
         getattr(model.graph, field).extend(items)
     del model.graph.input[1:]
-    protos.save(model, folder / "model.onnx")
+    onnx.save(model, folder / "model.onnx")
     (found,) = session(folder).run(None, {"input_ids": np.arange(VOCABULARY)[None]})
     table = loaded(source).get_input_embeddings().weight.numpy()
     for start in range(0, table.shape[1], 32):
@@ -246,7 +252,9 @@ def test_embeddings_are_looked_up_within_half_a_step(tied, fp32, untied, tmp_pat
 
 def test_a_quantized_row_does_not_depend_on_its_neighbours(int8):
     running = session(int8)
-    first, second = (parity.logits(running, [PROMPTS[2], other])[0] for other in PROMPTS[:2])
+    first, second = (
+        exporter.batch_logits(running, [PROMPTS[2], other])[0] for other in PROMPTS[:2]
+    )
     assert np.array_equal(first, second)
 
 
@@ -259,7 +267,7 @@ def test_optimums_own_export_is_measured_with_its_second_copy_of_the_head(tied, 
     from onnxruntime.quantization import quantize_dynamic
     from optimum.exporters.onnx.convert import export_pytorch
 
-    from edgeeval.engines.onnx.support import recipe_for
+    from edgeeval.engines.onnx.engine import recipe_for
 
     model = loaded(tied)
     for weight in model.parameters():
@@ -267,28 +275,28 @@ def test_optimums_own_export_is_measured_with_its_second_copy_of_the_head(tied, 
     recipe = recipe_for("qwen3")(model.config, use_past_in_inputs=True)
     export_pytorch(model, recipe, 18, tmp_path / "own.onnx")
     model.config.save_pretrained(tmp_path)
-    artifact, weights = onnx.inspect_onnx(tmp_path), model.num_parameters()
+    artifact, weights = ENGINE.inspect(tmp_path), model.num_parameters()
     assert (artifact.path, artifact.tensor_types) == (str(tmp_path / "own.onnx"), {"F32": weights})
     assert artifact.bits_per_weight == 32 * (weights + VOCABULARY * 256) / weights
     assert artifact.bytes == (tmp_path / "own.onnx").stat().st_size
 
     quantize_dynamic(tmp_path / "own.onnx", tmp_path / "dynamic.onnx", per_channel=True)
-    types = onnx.inspect_onnx(tmp_path / "dynamic.onnx").tensor_types
+    types = ENGINE.inspect(tmp_path / "dynamic.onnx").tensor_types
     assert (next(iter(types)), sum(types.values())) == ("INT8", weights)
     with pytest.raises(InputError, match=r"several ONNX models \(dynamic.onnx, own.onnx\)"):
-        onnx.inspect_onnx(tmp_path)
+        ENGINE.inspect(tmp_path)
     whole = (tmp_path / "own.onnx").read_bytes()
     (tmp_path / "own.onnx").write_bytes(whole[: len(whole) // 2])
     with pytest.raises(InputError, match=r"own\.onnx: truncated"):
-        onnx.inspect_onnx(tmp_path / "own.onnx")
+        ENGINE.inspect(tmp_path / "own.onnx")
 
 
 def test_the_hash_follows_the_weights_and_not_the_place(int4, copy):
-    assert onnx.inspect_onnx(copy / "model.onnx").path == str(copy)
-    assert onnx.inspect_onnx(copy).sha256 == onnx.inspect_onnx(int4).sha256
+    assert ENGINE.inspect(copy / "model.onnx").path == str(copy)
+    assert ENGINE.inspect(copy).sha256 == ENGINE.inspect(int4).sha256
     with (copy / "model.onnx_data").open("r+b") as file:
         file.write(b"other")
-    assert onnx.inspect_onnx(copy).sha256 != onnx.inspect_onnx(int4).sha256
+    assert ENGINE.inspect(copy).sha256 != ENGINE.inspect(int4).sha256
 
 
 @pytest.mark.parametrize(
@@ -314,7 +322,7 @@ def test_a_damaged_folder_is_refused(copy, name, content, message):
     else:
         path.write_bytes(content if isinstance(content, bytes) else path.read_bytes()[:content])
     with pytest.raises(InputError, match=message):
-        onnx.inspect_onnx(copy)
+        ENGINE.inspect(copy)
 
 
 @pytest.mark.parametrize(
@@ -329,16 +337,16 @@ def test_a_damaged_folder_is_refused(copy, name, content, message):
 def test_another_kind_of_graph_is_refused(copy, change, message):
     model = graph_of(copy)
     change(model.graph)
-    protos.save(model, copy / "model.onnx")
+    onnx.save(model, copy / "model.onnx")
     with pytest.raises(InputError, match=message):
-        onnx.inspect_onnx(copy)
+        ENGINE.inspect(copy)
 
 
 def test_a_hub_caches_links_are_followed(int4, tmp_path):
     folder = models.linked_copy(int4, tmp_path / "snapshot")
     assert session(folder).get_outputs()[0].name == "logits"
-    artifact = onnx.inspect_onnx(folder)
-    assert (artifact.path, artifact.sha256) == (str(folder), onnx.inspect_onnx(int4).sha256)
+    artifact = ENGINE.inspect(folder)
+    assert (artifact.path, artifact.sha256) == (str(folder), ENGINE.inspect(int4).sha256)
 
 
 @pytest.mark.parametrize("way", ["link", "relative", "absolute"])
@@ -352,7 +360,7 @@ def test_weights_outside_the_folder_are_refused_as_onnxruntime_does(copy, tmp_pa
             entry.value = "../data" if way == "relative" else str(outside)
         (copy / "model.onnx").write_bytes(model.SerializeToString())
     with pytest.raises(InputError, match="outside its folder"):
-        onnx.inspect_onnx(copy)
+        ENGINE.inspect(copy)
     with pytest.raises(Exception, match=r"(?i)external data path"):
         session(copy)
 
@@ -362,13 +370,13 @@ def test_the_context_ends_where_longrope_would_leave_the_trace(copy):
     models.edit_json(
         copy / "config.json", rope_scaling=scaling, original_max_position_embeddings=512
     )
-    assert onnx.inspect_onnx(copy).context_length == 512
+    assert ENGINE.inspect(copy).context_length == 512
 
 
 def test_onnx_models_are_told_from_other_paths(tied, int4):
-    assert onnx.is_onnx(int4)
-    assert onnx.is_onnx(int4 / "model.onnx")
-    assert not any(map(onnx.is_onnx, (tied, tied / "config.json", tied / "absent")))
+    assert ENGINE.recognizes(int4)
+    assert ENGINE.recognizes(int4 / "model.onnx")
+    assert not any(map(ENGINE.recognizes, (tied, tied / "config.json", tied / "absent")))
 
 
 @pytest.mark.parametrize(
@@ -386,35 +394,40 @@ def test_onnx_models_are_told_from_other_paths(tied, int4):
 )
 def test_what_optimum_cannot_export_is_refused_by_its_config(config, message):
     with pytest.raises(InputError, match=f"^Name cannot be exported.*{message}.*--quant q4_k_m"):
-        onnx.require_supported(config, "Name")
+        check(config)
 
 
 def test_qwen3_and_llama_are_supported(tied, smol):
-    assert onnx.require_supported(json.loads((tied / "config.json").read_text()), "Name") is None
-    assert onnx.require_supported(smol.config(), "Name") is None
+    assert check(json.loads((tied / "config.json").read_text())) is None
+    assert check(smol.config()) is None
 
 
 @pytest.mark.parametrize(
     ("package", "found", "message"),
     [("optimum-onnx", None, "need optimum-onnx"), ("transformers", "5.1.0", "transformers 5.1.0")],
 )
-def test_building_needs_more_than_running(monkeypatch, package, found, message):
-    real, identity = metadata.version, onnx.identity()
+def test_building_needs_more_than_running(int4, monkeypatch, package, found, message):
+    def key():
+        return ENGINE.cache_key("content", None, level("onnx-int4"))
+
+    real, before = metadata.version, key()
 
     def version(name):
         if name == package and not found:
             raise metadata.PackageNotFoundError(name)
         return found if name == package else real(name)
 
-    onnx.require_installed()
+    ENGINE.require_installed()
     monkeypatch.setattr(metadata, "version", version)
-    onnx.require_installed(building=False)
+    assert ENGINE.inspect(int4).format == "onnx"
     with pytest.raises(InputError, match=rf'{message}.*pip install "\.\[onnx\]"'):
-        onnx.require_installed()
-    assert onnx.identity() != identity
+        ENGINE.require_installed()
+    assert key() != before
 
 
 def test_importing_loads_no_heavy_library():
-    code = "import sys, edgeeval.engines.onnx; print(*sys.modules)"
+    code = "import sys, edgeeval.engines.building; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"onnx", "onnxruntime", "optimum", "torch", "transformers"} & set(modules)
+    assert not {"llama_cpp", "onnx", "onnxruntime", "optimum", "torch", "transformers"} & set(
+        modules
+    )

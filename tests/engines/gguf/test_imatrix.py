@@ -1,23 +1,20 @@
 import dataclasses
 import hashlib
 import struct
-import subprocess
-import sys
-import time
-from contextlib import suppress
 from pathlib import Path
 
 import gguf
 import numpy as np
-import psutil
 import pytest
 
-from edgeeval.engines.gguf import building
+from edgeeval.engines import ENGINES
+from edgeeval.engines.building import Builder
 from edgeeval.engines.gguf.imatrix import read_imatrix
 from edgeeval.engines.gguf.inspection import inspect_gguf, metadata_value, open_gguf
 from edgeeval.engines.levels import level
-from edgeeval.errors import EdgeEvalError, InputError
+from edgeeval.errors import InputError
 
+quantize = ENGINES["gguf"].quantize
 UP = "blk.0.ffn_up.weight"
 
 
@@ -71,7 +68,7 @@ def matrix(importance, tmp_path_factory):
 @pytest.fixture(scope="module")
 def weighted(tiny_f16, matrix):
     target = matrix.path.with_name("weighted.gguf")
-    building.quantize(tiny_f16, level("q4_k_m"), target, matrix)
+    quantize(tiny_f16, level("q4_k_m"), target, matrix)
     return target
 
 
@@ -144,7 +141,7 @@ def test_another_models_matrix_is_refused(tiny_f16, importance, tmp_path, added,
     entries = {name: values for name, values in importance.items() if dropped not in name}
     other = read_imatrix(write_legacy(tmp_path / "m.dat", entries | added))
     with pytest.raises(InputError, match=f"not made for this model: .*{message}"):
-        building.quantize(tiny_f16, level("q4_k_m"), tmp_path / "q.gguf", other)
+        quantize(tiny_f16, level("q4_k_m"), tmp_path / "q.gguf", other)
 
 
 def test_the_matrix_lowers_every_tensors_weighted_error(tiny_f16, tiny_q4, weighted, importance):
@@ -171,47 +168,14 @@ def test_the_output_records_the_matrix_but_no_folder(tiny_q4, weighted, matrix):
 
 def test_a_level_that_needs_a_matrix_builds_only_with_one(tiny_f16, matrix, tmp_path):
     with pytest.raises(InputError, match="q2_k_s needs an importance matrix"):
-        building.quantize(tiny_f16, level("q2_k_s"), tmp_path / "q.gguf")
-    building.quantize(tiny_f16, level("q2_k_s"), tmp_path / "q.gguf", matrix)
+        Builder(inspect_gguf(tiny_f16), [level("q2_k_s")])
+    quantize(tiny_f16, level("q2_k_s"), tmp_path / "q.gguf", matrix)
     assert "Q2_K" in inspect_gguf(tmp_path / "q.gguf").tensor_types
 
 
 def test_no_matrix_is_recorded_that_did_not_shape_the_weights(tiny_f16, matrix, tmp_path):
     # llama-quantize names a matrix even in an f16 file, and the next level would inherit that.
     named, target = tmp_path / "f16.gguf", tmp_path / "q.gguf"
-    building.quantize(tiny_f16, dataclasses.replace(level("f16"), method="F16"), named, matrix)
-    building.quantize(named, level("q8_0"), target, matrix)
+    quantize(tiny_f16, dataclasses.replace(level("q4_0"), method="F16"), named, matrix)
+    quantize(named, level("q8_0"), target, matrix)
     assert (inspect_gguf(named).imatrix, inspect_gguf(target).imatrix) == (matrix.sha256, None)
-
-
-def test_a_tool_may_write_a_folder_but_not_leave_it_empty(tmp_path):
-    (tmp_path / "out").mkdir()
-    with pytest.raises(EdgeEvalError, match="Exporting failed"):
-        building.run("Exporting", ["-c", ""], tmp_path / "out")
-    building.run("Exporting", ["-c", "open('out/a', 'w').write(input())"], tmp_path / "out", b"y\n")
-    assert (tmp_path / "out/a").read_text() == "y"
-
-
-def test_a_tool_ends_when_its_parent_is_killed(tmp_path):
-    # Its input ends only once it is being watched.
-    tool = "import sys, time; sys.stdin.read(); open('started', 'w'); time.sleep(60)"
-    program = (
-        "import pathlib; from edgeeval.engines.gguf import tools; "
-        f"tools.run('', ['-c', {tool!r}], pathlib.Path('out').absolute())"
-    )
-    with subprocess.Popen([sys.executable, "-c", program]) as parent:
-        while not (tmp_path / "started").exists():
-            assert parent.poll() is None
-            time.sleep(0.01)
-        children = psutil.Process(parent.pid).children(recursive=True)
-        parent.kill()
-
-    def runs(child):
-        with suppress(psutil.NoSuchProcess):
-            return child.status() != psutil.STATUS_ZOMBIE
-
-    deadline = time.monotonic() + 10
-    while any(map(runs, children)) and time.monotonic() < deadline:
-        time.sleep(0.01)
-    assert children
-    assert not any(map(runs, children))

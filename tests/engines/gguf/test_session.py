@@ -5,18 +5,19 @@ import random
 import shutil
 import sys
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from edgeeval import host
-from edgeeval.engines import LlamaCppBackend
 from edgeeval.engines.gguf import llama
 from edgeeval.engines.gguf.context import Context
 from edgeeval.engines.gguf.inspection import inspect_gguf
 from edgeeval.errors import EdgeEvalError, InputError, ResourceError
 from edgeeval.records import Device, Request
 from tests.support import models
+from tests.support.decoding import session_for
 
 TOPICS = ["rain", "chess", "bread", "Rome", "owls", "月亮", "tides", "glass", "茶"]
 PROMPTS = [form.format(topic) for form in ("Tell me about {}.", "  {}?") for topic in TOPICS]
@@ -26,8 +27,10 @@ CARD = Device("cuda", "RTX 3060", "CUDA0", 2**33)
 def trace(artifact, requests, stop_ids=frozenset({2}), **options):
     """Each request's completion, with a hash of every logit that it was chosen from."""
     hashes = [hashlib.sha256() for _ in requests]
-    backend = LlamaCppBackend(artifact, **options)
-    done = dict(backend.generate(requests, stop_ids, lambda i, x: hashes[i].update(x.tobytes())))
+    with closing(session_for(artifact, **options)) as session:
+        done = dict(
+            session.generate(requests, stop_ids, lambda i, x: hashes[i].update(x.tobytes()))
+        )
     return {request: (done[i], hashes[i].hexdigest()) for i, request in enumerate(requests)}
 
 
@@ -93,8 +96,8 @@ def test_lanes_compute_what_transformers_does(smol, smol_chat, build, tmp_path, 
     artifact = build(models.save(model, tmp_path / "tiny", smol.folder), "f16")
     requests = [smol_chat.request([("user", p)], 2 + n % 4) for n, p in enumerate(PROMPTS)]
     seen = [[] for _ in requests]
-    backend = LlamaCppBackend(artifact)
-    done = dict(backend.generate(requests, frozenset(), lambda i, x: seen[i].append(x.copy())))
+    session = session_for(artifact)
+    done = dict(session.generate(requests, frozenset(), lambda i, x: seen[i].append(x.copy())))
     for index, request in enumerate(requests):
         ids = torch.tensor([request.ids + done[index].ids[:-1]])
         with torch.no_grad():
@@ -113,7 +116,7 @@ def test_a_short_and_a_long_reply_hold_no_padding(smol_q4, smol_chat):
 
 def test_a_prompt_past_the_context_is_not_run_and_the_rest_are(tiny_q4):
     requests = [Request((5,) * 2045, 4), Request((5,) * 2044, 4)]
-    done = dict(LlamaCppBackend(inspect_gguf(tiny_q4)).generate(requests, frozenset()))
+    done = dict(session_for(inspect_gguf(tiny_q4)).generate(requests, frozenset()))
     assert [(len(done[i].ids), done[i].finish) for i in (0, 1)] == [(0, "too_long"), (4, "length")]
 
 
@@ -146,7 +149,7 @@ def test_the_hint_for_a_broken_build_names_the_pinned_version(monkeypatch):
 
 def test_the_key_covers_what_changes_replies_and_nothing_else(tiny_q4, tiny_f16):
     def key(path=tiny_q4, **options):
-        return LlamaCppBackend(inspect_gguf(path), **options).key
+        return session_for(inspect_gguf(path), **options).key
 
     assert key(batch=8, threads=1) == key(batch=16, threads=2)
     assert len({key(), key(tiny_f16), key(batch=1, threads=1), key(batch=1, threads=2)}) == 4
@@ -155,34 +158,28 @@ def test_the_key_covers_what_changes_replies_and_nothing_else(tiny_q4, tiny_f16)
 def test_a_mixture_of_experts_is_warned_of_unless_it_runs_alone(tiny_q4):
     dense = inspect_gguf(tiny_q4)
     mixture = dataclasses.replace(dense, experts=8)
-    assert "mixture of experts" in LlamaCppBackend(mixture).warnings[0]
-    assert LlamaCppBackend(mixture, batch=1).warnings == LlamaCppBackend(dense).warnings == []
-
-
-def test_too_little_memory_is_refused_before_loading(tiny_q4, monkeypatch):
-    monkeypatch.setattr(host, "free_memory", lambda: 2**20)
-    with pytest.raises(ResourceError, match="Too little memory"):
-        trace(inspect_gguf(tiny_q4), [Request((5, 6), 1)])
+    assert "mixture of experts" in session_for(mixture).warnings[0]
+    assert session_for(mixture, batch=1).warnings == session_for(dense).warnings == []
 
 
 def test_a_cards_key_covers_its_hardware_and_not_its_slot(tiny_q4, monkeypatch):
     artifact = inspect_gguf(tiny_q4)
 
     def key(**changes):
-        return LlamaCppBackend(artifact, device=dataclasses.replace(CARD, **changes)).key
+        return session_for(artifact, device=dataclasses.replace(CARD, **changes)).key
 
-    keys = {LlamaCppBackend(artifact).key, key(), key(kind="vulkan"), key(name="RTX 4090")}
+    keys = {session_for(artifact).key, key(), key(kind="vulkan"), key(name="RTX 4090")}
     assert len(keys) == 4
     assert key(handle="CUDA1", free_bytes=1) == key()
     monkeypatch.setenv("GGML_CUDA_CUBLAS_COMPUTE_TYPE", "f32")
     assert key() not in keys
-    assert LlamaCppBackend(artifact).key in keys
+    assert session_for(artifact).key in keys
 
 
 def test_a_card_is_warned_of_unless_prompts_run_alone(tiny_q4):
     artifact = inspect_gguf(tiny_q4)
-    assert "edgeeval doctor" in LlamaCppBackend(artifact, device=CARD).warnings[0]
-    assert LlamaCppBackend(artifact, device=CARD, batch=1).warnings == []
+    assert "edgeeval doctor" in session_for(artifact, device=CARD).warnings[0]
+    assert session_for(artifact, device=CARD, batch=1).warnings == []
 
 
 def test_a_card_that_is_gone_is_not_replaced_by_the_cpu(tiny_q4):
@@ -192,7 +189,7 @@ def test_a_card_that_is_gone_is_not_replaced_by_the_cpu(tiny_q4):
 
 
 def test_a_cards_memory_is_read_again_before_loading(tiny_q4, monkeypatch):
-    full = llama.Card("CUDA0", "RTX 3060", "CUDA", False, 2**20)
+    full = dataclasses.replace(CARD, free_bytes=2**20)
     monkeypatch.setattr(llama, "cards", lambda: [full])
     with pytest.raises(ResourceError, match="Too little memory on RTX 3060"):
         trace(inspect_gguf(tiny_q4), [Request((5, 6), 1)], device=CARD)
@@ -264,24 +261,13 @@ def test_one_context_is_kept_where_two_do_not_suit(
 
 
 def test_leaving_early_or_failing_stops_both_contexts(tiny_q4):
-    backend, before = LlamaCppBackend(inspect_gguf(tiny_q4), threads=2), threading.active_count()
+    session, before = session_for(inspect_gguf(tiny_q4), threads=2), threading.active_count()
     seen = []
     endless = [dataclasses.replace(request, max_tokens=200) for request in MANY[:31]]
-    replies = backend.generate([*endless, MANY[-1]], frozenset(), lambda i, _: seen.append(i))
+    replies = session.generate([*endless, MANY[-1]], frozenset(), lambda i, _: seen.append(i))
     next(replies)
     replies.close()
     assert len(seen) < 31 * 200 / 2
     with pytest.raises(ZeroDivisionError):
-        list(backend.generate(MANY, frozenset(), lambda index, _: 1 / (index - 7)))
+        list(session.generate(MANY, frozenset(), lambda index, _: 1 / (index - 7)))
     assert threading.active_count() == before
-
-
-def test_a_held_model_is_loaded_once(tiny_q4, monkeypatch):
-    backend, loads, load = LlamaCppBackend(inspect_gguf(tiny_q4)), [], llama.load_model
-    expected = dict(backend.generate(MANY[:3], frozenset()))
-    monkeypatch.setattr(llama, "load_model", lambda *a, **k: loads.append(a) or load(*a, **k))
-    with backend.held(2**31):
-        assert [dict(backend.generate(MANY[:3], frozenset())) for _ in "ab"] == [expected] * 2
-    assert len(loads) == 1
-    with backend.held(2**20), pytest.raises(ResourceError, match="Too little memory"):
-        list(backend.generate(MANY[:3], frozenset()))

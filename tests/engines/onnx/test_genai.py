@@ -7,11 +7,10 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from edgeeval.engines import open_backend
-from edgeeval.engines.onnx import inspect_onnx
+from edgeeval.engines import inspect
 from edgeeval.errors import InputError
 from edgeeval.records import Request
-from tests.support.decoding import trace
+from tests.support.decoding import session_for, trace
 
 TOKENS, HEADS, HEAD_SIZE, WIDTH = 50, 2, 16, 24
 SHAPES = {
@@ -80,11 +79,11 @@ def export(tmp_path):
 
 
 def test_a_genai_export_is_measured_and_decoded(export):
-    artifact = inspect_onnx(export)
+    artifact = inspect(export)
     assert (artifact.context_length, artifact.kv_bytes_per_token) == (64, 2 * HEAD_SIZE * 4)
     assert artifact.bits_per_weight == 32
     requests = [Request((3, 4, 5, 6, 7)[:length], 4) for length in (1, 2, 5)]
-    for request, (done, logits) in trace(open_backend(artifact), requests).items():
+    for request, (done, logits) in trace(session_for(artifact), requests).items():
         expected = [expected_logits(request.ids + done.ids[:step]) for step in range(4)]
         assert np.allclose(logits, expected, atol=1e-3)
 
@@ -92,4 +91,4 @@ def test_a_genai_export_is_measured_and_decoded(export):
 def test_a_genai_config_without_sizes_is_refused(export):
     (export / "genai_config.json").write_text('{"model": {"type": "llama"}}')
     with pytest.raises(InputError, match=r"genai_config\.json: does not give the model's sizes"):
-        inspect_onnx(export)
+        inspect(export)
