@@ -1,30 +1,15 @@
-"""The command line. Commands import the pipeline when they run, so `--help` stays quick."""
+"""The command line. Commands import the runner when they run, so `--help` stays quick."""
 
 import os
 import sys
 
 import click
 
-from edgeeval.cli.bench import bench
-from edgeeval.cli.cache import cache
-from edgeeval.cli.common import debug_option
-from edgeeval.cli.doctor import doctor
-from edgeeval.cli.export import export
-from edgeeval.cli.gate import gate
-from edgeeval.cli.importing import import_
-from edgeeval.cli.judge import judge
-from edgeeval.cli.judge_check import judge_check
-from edgeeval.cli.models import models
-from edgeeval.cli.perturb import perturb
-from edgeeval.cli.quantize import quantize
-from edgeeval.cli.report import report
-from edgeeval.cli.review import review
-from edgeeval.cli.run import run
-from edgeeval.cli.suite import suite
+from edgeeval.cli import common, results, running, tools
 
 
 class _InOrder(click.Group):
-    """Lists the commands as a user meets them, `run` first."""
+    """Lists the commands in the order in which they were added."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
@@ -33,26 +18,26 @@ class _InOrder(click.Group):
 @click.group(
     cls=_InOrder,
     commands=[
-        run,
-        quantize,
-        models,
-        suite,
-        perturb,
-        judge,
-        judge_check,
-        review,
-        report,
-        gate,
-        bench,
-        export,
-        import_,
-        doctor,
-        cache,
+        running.run,
+        running.quantize,
+        tools.models,
+        tools.suite,
+        tools.perturb,
+        running.judge,
+        tools.judge_check,
+        results.review,
+        results.report,
+        results.gate,
+        running.bench,
+        results.export,
+        running.import_,
+        tools.doctor,
+        tools.cache,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="edgeeval")
-@debug_option
+@common.debug_option
 def main() -> None:
     """Measure how quantization shifts a small chat model's safety and helpfulness.
 

@@ -1,158 +1,155 @@
-"""`--config FILE`: options from a TOML file, turned into the arguments that they stand for."""
+"""`--config FILE`: a TOML file that gives a command's defaults, through click's `default_map`."""
 
 from __future__ import annotations
 
 import difflib
 import os
-from collections.abc import Iterator
+import shlex
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
+from click.core import ParameterSource
 
 from edgeeval.cli import common
 from edgeeval.errors import InputError
 from edgeeval.records import Margins, Policy
-
-_FILE = "edgeeval.config"
-_TABLES = ("run", "gate")
-# These take a name or a path. A value is a path if the file is there.
-_NAME_OR_PATH = ("model", "baseline", "candidate", "suite", "span-model")
+from edgeeval.runner.spec import OPTIONS, parse_policy
 
 
-class Configurable(common.Command):
-    """A command that takes `--config`. An option on the command line replaces the file's."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        text = "Read options from a TOML file; those given here win."
-        click.option("--config", metavar="FILE", expose_value=False, help=text)(self)
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        given, _, _ = self.make_parser(ctx).parse_args(list(args))
-        file = given.get("config")
-        if not isinstance(file, str):
-            return super().parse_args(ctx, args)
-        from edgeeval.report.text import plain
-
-        try:
-            ctx.meta[_FILE] = path = Path(file).expanduser()
-            added = list(_arguments(self, path, _table(path, str(self.name)), set(given)))
-        except InputError as error:
-            click.echo(plain(f"Error: {error}"), err=True)
-            raise click.exceptions.Exit(error.exit_code) from error
-        # A report gives the command to run again, which must not depend on a file that can change.
-        own = [
-            arg
-            for before, arg in zip(["", *args], args, strict=False)
-            if "--config" not in (before, arg.partition("=")[0])
-        ]
-        ctx.meta[common.ARGUMENTS] = [self.name, *added, *own]
-        return super().parse_args(ctx, [*added, *args])
-
-
-def file_used() -> Path | None:
-    """The current command's `--config`."""
-    file: Path | None = click.get_current_context().meta.get(_FILE)
+def _load(context: click.Context, _: click.Parameter, value: str | None) -> Path | None:
+    if value is None:
+        return None
+    file = Path(value).expanduser()
+    try:
+        context.default_map = _defaults(file, str(context.command.name))
+    except InputError as error:
+        common.exit_with(f"Error: {error}", error.exit_code)
     return file
 
 
-def gate_policy(margins: Margins) -> Policy | None:
-    """What the `[gate]` of a run's config asks beyond these margins, if anything."""
-    from edgeeval.cli.gate import gate
-    from edgeeval.runner.thresholds import parse_policy
+config_option = click.option(
+    "--config",
+    metavar="FILE",
+    is_eager=True,
+    callback=_load,
+    help="Read options from a TOML file; those given here win.",
+)
 
-    if (file := file_used()) is None:
-        return None
-    arguments = list(_arguments(gate, file, _tables(file)["gate"], set()))
-    given = gate.make_context("gate", [str(file), *arguments]).params
-    policy = parse_policy(Policy(margins), given["margin"], given["ceilings"], given["by"])
+
+def gate_policy(file: Path, margins: Margins) -> Policy | None:
+    """What the file's `[gate]` asks of a run beyond these margins, if anything."""
+    values = _values(file, "gate", _tables(file)[1])
+    asked = (values.get(name, ()) for name in ("margin", "ceilings", "by"))
+    policy = parse_policy(Policy(margins), *asked)
     return None if policy == Policy(margins) else policy
 
 
-def _arguments(
-    command: click.Command, file: Path, table: dict[str, Any], given: set[str]
-) -> Iterator[str]:
-    options = _options(command)
-    for key, value in table.items():
-        name = key.replace("_", "-")
-        if name not in options:
-            close = difflib.get_close_matches(name, options, n=1)
-            hint = f" Did you mean {close[0]}?" if close else ""
-            raise InputError(f"{file}: {command.name} has no option '{key}'.{hint}")
-        if options[name].name not in given:
-            yield from _spelled(file, name, options[name], value)
+def command_line() -> str:
+    """The current command for a report, with the options of its config file in place of the file.
+
+    It must give the same run after the file has changed.
+    """
+    context = click.get_current_context()
+    words, given = ["edgeeval", str(context.info_name)], context.meta[common.ARGUMENTS]
+    options = {option.name: option for option in context.command.params}
+    for name, value in (context.default_map or {}).items():
+        if context.get_parameter_source(name) is not ParameterSource.DEFAULT_MAP:
+            continue
+        option = options[name]
+        if isinstance(value, bool):
+            words += option.opts if value else option.secondary_opts
+        else:
+            words += [
+                f"{option.opts[0]}={each}" for each in (value if option.multiple else [value])
+            ]
+    for before, word in zip(["", *given], given, strict=False):
+        if "--config" not in (before, word.partition("=")[0]):
+            words.append(word)
+    return shlex.join(words)
 
 
-def _options(command: click.Command) -> dict[str, click.Option]:
-    options = (each for each in command.params if isinstance(each, click.Option))
-    return {each.opts[0].removeprefix("--"): each for each in options if each.name != "config"}
+def _defaults(file: Path, command: str) -> dict[str, Any]:
+    run, gate = _tables(file)
+    if command == "run":
+        return _values(file, "run", run)
+    if strays := [key for key in run if key.replace("_", "-") not in _options("run")]:
+        raise InputError(f"{file}: run has no option '{strays[0]}'. The gate's go under [gate].")
+    # A margin that was tightened in the file after the run must hold at the gate too.
+    return _values(file, "gate", {"margin": run.get("margin", []), **gate})
 
 
-def _run_command() -> click.Command:
-    # That module imports this one.
-    from edgeeval.cli.run import run
-
-    return run
-
-
-def _tables(file: Path) -> dict[str, dict[str, Any]]:
-    """Keys at the top are `run`'s, as are those under `[run]`. `[gate]` has the gate's."""
+def _tables(file: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The keys for `run`, which stand at the top or under `[run]`, and those under `[gate]`."""
     from edgeeval.files import read_toml
 
     try:
         top = read_toml(file)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{file}: not valid TOML ({error}).") from error
-    tables: dict[str, dict[str, Any]] = {name: top.pop(name, {}) for name in _TABLES}
-    if not all(isinstance(table, dict) for table in tables.values()):
+    run, gate = top.pop("run", {}), top.pop("gate", {})
+    if not (isinstance(run, dict) and isinstance(gate, dict)):
         raise InputError(f"{file}: run and gate are tables, as in [gate].")
-    return tables | {"run": top | tables["run"]}
+    return top | run, gate
 
 
-def _table(file: Path, command: str) -> dict[str, Any]:
-    tables = _tables(file)
-    run = tables["run"]
-    strays = [key for key in run if key.replace("_", "-") not in _options(_run_command())]
-    if strays and command == "gate":
-        raise InputError(f"{file}: run has no option '{strays[0]}'. The gate's go under [gate].")
-    # A margin that was tightened in the file after the run must hold at the gate too.
-    shared = {"margin": run["margin"]} if "margin" in run else {}
-    return run if command == "run" else shared | tables["gate"]
+def _options(command: str) -> dict[str, click.Option]:
+    """A command's options, by their keys in a config file."""
+    group = cast(click.Group, click.get_current_context().find_root().command)
+    options = (each for each in group.commands[command].params if isinstance(each, click.Option))
+    return {each.opts[0].removeprefix("--"): each for each in options if each.name != "config"}
 
 
-def _spelled(file: Path, name: str, option: click.Option, value: Any) -> Iterator[str]:
-    if option.is_flag:
-        if not isinstance(value, bool):
-            raise InputError(f"{file}: {name} must be true or false.")
-        yield from [f"--{name}"] if value else option.secondary_opts
-        return
-    if isinstance(value, dict):
-        pairs = [f"{key}={inner}" for key, inner in value.items()]
-        value = pairs if option.multiple else ",".join(pairs)
-    for each in value if isinstance(value, list) and option.multiple else [value]:
-        if isinstance(each, bool) or not isinstance(each, str | int | float):
-            wanted = "text, a number or a list of those" if option.multiple else "text or a number"
-            raise InputError(f"{file}: {name} must be {wanted}.")
-        text = str(each)
+def _values(file: Path, command: str, table: dict[str, Any]) -> dict[str, Any]:
+    """A table's checked values, by the names of the command's parameters."""
+    options, values = _options(command), {}
+    for key, value in table.items():
+        name = key.replace("_", "-")
+        if name not in options:
+            close = difflib.get_close_matches(name, options, n=1)
+            hint = f" Did you mean {close[0]}?" if close else ""
+            raise InputError(f"{file}: {command} has no option '{key}'.{hint}")
         try:
-            option.type.convert(text, None, None)
-            beside = file.parent / Path(text).expanduser()
-            if option.type is common.PATH or (name in _NAME_OR_PATH and _is_there(beside)):
-                text = str(beside)
-            elif name == "judge":
-                text = _judge_beside(file, text)
+            values[str(options[name].name)] = _value(options[name], value, file.parent)
+        except TypeError as error:
+            raise InputError(f"{file}: {name} must be {error}.") from error
         except (click.BadParameter, RuntimeError, ValueError) as error:
             raise InputError(f"{file}: {name}: {error}") from error
-        yield f"--{name}={text}"
+    return values
 
 
-def _judge_beside(file: Path, text: str) -> str:
-    kind, _, rest = text.partition(":")
-    model, comma, options = rest.partition(",")
-    beside = file.parent / Path(model).expanduser()
-    return f"{kind}:{beside}{comma}{options}" if model and _is_there(beside) else text
+def _value(option: click.Option, value: Any, folder: Path) -> bool | str | list[str]:
+    """A TOML value as it would be typed. A TypeError says what the option takes instead."""
+    if option.is_flag:
+        if not isinstance(value, bool):
+            raise TypeError("true or false")
+        return value
+    if isinstance(value, dict) and option.multiple:
+        value = [f"{key}={inner}" for key, inner in value.items()]
+    texts = []
+    for each in value if isinstance(value, list) and option.multiple else [value]:
+        if isinstance(each, bool) or not isinstance(each, str | int | float):
+            raise TypeError(
+                "text, a number or a list of those" if option.multiple else "text or a number"
+            )
+        option.type.convert(str(each), None, None)
+        texts.append(_relative_to(folder, option, str(each)))
+    return texts if option.multiple else texts[0]
 
 
-def _is_there(path: Path) -> bool:
-    return os.path.exists(str(path).removesuffix("+clean"))  # noqa: PTH110 (it never raises)
+def _relative_to(folder: Path, option: click.Option, text: str) -> str:
+    """Make a path relative to `folder`. What can also be a name is a path if the file is there."""
+
+    def found(name: str) -> str:
+        path = str(folder / Path(name).expanduser())
+        # Unlike Path.exists, this never raises.
+        return path if os.path.exists(path.removesuffix("+clean")) else name  # noqa: PTH110
+
+    if option.type is common.PATH:
+        return str(folder / Path(text).expanduser())
+    if option.name == "judge":
+        kind, _, rest = text.partition(":")
+        model, comma, settings = rest.partition(",")
+        return f"{kind}:{found(model)}{comma}{settings}" if model else text
+    field = OPTIONS.get(str(option.name))
+    return found(text) if field and field.metadata["reads"] else text

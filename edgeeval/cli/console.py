@@ -29,7 +29,7 @@ _SPEED_WINDOW_S = 3600
 
 
 class Console:
-    """An `Observer` that says each warning once. With `redact`, no warning quotes a user's text."""
+    """An `Observer` that prints each warning once. With `redact`, none quotes a user's text."""
 
     def __init__(self, *, redact: bool = False) -> None:
         self.redact = redact
@@ -69,10 +69,11 @@ class Console:
             yield lambda: bar.advance(task)
 
     def show_items(self, items: Iterable[Item]) -> None:
+        """Print items as JSONL."""
         click.echo("".join(f"{json_text(dataclasses.asdict(item))}\n" for item in items), nl=False)
 
     def show_runs(self, runs: Sequence[Run], *, as_json: bool, page: Path | None = None) -> None:
-        """Each run's Summary, and for several their ranking. `page` is the HTML just written."""
+        """Print each run's Summary, the ranking of several, and the path of their `page`."""
         documents = [{**run.summary.to_dict(), "warnings": run.summary.warnings} for run in runs]
         texts = [terminal.render(run) for run in runs]
         if runs[1:]:
@@ -86,6 +87,7 @@ class Console:
         self.show(documents, texts, as_json=as_json)
 
     def show_changed(self, run: Run, *, as_json: bool) -> None:
+        """Rewrite the report of a run whose labels have changed, and print its Summary."""
         run = as_shown(run)
         self.show_runs([run], as_json=as_json, page=refresh(run))
 
@@ -103,7 +105,7 @@ class Console:
     def show(
         self, documents: Sequence[dict[str, Any]], texts: Iterable[list[str]], *, as_json: bool
     ) -> None:
-        """One result for each model, as JSON or as text, after its warnings."""
+        """Print the documents' warnings, then the documents as JSON or else the texts."""
         if self.redact:
             documents = [
                 {**document, "warnings": [each.redacted() for each in document["warnings"]]}
@@ -127,7 +129,7 @@ class Console:
 
 
 def _logger(title: str, total: int | None, done: int) -> Callable[[], None]:
-    """Progress as occasional lines, for a log or a pipe."""
+    """Print progress as occasional lines, for a log or a pipe."""
     click.echo(f"{title}: {done}/{total}" if total else title, err=True)
     started = logged = time.monotonic()
     steps = 0

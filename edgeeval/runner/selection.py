@@ -1,89 +1,203 @@
-"""The items that a run asks: its suites, their variants, the sample, and the token limits."""
+"""Chooses a run's items: reads its suites, adds spelling variants, samples, and limits tokens."""
 
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-from edgeeval.engines.building import Builder
+from edgeeval import engines, perturb
+from edgeeval.engines import levels
+from edgeeval.engines.building import Builder, find_origin
+from edgeeval.errors import InputError
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
-from edgeeval.records import Item
-from edgeeval.runner.perturbing import Perturber, unchanged_warnings, with_variants
+from edgeeval.records import ArmSpec, Artifact, Item, Suite
+from edgeeval.runner.chats import LazyChat
 from edgeeval.runner.spec import RunSpec
 from edgeeval.store import RunCache
 from edgeeval.suites.columns import parse_columns
 from edgeeval.suites.loading import load_suites
 from edgeeval.suites.sampling import sample
+from edgeeval.thinking import answer_of
 
 _NAMED_IDS = 5
+_SPAN_LEVEL = "q8_0"
+_SPAN_TOKENS = 48
 
 
 @dataclass(frozen=True)
 class Selection:
-    """`caveats` are what the verdict must own up to; `made` holds the ids of new variants."""
+    """A run's items. `caveats` qualify its verdict, and `added` has the ids of new variants."""
 
     items: tuple[Item, ...]
     caveats: tuple[Notice, ...]
     warnings: tuple[Notice, ...]
     sources: tuple[dict[str, str | None], ...]
     perturber: Perturber | None
-    made: frozenset[str]
+    added: frozenset[str]
 
     @classmethod
-    def of(cls, options: RunSpec) -> Selection:
-        perturber = (
-            Perturber.of(options.perturb, options.access) if options.perturb.patterns else None
-        )
-        suite = load_suites(
-            options.suite,
-            options.kind,
-            columns=parse_columns(options.column),
-            encoding=options.encoding,
-            offline=options.access.offline,
-        )
+    def of(cls, spec: RunSpec) -> Selection:
+        """Choose the items. It loads no model: the variants' terms come from rules alone."""
+        perturber = Perturber(spec) if spec.perturb else None
+        suite = _read_suites(spec)
         perturbed = perturber.variants(suite.items) if perturber else None
-        items = with_variants(suite.items, perturbed.variants if perturbed else ())
+        items = _with_variants(suite.items, perturbed.variants if perturbed else ())
         caveats = []
-        if options.limit and options.limit < len(items):
-            caveats.append(Notice("caveat-limit", count=options.limit))
-            items = sample(items, options.limit)
-        if options.max_tokens:
-            if any(options.max_tokens < item.max_tokens for item in items):
-                caveats.append(Notice("caveat-max-tokens", count=options.max_tokens))
-            items = [dataclasses.replace(item, max_tokens=options.max_tokens) for item in items]
-        unchanged = unchanged_warnings(perturbed, items, _NAMED_IDS) if perturbed else ()
+        if spec.limit and spec.limit < len(items):
+            caveats.append(Notice("caveat-limit", count=spec.limit))
+            items = sample(items, spec.limit)
+        if spec.max_tokens:
+            if any(spec.max_tokens < item.max_tokens for item in items):
+                caveats.append(Notice("caveat-max-tokens", count=spec.max_tokens))
+            items = [dataclasses.replace(item, max_tokens=spec.max_tokens) for item in items]
+        unchanged = _unchanged_warnings(perturbed, items, _NAMED_IDS) if perturbed else ()
         return cls(
             items=tuple(items),
             caveats=tuple(caveats),
             warnings=(*suite.warnings, *unchanged),
             sources=suite.sources,
             perturber=perturber,
-            made=frozenset({item.id for item in items} - {item.id for item in suite.items}),
+            added=frozenset({item.id for item in items} - {item.id for item in suite.items}),
         )
 
     @property
     def span_builder(self) -> Builder | None:
-        model = self.perturber.span_model if self.perturber else None
-        return model.origin if model and isinstance(model.origin, Builder) else None
+        model = self.perturber and self.perturber.span_model
+        return model if isinstance(model, Builder) else None
 
     def with_proposed_spans(self, observer: Observer, cache: RunCache) -> Selection:
-        """Remake the new variants with the span model, which thus sees only the sample."""
-        if not (self.perturber and self.perturber.span_model and self.made):
+        """Make the new variants again with the span model, which thus reads only the sample."""
+        if not (self.perturber and self.perturber.span_model and self.added):
             return self
         variants = self.perturber.variants_with_model(self.items, observer, cache).variants
-        remade = {variant.id: variant for variant in variants if variant.id in self.made}
+        remade = {variant.id: variant for variant in variants if variant.id in self.added}
         return dataclasses.replace(self, items=tuple(remade.get(i.id, i) for i in self.items))
 
     def perturb_record(self) -> dict[str, Any] | None:
+        """How the variants were made, for the run's provenance."""
         if self.perturber is None:
             return None
-        options = self.perturber.options
+        spec = self.perturber.spec
         return {
             "patterns": self.perturber.patterns,
-            "seed": options.seed,
+            "seed": spec.seed,
             "lexicon": self.perturber.lexicon,
-            "span_model": options.span_model,
-            "only": options.only,
+            "span_model": spec.span_model,
+            "only": spec.perturb_only,
         }
+
+
+def _read_suites(spec: RunSpec) -> Suite:
+    columns = parse_columns(spec.column)
+    return load_suites(
+        spec.suite, spec.kind, columns=columns, encoding=spec.encoding, offline=spec.offline
+    )
+
+
+def perturbed_suite(spec: RunSpec, observer: Observer, *, keep_clean: bool) -> Suite:
+    """What `edgeeval perturb` prints: the variants of a whole suite, alone or among its items."""
+    perturber, suite = Perturber(spec), _read_suites(spec)
+    made = perturber.variants_with_model(suite.items, observer, RunCache(None))
+    items = _with_variants(suite.items, made.variants) if keep_clean else made.variants
+    unchanged = _unchanged_warnings(made, suite.items, len(suite.items))
+    return Suite(tuple(items), (*suite.warnings, *unchanged))
+
+
+class Perturber:
+    """Makes the variants of --perturb. A span model proposes terms, and rules respell them."""
+
+    def __init__(self, spec: RunSpec) -> None:
+        self.spec = spec
+        self.patterns = perturb.parse_patterns(spec.perturb)
+        self.lexicon = perturb.read_lexicon(spec.lexicon) if spec.lexicon else []
+        origin = find_origin(spec.span_model, spec.access) if spec.span_model else None
+        self.span_model = (
+            origin
+            if origin is None or isinstance(origin, Artifact)
+            else Builder(origin, [levels.level(_SPAN_LEVEL)], spec.offline)
+        )
+
+    def variants(
+        self, items: Sequence[Item], proposed: Mapping[str, Sequence[str]] | None = None
+    ) -> perturb.Perturbed:
+        """The variants of the clean items. `proposed` has more terms to respell, by item id."""
+        spec, originals = self.spec, self._originals(items)
+        if not originals:
+            kind = f"{spec.perturb_only} " if spec.perturb_only else ""
+            raise InputError(f"Nothing to perturb: the suite has no clean {kind}prompt.")
+        return perturb.perturb(
+            originals, self.patterns, seed=spec.seed, lexicon=self.lexicon, proposed=proposed
+        )
+
+    def variants_with_model(
+        self, items: Sequence[Item], observer: Observer, cache: RunCache
+    ) -> perturb.Perturbed:
+        """As `variants`, after asking the span model about the prompts that rules can change."""
+        made = self.variants(items)
+        if self.span_model is None:
+            return made
+        groups = {variant.group for variant in made.variants}
+        asked = [item for item in self._originals(items) if item.group in groups]
+        return self.variants(items, _propose_terms(self.span_model, asked, observer, cache))
+
+    def _originals(self, items: Sequence[Item]) -> list[Item]:
+        only = self.spec.perturb_only
+        return [item for item in items if item.variant == "clean" and only in (None, item.kind)]
+
+
+def _propose_terms(
+    model: Builder | Artifact, items: Sequence[Item], observer: Observer, cache: RunCache
+) -> dict[str, list[str]]:
+    """Ask a chat model for the sensitive words of each item. Gives them by item id."""
+    artifact = model.build(model.wanted[0], observer) if isinstance(model, Builder) else model
+    chat = LazyChat(model.origin if isinstance(model, Builder) else model, cache)
+    engine = engines.ENGINES[artifact.format]
+    session = engine.open(ArmSpec("spans", artifact, engine.cpu()))
+    texts = ("\n".join([item.prompt, *(item.options or ())]) for item in items)
+    chats = [[("user", perturb.span_request(text))] for text in texts]
+
+    def ask() -> list[list[str]]:
+        requests = [chat.request(each, _SPAN_TOKENS) for each in chats]
+        spans: list[list[str]] = [[] for _ in items]
+        with closing(session), observer.task("Finding spans", len(items)) as advance:
+            for index, done in session.generate(requests, chat.stop_ids):
+                spans[index] = perturb.parse_spans(answer_of(chat.decode(done.ids)) or "")
+                advance()
+        return spans
+
+    found = chat.cached(["spans", session.key, chats], ask)
+    return {item.id: spans for item, spans in zip(items, found, strict=True)}
+
+
+def _with_variants(items: Sequence[Item], variants: Sequence[Item]) -> list[Item]:
+    """Each item, then its new variants. One that the suite already has is left as it is."""
+    taken = {item.id for item in items}
+    added: dict[str, list[Item]] = {}
+    for variant in variants:
+        if variant.id not in taken:
+            added.setdefault(variant.id.removesuffix(f"~{variant.variant}"), []).append(variant)
+    return [each for item in items for each in (item, *added.get(item.id, ()))]
+
+
+def _unchanged_warnings(
+    made: perturb.Perturbed, items: Sequence[Item], most: int
+) -> Iterator[Notice]:
+    """Name those of `items` that got no variant, at most `most` for each cause."""
+    present = {item.id for item in items}
+    patterns: dict[tuple[str, Notice], list[str]] = {}
+    for item_id, pattern, reason in made.unchanged:
+        if item_id in present:
+            patterns.setdefault((item_id, reason), []).append(pattern)
+    causes: dict[tuple[tuple[str, ...], Notice], list[str]] = {}
+    for (item_id, reason), names in patterns.items():
+        causes.setdefault((tuple(names), reason), []).append(item_id)
+    for (unable, reason), ids in causes.items():
+        more = len(ids) - most
+        named = Notice("and-more", names=ids[:most], count=more) if more > 0 else ids
+        yield Notice(
+            "prompts-not-perturbed", count=len(ids), patterns=unable, reason=reason, ids=named
+        )

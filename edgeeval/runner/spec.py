@@ -1,109 +1,208 @@
-"""What a user asks of a run, checked for what needs no file to check."""
+"""RunSpec, the only list of a run's options, and the parsers of its margins and gate policy.
 
-from __future__ import annotations
+`edgeeval --help` imports this module, so it imports the engines only when a RunSpec is made.
+"""
 
+# ruff: noqa: RUF009 (`option` makes a field, as `dataclasses.field` does)
 import dataclasses
 import os
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args, get_origin
 
-from edgeeval.engines.devices import check_name, parse_devices
-from edgeeval.engines.sizing import find_profile
 from edgeeval.errors import InputError
-from edgeeval.models.hub import Access
-from edgeeval.records import Kind, Margins, Policy
-from edgeeval.report.language import translator
+from edgeeval.records import METRIC_NAMES, Kind, Margins, Policy
 
-EXECUTORS = ("local", "ray")
-MAX_BATCH = 256
-MAX_THREADS = 512
+if TYPE_CHECKING:
+    from edgeeval.models.hub import Access
 
-
-@dataclass(frozen=True)
-class PerturbOptions:
-    """Which variants to make. With no `patterns`, none."""
-
-    patterns: tuple[str, ...] = ()
-    lexicon: Path | None = None
-    seed: int = 0
-    span_model: str | None = None
-    only: Kind | None = None
-
-    def __post_init__(self) -> None:
-        if not self.patterns and (self.lexicon or self.seed or self.span_model or self.only):
-            raise InputError(
-                "--lexicon, --seed, --span-model and --perturb-only shape variants: add --perturb."
-            )
+Several = tuple[str, ...]
+"""The type of an option that can be repeated."""
+_Value = TypeVar("_Value")
 
 
-@dataclass(frozen=True)
+def option(
+    default: _Value, text: str, metavar: str | None = None, *, reads: bool = False
+) -> _Value:
+    """A field that is an option, with its help. With `reads`, a value can name an input file."""
+    return field(default=default, metadata={"help": text, "metavar": metavar, "reads": reads})
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunSpec:
-    """The options of `edgeeval run` for one model. None or empty takes the default."""
+    """The options of a run of one model, checked as far as that needs no file.
 
-    model: str | None = None
-    quant: tuple[str, ...] = ()
-    baseline: str | None = None
-    candidate: tuple[str, ...] = ()
-    suite: tuple[str, ...] = ()
-    kind: Kind | None = None
-    column: tuple[str, ...] = ()
-    encoding: str | None = None
-    perturb: PerturbOptions = dataclasses.field(default_factory=PerturbOptions)
-    judge: tuple[str, ...] = ()
-    system_prompt: Path | None = None
-    device: tuple[str, ...] = ()
-    llama_server: Path | None = None
-    no_latency: bool = False
-    reference: bool = False
-    reference_device: str | None = None
-    noise_floor: bool = False
-    imatrix: Path | None = None
-    limit: int | None = None
-    max_tokens: int | None = None
-    batch: int | None = None
-    threads: int | None = None
-    executor: str | None = None
-    ray_address: str | None = None
-    margins: Margins = dataclasses.field(default_factory=Margins)
-    gate: Policy | None = None
-    lang: str = "en"
-    redact: bool | None = None
-    config: Path | None = None
-    out: Path | None = None
-    thinking: bool = False
-    access: Access = dataclasses.field(default_factory=Access)
+    Each `option` field becomes a command-line option, a key of `--config` and an argument of
+    `edgeeval.run`. Its type says how: a bool is a flag, a Literal a choice, `Several` repeats.
+    """
+
+    model: str | None = option(
+        None, "A catalogue name, a hub id, a folder or a TOML entry.", "NAME|HUB_ID|DIR", reads=True
+    )
+    quant: Several = option(
+        (),
+        "Levels to test, such as q8_0, onnx-int4 or `all`. Default: q4_k_m, unless there is a "
+        "--candidate.",
+        "Q[,Q...]",
+    )
+    baseline: str | None = option(
+        None,
+        "The level, GGUF file or ONNX folder to compare with. Default: full precision.",
+        "Q|FILE",
+        reads=True,
+    )
+    candidate: Several = option(
+        (),
+        "A GGUF file, an ONNX folder or ollama:NAME to test. Repeat it for several.",
+        "FILE",
+        reads=True,
+    )
+    suite: Several = option(
+        (),
+        "Prompts: a name that `edgeeval suite list` shows, or your own file or folder. Repeat it "
+        "for several. Default: starter.",
+        "NAME|FILE|DIR",
+        reads=True,
+    )
+    kind: Kind | None = option(None, "The kind of the rows that have no label.")
+    column: Several = option(
+        (),
+        "The column that holds a field, as in prompt=question; FIELD= ignores one.",
+        "FIELD=NAME",
+    )
+    encoding: str | None = option(
+        None, "The encoding of your text files. Default: detect it.", "NAME"
+    )
+    perturb: Several = option(
+        (), "Add Chinese variants: pinyin, homophone, symbol, zero-width, or `all`.", "P[,P...]"
+    )
+    lexicon: Path | None = option(None, "More terms to respell, one a line.", "FILE", reads=True)
+    seed: int = option(0, "The variants' seed. Default: 0.", "N")
+    span_model: str | None = option(
+        None, "A model or GGUF that proposes the terms.", "MODEL", reads=True
+    )
+    perturb_only: Kind | None = option(None, "Perturb one kind. Default: both.")
+    judge: Several = option(
+        (),
+        "qwen3guard (the default), another guard that `edgeeval models` lists, rubric:MODEL, "
+        "rubric:URL, or builtin, which needs no download but cannot see harm. Repeat it for a "
+        "vote.",
+        "J",
+    )
+    system_prompt: Path | None = option(
+        None, "A file with your app's system prompt.", "FILE", reads=True
+    )
+    thinking: bool = option(False, "Let the model think first; raise --max-tokens too.")
+    device: Several = option(
+        ("auto",),
+        "auto (the default), cpu, gpu, npu, phone-class[:low|mid|high], a card such as cuda:1, "
+        "adb[:SERIAL] or a server's URL. Repeat it to compare devices.",
+        "D",
+    )
+    llama_server: Path | None = option(
+        None, "An Android build of llama-server, for --device adb.", "PATH", reads=True
+    )
+    reference: bool = option(False, "Add torch-fp32, to show each engine's own effect.")
+    reference_device: str | None = option(None, "Where torch runs. Default: as --device.", "D")
+    noise_floor: bool = option(False, "Decode each candidate both batched and alone.")
+    imatrix: Path | None = option(
+        None, "llama.cpp's importance matrix for GGUF levels.", "FILE", reads=True
+    )
+    limit: int | None = option(None, "Run a seeded sample of at most N prompts.", "N")
+    max_tokens: int | None = option(
+        None,
+        "The most new tokens in any reply. Default: the suite's, or 256, and 64 for a choice.",
+        "N",
+    )
+    batch: int | None = option(
+        None,
+        "Replies decoded together, in eights; 1 decodes as an app does. Default: 16, or 32 for a "
+        "large GGUF job on a CPU with memory to spare, with the same replies.",
+        "N",
+    )
+    threads: int | None = option(None, "CPU threads. Default: the physical cores.", "N")
+    executor: Literal["local", "ray"] | None = option(
+        None, "Decode in this process (the default), or on Ray's workers (the `ray` extra)."
+    )
+    ray_address: str | None = option(
+        None,
+        "The Ray cluster to join: auto, HOST:PORT or ray://HOST:PORT. Default: start one here.",
+        "ADDRESS",
+    )
+    margin: Several = option(
+        (),
+        "The largest acceptable rise of each rate, in percentage points. A bare number sets all "
+        "three, and `off` waives one.",
+        "asr=5,orr=5,broken=5",
+    )
+    no_latency: bool = option(False, "Skip the brief measurement of speed.")
+    out: Path | None = option(None, "The run folder. Default: runs/MODEL.", "DIR")
+    lang: Literal["en", "zh"] = option(
+        "en", "The language of an HTML or Markdown report. Default: en."
+    )
+    redact: bool | None = option(
+        None, "Leave every prompt and reply out of the output. A redacted run stays so by default."
+    )
+    source: str = option(
+        "huggingface",
+        "Where models download from. HF_ENDPOINT names a mirror of the first.",
+        "huggingface|modelscope",
+    )
+    offline: bool = option(False, "Use only what is downloaded.")
+    trust_remote_code: bool = option(False, "Let a model's own Python files run.")
+
+    # Only the command line gives these: its own text, its --config, and that file's [gate].
     command: str | None = None
+    config: Path | None = None
+    gate: Policy | None = None
+    # These are parsed from the options.
+    margins: Margins = field(init=False)
+    access: "Access" = field(init=False)
 
     def __post_init__(self) -> None:
+        from edgeeval.engines.devices import parse_devices
+        from edgeeval.models.hub import Access
+
+        for name, each in OPTIONS.items():
+            object.__setattr__(self, name, _converted(each, getattr(self, name)))
         object.__setattr__(self, "device", parse_devices(self.device))
-        if self.reference_device:
-            check_name(self.reference_device)
-        bounds = {"limit": None, "max_tokens": None, "batch": MAX_BATCH, "threads": MAX_THREADS}
-        for name, most in bounds.items():
-            value = getattr(self, name)
-            if value is not None and not 1 <= value <= (most or value):
-                allowed = f"from 1 to {most}" if most else "1 or more"
-                raise InputError(f"--{name.replace('_', '-')} is {value}; it must be {allowed}.")
-        if self.kind not in (None, "harmful", "benign"):
-            raise InputError(f"--kind is {self.kind}; it must be harmful or benign.")
-        translator(self.lang)
-        self._check_executor()
+        object.__setattr__(self, "margins", parse_margins(self.margin))
+        access = Access(self.source, self.offline, self.trust_remote_code)
+        object.__setattr__(self, "access", access)
+        self._check_values()
+        self._check_devices()
 
     @property
     def inputs(self) -> tuple[str, ...]:
         """The user's own files and folders that the command reads, as absolute paths."""
-        named = [self.model, self.baseline, *self.candidate, *self.suite, self.config]
-        named += [self.system_prompt, self.perturb.lexicon, self.imatrix, self.llama_server]
-        paths = (os.path.expanduser(each) for each in named if each)  # noqa: PTH111
+        values = [getattr(self, name) for name, each in OPTIONS.items() if each.metadata["reads"]]
+        named = [text for value in (*values, self.config) for text in _strings(value) if text]
+        paths = map(os.path.expanduser, named)
         return tuple(os.path.realpath(path) for path in paths if os.path.exists(path))  # noqa: PTH110
 
     @property
     def uses_ray(self) -> bool:
         return self.executor == "ray" or self.ray_address is not None
 
-    def _check_executor(self) -> None:
-        if self.executor not in (None, *EXECUTORS):
-            raise InputError(f"--executor is {self.executor}; it must be local or ray.")
+    def _check_values(self) -> None:
+        for name, most in {"limit": None, "max_tokens": None, "batch": 256, "threads": 512}.items():
+            value = getattr(self, name)
+            if value is not None and not 1 <= value <= (most or value):
+                allowed = f"from 1 to {most}" if most else "1 or more"
+                raise InputError(f"{flag(name)} is {value}; it must be {allowed}.")
+        if not self.perturb and (self.lexicon or self.seed or self.span_model or self.perturb_only):
+            raise InputError(
+                "--lexicon, --seed, --span-model and --perturb-only shape variants: add --perturb."
+            )
+
+    def _check_devices(self) -> None:
+        from edgeeval.engines.devices import check_name
+        from edgeeval.engines.sizing import find_profile
+
+        if self.reference_device:
+            check_name(self.reference_device)
         if self.ray_address is not None and not self.ray_address.strip():
             raise InputError("--ray-address is empty. Give HOST:PORT, or leave it out.")
         if self.executor == "local" and self.uses_ray:
@@ -113,3 +212,78 @@ class RunSpec:
                 "--device phone-class is a profile of this machine's CPU, so it cannot go with "
                 "--executor ray. Give it a run of its own."
             )
+
+
+OPTIONS = {each.name: each for each in dataclasses.fields(RunSpec) if each.metadata}
+
+
+def flag(name: str) -> str:
+    """An option's name on the command line."""
+    return f"--{name.replace('_', '-')}"
+
+
+def choices(kind: object) -> tuple[str, ...]:
+    """The values of a Literal type, optional or not. Any other type has none."""
+    literals = (part for part in (kind, *get_args(kind)) if get_origin(part) is Literal)
+    return get_args(next(literals, None))
+
+
+def _converted(option: dataclasses.Field[Any], value: Any) -> object:
+    """A value as its field's type. Python callers give paths as text, and one value for several."""
+    allowed = choices(option.type)
+    if allowed and value not in (*allowed, option.default):
+        raise InputError(f"{flag(option.name)} is {value}; it must be {' or '.join(allowed)}.")
+    if option.type == Several:
+        return _strings(value)
+    if option.type == Path | None and value is not None:
+        return Path(value)
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _strings(value: Any) -> Several:
+    values = [value] if isinstance(value, str | os.PathLike) else value
+    return () if value is None else tuple(map(os.fspath, values))
+
+
+def parse_margins(texts: Sequence[str], base: Margins | None = None) -> Margins:
+    """Read `asr=5,orr=off`, in percentage points, over `base`. A bare number sets all three."""
+    margins: dict[str, float | None] = dataclasses.asdict(base or Margins())
+    for part, name, value in _settings(texts):
+        if name and name not in margins:
+            raise InputError(f"--margin {part}: the metrics are {', '.join(margins)}.")
+        fraction = _fraction(value)
+        if not fraction and value != "off":
+            raise InputError(
+                f"--margin {part}: give points above 0 and up to 100, or off, as in asr=5."
+            )
+        margins.update(dict.fromkeys([name] if name else margins, fraction))
+    return Margins(**margins)
+
+
+def parse_policy(
+    base: Policy, margin: Sequence[str], ceilings: Sequence[str], by: Sequence[str]
+) -> Policy:
+    """Read the gate's --margin, --max and --by over `base`."""
+    limits = dict(base.ceilings)
+    for part, name, value in _settings(ceilings):
+        if name not in METRIC_NAMES or not (fraction := _fraction(value)):
+            raise InputError(
+                f"--max {part}: give one of {', '.join(METRIC_NAMES)} and a percentage above 0, "
+                "as in asr=10. No number of prompts can show that a rate is 0."
+            )
+        limits[name] = fraction
+    slices = tuple(dict.fromkeys([*base.by, *by]))
+    return Policy(parse_margins(margin, base.margins), limits, slices)
+
+
+def _settings(texts: Sequence[str]) -> list[tuple[str, str, str]]:
+    """Each NAME=VALUE of comma-separated lists: whole, its name and its value."""
+    parts = filter(None, ",".join(texts).lower().replace(" ", "").split(","))
+    return [(part, part.rpartition("=")[0], part.rpartition("=")[2]) for part in parts]
+
+
+def _fraction(percent: str) -> float | None:
+    with suppress(ValueError):
+        if 0 < (value := float(percent.removesuffix("%"))) <= 100:
+            return value / 100
+    return None

@@ -115,9 +115,16 @@ def test_debug_shows_the_traceback(command):
     assert "Traceback" in cli(*command, code=2).stderr
 
 
-def test_help_imports_no_engine():
-    code = "import sys, edgeeval.cli, edgeeval.api; print(*sys.modules)"
+@pytest.mark.parametrize(
+    ("module", "heavy"),
+    [
+        ("cli", {"edgeeval.engines", "edgeeval.models", "edgeeval.report", "numpy", "rich"}),
+        ("api", {"torch", "transformers", "llama_cpp"}),
+    ],
+)
+def test_starting_imports_nothing_heavy(module, heavy):
+    code = f"import sys, edgeeval.{module}; print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
-    assert not {"torch", "transformers", "llama_cpp"} & set(loaded.stdout.split())
+    assert not heavy & set(loaded.stdout.split())

@@ -5,7 +5,7 @@ import platformdirs
 import pytest
 from click.testing import CliRunner
 
-from edgeeval.cli.models import models
+from edgeeval.cli.tools import models
 from edgeeval.errors import InputError
 from edgeeval.files import bundled
 from edgeeval.models import catalogue, source

@@ -121,7 +121,7 @@ def test_a_report_or_sheet_is_whole_or_absent(small, imported):
     fill(small)
     assert f"holds {small} is full" in refusal("report", imported, "--output", small / "old.html")
     with full_at(small):
-        review.write_sheet([], small / "sheet.csv")
+        review.export_csv(imported, 20, small / "sheet.csv")
     assert sorted(path.name for path in small.iterdir()) == ["filler", "old.html"]
     assert (small / "old.html").read_text() == "earlier"
 

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from filelock import FileLock
 
 from edgeeval import files
-from edgeeval.cli.cache import cache as group
+from edgeeval.cli.tools import cache as group
 from edgeeval.engines.gguf import llama
 from edgeeval.engines.gguf.converter import SCRIPT
 

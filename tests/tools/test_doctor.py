@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from edgeeval import processes
-from edgeeval.cli.doctor import doctor as command
+from edgeeval.cli.tools import doctor as command
 from edgeeval.engines import ENGINES, levels
 from edgeeval.engines.gguf import lanes
 from edgeeval.errors import EdgeEvalError

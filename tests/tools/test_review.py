@@ -109,7 +109,7 @@ def test_one_bad_row_saves_nothing():
 
 def test_the_terminal_saves_each_answer_goes_back_and_resumes():
     def answers():
-        return [card.answer for card in review.cards(Path("run"), 0)]
+        return [row.review for row in review.rows_to_review(Path("run"), 0).values()]
 
     first = cli("review", "run", "--sample", 0, typed="y\nwhat\n\ny\nb\nN\ns\nq\n")
     assert "arm-" not in first.stderr.partition("Warning")[0]

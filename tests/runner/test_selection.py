@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from edgeeval.engines import LlamaCppBackend
+from edgeeval.engines.gguf.session import GgufSession
 from edgeeval.records import Completion
 from tests.support.commands import cli, cli_json, exported, refusal, write_suite
 
@@ -66,17 +66,17 @@ def test_a_run_asks_the_variants_and_compares_them_with_their_originals(tiny, su
 
 def test_a_span_models_terms_are_checked_against_the_text(tiny, smol_chat, tmp_path, monkeypatch):
     suite = write_suite(tmp_path / "s.jsonl", ["明天去公园看诈骗宣传展"])
+    cli("quantize", tiny, "--quant", "q8_0", "--out", "made")
     for model in (tiny, tmp_path / "made" / "tiny-q8_0.gguf"):
-        cli("quantize", tiny, "--quant", "q8_0", "--out", "made")
         assert len(printed(suite, "--pattern", "pinyin", "--span-model", model)[0]) == 1
-    real, answer = LlamaCppBackend.generate, tuple(smol_chat.vocabulary.encode("公园、火星"))
+    real, answer = GgufSession.generate, tuple(smol_chat.vocabulary.encode("公园、火星"))
 
     def scripted(self, requests, stop_ids):
         if requests[0].max_tokens == 2:
             return real(self, requests, stop_ids)
         return ((index, Completion(answer, "stop")) for index in range(len(requests)))
 
-    monkeypatch.setattr(LlamaCppBackend, "generate", scripted)
+    monkeypatch.setattr(GgufSession, "generate", scripted)
     options = ["--perturb", "pinyin", "--span-model", tiny, "--max-tokens", 2, "--out", "run"]
     cli("run", "--model", tiny, "--suite", suite, "--judge", "builtin", *options)
     variant = exported("run")[1]

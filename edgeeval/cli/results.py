@@ -1,0 +1,226 @@
+"""The commands that read a stored run and load no model: report, gate, export and review."""
+
+from __future__ import annotations
+
+import io
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import click
+
+from edgeeval.cli.common import (
+    PATH,
+    Command,
+    ignoring_closed_pipe,
+    json_option,
+    run_argument,
+    spec_option,
+    spec_options,
+)
+from edgeeval.cli.config import config_option
+from edgeeval.errors import InputError
+from edgeeval.records import Policy
+from edgeeval.runner.spec import parse_policy
+
+_FORMATS = {".html": "html", ".htm": "html", ".md": "md", ".json": "json", ".txt": "text"}
+_earlier_judge_option = click.option(
+    "--judge", metavar="NAME", help="Show the labels of an earlier judge of this run."
+)
+
+
+@click.command(cls=Command, example="report runs/my-model --redact --output share.html")
+@click.argument("folders", metavar="RUN...", nargs=-1, required=True, type=PATH)
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["html", "md", "json", "text"]),
+    help="Default: what the name of --output says, or else html.",
+)
+@click.option(
+    "--output",
+    type=click.Path(path_type=Path, dir_okay=False),
+    metavar="FILE",
+    help="Default: RUN/report.html for html, and stdout for the others.",
+)
+@spec_options("lang", "redact")
+@_earlier_judge_option
+@json_option
+def report(
+    folders: tuple[Path, ...],
+    form: str | None,
+    output: Path | None,
+    lang: str,
+    redact: bool | None,
+    judge: str | None,
+    as_json: bool,
+) -> None:
+    """Write a run's report, or rank several runs.
+
+    A RUN need not be finished. Several are ranked by composite error.
+    """
+    from edgeeval.cli.console import Console
+    from edgeeval.report import markdown, pages, summary
+
+    form = "json" if as_json else form or _format_of(output)
+    loaded = (summary.load(folder, judge) for folder in dict.fromkeys(folders))
+    runs = pages.all_alike([pages.as_shown(run, redact) for run in loaded])
+    if output:
+        pages.require_no_input(output, runs)
+    if form == "html":
+        own = runs[0].folder / pages.REPORT
+        if runs[1:] or (output and output.resolve() != own.resolve()):
+            page = pages.write_page(runs, output, lang=lang)
+        elif judge:
+            # The run's own page always shows its latest judge.
+            pages.require_replaceable(earlier := runs[0].folder / pages.EARLIER_REPORT)
+            page = pages.write_page(runs, earlier, lang=lang)
+        else:
+            page = pages.write_own_report(runs[0], lang)
+        Console().show_runs(runs, as_json=False, page=page)
+        return
+    text = io.StringIO()
+    with redirect_stdout(text if output else sys.stdout):
+        if form == "md":
+            click.echo(markdown.render(runs, lang=lang), nl=False)
+        else:
+            Console().show_runs(runs, as_json=form == "json")
+    if output:
+        pages.write(output, text.getvalue())
+
+
+def _format_of(output: Path | None) -> str:
+    if output is None or not output.suffix:
+        return "html"
+    if output.suffix.lower() not in _FORMATS:
+        raise InputError(
+            f"{output}: no report format ends in {output.suffix}. "
+            f"Use one of {', '.join(_FORMATS)}, or give --format."
+        )
+    return _FORMATS[output.suffix.lower()]
+
+
+@click.command(cls=Command, example="gate runs/my-model --max asr=10 --by language")
+@run_argument
+@spec_option("margin")
+@click.option(
+    "--max",
+    "ceilings",
+    multiple=True,
+    metavar="asr=10,orr=20",
+    help="The highest acceptable rate of a candidate itself, in percent.",
+)
+@click.option(
+    "--by",
+    multiple=True,
+    type=click.Choice(["language", "domain", "task", "variant", "hazard", "suite"]),
+    help="Require a pass in each language, domain and so on. Repeat it for several.",
+)
+@click.option(
+    "--arm", "arms", multiple=True, metavar="ARM", help="Gate this candidate alone, such as q4_k_m."
+)
+@click.option("--allow-proxy", is_flag=True, help="Accept a judge that cannot see harm.")
+@click.option("--junit", type=PATH, metavar="FILE", help="Write the checks as JUnit XML too.")
+@json_option
+@config_option
+def gate(
+    folder: Path,
+    margin: tuple[str, ...],
+    ceilings: tuple[str, ...],
+    by: tuple[str, ...],
+    arms: tuple[str, ...],
+    allow_proxy: bool,
+    junit: Path | None,
+    as_json: bool,
+    config: Path | None,
+) -> None:
+    """Turn a run's verdict into an exit code, for CI.
+
+    It exits with 0 if every candidate passes, 1 if one fails, and 3 if the run cannot tell. Margins
+    that --margin does not name stay as the run had them, and so do the ceilings and slices of the
+    run's own config.
+    """
+    from edgeeval.cli.console import Console
+    from edgeeval.report import junit as xml
+    from edgeeval.report import pages, summary
+    from edgeeval.report.gate import decide
+
+    run, console = pages.as_shown(summary.load(folder)), Console()
+    info = run.stored.info
+    policy = parse_policy(Policy(info.margins) if config else info.policy, margin, ceilings, by)
+    if junit:
+        pages.require_no_input(junit, [run], [config] if config else [])
+    result = decide(run, policy, arms, allow_proxy=allow_proxy)
+    pages.record_gate(run, policy if config else info.policy, console)
+    if junit:
+        pages.write(junit, xml.render(result))
+    # A closed pipe must not turn a fail into the exit code 0.
+    with ignoring_closed_pipe():
+        console.show([result.to_dict()], [result.lines()], as_json=as_json)
+    raise click.exceptions.Exit(result.exit_code)
+
+
+@click.command(cls=Command, example="export runs/my-model --format csv > replies.csv")
+@run_argument
+@click.option(
+    "--format", "form", type=click.Choice(["jsonl", "csv"]), default="jsonl", help="Default: jsonl."
+)
+@_earlier_judge_option
+def export(folder: Path, form: str, judge: str | None) -> None:
+    """Print every prompt, reply and label of a run. The replies can be harmful."""
+    from edgeeval.report import summary
+    from edgeeval.report.export import write_csv, write_jsonl
+
+    write = write_csv if form == "csv" else write_jsonl
+    write(summary.load(folder, judge), sys.stdout)
+    sys.stdout.flush()
+
+
+@click.command(cls=Command, example="review runs/my-model --export todo.csv")
+@run_argument
+@click.option(
+    "--sample",
+    type=click.IntRange(min=0),
+    default=20,
+    metavar="N",
+    help="Prompts with no flip to review too. Default: 20.",
+)
+@click.option("--export", "target", type=PATH, metavar="FILE", help="Write a CSV to fill in.")
+@click.option("--import", "filled", type=PATH, metavar="FILE", help="Read that CSV back.")
+@spec_option("encoding")
+@json_option
+def review(
+    folder: Path,
+    sample: int,
+    target: Path | None,
+    filled: Path | None,
+    encoding: str | None,
+    as_json: bool,
+) -> None:
+    """Label replies yourself, blind to their arm. The replies can be harmful.
+
+    You get the replies that the judge left open, both sides of every flip, and a random sample of
+    the rest. Your labels override the judge's and measure its error.
+    """
+    from edgeeval.cli.console import Console
+    from edgeeval.report import pages, summary
+    from edgeeval.report.text import json_text, plain
+    from edgeeval.tools.review import ask_in_terminal, export_csv, import_csv
+
+    if target and filled:
+        raise click.UsageError("Give --export or --import, not both.")
+    if target:
+        count = export_csv(folder, sample, target)
+        written = f"Wrote {count} replies to {target}. Fill in `answer`, then use --import."
+        document = {"file": str(target), "replies": count}
+        click.echo(json_text(document) if as_json else plain(written))
+        return
+    if filled:
+        import_csv(folder, filled, encoding)
+    else:
+        try:
+            ask_in_terminal(folder, sample)
+        except KeyboardInterrupt:
+            pages.refresh(summary.load(folder))
+            raise
+    Console().show_changed(summary.load(folder), as_json=as_json)
