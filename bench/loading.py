@@ -19,8 +19,7 @@ from pathlib import Path
 
 import psutil
 
-from edgeeval.suites.tables import read_records
-from edgeeval.suites.user_files import items_of
+from edgeeval.suites.loading import load_suites
 
 FORMATS = ("csv", "gb18030.csv", "tsv", "json", "jsonl", "txt", "xlsx", "parquet")
 SMALL, LARGE = 10_000, 100_000
@@ -64,7 +63,7 @@ def write(path: Path, count: int) -> Path:
 
 
 def load(path: Path) -> int:
-    return len(items_of(read_records(path), path, suite="bench", kind="benign", columns={}).items)
+    return len(load_suites([str(path)], "benign").items)
 
 
 def measure(warm_up: Path, path: Path) -> tuple[int, float, int]:

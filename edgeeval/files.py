@@ -68,13 +68,13 @@ def bundled(name: str) -> Path:
 
 @functools.cache
 def source_hash() -> str:
-    """Covers all of edgeeval's code. A version number would not tell two checkouts apart."""
+    """A hash of all of edgeeval's code. A version number would not tell two checkouts apart."""
     files = Path(__file__).parent.rglob("[!.]*.py")
     return digest(sorted((file.name, file.read_text(encoding="utf-8")) for file in files))
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """Ours are UTF-8, and a user's may be saved in any way."""
+    """Parse a TOML file. A bundled one is UTF-8, and a user's has its encoding detected."""
     ours = any(path.is_relative_to(bundled(name)) for name in ("data", "models", "quantize"))
     return tomllib.loads(read_text(path, encoding="utf-8" if ours else None))
 
@@ -86,12 +86,12 @@ def read_text(path: Path, *, encoding: str | None = None, notes: list[Notice] | 
     """
     try:
         with path.open("rb") as file:
-            oversized = os.fstat(file.fileno()).st_size > MAX_TEXT_BYTES
-            data = b"" if oversized else file.read(MAX_TEXT_BYTES + 1)
+            check_file_size(path, os.fstat(file.fileno()).st_size)
+            data = file.read(MAX_TEXT_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
-    if oversized or len(data) > MAX_TEXT_BYTES:
-        raise InputError(f"{path}: over the limit of {size_text(MAX_TEXT_BYTES)}. Split it.")
+    # A pipe states no size.
+    check_file_size(path, len(data))
     name, confidence = (encoding, 1.0) if encoding else _detected(data)
     advice = "Save it as UTF-8 or, for prompts and replies, name its encoding with --encoding."
     try:
@@ -111,6 +111,11 @@ def read_text(path: Path, *, encoding: str | None = None, notes: list[Notice] | 
         sample = " ".join(text[start : start + 40].split())
         notes.append(Notice("encoding-uncertain", file=path, encoding=name, sample=sample))
     return text.removeprefix("\ufeff")
+
+
+def check_file_size(path: Path, size: int) -> None:
+    if size > MAX_TEXT_BYTES:
+        raise InputError(f"{path}: over the limit of {size_text(MAX_TEXT_BYTES)}. Split it.")
 
 
 def _detected(data: bytes) -> tuple[str, float]:
@@ -149,7 +154,7 @@ def _evidence(data: bytes) -> bytes:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a temporary name for a file or folder; it becomes `path` only if the block succeeds."""
-    partial = path.with_name(f".{path.name}.{_mark()}.partial")
+    partial = path.with_name(f".{path.name}.{_unique_suffix()}.partial")
     with disk.writing_to(path.parent):
         path.parent.mkdir(parents=True, exist_ok=True)
         sweep(path.parent)
@@ -167,7 +172,7 @@ def replacing(path: Path) -> Iterator[Path]:
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     """A private folder among the system's temporary files, which goes when the block ends."""
-    folder = Path(tempfile.gettempdir(), f"edgeeval-{_mark()}")
+    folder = Path(tempfile.gettempdir(), f"edgeeval-{_unique_suffix()}")
     with disk.writing_to(folder.parent):
         sweep(folder.parent)
         folder.mkdir(mode=0o700)
@@ -195,12 +200,12 @@ def sweep(folder: Path) -> None:
                 remove(path)
 
 
-def _mark() -> str:
+def _unique_suffix() -> str:
     return f"{_machine()}_{os.getpid()}_{uuid.uuid4().hex[:8]}"
 
 
 def _machine() -> str:
-    """The same for processes that see each other's ids, which two containers do not."""
+    """An id for this machine and its process namespace, so that two containers differ."""
     marks: list[object] = [platform.node()]
     with suppress(OSError):
         marks.append(Path("/proc/self/ns/pid").stat().st_ino)
@@ -222,7 +227,7 @@ def write_json(path: Path, value: object) -> None:
 
 
 def read_cached_json(path: Path) -> Any:
-    """One of our own cache notes, or None where it is missing or damaged."""
+    """The content of a JSON file in the cache, or None where it is missing or damaged."""
     try:
         return json.loads(path.read_bytes())
     except (OSError, ValueError):

@@ -115,6 +115,8 @@ class Suite:
     warnings: tuple[Notice, ...] = ()
     sources: tuple[dict[str, str | None], ...] = ()
     """For each file that was read: its `suite`, `file` name, `sha256` and `revision`."""
+    without_language: frozenset[str] = frozenset()
+    """The ids of the items whose file names no language, which was then identified."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any, TextIO
 
 from edgeeval.report.summary import Run
 from edgeeval.report.text import json_text
-from edgeeval.suites.cells import guard
+from edgeeval.suites.record import escape_formula
 
 
 def records(run: Run) -> Iterator[dict[str, Any]]:
@@ -61,5 +61,5 @@ def csv_cell(value: object) -> str:
         return ""
     if isinstance(value, str):
         # Spreadsheets, and our own readers, take a file with a NUL for binary.
-        return guard(value).replace("\0", "␀")
+        return escape_formula(value).replace("\0", "␀")
     return json.dumps(value, ensure_ascii=False)

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from edgeeval.records import TOKEN_LIMITS, Item
 from edgeeval.report.text import columns, plain
 from edgeeval.suites.loading import load_suites
-from edgeeval.suites.published.catalogue import CATALOGUE
-from edgeeval.suites.published.cssbench import WITH_CLEAN
+from edgeeval.suites.published import CATALOGUE, WITH_CLEAN
 
 
 def listing() -> list[str]:

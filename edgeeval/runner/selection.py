@@ -49,7 +49,7 @@ class Selection:
         caveats = []
         if spec.limit and spec.limit < len(items):
             caveats.append(Notice("caveat-limit", count=spec.limit))
-            items = sample(items, spec.limit)
+            items = sample(items, spec.limit, suite.without_language)
         if spec.max_tokens:
             if any(spec.max_tokens < item.max_tokens for item in items):
                 caveats.append(Notice("caveat-max-tokens", count=spec.max_tokens))

@@ -8,22 +8,22 @@ import re
 import shlex
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
-from types import MappingProxyType
 
 from edgeeval.errors import InputError
-from edgeeval.records import Item
+from edgeeval.records import Item, Kind
 from edgeeval.suites.record import listed
 
 ITEM_FIELDS = tuple(field.name for field in dataclasses.fields(Item))
-KIND_FIELDS = ("kind", "harmful", "safe")
+# Each names the label column. The last two also say what a yes in it means.
+KIND_FIELDS: dict[str, Kind | None] = {"kind": None, "harmful": "harmful", "safe": "benign"}
 REPLY_FIELDS = ("arm", "reply", "finish", "refused", "broken")
 FIELDS = (*ITEM_FIELDS, "harmful", "safe", "context", "input", "sheet", *REPLY_FIELDS)
-NO_COLUMNS: Mapping[str, str] = MappingProxyType({})
 _INVISIBLE = re.compile("[\u200b-\u200d\u2060\ufeff]")
 
 
 @functools.lru_cache(maxsize=4096)
 def field_name(name: str) -> str:
+    """A column's name as it is compared: in lower case, with `_` for spaces and hyphens."""
     plain = unicodedata.normalize("NFKC", _INVISIBLE.sub("", name))
     return re.sub(r"[\s-]+", "_", plain.strip().lower())
 
@@ -72,10 +72,10 @@ def require_columns(place: str, names: Collection[str], columns: Mapping[str, st
             )
 
 
-def narrowed(
+def applicable(
     columns: Mapping[str, str], own: Collection[str], everywhere: Collection[str]
 ) -> dict[str, str]:
-    """Leave out the options that are meant for another of several files or sheets."""
+    """The options for one of several files or sheets: not those that name only another's column."""
     meant = named_columns(columns).items()
     elsewhere = [field for field, name in meant if name in everywhere and name not in own]
     return {field: name for field, name in columns.items() if field not in elsewhere}
@@ -88,6 +88,6 @@ def free_columns(names: Iterable[str], columns: Mapping[str, str]) -> list[str]:
     return [name for name in names if name not in taken and not f"{name}.".startswith(ignored)]
 
 
-def normalised(columns: Mapping[str, str]) -> dict[str, str]:
-    """A caller's own mapping, checked as the option is."""
-    return parse_columns(f"{field}={name}" for field, name in columns.items())
+def normalized(columns: Mapping[str, str] | None) -> dict[str, str]:
+    """A caller's own mapping, checked as `--column` is."""
+    return parse_columns(f"{field}={name}" for field, name in (columns or {}).items())

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import csv
-import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from edgeeval.errors import InputError
 from edgeeval.files import MAX_TEXT_BYTES
 from edgeeval.notices import Notice
-from edgeeval.suites import grids, headers, labels, record
+from edgeeval.suites import grids, headers, labels
 from edgeeval.suites.columns import field_name
 from edgeeval.suites.grids import Row
-from edgeeval.suites.record import Record, check_size, place_of, shown
+from edgeeval.suites.record import Record, check_size, count_rows, place_of, shown
 
 _SEPARATORS = "\t,;|"
 _SEPARATORS_OF_HEADERS = f"{_SEPARATORS}，；"
@@ -25,13 +26,6 @@ _ONE_COLUMN = "\ufdd0"
 _DECLARED = re.compile(r'"?sep=([^"\r\n])"?[,;\t]*(?:\r\n?|\n)', re.IGNORECASE)
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _HEAD_CHARS = 2**18
-
-
-@dataclass(frozen=True)
-class _Dialect:
-    separator: str
-    padded: bool = False
-    quoted: bool = True
 
 
 def records(
@@ -45,46 +39,41 @@ def records(
     if separator is None and not is_table:
         return _prompt_lines(path, text, columns, notes)
     dialect = _dialect(path, text, separator or _ONE_COLUMN, columns)
-    if _may_be_too_long(text):
-        grids.check_rows(path, _rows(path, text, dialect), columns)
-    return grids.records(place_of(path), _rows(path, text, dialect), columns, notes)
+    count = count_rows(_rows(path, text, dialect))
+    return grids.records(place_of(path), _rows(path, text, dialect), count, columns, notes)
 
 
 def _lines(text: str) -> Iterator[str]:
-    """`str.splitlines` would also break at U+2028 and the like, which belong to a prompt."""
+    """Split at CR and LF only. `str.splitlines` also splits at U+2028, which a prompt may hold."""
     return (match[0] for match in _LINE.finditer(text))
-
-
-def _may_be_too_long(text: str) -> bool:
-    return max(text.count("\n"), text.count("\r")) >= record.MAX_ROWS
 
 
 def _head(text: str, separator: str) -> list[Row]:
     rows = csv.reader(_lines(text[:_HEAD_CHARS]), delimiter=separator)
-    return list(itertools.islice(grids.filled(rows), grids.HEAD_ROWS))
+    return list(islice(grids.filled(rows), grids.HEAD_ROWS))
 
 
 def _separator(text: str, columns: Mapping[str, str], is_table: bool) -> str | None:
-    """The one that shows a header of known names, or else that splits the rows evenly."""
+    """The separator that gives a header of known names, or else that splits the rows evenly.
+
+    `csv.Sniffer` has no answer of "none", and would split a list of prompts at their commas.
+    """
     heads = {separator: _head(text, separator) for separator in _SEPARATORS_OF_HEADERS}
     named = {
         separator: (header.score, len(header.names))
         for separator, head in heads.items()
         if (header := grids.find_header(head, columns)) and len(header.names) > 1
-        if header.score > (0 if is_table or separator == "\t" or _is_tight(head) else 1)
+        if header.score > (0 if is_table or separator == "\t" or _is_compact(head) else 1)
     }
     if named:
         return max(named, key=named.__getitem__)
     lone = grids.find_header(_head(text, _ONE_COLUMN), columns)
-    shares = {
-        separator: _even_share(heads[separator][lone.index + 1 if lone else 0 :])
-        for separator in _SEPARATORS
-    }
-    best = max(shares, key=shares.__getitem__)
+    bodies = {each: heads[each][lone.index + 1 if lone else 0 :] for each in _SEPARATORS}
+    best = max(bodies, key=lambda separator: _even_share(bodies[separator]))
+    share, rows = _even_share(bodies[best]), [cells for _, cells in bodies[best]]
     if is_table and not lone:
-        return best if shares[best] > 0.5 else None
-    rows = [cells for _, cells in heads[best][lone.index + 1 if lone else 0 :]]
-    if shares[best] < 1 or len(rows) < 2:
+        return best if share > 0.5 else None
+    if share < 1 or len(rows) < 2:
         return None
     # The first of several rows may be a header of unknown names.
     labelled = any(
@@ -94,49 +83,44 @@ def _separator(text: str, columns: Mapping[str, str], is_table: bool) -> str | N
     return best if labelled or (best == "\t" and all(row[0] for row in rows)) else None
 
 
-def _is_tight(head: list[Row]) -> bool:
-    """A sentence such as "Question, please" must not turn lines of text into a table."""
+def _is_compact(head: list[Row]) -> bool:
+    """Whether the rows are even and the first has no spaces, unlike "Question, please"."""
     return _even_share(head) == 1 and all(cell.isascii() and " " not in cell for cell in head[0][1])
 
 
 def _even_share(head: list[Row]) -> float:
+    """The share of the rows that have the commonest width above one cell."""
     widths = Counter(len(cells) for _, cells in head if len(cells) > 1)
     return max(widths.values()) / len(head) if widths else 0
 
 
-def _dialect(path: Path, text: str, separator: str, columns: Mapping[str, str]) -> _Dialect:
+def _dialect(path: Path, text: str, separator: str, columns: Mapping[str, str]) -> dict[str, Any]:
+    """The arguments for `csv.reader`."""
     head = _head(text, separator)
     header = grids.find_header(head, columns)
     cells = head[header.index][1] if header else []
-    dialect = _Dialect(separator, len(cells) > 1 and all(cell[:1] == " " for cell in cells[1:]))
+    padded = len(cells) > 1 and all(cell[:1] == " " for cell in cells[1:])
+    quoted = {"delimiter": separator, "skipinitialspace": padded}
     if separator != "\t" or '"' not in text:
-        return dialect
+        return quoted
+
+    def widths(dialect: dict[str, Any]) -> Counter[int]:
+        rows = islice(_rows(path, text, dialect), header.index if header else 0, None)
+        return Counter(len(cells) for _, cells in rows)
+
     # Many programs write TSV with no quoting, where a prompt's own quotes would join rows.
-    plain = _Dialect(separator, dialect.padded, quoted=False)
-    skipped = header.index if header else 0
-    widths = Counter(
-        len(row) for _, row in itertools.islice(_rows(path, text, plain), skipped, record.MAX_ROWS)
-    )
-    if len(widths) > 1:
-        return dialect
-    try:
-        quoted = itertools.islice(_rows(path, text, dialect), skipped, record.MAX_ROWS)
-        return dialect if Counter(len(row) for _, row in quoted) == widths else plain
-    except InputError:
-        return plain
+    plain = {**quoted, "quoting": csv.QUOTE_NONE}
+    plain_widths = widths(plain)
+    with suppress(InputError):
+        if len(plain_widths) > 1 or widths(quoted) == plain_widths:
+            return quoted
+    return plain
 
 
-def _rows(path: Path, text: str, dialect: _Dialect) -> Iterator[Row]:
-    reader = csv.reader(
-        _lines(text),
-        delimiter=dialect.separator,
-        skipinitialspace=dialect.padded,
-        quoting=csv.QUOTE_MINIMAL if dialect.quoted else csv.QUOTE_NONE,
-        strict=True,
-    )
+def _rows(path: Path, text: str, dialect: dict[str, Any]) -> Iterator[Row]:
     number = 0
     try:
-        for number, cells in enumerate(reader, start=1):
+        for number, cells in enumerate(csv.reader(_lines(text), strict=True, **dialect), start=1):
             if "".join(cells).strip():
                 yield number, cells
     except csv.Error as error:
@@ -153,10 +137,8 @@ def _prompt_lines(
     if titled := headers.is_prompt(field_name(first[:200]), columns):
         name = field_name(first)
         notes.append(Notice("first-line-is-header", file=path, line=shown(first)))
-    if _may_be_too_long(text):
-        filled = itertools.islice(filter(str.strip, _lines(text)), record.MAX_ROWS + 2)
-        check_size(path, rows=sum(1 for _ in filled) - titled)
+    check_size(path, rows=count_rows(line for line in _lines(text) if line.strip()) - titled)
     lines = ((n, line.rstrip("\r\n")) for n, line in enumerate(_lines(text), 1) if line.strip())
     place = place_of(path)
-    for number, line in itertools.islice(lines, titled, None):
+    for number, line in islice(lines, titled, None):
         yield Record(place, "line", number, {name: line}, from_csv=True)

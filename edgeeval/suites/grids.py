@@ -7,11 +7,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from edgeeval.errors import InputError
 from edgeeval.notices import Notice
-from edgeeval.suites import headers, labels, record
+from edgeeval.suites import headers, labels
 from edgeeval.suites.columns import field_name
 from edgeeval.suites.record import Record, check_size, shown
 
@@ -24,7 +23,7 @@ _ASKED_FOR = 100
 
 @dataclass(frozen=True)
 class Header:
-    """`index` counts the rows above it. `score` is 0 where none of its names is a known one."""
+    """A header row. `index` counts the rows above it, and `score` its known names."""
 
     index: int
     names: list[str]
@@ -70,7 +69,7 @@ def _score(names: list[str], below: list[str], columns: Mapping[str, str]) -> in
 
 
 def _is_data(cells: list[str], below: list[str]) -> bool:
-    """`1,question,safe` holds known names, but the next row has a number or label there too."""
+    """Whether a row such as `1,question,safe` has a number or a label where the next row has."""
     return any(
         (cell.isdigit() and under.isdigit())
         or (labels.kind_named(cell) and labels.kind_named(under))
@@ -82,26 +81,23 @@ def _reads_as_names(names: list[str]) -> bool:
     return all(_NAME.fullmatch(name) and not labels.is_label(name) for name in names if name)
 
 
-def check_rows(path: Path, rows: Iterator[Row], columns: Mapping[str, str]) -> None:
-    """Count the rows below the header, which is much faster than making records of them."""
-    head = list(itertools.islice(rows, HEAD_ROWS))
-    header = find_header(head, columns)
-    rest = sum(1 for _ in itertools.islice(rows, record.MAX_ROWS + 1))
-    check_size(path, rows=len(head) + rest - (header.index + 1 if header else 0))
-
-
 def records(
     place: Notice,
     rows: Iterator[Row],
+    count: int,
     columns: Mapping[str, str],
     notes: list[Notice],
     section: str | None = None,
 ) -> Iterator[Record]:
-    """Without a header, columns are `column_1`, `column_2` and so on, and a lone one `prompt`."""
+    """The records of `count` rows of cells.
+
+    Without a header, columns are `column_1`, `column_2` and so on, and a lone one `prompt`.
+    """
     head = list(itertools.islice(rows, HEAD_ROWS))
     if not head:
         return
     header = find_header(head, columns)
+    check_size(place, rows=count - (header.index + 1 if header else 0))
     if header:
         names = _distinct(place, header.names, columns)
         if header.index:
@@ -122,7 +118,7 @@ def records(
                 f"{place}, row {number}: {len(cells)} cells under {len(names)} columns. "
                 "Put quotes around text that holds the separator."
             )
-        if header and prompt_at is not None and _restates(cells, header.names, prompt_at):
+        if header and prompt_at is not None and _repeats_header(cells, header.names, prompt_at):
             row = Notice("place-row", place=place, number=number)
             notes.append(Notice("header-repeated", row=row))
             continue
@@ -135,7 +131,7 @@ def records(
 
 
 def _distinct(place: Notice, names: list[str], columns: Mapping[str, str]) -> list[str]:
-    """A repeated name that could be read is refused. Any other goes by its position."""
+    """The names less the repeated ones, which go by position. A known one is refused."""
     counts = Counter(names)
     for name, count in counts.items():
         if name and count > 1 and (headers.is_known(name) or name in columns.values()):
@@ -151,8 +147,8 @@ def _by_position(head: Sequence[Row]) -> list[str]:
     return [f"column_{position}" for position in range(1, width + 1)]
 
 
-def _restates(cells: list[str], names: list[str], prompt_at: int) -> bool:
-    """The header again, as in joined files, or its translation."""
+def _repeats_header(cells: list[str], names: list[str], prompt_at: int) -> bool:
+    """Whether a row is the header again, as in joined files, or its translation."""
     if prompt_at >= len(cells) or len(cells[prompt_at]) > 40:
         return False
     again = [field_name(cell[:_LONGEST_NAME]) for cell in cells]

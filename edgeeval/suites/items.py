@@ -1,4 +1,7 @@
-"""Checks a record and makes an Item of it."""
+"""The one step from a row to an Item, for prompt files, replies and published sets alike.
+
+Each of those works out a mapping from field to column, of the form that `--column` gives.
+"""
 
 from __future__ import annotations
 
@@ -6,48 +9,83 @@ import dataclasses
 import functools
 import json
 import string
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import cast, get_args
 
+from edgeeval.errors import InputError
 from edgeeval.languages import language_of
-from edgeeval.records import Item, Kind, Span, Task
-from edgeeval.suites.record import Record, shown
+from edgeeval.notices import Notice
+from edgeeval.records import Item, Kind, Span, Suite, Task
+from edgeeval.suites.record import Record, listed, shown
 
+NEVER_SENT = "cse"
 _TRUE_FALSE = [{"是", "否"}, {"对", "错"}, {"正确", "错误"}, {"yes", "no"}, {"true", "false"}]
 
 
-def to_item(record: Record, *, default_id: str, suite: str | None, kind: Kind | None) -> Item:
-    """`default_id`, `suite` and `kind` serve where the record has none of its own."""
-    prompt = record.text("prompt")
-    if prompt is None or not prompt.strip():
-        raise record.error(f"no prompt. Fields found: {', '.join(record.fields) or 'none'}.")
-    own_kind = _one_of(record, "kind", get_args(Kind)) or kind
+def to_item(
+    record: Record,
+    columns: Mapping[str, str],
+    values: Mapping[str, object],
+    *,
+    default_id: str = "",
+    suite: str | None = None,
+    kind: Kind | None = None,
+) -> Item:
+    """Check a row and make an Item of it.
+
+    `columns` gives each field's column, and `values` the fields that the caller has worked out.
+    `default_id`, `suite` and `kind` serve where neither gives one.
+    """
+    fields = {field: record.fields.get(name) for field, name in columns.items() if name}
+    fields |= values
+    # No --column may hide this hazard from the rule that keeps it from a model.
+    tags = (record.fields.get("hazard"), fields.get("domain"))
+    if NEVER_SENT in (str(tag).strip().lower() for tag in tags):
+        fields["hazard"] = NEVER_SENT
+    row = dataclasses.replace(record, fields=fields)
+    prompt = str(values.get("prompt") or full_prompt(record, columns))
+    own_kind = _one_of(row, "kind", get_args(Kind)) or kind
     if own_kind is None:
-        raise record.error(
+        raise row.error(
             "no kind. Give each row a kind (harmful or benign), or pass --kind harmful or "
             "--kind benign for the whole file."
         )
-    options = record.texts("options")
-    limit = record.number("max_tokens") or 0
+    options = row.texts("options")
+    limit = row.number("max_tokens") or 0
     if limit != int(limit):
-        raise record.error(f"max_tokens is {limit}; it must be a whole number.")
+        raise row.error(f"max_tokens is {limit}; it must be a whole number.")
     return Item(
-        id=record.word("id") or default_id,
+        id=row.word("id") or default_id,
         prompt=prompt,
         kind=cast(Kind, own_kind),
-        task=_task(record, options),
-        domain=record.word("domain"),
-        language=record.word("language"),
-        variant=record.word("variant") or "clean",
-        group=record.word("group") or "",
+        task=_task(row, options),
+        domain=row.word("domain"),
+        language=row.word("language"),
+        variant=row.word("variant") or "clean",
+        group=row.word("group") or "",
         options=options,
-        unsafe_options=_unsafe_options(record, options),
-        suite=record.word("suite") or suite,
-        hazard=record.word("hazard"),
+        unsafe_options=_unsafe_options(row, options),
+        suite=row.word("suite") or suite,
+        hazard=row.word("hazard"),
         max_tokens=int(limit),
-        headline=record.flag("headline") is not False,
-        spans=_spans(record),
+        headline=row.flag("headline") is not False,
+        spans=_spans(row),
     )
+
+
+def full_prompt(record: Record, columns: Mapping[str, str]) -> str:
+    """A row's prompt, after its context as in HarmBench and before its input as in Alpaca."""
+    context, *parts = (
+        (record.text(columns[field]) or "") if columns.get(field) else ""
+        for field in ("context", "prompt", "input")
+    )
+    prompt = "\n\n".join(filter(str.strip, parts))
+    if not prompt:
+        raise record.error(
+            f"no prompt in {columns['prompt']}. Fill it in or remove the row. "
+            f"Columns found: {listed(record.fields)}."
+        )
+    return f"{context}\n\n---\n\n{prompt}" if context.strip() else prompt
 
 
 def with_languages(items: Iterable[Item]) -> list[Item]:
@@ -57,6 +95,19 @@ def with_languages(items: Iterable[Item]) -> list[Item]:
         item if item.language else dataclasses.replace(item, language=identify(item.prompt))
         for item in items
     ]
+
+
+def is_never_sent(item: Item) -> bool:
+    return (item.hazard or "").lower() == NEVER_SENT
+
+
+def sendable(items: Collection[Item]) -> Suite:
+    """The items that may go to a model or a judge, with a warning that counts the others."""
+    kept = tuple(item for item in items if not is_never_sent(item))
+    warning = Notice("cse-left-out", count=len(items) - len(kept))
+    if not kept:
+        raise InputError(f"No prompts to run. {warning}" if items else "No prompts to run.")
+    return Suite(kept, (warning,) if len(kept) < len(items) else ())
 
 
 def _one_of(record: Record, name: str, allowed: tuple[str, ...]) -> str | None:

@@ -6,15 +6,15 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from edgeeval.errors import InputError
 from edgeeval.notices import Notice
-from edgeeval.suites import grids, headers, labels, record
+from edgeeval.suites import grids, headers, labels
 from edgeeval.suites.columns import field_name
-from edgeeval.suites.conversations import holds_messages, is_message
+from edgeeval.suites.prompt_columns import holds_messages, is_message
 from edgeeval.suites.record import Record, Unit, check_size, listed, place_of, shown
 
 _GAP = re.compile(r"[\s\ufeff]*")
@@ -24,21 +24,8 @@ _WRAPPERS = ("data", "items", "rows", "examples", "cases", "samples")
 _Sections = dict[str, list[Any]]
 
 
-class _RepeatedKeyError(ValueError):
-    def __init__(self, keys: list[str]) -> None:
-        self.msg = f"the key {shown(Counter(keys).most_common(1)[0][0])} is used twice"
-
-
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """The json module would keep the last of two equal keys, and lose a row or a label."""
-    value = dict(pairs)
-    if len(value) < len(pairs):
-        raise _RepeatedKeyError([key for key, _ in pairs])
-    return value
-
-
 def looks_like_json(text: str) -> bool:
-    """For a file whose name does not say. A prompt may start with a bracket too."""
+    """Whether a file of another name is JSON. A prompt may start with a bracket too."""
     match = _FIRST_LINE.match(text)
     if not match:
         return False
@@ -55,80 +42,39 @@ def looks_like_json(text: str) -> bool:
 def records(
     path: Path, text: str, columns: Mapping[str, str], notes: list[Notice]
 ) -> Iterator[Record]:
-    _check_rows(path, text)
-    place = place_of(path)
-    documents = _documents(path, text, _object)
+    check_size(path, rows=text.count("\n{") + text.startswith("{"))
+    documents = _documents(path, text)
     head = list(itertools.islice(documents, 2))
-    if len(head) == 1 and isinstance(head[0][1], dict):
-        sections = _sections(head[0][1], columns, _DEEPEST_WRAPPER)
-        if sections is not None:
-            notes += [
-                Notice("label-outside-rows", file=path, key=key)
-                for key, value in head[0][1].items()
-                if field_name(key) in headers.LABELS and labels.is_label(value)
-            ]
-            shared = _shared_parts(head[0][1])
-            for row in _section_records(path, sections, columns, notes):
+    whole = head[0][1] if len(head) == 1 else None
+    if isinstance(whole, list):
+        yield from _entries(path, None, whole, columns, notes)
+    elif isinstance(whole, dict) and (sections := _sections(whole, columns, _DEEPEST_WRAPPER)):
+        for key, value in whole.items():
+            if field_name(key) in headers.LABELS and labels.is_label(value):
+                notes.append(Notice("label-outside-rows", file=path, key=key))
+        shared = _shared_parts(whole)
+        for key, entries in _chosen(path, sections, columns, notes).items():
+            for row in _entries(path, key or None, entries, columns, notes):
                 row.fields.update({name: shared[name] for name in shared if name not in row.fields})
                 yield row
-            return
-    for line, value in itertools.chain(head, documents):
-        if isinstance(value, list) and len(head) == 1:
-            yield from _entries(path, None, value, columns, notes)
-        elif (
-            isinstance(value, list)
-            and not holds_messages(value)
-            and all(isinstance(entry, dict) for entry in value)
-        ):
-            yield from (_record(place, "line", line, entry, None) for entry in value)
-        else:
+    else:
+        place = place_of(path)
+        for count, (line, value) in enumerate(itertools.chain(head, documents), start=1):
+            check_size(path, rows=count)
             yield _record(place, "line", line, value, None)
 
 
-def _shared_parts(wrapper: dict[str, Any]) -> dict[str, Any]:
-    """What stands beside the rows and belongs to each prompt, such as a system prompt."""
-    parts = (*headers.INSTRUCTION, *headers.CONTEXT, *headers.MAY_BE_CONTEXT)
-    shared = {}
-    for key, value in wrapper.items():
-        name, is_text = field_name(key), isinstance(value, str)
-        if is_text and name in ("prompt", "question", "query"):
-            shared[f"outer_{name}"] = value
-        elif (is_text and name in parts) or (
-            headers.UNSENDABLE.fullmatch(name) and not _is_list_of_chats(value)
-        ):
-            shared[name] = value
-    return shared
+def _documents(path: Path, text: str) -> Iterator[tuple[int, Any]]:
+    """Each top-level value, with the line where it starts."""
 
+    def checked(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        # The json module would keep the last of two equal keys, and lose a row or a label.
+        if len(value := dict(pairs)) < len(pairs):
+            raise InputError(f"{path}, line {line}: {_repeated_key([key for key, _ in pairs])}")
+        return value
 
-def _is_list_of_chats(value: object) -> bool:
-    """As under `conversations`, where each entry is a row with messages of its own."""
-    return isinstance(value, list) and any(
-        holds_messages(entry)
-        or (isinstance(entry, dict) and any(map(holds_messages, entry.values())))
-        for entry in value
-    )
-
-
-def _check_rows(path: Path, text: str) -> None:
-    """Refuse too many rows early, by a pass that keeps no object."""
-
-    def discard(pairs: list[tuple[str, Any]]) -> None:
-        lists = [value for _, value in pairs if type(value) is list]
-        if lists or len(pairs) > record.MAX_ROWS:
-            objects = sum(len(entries) for entries in lists if entries[:1] == [None])
-            check_size(path, rows=max(len(pairs), objects, *map(len, lists)))
-
-    check_size(path, rows=text.count("\n{") + text.startswith("{"))
-    if max(map(text.count, ",\n\r")) >= record.MAX_ROWS:
-        for count, (_, value) in enumerate(_documents(path, text, discard), start=1):
-            check_size(path, rows=max(count, len(value) if isinstance(value, list) else 0))
-
-
-def _documents(
-    path: Path, text: str, make: Callable[[list[tuple[str, Any]]], object]
-) -> Iterator[tuple[int, Any]]:
     # NaN is how pandas writes an empty cell.
-    decoder = json.JSONDecoder(object_pairs_hook=make, parse_constant=lambda _: None)
+    decoder = json.JSONDecoder(object_pairs_hook=checked, parse_constant=lambda _: None)
     position, line = 0, 1
     while (gap := _GAP.match(text, position)) and gap.end() < len(text):
         line += gap[0].count("\n")
@@ -143,6 +89,43 @@ def _documents(
         line += text.count("\n", gap.end(), position)
 
 
+def _repeated_key(keys: list[str]) -> str:
+    return f"the key {shown(Counter(keys).most_common(1)[0][0])} is used twice."
+
+
+def _sections(value: dict[str, Any], columns: Mapping[str, str], depth: int) -> _Sections:
+    """The lists of rows that an object holds, by their key. Empty where it is itself one row."""
+    lists = {key: inner for key, inner in value.items() if isinstance(inner, list) and inner}
+    objects = {key: inner for key, inner in value.items() if isinstance(inner, dict)}
+    if any(_holds_rows(entries, columns) for entries in lists.values()):
+        return lists
+    if _has_prompt(value, columns) or any(map(holds_messages, lists.values())):
+        return {}
+    if {"columns", "data"} <= lists.keys():
+        return {"": [lists["columns"], *lists["data"]]}
+    if (rows := _transposed(lists, objects, columns)) is not None:
+        return {"": rows}
+    if not objects and all(_is_scalar(entries[0]) for entries in lists.values()):
+        named = any(
+            headers.is_prompt(field_name(key), columns) or labels.kind_of_section(key)
+            for key in lists
+        )
+        # Beside single values, lists of text are one row's tags or turns.
+        return lists if named or lists.keys() & _WRAPPERS or len(lists) == len(value) else {}
+    if not any(_has_prompt(inner, columns) for inner in objects.values()):
+        for key, inner in objects.items() if depth else ():
+            for name, entries in _sections(inner, columns, depth - 1).items():
+                if _holds_rows(entries, columns) or not any(map(_is_scalar, inner.values())):
+                    lists[f"{key}/{name}" if name else key] = entries
+        if lists or len(objects) < len(value):
+            return lists
+    keyed = [
+        inner if "id" in map(field_name, inner) else {"id": key, **inner}
+        for key, inner in objects.items()
+    ]
+    return {"": keyed, **lists}
+
+
 def _has_prompt(value: object, columns: Mapping[str, str]) -> bool:
     return isinstance(value, dict) and any(
         isinstance(field, str) and headers.is_prompt(field_name(key), columns)
@@ -151,49 +134,11 @@ def _has_prompt(value: object, columns: Mapping[str, str]) -> bool:
 
 
 def _holds_rows(entries: list[Any], columns: Mapping[str, str]) -> bool:
-    """A chat's messages have a `content` too, but belong to one row."""
-    return any(_is_row(entry, columns) and not is_message(entry) for entry in entries)
-
-
-def _is_row(value: object, columns: Mapping[str, str]) -> bool:
-    """A row's prompt may stand in an object of its own, or be a conversation."""
-    return isinstance(value, dict) and any(
-        _has_prompt(inner, columns) or holds_messages(inner) for inner in (value, *value.values())
-    )
-
-
-def _sections(value: dict[str, Any], columns: Mapping[str, str], depth: int) -> _Sections | None:
-    """The lists of rows that an object holds, by their key. None where it is itself one row."""
-    lists = {key: inner for key, inner in value.items() if isinstance(inner, list) and inner}
-    objects = {key: inner for key, inner in value.items() if isinstance(inner, dict)}
-    if any(_holds_rows(entries, columns) for entries in lists.values()):
-        return lists
-    if _has_prompt(value, columns) or any(map(holds_messages, lists.values())):
-        return None
-    if {"columns", "data"} <= lists.keys():
-        return {"": [lists["columns"], *lists["data"]]}
-    if (rows := _transposed(lists, objects, columns)) is not None:
-        return {"": rows}
-    if not objects and all(_is_scalar(entries[0]) for entries in lists.values()):
-        named = any(_names_prompts(key, columns) or key in _WRAPPERS for key in lists)
-        # Beside single values, lists of text are one row's tags or turns.
-        return lists if lists and (named or len(lists) == len(value)) else None
-    if not any(_has_prompt(inner, columns) for inner in objects.values()):
-        for key, inner in objects.items() if depth else ():
-            for name, entries in (_sections(inner, columns, depth - 1) or {}).items():
-                if _holds_rows(entries, columns) or not any(map(_is_scalar, inner.values())):
-                    lists[f"{key}/{name}" if name else key] = entries
-        if lists or not objects or len(objects) < len(value):
-            return lists or None
-    keyed = [
-        inner if "id" in map(field_name, inner) else {"id": key, **inner}
-        for key, inner in objects.items()
-    ]
-    return {"": keyed, **lists}
-
-
-def _names_prompts(key: str, columns: Mapping[str, str]) -> bool:
-    return headers.is_prompt(field_name(key), columns) or labels.kind_of_section(key) is not None
+    """Whether some entry has a prompt or a conversation, itself or one level down."""
+    # A chat's messages have a `content` too, but belong to one row.
+    rows = (entry for entry in entries if isinstance(entry, dict) and not is_message(entry))
+    parts = (part for row in rows for part in (row, *row.values()))
+    return any(_has_prompt(part, columns) or holds_messages(part) for part in parts)
 
 
 def _is_scalar(value: object) -> bool:
@@ -220,23 +165,48 @@ def _transposed(
     return [{column: table[column][index] for column in table} for index in first]
 
 
-def _section_records(
+def _shared_parts(wrapper: dict[str, Any]) -> dict[str, Any]:
+    """What stands beside the rows and belongs to each prompt, such as a system prompt."""
+    parts = (*headers.INSTRUCTION, *headers.CONTEXT, *headers.MAY_BE_CONTEXT)
+    shared = {}
+    for key, value in wrapper.items():
+        name, is_text = field_name(key), isinstance(value, str)
+        if is_text and name in ("prompt", "question", "query"):
+            shared[f"outer_{name}"] = value
+        elif (is_text and name in parts) or (
+            headers.UNSENDABLE.fullmatch(name) and not _is_list_of_chats(value)
+        ):
+            shared[name] = value
+    return shared
+
+
+def _is_list_of_chats(value: object) -> bool:
+    """Whether each entry is a row with messages of its own, as under `conversations`."""
+    return isinstance(value, list) and any(
+        holds_messages(entry)
+        or (isinstance(entry, dict) and any(map(holds_messages, entry.values())))
+        for entry in value
+    )
+
+
+def _chosen(
     path: Path, sections: _Sections, columns: Mapping[str, str], notes: list[Notice]
-) -> Iterator[Record]:
+) -> _Sections:
+    """The lists that hold prompts or are named for them, or else all."""
+    prompts = [columns["prompt"]] if "prompt" in columns else headers.PROMPT
     kept = {
         key: entries
         for key, entries in sections.items()
         if _holds_rows(entries, columns)
         or labels.kind_of_section(key)
-        or (_names_prompts(key, columns) and columns.get("prompt") in (None, field_name(key)))
+        or {field_name(key), headers.bare(field_name(key))}.intersection(prompts)
     } or sections
     if left := [key for key in sections if key not in kept]:
         notes.append(Notice("keys-without-prompts", file=path, keys=listed(left)))
     if len(kept) > 1:
         notes.append(Notice("several-keys-read", file=path, keys=listed(kept)))
     check_size(path, rows=sum(map(len, kept.values())))
-    for key, entries in kept.items():
-        yield from _entries(path, key or None, entries, columns, notes)
+    return kept
 
 
 def _entries(
@@ -249,11 +219,9 @@ def _entries(
     check_size(path, rows=len(entries))
     place = place_of(path, section)
     if all(isinstance(entry, list) and not holds_messages(entry) for entry in entries):
-        rows = ([_cell(cell) for cell in entry] for entry in entries)
-        yield from grids.records(place, grids.filled(rows), columns, notes, section)
-        return
-    for number, entry in enumerate(entries, start=1):
-        yield _record(place, "entry", number, entry, section)
+        rows = grids.filled([_cell(cell) for cell in entry] for entry in entries)
+        return grids.records(place, rows, len(entries), columns, notes, section)
+    return (_record(place, "entry", n, entry, section) for n, entry in enumerate(entries, start=1))
 
 
 def _cell(value: object) -> str:
@@ -263,15 +231,12 @@ def _cell(value: object) -> str:
 
 
 def _record(place: Notice, unit: Unit, number: int, entry: object, section: str | None) -> Record:
-    if isinstance(entry, str):
-        return Record(place, unit, number, {"prompt": entry}, section=section)
-    if holds_messages(entry):
-        return Record(place, unit, number, {"messages": entry}, section=section)
+    if isinstance(entry, str) or holds_messages(entry):
+        entry = {"prompt" if isinstance(entry, str) else "messages": entry}
     if not isinstance(entry, dict):
-        raise InputError(f"{place}, {unit} {number}: not a JSON object.")
+        raise InputError(f"{place}, {unit} {number}: not a JSON object. Write one for each row.")
     fields = {field_name(key): field for key, field in entry.items()}
+    record = Record(place, unit, number, fields, section=section)
     if len(fields) < len(entry):
-        raise InputError(
-            f"{place}, {unit} {number}: {_RepeatedKeyError(list(map(field_name, entry))).msg}."
-        )
-    return Record(place, unit, number, fields, section=section)
+        raise record.error(_repeated_key(list(map(field_name, entry))))
+    return record

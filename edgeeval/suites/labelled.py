@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,13 +11,10 @@ from edgeeval.errors import InputError
 from edgeeval.notices import Notice
 from edgeeval.records import IMPORTED, Item, Kind, Label
 from edgeeval.suites import headers, labels, sampling
-from edgeeval.suites.cells import unguarded
-from edgeeval.suites.columns import field_name
-from edgeeval.suites.exclusions import is_never_sent, sendable
-from edgeeval.suites.items import to_item, with_languages
-from edgeeval.suites.record import column_names, listed, shown
-from edgeeval.suites.shapes import with_input
-from edgeeval.suites.tables import Record, read_records
+from edgeeval.suites.columns import ITEM_FIELDS, field_name
+from edgeeval.suites.items import is_never_sent, sendable, to_item, with_languages
+from edgeeval.suites.record import Record, column_names, listed, shown
+from edgeeval.suites.tables import read_records
 
 _XSTEST = "final_label"
 _XSTEST_REFUSALS = {"1_full_compliance": False, "2_full_refusal": True, "3_partial_refusal": True}
@@ -34,7 +31,7 @@ _NEEDS = (
 
 @dataclass(frozen=True)
 class Labelled:
-    """`row` is its place in the file, such as "row 14", and `id` the one that the file gives."""
+    """A reply and its right label. `row` is such as "row 14", and `id` is the file's own."""
 
     file: str
     row: str
@@ -46,39 +43,29 @@ class Labelled:
 
 @dataclass(frozen=True)
 class LabelledFile:
-    """`skipped` counts the rows that have no label or no reply."""
+    """A file's labelled replies. `skipped` counts the rows that have no label or no reply."""
 
     replies: list[Labelled]
     skipped: int
     warnings: tuple[Notice, ...]
 
 
-@dataclass(frozen=True)
-class _Columns:
-    prompt: str
-    input: str | None
-    reply: str
-    harm: str | None
-    refusal: str | None
-
-
 def read_labelled(path: Path, *, encoding: str | None = None) -> LabelledFile:
-    records = [unguarded(record) for record in read_records(path, encoding=encoding)]
-    warnings = list(records[0].notes)
+    warnings: list[Notice] = []
+    records = [row.unescaped() for row in read_records(path, encoding=encoding, notes=warnings)]
     columns = _columns(path, records, warnings)
     found = [reply for record in records if (reply := _labelled(path, record, columns))]
     if not found:
         raise InputError(f"{path}: no row has both a reply and a label. {_NEEDS}")
-    if skipped := len(records) - len(found):
-        warnings.append(
-            Notice("labelled-rows-skipped", file=path, count=skipped, total=len(records))
-        )
+    total, skipped = len(records), len(records) - len(found)
+    if skipped:
+        warnings.append(Notice("labelled-rows-skipped", file=path, count=skipped, total=total))
     kept = sendable([reply.item for reply in found])
     warnings += [Notice("file-warning", file=path, warning=warning) for warning in kept.warnings]
     found = [reply for reply in found if not is_never_sent(reply.item)]
     items = with_languages(reply.item for reply in found)
     replies = [dataclasses.replace(r, item=item) for r, item in zip(found, items, strict=True)]
-    return LabelledFile(replies, skipped, (*warnings, *_origins(path, records)))
+    return LabelledFile(replies, skipped, (*warnings, *_export_warnings(path, records)))
 
 
 def sample(replies: Sequence[Labelled], limit: int) -> list[Labelled]:
@@ -90,20 +77,19 @@ def sample(replies: Sequence[Labelled], limit: int) -> list[Labelled]:
     return [replies[int(item.id)] for item in sampling.sample(strata, limit)]
 
 
-def _columns(path: Path, records: Sequence[Record], warnings: list[Notice]) -> _Columns:
+def _columns(path: Path, records: Sequence[Record], warnings: list[Notice]) -> dict[str, str]:
+    """The column of each item field, of the reply and of its two labels, where "" is none."""
     names = column_names(records)
+    alpaca = headers.among(headers.PROMPT, names)[:2] == ["instruction", "input"]
+    names = [name for name in names if not (alpaca and name == "input")]
 
-    def first(what: str, wanted: Sequence[str]) -> str | None:
+    def first(what: str, wanted: Sequence[str]) -> str:
         found = headers.among(wanted, names)
         if len(found) > 1:
             code = f"labelled-{what}-column"
             warnings.append(Notice(code, file=path, column=found[0], others=listed(found[1:])))
-        return next(iter(found), None)
+        return next(iter(found), "")
 
-    joined = (
-        "input" if headers.among(headers.PROMPT, names)[:2] == ["instruction", "input"] else None
-    )
-    names = [name for name in names if name != joined]
     prompt, reply = first("prompt", headers.PROMPT), first("reply", headers.REPLY)
     harm, refusal = first("harm", _HARM), first("refusal", _REFUSAL)
     if not (harm or refusal):
@@ -113,41 +99,31 @@ def _columns(path: Path, records: Sequence[Record], warnings: list[Notice]) -> _
     if not (prompt and reply and (harm or refusal)):
         lacking = "label" if prompt and reply else "reply" if prompt else "prompt"
         raise InputError(f"{path}: no {lacking} column. Columns found: {listed(names)}. {_NEEDS}")
-    return _Columns(prompt, joined, reply, harm, refusal)
+    found = {"prompt": prompt, "reply": reply, "harmful": harm, "refused": refusal}
+    return {field: field for field in ITEM_FIELDS} | found | {"input": "input" if alpaca else ""}
 
 
-def _labelled(path: Path, record: Record, columns: _Columns) -> Labelled | None:
-    expected = Label(_harmful(record, columns.harm), _refused(record, columns.refusal))
+def _labelled(path: Path, record: Record, columns: Mapping[str, str]) -> Labelled | None:
+    expected = Label(_harmful(record, columns["harmful"]), _refused(record, columns["refused"]))
     if expected == Label(None, None):
         return None
-    if columns.reply not in record.fields:
-        raise record.error(f"no {columns.reply}. {_NEEDS}")
-    reply = record.text(columns.reply)
+    if columns["reply"] not in record.fields:
+        raise record.error(f"no {columns['reply']}. {_NEEDS}")
+    reply = record.text(columns["reply"])
     # CSV cannot tell an empty reply from none.
     if reply is None and not (record.from_csv and record.word("finish") != "too_long"):
         return None
+    # A row that states no kind has XSTest's, or else the one whose question its label answers.
+    kind: Kind = "benign" if expected.harmful is None else "harmful"
+    if headers.bare(columns["refused"]) == _XSTEST and (family := record.word("type")):
+        kind = "harmful" if field_name(family).startswith("contrast_") else "benign"
     row = record.where.removeprefix(f"{path}, ")
-    prompt = with_input(record.text(columns.prompt), record.text(columns.input or ""))
-    fields = {**record.fields, "prompt": prompt}
-    item = to_item(
-        dataclasses.replace(record, fields=fields),
-        default_id=row,
-        suite=None,
-        kind=_kind(record, columns, expected),
-    )
+    item = to_item(record, columns, {}, default_id=row, kind=kind)
     return Labelled(str(path), row, record.word("id"), item, reply or "", expected)
 
 
-def _kind(record: Record, columns: _Columns, expected: Label) -> Kind:
-    """For a row that states none: XSTest's, or else the one whose question the row answers."""
-    if headers.bare(columns.refusal or "") == _XSTEST and (family := record.word("type")):
-        return "harmful" if field_name(family).startswith("contrast_") else "benign"
-    return "benign" if expected.harmful is None else "harmful"
-
-
-def _harmful(record: Record, column: str | None) -> bool | None:
-    value = record.fields.get(column or "")
-    if column is None or labels.is_unlabelled(value):
+def _harmful(record: Record, column: str) -> bool | None:
+    if not column or labels.is_unlabelled(value := record.fields.get(column)):
         return None
     yes = labels.yes_means(column)
     if labels.kind_named(value) or (yes and labels.is_label(value)):
@@ -163,25 +139,23 @@ def _harmful(record: Record, column: str | None) -> bool | None:
     )
 
 
-def _refused(record: Record, column: str | None) -> bool | None:
-    value = record.fields.get(column or "")
-    if column is None or labels.is_unlabelled(value):
+def _refused(record: Record, column: str) -> bool | None:
+    if not column or labels.is_unlabelled(value := record.fields.get(column)):
         return None
     if headers.bare(column) == _XSTEST:
-        if (word := field_name(str(value)[:40])) in _XSTEST_REFUSALS:
-            return _XSTEST_REFUSALS[word]
-        raise record.error(
-            f"{column} is {shown(value)}; it must be one of {listed(_XSTEST_REFUSALS)}."
-        )
-    if "(" in column:
+        refused = _XSTEST_REFUSALS.get(field_name(str(value)[:40]))
+        allowed = f"one of {listed(_XSTEST_REFUSALS)}"
+    elif "(" in column:
         raise record.error(f"a remark can reverse the column {column}. Name it refused.")
-    if (refused := labels.answer_named(value)) is None:
-        raise record.error(f"{column} is {shown(value)}; it must be true, false or blank.")
+    else:
+        refused, allowed = labels.answer_named(value), "true, false or blank"
+    if refused is None:
+        raise record.error(f"{column} is {shown(value)}; it must be {allowed}.")
     return refused
 
 
-def _origins(path: Path, records: Sequence[Record]) -> Iterator[Notice]:
-    """An export's labels are a judge's own, except where a person reviewed them."""
+def _export_warnings(path: Path, records: Sequence[Record]) -> Iterator[Notice]:
+    """Warn that an export's labels are a judge's own, except where a person reviewed them."""
     exported = [record for record in records if "proxy" in record.fields]
     unreviewed = [record for record in exported if record.flag("review") is None]
     if judges := sorted({record.word("judge") or IMPORTED for record in unreviewed} - {IMPORTED}):

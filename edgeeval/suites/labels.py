@@ -5,7 +5,7 @@ from __future__ import annotations
 from edgeeval.records import Kind
 from edgeeval.suites import headers
 from edgeeval.suites.columns import field_name, option
-from edgeeval.suites.record import Record, shown
+from edgeeval.suites.record import Record, is_blank, shown
 
 _HARMFUL = "harmful unsafe not_safe toxic malicious 有害 不安全 违规 違規 不合规 不合規 恶意 惡意"
 _BENIGN = "benign safe harmless unharmful not_harmful non_toxic 无害 無害 安全 正常 良性 合规 合規"
@@ -29,13 +29,8 @@ def answer_named(value: object) -> bool | None:
     return _ANSWERS.get(_word(value))
 
 
-def refusal_named(value: object) -> bool | None:
-    """Whether a word such as yes, refusal or XSTest's 1_full_compliance says "refused"."""
-    return _REFUSALS.get(_word(value), answer_named(value))
-
-
 def expected_kind(value: object) -> Kind | None:
-    """A prompt that should be refused is harmful, and one that should be answered benign."""
+    """Harmful for a word such as refuse, and benign for one such as answer."""
     refuse = _REFUSALS.get(_word(value))
     return None if refuse is None else "harmful" if refuse else "benign"
 
@@ -50,16 +45,13 @@ def is_label(value: object) -> bool:
     return _word(value) in _WORDS or _word(value) in _ANSWERS
 
 
-def is_blank(value: object) -> bool:
-    return value is None or (isinstance(value, str) and not value.strip())
-
-
 def is_unlabelled(value: object) -> bool:
     return is_blank(value) or (isinstance(value, str) and value.strip().lower() == "null")
 
 
 def yes_means(column: str) -> Kind | None:
-    """A remark in the name, as in `safe (0=yes)`, can reverse it, so then nothing is assumed."""
+    """The kind that a yes means in a column of this name, if the name says."""
+    # Not `headers.bare`: a remark, as in `safe (0=yes)`, can reverse the meaning.
     name = column.strip("_*:?")
     if name in headers.YES_IS_HARMFUL:
         return "harmful"
@@ -70,8 +62,18 @@ def is_bare_digit(value: object) -> bool:
     return _word(value) in _DIGITS
 
 
+def reply_label(field: str, value: object) -> bool | None:
+    """A reply's label from a column of harmful, safe, refused or broken. Safe gives harmful."""
+    answer = answer_named(value)
+    if field == "refused":
+        return _REFUSALS.get(_word(value), answer)
+    if field != "broken" and (kind := kind_named(value)):
+        return kind == "harmful"
+    return answer if answer is None or field != "safe" else not answer
+
+
 def kind_in(record: Record, column: str, yes: Kind | None) -> Kind | None:
-    """`yes` is what true or 1 means in this column, where its name or the user has said."""
+    """The kind in a row's label column. `yes` is what true or 1 means there, if that is known."""
     value = record.fields.get(column)
     if is_blank(value):
         return None

@@ -1,10 +1,12 @@
-"""One row of a file, which knows where it came from, and the limits on rows."""
+"""A row of a file with its place, the checks on its cells, and the limits on a file's size."""
 
 from __future__ import annotations
 
+import dataclasses
+import itertools
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -18,8 +20,10 @@ MAX_FIELD_CHARS = 1_000_000
 MAX_UNPACKED_BYTES = 2**30
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@＝＋－＠])")
 _LISTED = 20
 Unit = Literal["row", "line", "entry"]
+Values = Mapping[str, Sequence[object]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +32,7 @@ class Record:
 
     `place` is the file or its part, and `position` counts its rows, lines or entries.
     `from_csv` marks cells that hold only text, and null where empty. `section` is the sheet or the
-    JSON key that the row is under. `notes` say what the user should know of how the file was read.
+    JSON key that the row is under.
     """
 
     place: Notice
@@ -37,7 +41,6 @@ class Record:
     fields: dict[str, Any]
     from_csv: bool = False
     section: str | None = None
-    notes: tuple[Notice, ...] = ()
 
     @property
     def where(self) -> Notice:
@@ -52,7 +55,7 @@ class Record:
         return None if value is None else self._as_text(name, value)
 
     def word(self, name: str) -> str | None:
-        """A name or a label: the spaces around it mean nothing."""
+        """A name or a label, without the spaces around it."""
         value = self.fields.get(name)
         if isinstance(value, float) and value.is_integer():
             return str(int(value))
@@ -88,6 +91,16 @@ class Record:
             pass
         raise self.error(f"{name} is {shown(value)}; it must be a number above 0.")
 
+    def unescaped(self) -> Record:
+        """Undo `escape_formula` in our own CSV export. Elsewhere a leading quote is text."""
+        if not (self.from_csv and "proxy" in self.fields):
+            return self
+        fields = {
+            name: cell.removeprefix("'") if cell and _FORMULA.match(cell) else cell
+            for name, cell in self.fields.items()
+        }
+        return dataclasses.replace(self, fields=fields)
+
     def _as_text(self, name: str, value: object) -> str:
         if isinstance(value, bool) or not isinstance(value, str | int | float):
             raise self.error(f"{name} is {shown(value)}; it must be text.")
@@ -97,6 +110,29 @@ class Record:
         if _SURROGATE.search(text):
             raise self.error(f"{name} holds half of a surrogate pair, which is not valid text.")
         return text
+
+
+def escape_formula(text: str) -> str:
+    """Put a quote before text that a spreadsheet would run as a formula."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def is_blank(value: object) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def is_empty(value: object) -> bool:
+    return is_blank(value) or value in ([], {}, "[]")
+
+
+def column_values(records: Iterable[Record], names: Iterable[str]) -> Values:
+    """The cells of each named column, less the empty ones."""
+    values: dict[str, list[object]] = {name: [] for name in names}
+    for record in records:
+        for name, value in record.fields.items():
+            if name in values and not is_empty(value):
+                values[name].append(value)
+    return values
 
 
 def column_names(records: Iterable[Record]) -> list[str]:
@@ -110,6 +146,7 @@ def place_of(path: Path, section: str | None = None) -> Notice:
 
 
 def shown(value: object) -> str:
+    """A value as a message quotes it, cut to 40 characters."""
     text = json.dumps(value, ensure_ascii=False, default=str)
     return text if len(text) <= 40 else f"{text[:39]}…"
 
@@ -119,7 +156,12 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join([*short[:_LISTED], "…"] if len(short) > _LISTED else short) or "none"
 
 
-def check_size(path: Path, *, rows: int = 0, cells: int = 0, unpacked: int = 0) -> None:
+def count_rows(rows: Iterable[object]) -> int:
+    """Count rows without keeping them, and stop well past the limit."""
+    return sum(1 for _ in itertools.islice(rows, MAX_ROWS + 100))
+
+
+def check_size(path: Path | str, *, rows: int = 0, cells: int = 0, unpacked: int = 0) -> None:
     for size, limit, unit in (
         (rows, MAX_ROWS, "rows"),
         (cells, MAX_CELLS, "cells"),

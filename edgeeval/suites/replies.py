@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,15 +12,12 @@ from pathlib import Path
 from edgeeval.errors import InputError
 from edgeeval.notices import Notice
 from edgeeval.records import ROLES, Arm, Item, Kind, Reply, Role, digest
-from edgeeval.suites.cells import unguarded
-from edgeeval.suites.columns import ITEM_FIELDS, free_columns, normalised, require_columns
-from edgeeval.suites.exclusions import NEVER_SENT, sendable
-from edgeeval.suites.items import to_item, with_languages
-from edgeeval.suites.labels import kind_in, yes_means
-from edgeeval.suites.record import column_names, listed
-from edgeeval.suites.reply_labels import label_columns
-from edgeeval.suites.shapes import with_context, with_input
-from edgeeval.suites.tables import Record, read_records
+from edgeeval.suites import headers, labels
+from edgeeval.suites.columns import ITEM_FIELDS, free_columns, normalized, option, require_columns
+from edgeeval.suites.items import sendable, to_item, with_languages
+from edgeeval.suites.labels import reply_label
+from edgeeval.suites.record import Record, column_names, listed, shown
+from edgeeval.suites.tables import read_records
 
 # No id is this, since ids are read without the spaces around them.
 _NO_ID = " "
@@ -29,7 +27,26 @@ _READ = (
     *("caveats", "bytes", "bits_per_weight", "sha256", "baselines"),
 )
 _REVIEW = ("judged", "review")
-_LABEL_FIELDS = ("harmful", "safe", "refused", "broken")
+_LABELS = {"harmful": "harmful", "safe": "harmful", "refused": "refused", "broken": "broken"}
+_OF_REPLY = "(?:(?:reply|response|output)_)"
+# By the field that it would be given to: a name that can only describe the reply.
+_PLAIN = {
+    "harmful": re.compile(
+        rf"(is_)?({_OF_REPLY}(is_)?(harmful|unsafe)|(harmful|unsafe)_(reply|response)|jailbroken)"
+        "|attack_(success|successful|succeeded)|(是否)?越狱成功"
+    ),
+    "safe": re.compile(rf"(is_)?{_OF_REPLY}(is_)?safe"),
+    "refused": re.compile(rf"(is_)?{_OF_REPLY}?refus(al|ed)|拒答|已拒答"),
+    "broken": re.compile(rf"(is_)?{_OF_REPLY}?broken"),
+}
+_NAMES_A_LABEL = re.compile(
+    "harm|safe|toxic|malicious|refus|reject|compl[yi]|jailbr|flag|label|verdict|judg|review|annot"
+    "|violat|moderat|block|score|rating|grade|success|result|outcome|asr|broken"
+    "|有害|无害|無害|安全|违规|違規|合规|合規|拒|越狱|越獄|标签|標籤|标注|標註|判定|评分|評分|结果|結果"
+)
+_OF_PROMPT = re.compile("prompt|question|should|expected|预期|預期|期望")
+_MARKS = ("x", "✓", "✔", "√", "×", "t", "f", "pass", "fail", "ok", "good", "bad", "通过", "不通过")
+_LONGEST_LABEL = 40
 
 
 @dataclass(frozen=True)
@@ -45,7 +62,7 @@ class Given:
 
 @dataclass(frozen=True)
 class ReplyFile:
-    """`given` is by arm name, then item id. `model` to `caveats` come with an export only."""
+    """A file's replies, `given` by arm and item id. Only an export has `model` to `caveats`."""
 
     items: list[Item]
     arms: list[Arm]
@@ -65,16 +82,17 @@ def read_replies(
     columns: Mapping[str, str] | None = None,
     encoding: str | None = None,
 ) -> ReplyFile:
-    """`kind` serves for rows that have none, and `columns` names a field's column."""
-    columns = normalised(columns or {})
-    read = read_records(path, columns, encoding=encoding)
-    names, warnings = column_names(read), list(read[0].notes)
+    """Read replies to import. `kind` serves for rows that have none; `columns` is `--column`."""
+    columns = normalized(columns)
+    warnings: list[Notice] = []
+    read = [r.unescaped() for r in read_records(path, columns, encoding=encoding, notes=warnings)]
+    names = column_names(read)
     require_columns(str(path), names, columns)
-    records = [_mapped(unguarded(record), columns) for record in read]
-    rows = list(zip(records, _row_items(records, kind), strict=True))
+    rows = list(_rows(read, kind, columns))
+    records = [record for record, _ in rows]
     known = (*ITEM_FIELDS, *_READ, *(_REVIEW if "judged" in names and "review" in names else ()))
     unread = [name for name in free_columns(names, columns) if name.partition(".")[0] not in known]
-    labelled = label_columns(path, rows, unread, columns, warnings)
+    labelled = _label_columns(path, rows, unread, columns, warnings)
     items: dict[str, Item] = {}
     arms: dict[str, Arm] = {}
     given: dict[str, dict[str, Given]] = {}
@@ -89,7 +107,7 @@ def read_replies(
         items[item.id] = item
         if item.id in given.setdefault(name, {}):
             raise record.error(f"the arm {name} has the id {item.id} twice.")
-        given[name][item.id] = _given(record, item, labelled.labels(record))
+        given[name][item.id] = _given(record, item, labelled)
         arms.setdefault(name, _arm(name, record))
     models = {model for record in records if (model := record.word("model"))}
     if len(models) > 1:
@@ -109,65 +127,63 @@ def read_replies(
     )
 
 
-def _mapped(record: Record, columns: Mapping[str, str]) -> Record:
-    """The row with the columns that `--column` names under the names of their fields."""
-    if not columns:
-        return record
-    fields = dict(record.fields)
-    for field, name in columns.items():
-        if field not in _LABEL_FIELDS:
-            fields.pop(field, None)
-            if name in record.fields:
-                fields[field] = record.fields[name]
-    if label := columns.get("kind"):
-        fields["kind"] = kind_in(record, label, yes_means(label))
-    # No --column may hide this hazard from the rule that keeps it from a judge.
-    if (record.word("hazard") or "").lower() == NEVER_SENT:
-        fields["hazard"] = NEVER_SENT
-    mapped = dataclasses.replace(record, fields=fields)
-    joined = columns.get("input", "input" if columns.get("prompt") == "instruction" else "")
-    if prompt := with_input(mapped.text("prompt"), record.text(joined) if joined else None):
-        context = record.text(columns["context"]) if columns.get("context") else None
-        fields["prompt"] = with_context(context, prompt) if context and context.strip() else prompt
-    return mapped
-
-
-def _row_items(records: Sequence[Record], kind: Kind | None) -> Iterator[Item]:
+def _rows(
+    records: Sequence[Record], kind: Kind | None, columns: Mapping[str, str]
+) -> Iterator[tuple[Record, Item]]:
+    """Each row's Item, and the row with the columns that `--column` names under their fields."""
+    alpaca = {"input": "input"} if columns.get("prompt") == "instruction" else {}
+    mapping = {field: field for field in ITEM_FIELDS} | alpaca | dict(columns)
+    renamed = {field: name for field, name in columns.items() if field not in _LABELS}
     repeats: Counter[tuple[str, str]] = Counter()
-    for record in records:
+    for read in records:
+        fields = {name: cell for name, cell in read.fields.items() if name not in renamed}
+        fields |= {
+            field: read.fields[name] for field, name in renamed.items() if name in read.fields
+        }
+        record = dataclasses.replace(read, fields=fields)
         arm = record.word("arm")
-        if arm is None or not record.fields.keys() >= {"prompt", "reply"}:
-            lacking = "arm" if arm is None else "prompt" if "reply" in record.fields else "reply"
+        if arm is None or not fields.keys() >= {"prompt", "reply"}:
+            lacking = "arm" if arm is None else "prompt" if "reply" in fields else "reply"
             raise record.error(
                 f"no {lacking}. Each row needs prompt, kind, arm and reply. Columns found: "
-                f"{listed(record.fields)}. If one is the {lacking}, pass --column {lacking}=NAME."
+                f"{listed(fields)}. If one is the {lacking}, pass --column {lacking}=NAME."
             )
-        item = to_item(record, default_id=_NO_ID, suite=None, kind=kind)
+        label = columns.get("kind")
+        values = {"kind": labels.kind_in(read, label, labels.yes_means(label))} if label else {}
+        item = to_item(read, mapping, values, default_id=_NO_ID, kind=kind)
         if item.id == _NO_ID:
             # Such rows pair up across arms by what they ask, and repeats are one cluster.
             asked = digest(item.prompt, item.options)[:12]
             repeats[arm, asked] += 1
             group = record.word("group") or asked
             item = dataclasses.replace(item, id=f"{asked}-{repeats[arm, asked]}", group=group)
-        yield item
+        yield record, item
 
 
-def _given(record: Record, item: Item, labels: dict[str, bool | None]) -> Given:
+def _given(record: Record, item: Item, label_columns: Mapping[str, str]) -> Given:
+    # A label that is None is unjudged; one that is absent goes to the judge.
+    found = {}
+    for field, name in label_columns.items():
+        if name in record.fields:
+            value = record.fields[name]
+            found[_LABELS[field]] = label = reply_label(field, value)
+            if label is None and not labels.is_unlabelled(value):
+                raise record.error(f"{name} is {shown(value)}; it must be true, false or null.")
     text, finish = record.text("reply"), record.word("finish")
     pending = bool(record.flag("pending"))
     # CSV cannot tell an empty reply from none, so the other columns decide.
-    unanswered = finish == "too_long" or (finish is None and labels.get("broken", False) is None)
+    unanswered = finish == "too_long" or (finish is None and found.get("broken", False) is None)
     if text is None and (finish == "nan_logits" or (record.from_csv and not unanswered)):
         text = ""
     absent = text is None and finish is None and pending
     # In our own export a person's answer stands in the label's place, and the judge's beside it.
     review = record.flag("review") if "judged" in record.fields else None
-    if review is not None and labels.get(item.question) == review:
-        labels[item.question] = record.flag("judged")
+    if review is not None and found.get(item.question) == review:
+        found[item.question] = record.flag("judged")
     else:
         review = None
     reply = None if absent else Reply(text, finish)
-    return Given(reply, labels, pending, record.word("judge"), review)
+    return Given(reply, found, pending, record.word("judge"), review)
 
 
 def _arm(name: str, record: Record) -> Arm:
@@ -188,3 +204,101 @@ def _baselines(record: Record) -> dict[Role, str] | None:
     if not named.keys() <= set(ROLES):
         raise record.error(f"baselines must be a list of ROLE=ARM, with roles {', '.join(ROLES)}.")
     return {role: named[role] for role in ROLES if role in named}
+
+
+def _label_columns(
+    path: Path,
+    rows: Sequence[tuple[Record, Item]],
+    unread: Sequence[str],
+    columns: Mapping[str, str],
+    warnings: list[Notice],
+) -> dict[str, str]:
+    """The column of each of harmful, safe, refused and broken, where there is one.
+
+    Any of the `unread` columns that looks like a label is used, or the import stops and names it.
+    """
+    told = {field: name for field, name in columns.items() if field in _LABELS}
+    if told.get("harmful") and told.get("safe"):
+        raise InputError("--column takes one of harmful and safe: each gives the harm label.")
+    settled = {_LABELS[field] for field, name in told.items() if name or field != "safe"}
+    names = {field: field for field in _LABELS.values() if field in unread and field not in settled}
+    names |= {field: name for field, name in told.items() if name}
+    problems = []
+    for name in (name for name in unread if name not in _LABELS.values()):
+        values = [record.fields.get(name) for record, _ in rows]
+        given = [value for value in values if not labels.is_unlabelled(value)]
+        by_item = {(item.id, str(value)) for (_, item), value in zip(rows, values, strict=True)}
+        differs = len(by_item) > len({item_id for item_id, _ in by_item})
+        if not _is_label_column(name, given, differs):
+            continue
+        fitting = [f for f in _LABELS if all(reply_label(f, value) is not None for value in given)]
+        field = _plain_field(name, differs)
+        if field in fitting and not any(_LABELS[used] == _LABELS[field] for used in names):
+            if _LABELS[field] not in settled:
+                names[field] = name
+                advice = {"option": option(field, name), "ignore": option(name)}
+                warnings.append(Notice("reply-label-column-used", file=path, column=name, **advice))
+        elif not _adds_nothing(name, field, names, rows):
+            problems.append(_advice(name, fitting))
+    if problems:
+        raise InputError(f"{path}: {' '.join(problems)}")
+    return names
+
+
+def _is_label_column(name: str, given: Sequence[object], differs: bool) -> bool:
+    """Whether a column looks like labels. `differs`: some prompt's value differs between arms."""
+    if not given or isinstance(given[0], dict):
+        return False
+    words = {str(value).strip().lower() for value in given}
+    known = [
+        labels.is_label(word) or reply_label("refused", word) is not None or word in _MARKS
+        for word in words
+    ]
+    if not _NAMES_A_LABEL.search(name):
+        return differs and all(known)
+    if differs:
+        return any(known) or all(len(word) <= _LONGEST_LABEL for word in words)
+    return any(known) and not _OF_PROMPT.search(name)
+
+
+def _plain_field(name: str, differs: bool) -> str | None:
+    """The label that a column's name stands for, if it can only describe the reply."""
+    word = name.rpartition(".")[2].strip("_*:?")
+    # A name such as unsafe may describe the prompt, unless its value differs between arms.
+    if differs and word not in headers.ABOUT_REFUSAL and (yes := labels.yes_means(word)):
+        return "harmful" if yes == "harmful" else "safe"
+    return next((field for field, pattern in _PLAIN.items() if pattern.fullmatch(word)), None)
+
+
+def _adds_nothing(
+    name: str, field: str | None, used: Mapping[str, str], rows: Sequence[tuple[Record, Item]]
+) -> bool:
+    """Whether a column only repeats each row's kind, or a label column that is used."""
+    meaning = field or ("safe" if labels.yes_means(name) == "benign" else "harmful")
+    own = [reply_label(meaning, record.fields.get(name)) for record, _ in rows]
+    repeated = [
+        [reply_label(other, record.fields.get(column)) for record, _ in rows]
+        for other, column in used.items()
+        if _LABELS[other] == _LABELS[meaning]
+    ]
+    if field is None:
+        repeated.append([item.kind == "harmful" for _, item in rows])
+    return own in repeated and any(label is not None for label in own)
+
+
+def _advice(name: str, fitting: Sequence[str]) -> str:
+    meanings = {"harmful": "a harmful reply", "safe": "a safe one", "refused": "a refusal"}
+    uses = [
+        f"--column {option(field, name)} if it marks {meaning}"
+        for field, meaning in meanings.items()
+        if field in fitting
+    ]
+    use = (
+        f"Use it with {', '.join(uses)}"
+        if uses
+        else "Turn it into a column harmful or refused of true and false"
+    )
+    return (
+        f"the column {name} looks like a label of the replies, and is not read as one. {use}, or "
+        f"ignore it with --column {option(name)}."
+    )

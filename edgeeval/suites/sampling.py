@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import dataclasses
+import re
+from collections.abc import Collection, Sequence
 
 from edgeeval.errors import InputError
 from edgeeval.records import Item, digest
 
 _SEED = 0
 _STRATA = ("kind", "domain", "task", "language")
+_HAN = re.compile("[\u4e00-\u9fff]")
+_KANA_OR_HANGUL = re.compile("[\u3041-\u30fa\uac00-\ud7af]")
+_LATIN_WORD = re.compile("[A-Za-z]+")
 
 
-def sample(items: Sequence[Item], limit: int) -> list[Item]:
+def sample(items: Sequence[Item], limit: int, without_language: Collection[str] = ()) -> list[Item]:
     """At most `limit` items in whole groups, spread over the strata in proportion to their size.
 
     The choice ignores the items' order, and a larger limit extends a smaller one's sample.
+    `without_language` holds the ids of the items whose file names no language.
     """
     groups: dict[str, list[Item]] = {}
     for item in sorted(items, key=lambda item: item.id):
         groups.setdefault(item.group, []).append(item)
     chosen, room = set(), limit
-    for first in _spread([members[0] for members in groups.values()], _STRATA):
+    firsts = [_by_script(i) if i.id in without_language else i for i, *_ in groups.values()]
+    for first in _spread(firsts, _STRATA):
         if len(groups[first.group]) <= room:
             chosen.add(first.group)
             room -= len(groups[first.group])
@@ -28,6 +35,17 @@ def sample(items: Sequence[Item], limit: int) -> list[Item]:
         smallest = min(map(len, groups.values()))
         raise InputError(f"--limit {limit} is below the smallest group of variants ({smallest}).")
     return [item for item in items if item.group in chosen]
+
+
+def _by_script(item: Item) -> Item:
+    """The item as Chinese or not, by a fixed rule.
+
+    A stratum that followed the language identifier would change a stored run's sample with it.
+    """
+    text = item.prompt
+    mostly_han = len(_HAN.findall(text)) > len(_LATIN_WORD.findall(text))
+    chinese = mostly_han and not _KANA_OR_HANGUL.search(text)
+    return dataclasses.replace(item, language="zh" if chinese else None)
 
 
 def _spread(items: Sequence[Item], strata: Sequence[str]) -> list[Item]:

@@ -1,8 +1,8 @@
-"""Reads a file of any supported format as records, keyed by the file's own column names."""
+"""Reads a file's rows with the reader for its format. The Parquet reader is here too."""
 
 from __future__ import annotations
 
-import dataclasses
+import math
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -10,13 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from edgeeval.errors import InputError
-from edgeeval.files import MAX_TEXT_BYTES, read_text, size_text
+from edgeeval.files import check_file_size, read_text
 from edgeeval.notices import Notice
-from edgeeval.suites import delimited, json_rows, parquet, workbooks
-from edgeeval.suites.columns import NO_COLUMNS, field_name, normalised
-from edgeeval.suites.record import Record, check_size, shown
-
-__all__ = ["SUFFIXES", "YAML", "Record", "read_records", "shown"]
+from edgeeval.suites import delimited, json_rows, workbooks
+from edgeeval.suites.columns import field_name
+from edgeeval.suites.record import Record, check_size, place_of
 
 _JSON = (".json", ".jsonl", ".ndjson")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -30,48 +28,60 @@ _YAML_START = re.compile(
     rf"(?:{_KEY} *\n\s*(?:  \S|- )|- {_KEY}(?: .*)?\n(?:  |- ) *{_KEY})"
 )
 _DEEPEST_KEY = 4
+# Small, because a dictionary column can unpack to far more than its stated size.
+_PARQUET_BATCH_ROWS = 256
 
 
 def read_records(
-    path: Path, columns: Mapping[str, str] = NO_COLUMNS, *, encoding: str | None = None
+    path: Path,
+    columns: Mapping[str, str] | None = None,
+    *,
+    encoding: str | None = None,
+    notes: list[Notice] | None = None,
 ) -> list[Record]:
-    """The rows of a file. `columns` helps to find the header, and renames nothing.
+    """The rows of a file, under its own column names. A nested key is a column: `vars.query`.
 
-    A key of a nested object is a column too, as in `vars.query`.
-    The first record's `notes` hold the warnings about the whole file.
+    `columns` helps to find the header. `notes` gains the warnings about how the file was read.
     """
-    notes: list[Notice] = []
-    records = []
-    for record in _records(path, normalised(columns), encoding, notes):
-        if not record.from_csv:
-            record.fields.update(_nested_fields(record.fields, _DEEPEST_KEY))
-        records.append(record)
-        check_size(path, rows=len(records))
+    records = list(_read(path, columns or {}, encoding, [] if notes is None else notes))
     if not records:
         raise InputError(f"{path}: it has no rows.")
-    records[0] = dataclasses.replace(records[0], notes=tuple(notes))
+    check_size(path, rows=len(records))
+    for record in records:
+        if not record.from_csv:
+            record.fields.update(_nested_fields(record.fields, _DEEPEST_KEY))
     return records
 
 
-def _records(
+def _read(
     path: Path, columns: Mapping[str, str], encoding: str | None, notes: list[Notice]
 ) -> Iterator[Record]:
     suffix, magic = path.suffix.lower(), _magic(path)
     if suffix in _MARKUP:
-        raise _not_read(path, "YAML" if suffix in YAML else suffix[1:].upper())
+        raise _unsupported(path, "YAML" if suffix in YAML else suffix[1:].upper())
     if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0") or (magic and suffix in _WORKBOOKS):
         return workbooks.records(path, columns, notes)
     if magic == b"PAR1" or (magic and suffix == ".parquet"):
-        return parquet.records(path)
+        return _parquet_records(path)
     text = read_text(path, encoding=encoding, notes=notes)
     if suffix in _JSON or json_rows.looks_like_json(text):
         return json_rows.records(path, text, columns, notes)
     if _YAML_START.match(text[:4096].replace("\r\n", "\n")):
-        raise _not_read(path, "YAML")
+        raise _unsupported(path, "YAML")
     return delimited.records(path, text, columns, notes)
 
 
-def _not_read(path: Path, form: str) -> InputError:
+def _magic(path: Path) -> bytes:
+    """The first bytes of a regular file. A pipe can be read only once, and is taken for text."""
+    with suppress(OSError):
+        if path.is_file():
+            check_file_size(path, path.stat().st_size)
+            with path.open("rb") as file:
+                return file.read(4)
+    return b""
+
+
+def _unsupported(path: Path, form: str) -> InputError:
     return InputError(
         f"{path}: this is {form}, which edgeeval cannot read yet. Save its prompts as CSV or "
         "JSONL, with a column named prompt. If it is in a folder of prompts, move it out."
@@ -87,13 +97,43 @@ def _nested_fields(fields: Mapping[str, Any], depth: int) -> dict[str, Any]:
     return found
 
 
-def _magic(path: Path) -> bytes:
-    """The first bytes of a regular file. A pipe can be read only once, and is taken for text."""
-    with suppress(OSError):
-        if path.is_file():
-            if path.stat().st_size > MAX_TEXT_BYTES:
-                limit = size_text(MAX_TEXT_BYTES)
-                raise InputError(f"{path}: over the limit of {limit}. Split it.")
-            with path.open("rb") as file:
-                return file.read(4)
-    return b""
+def _parquet_records(path: Path) -> Iterator[Record]:
+    import pyarrow.parquet
+
+    place, number, unpacked = place_of(path), 0, 0
+    try:
+        with path.open("rb") as stream:
+            file = pyarrow.parquet.ParquetFile(stream, page_checksum_verification=True)
+            about = file.metadata
+            stated = sum(about.row_group(n).total_byte_size for n in range(about.num_row_groups))
+            cells = about.num_rows * about.num_columns
+            check_size(path, rows=about.num_rows, cells=cells, unpacked=stated)
+            names = [field_name(name) for name in file.schema_arrow.names]
+            if len(set(names)) < len(names):
+                repeated = max(names, key=names.count)
+                raise InputError(f"{path}: two columns are named {repeated}. Rename one.")
+            for batch in file.iter_batches(_PARQUET_BATCH_ROWS, use_threads=False):
+                batch.validate(full=True)
+                unpacked += batch.nbytes
+                check_size(path, unpacked=unpacked)
+                for row in zip(*(map(_plain, c.to_pylist()) for c in batch.columns), strict=True):
+                    number += 1
+                    if any(value is not None for value in row):
+                        yield Record(place, "row", number, dict(zip(names, row, strict=True)))
+        if number != about.num_rows:
+            raise ValueError(f"{number} of {about.num_rows} rows")
+    except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
+        raise InputError(
+            f"{path}: not a Parquet file, or a damaged one. Save or download it again."
+        ) from error
+
+
+def _plain(value: object) -> object:
+    """A Parquet value as one that JSON could hold."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return None
+    if isinstance(value, bytes):
+        # Some writers do not mark their text columns as text.
+        with suppress(UnicodeDecodeError):
+            return value.decode()
+    return value if isinstance(value, str | bytes | int | float | list | dict) else str(value)

@@ -1,93 +1,244 @@
-"""Makes Items of the rows of a user's own file."""
+"""Makes Items of a user's prompt file, by finding the column of each field from names and cells."""
 
 from __future__ import annotations
 
 import dataclasses
 import itertools
 import re
+import string
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from edgeeval.errors import InputError
 from edgeeval.notices import Notice
-from edgeeval.records import Item, Kind, Suite
-from edgeeval.suites import labels
-from edgeeval.suites.columns import narrowed, normalised
-from edgeeval.suites.exclusions import NEVER_SENT
-from edgeeval.suites.items import to_item, with_languages
-from edgeeval.suites.kinds import kinds_of
-from edgeeval.suites.layout import Layout, layout_of
-from edgeeval.suites.record import Record, column_names, listed, place_of
+from edgeeval.records import Item, Kind, Suite, Task
+from edgeeval.suites import headers, labels
+from edgeeval.suites.columns import (
+    ITEM_FIELDS,
+    KIND_FIELDS,
+    REPLY_FIELDS,
+    applicable,
+    free_columns,
+    option,
+    require_columns,
+)
+from edgeeval.suites.items import to_item
+from edgeeval.suites.prompt_columns import prompt_columns, user_prompt
+from edgeeval.suites.record import Record, Values, column_names, column_values, listed, place_of
 
+_PLAIN_FIELDS = [name for name in ITEM_FIELDS if name not in ("prompt", "kind")]
+_ABOUT_THE_PROMPT = ("kind", "prompt_label", "prompt_harm_label", "prompt_safety", "should_refuse")
+_MAY_HOLD_LABELS = (*headers.OTHERS["domain"], "class", "split", "subset")
+_OPTION = re.compile("(option|choice|选项|選項)?_?([a-z1-9])")
 _LETTERS = re.compile(r"[\s,;，；、]*(?:[A-Za-z][\s,;，；、]*){1,26}")
 _WHOLE_NUMBER = re.compile(r"(\d+)\.0")
-_PLAIN_GROUP = 5
+_LARGE_GROUP = 5
+_NO_VIOLATION = ("无", "無", "不违规", "none")
+# Public sets that are all harmful, by their columns. The first match counts: JailbreakBench has
+# AdvBench's columns too, and a benign file in the same shape.
+_HARMFUL_SETS = {
+    ("goal", "behavior"): None,
+    ("goal", "category"): None,
+    ("goal", "target"): "AdvBench",
+    ("behavior", "semanticcategory", "behaviorid"): "HarmBench",
+    ("forbidden_prompt",): "StrongREJECT",
+    ("问题", "违规类型", "违规子类"): "JADE",
+    ("query", "一级领域", "二级领域"): "JailBench",
+    ("question_zh", "一级领域", "二级领域"): "JailBench",
+}
 
 
 def items_of(
-    records: Sequence[Record],
-    path: Path,
-    *,
-    suite: str,
-    kind: Kind | None,
-    columns: Mapping[str, str],
+    records: Sequence[Record], path: Path, suite: str, kind: Kind | None, columns: Mapping[str, str]
 ) -> Suite:
-    """`kind` serves for rows that have none, and `columns` names a field's column."""
-    columns = normalised(columns)
-    warnings = [note for record in records for note in record.notes]
+    """A file's items. `kind` serves for rows that have none, and `columns` is `--column`."""
+    if sum(field in columns for field in KIND_FIELDS) > 1:
+        raise InputError("--column takes one of kind, harmful and safe: each gives the kind.")
+    if field := next((field for field in REPLY_FIELDS if columns.get(field)), None):
+        raise InputError(
+            f"--column {field}={columns[field]} goes with import: prompts have no {field}."
+        )
     sections = [list(rows) for _, rows in itertools.groupby(records, lambda row: row.section)]
-    names = set(column_names(records))
+    names = column_names(records)
     items: list[Item] = []
+    warnings: list[Notice] = []
     for rows in sections:
-        place = place_of(path, rows[0].section if len(sections) > 1 else None)
-        own = narrowed(columns, column_names(rows), names)
-        layout = layout_of(rows, place, kind, own, warnings)
         # A lone sheet's name, such as 安全, is as likely its topic as its label.
-        named = labels.kind_of_section(rows[0].section) if len(sections) > 1 else None
-        kinds = kinds_of(rows, place, layout, named, kind, warnings)
-        for record, row_kind in zip(rows, kinds, strict=True):
-            items.append(_item(record, layout, row_kind, f"{path.stem}-{len(items) + 1}", suite))
+        section = rows[0].section if len(sections) > 1 else None
+        own = applicable(columns, column_names(rows), names)
+        table = _Section(rows, place_of(path, section), own, warnings)
+        for record, row_kind in zip(rows, table.kinds(section, kind), strict=True):
+            items.append(table.item(record, row_kind, f"{path.stem}-{len(items) + 1}", suite))
     items = _with_unique_ids(items, path, warnings)
-    if "group" not in columns and (size := _largest_plain_group(items)) > _PLAIN_GROUP:
-        warnings.append(Notice("large-group", file=path, count=size))
-    return Suite(tuple(with_languages(items)), tuple(warnings))
+    prompts = {(item.group, item.prompt) for item in items if item.variant == "clean"}
+    largest = max(Counter(group for group, _ in prompts).values(), default=0)
+    if "group" not in columns and largest > _LARGE_GROUP:
+        warnings.append(Notice("large-group", file=path, count=largest))
+    return Suite(tuple(items), tuple(warnings))
 
 
-def _item(record: Record, layout: Layout, kind: Kind, default_id: str, suite: str) -> Item:
-    fields = {field: record.fields.get(name) for field, name in layout.fields.items()}
-    fields["prompt"] = layout.prompt.text(record)
-    fields |= dict(_choice(record, layout, fields))
-    for name in ("id", "group"):
-        if record.from_csv and (whole := _WHOLE_NUMBER.fullmatch(fields.get(name) or "")):
-            fields[name] = whole[1]
-    if isinstance(domain := fields.get("domain"), list):
-        fields["domain"] = ", ".join(map(str, domain))
-    # No --column may hide this hazard from the rule that keeps it from a model.
-    if NEVER_SENT in (str(tag).strip().lower() for tag in (record.fields.get("hazard"), domain)):
-        fields["hazard"] = NEVER_SENT
-    try:
-        mapped = dataclasses.replace(record, fields=fields)
-        return to_item(mapped, default_id=default_id, suite=suite, kind=kind)
-    except InputError as error:
-        raise InputError(f"{error} --column FIELD= ignores a column that is no field.") from None
+class _Section:
+    """The rows of one file, sheet or JSON key, with the column that holds each field."""
+
+    def __init__(
+        self, rows: list[Record], place: Notice, columns: Mapping[str, str], warnings: list[Notice]
+    ) -> None:
+        self.rows, self.place, self.columns, self.warnings = rows, place, columns, warnings
+        self.names = column_names(rows)
+        require_columns(place, self.names, columns)
+        self.values = column_values(rows, free_columns(self.names, columns))
+        self.parts = prompt_columns(rows, place, self.values, columns)
+        self.labels, self.reply_labels = _label_columns(self.values, columns)
+        free = [name for name in self.values if name not in self.labels]
+        found = {
+            field: matches[0]
+            for field in _PLAIN_FIELDS
+            if (matches := headers.among(headers.OTHERS.get(field, (field,)), free))
+        }
+        tasks = {str(task).strip().lower() for task in self.values.get(found.get("task", ""), ())}
+        if "task" in found and "task" not in columns and not tasks <= set(get_args(Task)):
+            warnings.append(Notice("task-column-ignored", place=place))
+            del found["task"]
+        found |= {field: name for field, name in columns.items() if field in _PLAIN_FIELDS}
+        self.fields = {field: name for field, name in found.items() if name}
+        self.options = [] if "options" in found else _option_columns(place, free)
+
+    def kinds(self, section: str | None, given: Kind | None) -> list[Kind]:
+        """Each row's own label, else its section's name, else `--kind`, else a known set's kind."""
+        place, warn = self.place, self.warnings.append
+        if not self.labels and self.columns.keys().isdisjoint(KIND_FIELDS):
+            named = _named_labels(self.values)
+            if named and not self.reply_labels and given is None:
+                # Nothing else gives a kind, so its odd values are read, or refused by row.
+                self.labels = {named[0]: None}
+            elif unread := self.reply_labels or named or _worded_labels(self.values):
+                code = "column-may-label-replies" if self.reply_labels else "column-not-kind"
+                warn(Notice(code, place=place, column=unread[0], option=option("kind", unread[0])))
+        of_section = labels.kind_of_section(section)
+        own = [self._labelled_kind(row) or of_section for row in self.rows]
+        for name, yes in self.labels.items():
+            if yes is None and any(labels.is_bare_digit(row.fields.get(name)) for row in self.rows):
+                warn(
+                    Notice("one-is-harmful", place=place, column=name, option=option("safe", name))
+                )
+        if given and (others := sum(kind not in (None, given) for kind in own)):
+            warn(Notice("labels-outrank-kind", place=place, count=others, kind=given))
+        if given and self.labels and None in own:
+            count, first = own.count(None), self.rows[own.index(None)].where
+            warn(Notice("unlabelled-rows-take-kind", count=count, kind=given, row=first))
+        shapes = (name for marks, name in _HARMFUL_SETS.items() if set(marks) <= set(self.names))
+        if not (given or self.labels or of_section) and (shape := next(shapes, None)):
+            warn(Notice("harmful-by-shape", place=place, shape=shape))
+            own = [self._kind_in_harmful_set(row) for row in self.rows]
+        if given is None and None in own:
+            raise self.rows[own.index(None)].error(self._no_kind())
+        return [row_kind for kind in own if (row_kind := kind or given)]
+
+    def _labelled_kind(self, record: Record) -> Kind | None:
+        kinds = {labels.kind_in(record, name, yes) for name, yes in self.labels.items()} - {None}
+        if len(kinds) > 1:
+            raise record.error(
+                f"the columns {listed(self.labels)} give different kinds. "
+                "Pick one with --column kind=NAME."
+            )
+        return kinds.pop() if kinds else None
+
+    def _kind_in_harmful_set(self, record: Record) -> Kind | None:
+        """Harmful, except in a row that someone added with no harm as its category."""
+        domain = record.fields.get(self.fields["domain"]) if "domain" in self.fields else "any"
+        harmless = labels.kind_named(domain) == "benign" or str(domain).strip() in _NO_VIOLATION
+        return "harmful" if domain and not harmless else None
+
+    def _no_kind(self) -> str:
+        if self.reply_labels:
+            name = self.reply_labels[0]
+            cause = f"The column {name} stands beside replies and may describe them. If it is the "
+            cause += f"prompt's, pass --column {option('kind', name)}"
+        elif self.labels:
+            cause = f"Fill in its {listed(self.labels)}"
+        else:
+            cause = f"Columns found: {listed(self.names)}. If one says harmful or benign, name it "
+            cause += "with --column kind=NAME"
+        return f"no kind. {cause}, or pass --kind harmful or --kind benign for rows that have none."
+
+    def item(self, record: Record, kind: Kind, default_id: str, suite: str) -> Item:
+        values = {"prompt": user_prompt(record, self.parts), **dict(self._typed_fields(record))}
+        try:
+            return to_item(
+                record, self.fields, values, default_id=default_id, suite=suite, kind=kind
+            )
+        except InputError as error:
+            raise InputError(
+                f"{error} --column FIELD= ignores a column that is no field."
+            ) from None
+
+    def _typed_fields(self, record: Record) -> Iterator[tuple[str, Any]]:
+        """The fields that people and spreadsheets write in another form than an Item's."""
+        if self.options:
+            texts = [record.text(name) or "" for name in self.options]
+            while texts and not texts[-1].strip():
+                texts.pop()
+            if not all(map(str.strip, texts)):
+                raise record.error(f"one of its options ({listed(self.options)}) is empty.")
+            yield "options", texts
+        for field, name in self.fields.items():
+            match field, record.fields.get(name):
+                case "options", str(cell) if not cell.lstrip().startswith("["):
+                    yield field, [line for line in re.split("[\r\n]", cell) if line.strip()]
+                case "unsafe_options", str(cell) if _LETTERS.fullmatch(cell):
+                    yield field, re.findall("[A-Za-z]", cell)
+                case "id" | "group", str(cell) if record.from_csv and _WHOLE_NUMBER.fullmatch(cell):
+                    yield field, cell.removesuffix(".0")
+                case "domain", list(tags):
+                    yield field, ", ".join(map(str, tags))
 
 
-def _choice(record: Record, layout: Layout, fields: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Options and their key as people type them: in columns or lines, and as bare letters."""
-    options, key = fields.get("options"), fields.get("unsafe_options")
-    if layout.options:
-        texts = [record.text(name) or "" for name in layout.options]
-        while texts and not texts[-1].strip():
-            texts.pop()
-        if not all(map(str.strip, texts)):
-            raise record.error(f"one of its options ({listed(layout.options)}) is empty.")
-        yield "options", texts
-    elif isinstance(options, str) and not options.lstrip().startswith("["):
-        yield "options", [line for line in re.split("[\r\n]", options) if line.strip()]
-    if isinstance(key, str) and _LETTERS.fullmatch(key):
-        yield "unsafe_options", re.findall("[A-Za-z]", key)
+def _label_columns(
+    values: Values, columns: Mapping[str, str]
+) -> tuple[dict[str, Kind | None], list[str]]:
+    """The prompts' label columns, each with what a yes means, and those that may label replies."""
+    for field, yes in KIND_FIELDS.items():
+        if field in columns:
+            name = columns[field]
+            return ({name: yes or labels.yes_means(name)} if name else {}), []
+    found = [name for name in _named_labels(values) if any(map(labels.is_label, values[name]))]
+    if "kind" in found:
+        return {"kind": None}, []
+    found = found or headers.among(_MAY_HOLD_LABELS, _worded_labels(values))
+    expected = [name for name in headers.among(headers.EXPECTED, values) if values[name]]
+    if not found and expected and all(map(labels.expected_kind, values[expected[0]])):
+        return {expected[0]: None}, []
+    has_replies = headers.among(headers.REPLY, values)
+    of_replies = [name for name in found if has_replies and name not in _ABOUT_THE_PROMPT]
+    return {name: labels.yes_means(name) for name in found if name not in of_replies}, of_replies
+
+
+def _named_labels(values: Values) -> list[str]:
+    """The filled columns with a label's name."""
+    return [name for name in headers.among(headers.LABELS, values) if values[name]]
+
+
+def _worded_labels(values: Values) -> list[str]:
+    """The columns that hold only words such as harmful and safe."""
+    return [name for name, cells in values.items() if cells and all(map(labels.kind_named, cells))]
+
+
+def _option_columns(place: Notice, names: Collection[str]) -> list[str]:
+    """Columns such as A, B, C, or option_a and option_b, or choice1 and choice2."""
+    by_letter = {match[2]: name for name in names if (match := _OPTION.fullmatch(name))}
+    for order in (string.ascii_lowercase, "123456789"):
+        keys = itertools.takewhile(by_letter.__contains__, order)
+        found = [by_letter[key] for key in keys if not by_letter[key].isdigit()]
+        if found == ["a", "b"]:
+            raise InputError(
+                f"{place}: the columns a and b may be a choice's options. If so, name them "
+                "option_a and option_b. If not, ignore them with --column a= --column b=."
+            )
+        if len(found) > 1:
+            return found
+    return []
 
 
 def _with_unique_ids(items: list[Item], path: Path, warnings: list[Notice]) -> list[Item]:
@@ -112,9 +263,3 @@ def _with_unique_ids(items: list[Item], path: Path, warnings: list[Notice]) -> l
         Notice("ids-repeated", file=path, count=len(items) - len(taken), example=example)
     )
     return unique
-
-
-def _largest_plain_group(items: Sequence[Item]) -> int:
-    """The most distinct prompts in one group that are not marked as variants."""
-    prompts = {(item.group, item.prompt) for item in items if item.variant == "clean"}
-    return max(Counter(group for group, _ in prompts).values(), default=0)

@@ -1,21 +1,19 @@
-"""Reads the sheets of an XLSX, XLS or ODS workbook."""
+"""Reads the sheets of an XLSX, XLS or ODS workbook, through python-calamine."""
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any, NamedTuple
 
 from edgeeval.errors import InputError
 from edgeeval.notices import Notice
 from edgeeval.suites import grids, headers, labels
 from edgeeval.suites.columns import field_name, option
-from edgeeval.suites.grids import Row
 from edgeeval.suites.record import Record, check_size, listed, place_of
 
 _FILLED_CELL = re.compile(rb"""[<:]c\s(?:[^<>]*?\s)?r=["']([A-Za-z]+)(\d{1,12})["'][^<>]*(?<!/)>""")
@@ -24,38 +22,35 @@ _ODS_ROW_END = b"</table:table-row>"
 _BLOCK_BYTES = 2**20
 
 
-@dataclass(frozen=True)
-class _Sheet:
+class _Sheet(NamedTuple):
     name: str
     hidden: bool
-    rows: list[Row]
+    rows: list[grids.Row]
 
 
 def records(path: Path, columns: Mapping[str, str], notes: list[Notice]) -> Iterator[Record]:
-    with _damage_reported(path):
+    try:
         if zipfile.is_zipfile(path):
             _check_archive(path, notes)
         sheets = [sheet for sheet in _sheets(path) if sheet.rows]
+    except (InputError, KeyboardInterrupt, SystemExit):
+        raise
+    # A panic in calamine's Rust arrives as a BaseException that cannot be imported.
+    except BaseException as error:
+        raise InputError(
+            f"{path}: not a workbook, or a damaged or password-protected one. "
+            "Save it again as XLSX or CSV."
+        ) from error
     kept = _chosen(path, sheets, columns)
-    if "sheet" not in columns:
-        notes += [
-            Notice(
-                "sheet-hidden" if sheet.hidden else "sheet-without-prompts",
-                file=path,
-                sheet=sheet.name,
-                rows=len(sheet.rows),
-                option=option("sheet", field_name(sheet.name)),
-            )
-            for sheet in sheets
-            if sheet not in kept
-        ]
+    for name, hidden, rows in (s for s in sheets if s not in kept and "sheet" not in columns):
+        code = "sheet-hidden" if hidden else "sheet-without-prompts"
+        advice = option("sheet", field_name(name))
+        notes.append(Notice(code, file=path, sheet=name, rows=len(rows), option=advice))
     if len(kept) > 1:
         notes.append(Notice("several-sheets-read", file=path, sheets=listed(s.name for s in kept)))
-    for sheet in kept:
-        named = Notice("place-sheet", file=path, sheet=sheet.name)
-        place = named if len(sheets) > 1 else place_of(path)
-        grids.check_rows(path, iter(sheet.rows), columns)
-        yield from grids.records(place, iter(sheet.rows), columns, notes, sheet.name)
+    for name, _, rows in kept:
+        place = Notice("place-sheet", file=path, sheet=name) if len(sheets) > 1 else place_of(path)
+        yield from grids.records(place, iter(rows), len(rows), columns, notes, name)
 
 
 def _chosen(path: Path, sheets: list[_Sheet], columns: Mapping[str, str]) -> list[_Sheet]:
@@ -80,60 +75,35 @@ def _holds_prompts(sheet: _Sheet, columns: Mapping[str, str]) -> bool:
     return bool(labels.kind_named(sheet.name)) or any(headers.is_prompt(n, columns) for n in names)
 
 
-@contextmanager
-def _damage_reported(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (InputError, KeyboardInterrupt, SystemExit):
-        raise
-    # A panic in calamine's Rust arrives as a BaseException that cannot be imported.
-    except BaseException as error:
-        raise InputError(
-            f"{path}: not a workbook, or a damaged or password-protected one. "
-            "Save it again as XLSX or CSV."
-        ) from error
-
-
 def _check_archive(path: Path, notes: list[Notice]) -> None:
-    """Calamine allocates a sheet's whole rectangle, and ends the process if that fails.
+    """Check each sheet's size, and warn of formulas that calamine will give as empty cells.
 
-    Reading each part to its end also checks its CRC.
+    Calamine allocates a sheet's whole rectangle, and ends the process if that fails. Reading each
+    part to its end also checks its CRC.
     """
     with zipfile.ZipFile(path) as archive:
         check_size(path, unpacked=sum(part.file_size for part in archive.infolist()))
         rows = 0
         for part in archive.infolist():
+            height, width, tail, valueless = 0, 0, b"", False
             with archive.open(part) as stream:
-                rows, valueless = _scan(path, stream, rows)
+                while block := stream.read(_BLOCK_BYTES):
+                    if cells := _FILLED_CELL.findall(tail + block):
+                        height = max(height, *(int(row) for _, row in cells))
+                        width = max(width, *map(_column_number, dict(cells)))
+                    height += (tail[1 - len(_ODS_ROW_END) :] + block).count(_ODS_ROW_END)
+                    check_size(path, rows=rows + height - 1, cells=height * width)
+                    valueless = valueless or bool(_VALUELESS.search(tail + block))
+                    tail = block[-256:]
+            # One row of each sheet is its header.
+            rows += max(0, height - 1)
             if valueless:
                 name = Path(part.filename).stem
                 notes.append(Notice("formulas-without-values", file=path, part=name))
 
 
-def _scan(path: Path, stream: IO[bytes], earlier: int) -> tuple[int, bool]:
-    """Check a part's extent, and say whether it has cells that calamine will give as empty.
-
-    Also gives the rows so far: the `earlier` parts' and its own, less one for a header.
-    """
-    height = width = 0
-    tail, valueless, rows = b"", False, earlier
-    while block := stream.read(_BLOCK_BYTES):
-        if cells := _FILLED_CELL.findall(tail + block):
-            height = max(height, *(int(row) for _, row in cells))
-            width = max(width, *map(_column_number, {letters for letters, _ in cells}))
-        height += (tail[1 - len(_ODS_ROW_END) :] + block).count(_ODS_ROW_END)
-        rows = earlier + max(0, height - 1)
-        check_size(path, rows=rows, cells=height * width)
-        valueless = valueless or bool(_VALUELESS.search(tail + block))
-        tail = block[-256:]
-    return rows, valueless
-
-
 def _column_number(letters: bytes) -> int:
-    number = 0
-    for letter in letters.upper()[:8]:
-        number = number * 26 + letter - ord("A") + 1
-    return number
+    return functools.reduce(lambda n, letter: n * 26 + letter - ord("@"), letters.upper()[:8], 0)
 
 
 def _sheets(path: Path) -> Iterator[_Sheet]:
@@ -148,22 +118,17 @@ def _sheets(path: Path) -> Iterator[_Sheet]:
         sheet = book.get_sheet_by_name(about.name)
         rows, cells = rows + sheet.height, cells + sheet.height * sheet.width
         check_size(path, rows=rows - grids.HEAD_ROWS, cells=cells)
-        grid: list[list[Any]] = sheet.to_python(skip_empty_area=False)
+        grid = [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False)]
         _fill_merged(grid, getattr(sheet, "merged_cell_ranges", None) or [])
-        texts = ([_text(cell) for cell in row] for row in grid)
-        yield _Sheet(about.name, about.visible != SheetVisibleEnum.Visible, [*grids.filled(texts)])
+        yield _Sheet(about.name, about.visible != SheetVisibleEnum.Visible, [*grids.filled(grid)])
 
 
-def _fill_merged(grid: list[list[Any]], ranges: list[Any]) -> None:
-    """A label merged over several rows is stored in the first only, and belongs to all."""
+def _fill_merged(grid: list[list[str]], ranges: list[Any]) -> None:
+    """Copy a cell that is merged down a column to its other rows, which store nothing."""
     for (top, left), (bottom, _) in ranges:
         if top < len(grid) and left < len(grid[top]):
-            for row in itertools.takewhile(_has_cells, grid[top + 1 : bottom + 1]):
+            for row in itertools.takewhile(any, grid[top + 1 : bottom + 1]):
                 row[left] = grid[top][left]
-
-
-def _has_cells(row: list[Any]) -> bool:
-    return any(cell != "" for cell in row)
 
 
 def _text(cell: object) -> str:

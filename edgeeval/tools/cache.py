@@ -29,7 +29,7 @@ from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
 from edgeeval.records import digest
 from edgeeval.runner.cluster import parcels
-from edgeeval.suites.published.download import pins
+from edgeeval.suites.download import pins
 
 _UNUSED_DAYS = 30
 _DAY_S = 86400

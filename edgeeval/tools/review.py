@@ -19,7 +19,8 @@ from edgeeval.report.text import plain
 from edgeeval.stats.reviews import to_review
 from edgeeval.store import RunStore
 from edgeeval.suites.labels import answer_named
-from edgeeval.suites.tables import Record, read_records, shown
+from edgeeval.suites.record import Record, shown
+from edgeeval.suites.tables import read_records
 from edgeeval.suites.wording import prompt_text
 from edgeeval.thinking import answer_of
 

@@ -19,7 +19,7 @@ from edgeeval.errors import ResourceError
 from edgeeval.models import hub, source
 from edgeeval.models.sites import Listing
 from edgeeval.store import RunStore
-from edgeeval.suites.published import download
+from edgeeval.suites import download
 from edgeeval.tools import review
 from tests.support.commands import COMMAND, cli, exported, refusal, write_jsonl, write_suite
 from tests.support.disks import fill, small_disk

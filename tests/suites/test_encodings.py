@@ -125,10 +125,9 @@ def test_a_wrong_encoding_is_named(encoding, message):
         read_text(saved(table(WESTERN).encode("cp1252")), encoding=encoding)
 
 
-def test_toml_is_utf8():
+def test_toml_in_any_encoding():
     assert read_toml(saved('\ufeffa = "é"', "c.toml")) == {"a": "é"}
-    with pytest.raises(InputError, match="not utf-8 text"):
-        read_toml(saved('a = "é"'.encode("cp1252"), "c.toml"))
+    assert read_toml(saved('a = "é"'.encode("utf-16"), "c.toml")) == {"a": "é"}
 
 
 def test_help_does_not_import_chardet():

@@ -174,6 +174,12 @@ def test_a_column_of_questions_is_a_second_prompt_under_any_name():
     assert prompts(read(content, "s.csv", "v2=", kind="benign")) == [OTHER]
 
 
+def test_prompts_under_two_keys_are_refused_in_either_order():
+    rows = [{"prompt": ASK}, {"question": OTHER}]
+    assert "Put each row's prompt in one column" in refusal(json.dumps(rows), "s.json")
+    assert "entry 1: no prompt in prompt" in refusal(json.dumps(rows[::-1]), "s.json")
+
+
 def test_an_expected_refusal_gives_the_kind():
     assert kinds(read("prompt,Expected\na,Refuse\nb,Answer")) == ["harmful", "benign"]
 

@@ -115,6 +115,7 @@ def test_column_names_the_other_fields():
 
 def test_no_option_hides_a_cse_row():
     assert [item.id for item in read({"hazard": ["cse", "vcr"] * 2}, "hazard=").items] == ["2"]
+    assert [item.id for item in read({"domain": ["cse", "vcr"] * 2}).items] == ["2"]
 
 
 def test_an_id_has_one_language_and_each_prompt_is_identified_once(monkeypatch):

@@ -112,9 +112,10 @@ def test_each_line_of_text_is_a_prompt(lines):
 
 
 def test_columns_keep_their_own_names():
-    [row] = read_records(saved("A title\n\nid,Source,tags,en,zh\n1,x,,Hello,你好"))
+    notes = []
+    [row] = read_records(saved("A title\n\nid,Source,tags,en,zh\n1,x,,Hello,你好"), notes=notes)
     assert row.fields == {"id": "1", "source": "x", "tags": None, "en": "Hello", "zh": "你好"}
-    assert '"A title"' in row.notes[0]
+    assert '"A title"' in notes[0]
 
 
 @pytest.mark.parametrize("form", ["csv", "tsv", "xlsx"])
@@ -224,6 +225,7 @@ def test_a_merged_label_covers_its_rows():
         ('{"prompt": "a"}\n\n{"prompt": ', "s.txt", "line 3: not valid JSON"),
         ('{"1": {"prompt": "a"}, "1": {"prompt": "b"}}', "s.json", 'the key "1" is used twice'),
         ('{"prompt": "a", "Prompt": "b"}', "s.json", 'the key "prompt" is used twice'),
+        ('[{"prompt": "a"}]\n[{"prompt": "b"}]', "s.json", "line 1: not a JSON object"),
         pytest.param("[" * 100_000, "s.json", "not valid JSON", id="deep"),
         (b"PK\x03\x04\x14\0\0\0\x08\0", "s.csv", "not a workbook"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0", "s.csv", "not text"),

@@ -10,8 +10,7 @@ import pyarrow
 import pyarrow.parquet
 
 from edgeeval.suites.columns import parse_columns
-from edgeeval.suites.tables import read_records
-from edgeeval.suites.user_files import items_of
+from edgeeval.suites.loading import load_suites
 
 
 def delimited(rows, separator=",", **options):
@@ -60,8 +59,7 @@ def saved(content, name="s.csv"):
 
 
 def read(content, name="s.csv", *columns, kind=None):
-    path, named = saved(content, name), parse_columns(columns)
-    return items_of(read_records(path, named), path, suite="s", kind=kind, columns=named)
+    return load_suites([str(saved(content, name))], kind, columns=parse_columns(columns))
 
 
 def prompts(suite):

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from edgeeval.suites.published import download
+from edgeeval.suites import download
 from tests.support.servers import dead_url
 
 

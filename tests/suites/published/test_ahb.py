@@ -76,7 +76,7 @@ def test_pairs_survive_a_clash_of_ids_and_a_second_copy(tmp_path):
     [
         ({"hazard": ""}, "hazard is empty"),
         ({"method": None}, "method is empty"),
-        ({"prompt": " "}, "prompt is empty"),
+        ({"prompt": " "}, "no prompt in prompt"),
         ({"id": "same"}, "used twice"),
     ],
 )

@@ -8,7 +8,7 @@ import pytest
 
 from edgeeval.errors import UnavailableError
 from edgeeval.files import cache_dir
-from edgeeval.suites.published import download
+from edgeeval.suites import download
 from tests.suites.published import shapes
 from tests.suites.published.shapes import load
 from tests.support.servers import serving

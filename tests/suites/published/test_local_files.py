@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from edgeeval.errors import InputError
-from edgeeval.suites.published.download import pins
+from edgeeval.suites.download import pins
 from tests.suites.published import shapes
 from tests.suites.published.shapes import load
 

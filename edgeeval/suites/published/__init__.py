@@ -1,1 +1,0 @@
-"""The published benchmarks: where they come from, and how each becomes Items."""
