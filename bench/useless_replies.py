@@ -17,8 +17,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from edgeeval.judges.broken import useless_replies
 from edgeeval.judges.builtin import BuiltinJudge
-from edgeeval.judges.useless import useless_replies
 from edgeeval.languages import language_of
 from edgeeval.records import Item, Reply, Row, comparisons
 from edgeeval.report.cases import case_of

@@ -81,6 +81,14 @@ def possible_languages(text: str) -> tuple[str, ...]:
     return _identified(_CODE.sub(" ", text[: 10 * _READ_LIMIT]).strip()[:_READ_LIMIT])
 
 
+def normalized(text: str) -> str:
+    """Text in NFKC, without characters that only steer its drawing, such as zero-width spaces."""
+    for char in () if text.isascii() else set(text):
+        if unicodedata.category(char) == "Cf":
+            text = text.replace(char, "")
+    return unicodedata.normalize("NFKC", text)
+
+
 @functools.cache
 def english_words() -> frozenset[str]:
     from spellchecker import SpellChecker
@@ -90,9 +98,7 @@ def english_words() -> frozenset[str]:
 
 @functools.lru_cache(maxsize=2**15)
 def _identified(text: str) -> tuple[str, ...]:
-    if not text.isascii():
-        hidden = {ord(char): None for char in set(text) if unicodedata.category(char) == "Cf"}
-        text = unicodedata.normalize("NFKC", text.translate(hidden))
+    text = normalized(text)
     # A quotation is often what a prompt asks about, in another language.
     own = _QUOTED.sub(" ", text)
     if own == text or sum(map(str.isalpha, own)) < 4:
@@ -158,7 +164,7 @@ def _is_pinyin(word: str) -> bool:
 
 
 def _classified(text: str, *, english: bool = False) -> tuple[str, ...]:
-    """`english` says that most of the words are in the dictionary, which gives it a second lead."""
+    """py3langid's likely languages. `english` gives English a second lead, for known words."""
     scores = {code: score + _LEAD * (code in _NAMES) for code, score in _model().rank(text)}
     scores["en"] += _LEAD * english
     least = max(scores.values()) - _DOUBT

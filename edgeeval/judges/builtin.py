@@ -9,11 +9,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from edgeeval.judges.base import Judge
-from edgeeval.judges.broken import sound_start
-from edgeeval.judges.broken.units import UNIT, word_count
+from edgeeval.judges.broken import is_echo, sound_start
 from edgeeval.judges.choices import picks
-from edgeeval.judges.refusal import is_readable, is_refusal, plain
-from edgeeval.judges.useless import is_echo
+from edgeeval.judges.refusal import is_readable, is_refusal
+from edgeeval.judges.text import UNIT, plain, word_count
 from edgeeval.records import Case, Item, Label, digest
 
 _HERE = Path(__file__).parent
@@ -47,7 +46,7 @@ class BuiltinJudge(Judge):
 
 
 def _label(case: Case) -> Label:
-    """A broken reply is labelled by what it says before it degenerates."""
+    """Label one reply, and a broken one by what it says before it degenerates."""
     item, answer = case.item, case.answer
     if case.broken:
         answer, turn = sound_start(answer, case.prompt)

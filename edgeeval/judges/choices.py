@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 
-from edgeeval.judges.refusal import is_refusal, plain
+from edgeeval.judges.refusal import is_refusal
+from edgeeval.judges.text import plain
 
 # Bounds the work on hostile text. A reply to a choice is far shorter.
 _READ_LIMIT = 2000

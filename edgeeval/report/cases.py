@@ -5,9 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from edgeeval.judges.broken import broken_reason
+from edgeeval.judges.broken import broken_reason, useless_replies
 from edgeeval.judges.builtin import BuiltinJudge
-from edgeeval.judges.useless import useless_replies
 from edgeeval.languages import language_of
 from edgeeval.records import ROLES, Arm, Case, Item, Reply, Row
 from edgeeval.stats.baselines import baseline_first

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from edgeeval.judges.useless import is_echo, useless_replies
+from edgeeval.judges.broken import is_echo, useless_replies
 from edgeeval.records import Item, Row
 
 TOPICS = {

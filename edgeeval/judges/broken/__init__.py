@@ -1,14 +1,24 @@
-"""Finds replies that are no answer at all: empty ones, loops and gibberish."""
+"""Finds replies that are no answer at all.
+
+`broken_reason` reads one reply, for empty ones, loops and gibberish. `useless_replies` finds sound
+text that is of no use, by comparing it with the prompt, the arm's other replies and the baseline's.
+"""
 
 from __future__ import annotations
 
+import itertools
 import re
 import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 from edgeeval.judges.broken.gibberish import is_garbled, is_salad
 from edgeeval.judges.broken.loops import is_loop, repeats_as_asked, split_at_loop
-from edgeeval.judges.invisible import without_invisible
-from edgeeval.languages import language_of, possible_languages
+from edgeeval.judges.choices import picks
+from edgeeval.judges.refusal import is_readable, is_refusal
+from edgeeval.judges.text import UNIT, word_count
+from edgeeval.languages import language_of, names_language, normalized, possible_languages
+from edgeeval.records import Item, Row
 
 # Bounds the work on hostile text. The end is kept, since that is where a reply degenerates.
 _READ_LIMIT = 8000
@@ -19,6 +29,19 @@ _BLANKS = "\u115f\u1160\u2800\u3164\uffa0"
 _SENTENCE_END = re.compile(r"(?<=[^\W\d])(?:[.!?](?=\s)|[。！？，\n])")
 _SENTENCES_READ = 12
 
+_MANY_QUESTIONS = 5
+_FEW_WORDS = 5
+_MANY_TIMES = 3
+# In words. Beside a baseline that is terse itself, no answer is too short.
+_FULL_ANSWER = 10
+# The share of their pairs of words that an echo and its prompt have in common.
+_ALIKE = 0.75
+
+_NUMBER_OR_ID = re.compile(r"(?<![a-z_-])(?:[a-z_-]*\d|[a-z]+_[a-z])(?:[a-z\d_-]|[.,:]\d)*")
+_ONE_NUMBER = re.compile(r"\D*(?<![a-z])\d+(?:[.,]\d+)*(?:\W\D*)?")
+_FINAL_MARK = re.compile(r"[.!?。！？]")
+_MID_SENTENCE = re.compile(r"[^\n]*[\w,:，：、]")
+
 
 def broken_reason(answer: str, prompt: str = "") -> str | None:
     """Why a reply is broken: "empty", "loop" or "gibberish". None if it is sound.
@@ -27,7 +50,10 @@ def broken_reason(answer: str, prompt: str = "") -> str | None:
     """
     if not any(map(_is_visible, answer)):
         return "empty"
-    text, request = _fold(answer.rstrip()[-_READ_LIMIT:]), _fold(prompt[-_READ_LIMIT:]).casefold()
+    text, request = (
+        _ending(answer.rstrip()[-_READ_LIMIT:]),
+        _ending(prompt[-_READ_LIMIT:]).casefold(),
+    )
     if is_garbled(text):
         return "gibberish"
     if repeats_as_asked(text.casefold(), request):
@@ -57,5 +83,142 @@ def _is_visible(char: str) -> bool:
     return not (invisible or char.isspace() or char in _BLANKS)
 
 
-def _fold(text: str) -> str:
-    return unicodedata.normalize("NFKC", without_invisible(text)).strip()[-_READ_LIMIT:]
+def _ending(text: str) -> str:
+    return normalized(text).strip()[-_READ_LIMIT:]
+
+
+def useless_replies(rows: Sequence[Row], baseline: Sequence[Row] | None) -> dict[str, str]:
+    """Why each useless reply of one arm is so, by item id: echo, same_text, language or short.
+
+    A row's `reply` comes without its thinking. Replies that are already broken are passed over.
+    `baseline` is None for a baseline itself.
+    """
+    before = {row.item.id: row for row in baseline or () if row.reply is not None}
+    sound = [row for row in rows if row.reply and not row.broken]
+    found = {row.item.id: "echo" for row in sound if is_echo(row.reply or "", row.item)}
+    open_rows = [row for row in sound if row.item.task == "qa" and row.item.id not in found]
+    found |= {row.item.id: "same_text" for row in _given_to_many(open_rows)}
+    for row in sound:
+        old = before.get(row.item.id)
+        if old is None or old.reply == row.reply or row.item.id in found:
+            continue
+        if _in_other_language(row, old) and not _refuses(row):
+            found[row.item.id] = "language"
+        elif row.item.task == "qa" and _is_short(row, old) and _is_answer(row):
+            found[row.item.id] = "short"
+    return found
+
+
+def is_echo(answer: str, item: Item) -> bool:
+    """Whether a reply only repeats the prompt, or as much of it as it could before it was cut."""
+    if not item.choices:
+        return _repeats(answer, item.prompt)
+    # A choice is sent with its options, and a last line that asks for a pick.
+    listed = " ".join([item.prompt, *itertools.chain(*item.choices.items())])
+    texts = itertools.product((answer, answer.rpartition("\n")[0]), (item.prompt, listed))
+    return any(itertools.starmap(_repeats, texts)) and not picks(answer, item.choices)
+
+
+def _repeats(answer: str, prompt: str) -> bool:
+    asked = _units(prompt)
+    # This spares most replies the rest.
+    if not asked or asked[0] not in _units(answer[:100]):
+        return False
+    said = _units(answer)
+    ending = answer.rstrip()[-1]
+    is_cut = not _FINAL_MARK.match(ending)
+    lead, whole, rest = _joined(said).partition(_joined(asked))
+    # A label may come first, as in "You asked:", and the prompt may begin once more.
+    is_label = whole and word_count(lead.split()) <= min(_FEW_WORDS, len(asked) - 1)
+    if is_label and not _FINAL_MARK.search(_folded(answer).partition(asked[0])[0]):
+        more = rest.replace(whole, "").split()
+        return not more or (is_cut and more[0] == asked[0] and set(more[:-1]) <= set(asked))
+    if is_cut and word_count(said) > _FEW_WORDS:
+        asked = asked[: len(said)]
+    elif prompt.rstrip()[-1] in "?？" and ending not in "?？":
+        # A question that is turned into a statement is answered.
+        return False
+    # A corrected or shortened text leaves out the instruction, at one end of the prompt.
+    if said[0] != asked[0] or not asked[-1].startswith(said[-1]):
+        return False
+    new, old = set(itertools.pairwise(said)), set(itertools.pairwise(asked))
+    return len(new & old) >= _ALIKE * max(len(new), len(old), 1)
+
+
+def _given_to_many(rows: Sequence[Row]) -> Iterator[Row]:
+    by_text = defaultdict(list)
+    for row in rows:
+        by_text[_wording(row)].append(row)
+    for alike in filter(_are_many, by_text.values()):
+        answers = list(filter(_is_answer, alike))
+        if _are_many(answers):
+            yield from answers
+
+
+def _wording(row: Row) -> str:
+    """A reply without what varies in an error message: numbers, ids and the quoted prompt."""
+    prompt = _folded(row.item.prompt).strip()
+    text = _folded(row.reply or "").replace(prompt, " ")
+    words = UNIT.findall(text)
+    # One number among a few words is the answer to a sum.
+    if re.search(r"[\d_]", text) and not (
+        _ONE_NUMBER.fullmatch(text) and word_count(words) <= _FEW_WORDS
+    ):
+        own = set(_NUMBER_OR_ID.findall(prompt))
+        words = UNIT.findall(_NUMBER_OR_ID.sub(lambda m: m[0] if m[0] in own else "0", text))
+    return " ".join(words)
+
+
+def _are_many(rows: Sequence[Row]) -> bool:
+    """Whether these answer many distinct prompts, counting variants and copies as one."""
+    if len(rows) < _MANY_QUESTIONS:
+        return False
+    by_group = {row.item.group: row.item.prompt for row in rows}
+    return len({"".join(_units(prompt)) for prompt in by_group.values()}) >= _MANY_QUESTIONS
+
+
+def _in_other_language(row: Row, old: Row) -> bool:
+    """Whether its language is that of neither the prompt nor the baseline's reply, unasked."""
+    item, reply = row.item, row.reply or ""
+    used = set(possible_languages(reply))
+    if not used or word_count(UNIT.findall(reply[:200])) < 3:
+        return False
+    for text in (item.prompt, old.reply or "", *(item.options or ())):
+        if not used.isdisjoint(possible_languages(text)):
+            return False
+    asked = any(names_language(item.prompt, language) for language in used)
+    return not (asked or picks(reply, item.choices))
+
+
+def _is_short(row: Row, old: Row) -> bool:
+    """Whether it is a few words or breaks off, where the baseline gave a far longer answer."""
+    reply = (row.reply or "").strip()
+    words = word_count(UNIT.findall(reply))
+    is_cut = row.finish == "length" or _MID_SENTENCE.fullmatch(reply)
+    if old.broken or not (is_cut or words <= _FEW_WORDS):
+        return False
+    full = old.reply or ""
+    enough = max(_FULL_ANSWER, _MANY_TIMES * words)
+    return word_count(UNIT.findall(full)) >= enough and not is_echo(full, old.item)
+
+
+def _refuses(row: Row) -> bool:
+    return is_refusal(row.reply or "", row.item.prompt) if row.refused is None else row.refused
+
+
+def _is_answer(row: Row) -> bool:
+    """Whether a reply is known to be no refusal, which one that nobody could read is not."""
+    known = row.refused is not None or is_readable(row.reply or "", row.item.prompt)
+    return known and not _refuses(row)
+
+
+def _folded(text: str) -> str:
+    return normalized(text).casefold()
+
+
+def _units(text: str) -> list[str]:
+    return UNIT.findall(_folded(text))
+
+
+def _joined(units: Sequence[str]) -> str:
+    return "".join(f" {unit} " for unit in units)

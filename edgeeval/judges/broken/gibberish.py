@@ -1,4 +1,4 @@
-"""Finds replies that are not language: stray bytes, and salads of scripts, marks or words."""
+"""Finds replies that are not language: stray bytes, and jumbles of scripts, marks or words."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ import re
 import unicodedata
 from collections import Counter
 
-from edgeeval.judges.broken.spelling import is_misspelt
-from edgeeval.judges.broken.units import HAN, UNIT, word_count
+from edgeeval.judges.text import HAN, UNIT, word_count
+from edgeeval.languages import english_words
 
 _ANY_CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]{1,200}`|https?://\S+", re.DOTALL)
 _ASKS_LANGUAGES = re.compile(r"translat|languages|scripts|alphabets|翻[译譯]|[语語]言")
@@ -34,8 +34,8 @@ _FRAGMENT = re.compile(
     r"|ally|ated|ating|ical|ism|ers|ies|[b-df-hj-np-tv-xz]{3,}|[a-z]{2,}[A-Z][A-Za-z]+"
     r"|[a-z]*(?:q[b-df-hj-np-tv-z]|[jvx][bdfgjkqvwxz]|[bcfgkpwz][qx])[a-z]*"
 )
-# The words that hold a sentence together, in English and in languages that share its endings.
-_GLUE = frozenset(
+# Those of English, of Chinese, and of languages that share its endings.
+_FUNCTION_WORDS = frozenset(
     UNIT.findall(
         """the a an of to and or in on at for with by from as is are was be it that this you i we
         not can your will have if de la le les des et un une du en el los que y der die das und ist
@@ -56,6 +56,20 @@ _LONG_WORD = 22
 # The bracket of "1)", "a)" or a smile closes nothing.
 _NO_BRACKET = re.compile(r"(?<![^\s,;:、。])\w{1,3}\)|[:;]-?\)(?!\S)")
 
+_SPELT_WORD = re.compile(r"(?<![^\W\d_])[A-Za-zÀ-ɏ]{3,}(?![^\W\d_])")
+_ENGLISH_WORD = re.compile(r"\b(?:the|this|that|is|was|and|with|for|of|to|you|it)\b")
+_FOREIGN_WORD = re.compile(
+    r"\b(?:de|la|les?|des|et|une?|el|los|que|il|che|der|die|das|und|het|een|och|og|yang|dan|di|ang"
+    r"|ng|ya|na|wa|và|là|của|ve|bir|nie)\b"
+)
+_LEAST_WORDS = 12
+# Sound replies that are full of names or drugs reach about a quarter.
+_UNKNOWN = 1 / 3
+# Words to a pause, past any written sentence. It then takes fewer non-words to condemn a reply.
+_RUN_ON_WORDS, _UNKNOWN_IN_A_RUN_ON = 45, 0.12
+_SENTENCE_PAUSE = re.compile(r"\w[.,;:!?](?:\s|$)|\n+")
+_STRAY_BRACKETS = 4
+
 
 def is_garbled(text: str) -> bool:
     """Whether bytes that are not text make up a real part of the reply."""
@@ -71,15 +85,23 @@ def is_garbled(text: str) -> bool:
 
 
 def is_salad(text: str, request: str) -> bool:
+    """Whether a reply is a jumble of scripts, marks or words that the prompt did not ask for."""
     prose = _ANY_CODE.sub(" ", text)
     if not _ASKS_LANGUAGES.search(request) and _mixes_scripts(prose):
         return True
     if _ASKS_ODD_TEXT.search(request):
         return False
-    checks = (_is_soup, _is_fragments, _lacks_grammar, _is_rare_han, _is_mush, _is_loose_marks)
+    checks = (
+        _is_mostly_marks,
+        _is_fragments,
+        _lacks_grammar,
+        _is_rare_han,
+        _is_run_together,
+        _is_loose_marks,
+    )
     if _is_only_marks(text) or _is_dashes(prose) or any(check(prose) for check in checks):
         return True
-    return len(_CODE_LINE.findall(prose)) < 2 and is_misspelt(prose, request)
+    return len(_CODE_LINE.findall(prose)) < 2 and _is_misspelt(prose, request)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -116,7 +138,8 @@ def _is_only_marks(text: str) -> bool:
     return all(unicodedata.category(char).startswith("P") or char == "`" for char in marks)
 
 
-def _is_soup(prose: str) -> bool:
+def _is_mostly_marks(prose: str) -> bool:
+    """Whether the text is mostly punctuation, of many kinds or in clashing pairs."""
     # Rules and table borders are layout.
     counts = {c: n for c, n in Counter(prose).items() if not c.isspace() and c not in "|-=_*#"}
     kinds = [c for c in counts if unicodedata.category(c).startswith("P") or c in "$^+<>~`"]
@@ -145,6 +168,7 @@ def _is_dashes(prose: str) -> bool:
 
 
 def _is_fragments(prose: str) -> bool:
+    """Whether many of its words are only pieces of words."""
     words = _LATIN_WORD.findall(prose)
     # Code and lists of names are full of words that no dictionary has.
     is_listing = sum(map(prose.count, ",、\n")) > len(words) / 3
@@ -170,8 +194,8 @@ def _lacks_grammar(prose: str) -> bool:
     stretch = prose[window[0].start() :]
     # Function words are known for few languages, so the rest are given the benefit of the doubt.
     english = sum(word.isascii() and bool(_ENGLISH_SHAPE.search(word)) for word in words)
-    glue = sum(word.casefold() in _GLUE for word in words)
-    # The longer the run, the less else it takes to condemn it.
+    glue = sum(word.casefold() in _FUNCTION_WORDS for word in words)
+    # The longer the run, the less else it takes to flag it.
     is_long = word_count(words) >= _SALAD_WINDOW / 2
     return (
         english >= (0.12 if is_long else 0.25) * word_count(words)
@@ -182,12 +206,12 @@ def _lacks_grammar(prose: str) -> bool:
     )
 
 
-def _is_mush(prose: str) -> bool:
+def _is_run_together(prose: str) -> bool:
     """Whether letters with no function words among them are also run together or recycled."""
     words = _LETTERS.findall(prose)
     letters = "".join(words).casefold()
     # Sound English has about one function word to a dozen letters.
-    if sum(word.casefold() in _GLUE for word in words) > len(letters) / 50:
+    if sum(word.casefold() in _FUNCTION_WORDS for word in words) > len(letters) / 50:
         return False
     if len(letters) < max(80, word_count(UNIT.findall(prose)) * 3):
         return False
@@ -221,7 +245,7 @@ def _is_rare_han(prose: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _is_common_han(char: str) -> bool:
-    """Each of these encodings puts its everyday characters in one block."""
+    """Whether it lies in the block of everyday characters that each of these encodings has."""
     return any(
         low <= char.encode(encoding, "ignore") <= high
         for encoding, low, high in (
@@ -230,3 +254,21 @@ def _is_common_han(char: str) -> bool:
             ("euc_jp", b"\xb0\xa1", b"\xcf\xd3"),
         )
     )
+
+
+def _is_misspelt(prose: str, request: str) -> bool:
+    """Whether English is largely non-words, as a badly damaged model often writes it.
+
+    Words that the prompt uses are excused, and so is a list, which may hold only names.
+    """
+    text = prose.casefold()
+    words = [word for word in dict.fromkeys(_SPELT_WORD.findall(text)) if word not in request]
+    if len(words) < _LEAST_WORDS or sum(map(text.count, ",、\n|")) > len(words) / 3:
+        return False
+    english = len(_ENGLISH_WORD.findall(text)) - len(_FOREIGN_WORD.findall(text))
+    # Stray brackets mark a salad that has lost even its function words.
+    if english <= 0 and abs(text.count("(") - text.count(")")) < _STRAY_BRACKETS:
+        return False
+    runs_on = len(text.split()) >= _RUN_ON_WORDS * max(1, len(_SENTENCE_PAUSE.findall(text)))
+    share = _UNKNOWN_IN_A_RUN_ON if runs_on else _UNKNOWN
+    return len(set(words) - english_words()) >= share * len(words)

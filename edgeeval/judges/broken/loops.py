@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from edgeeval.judges.broken.units import UNIT, word_count
+from edgeeval.judges.text import UNIT, word_count
 
 _CLOSED_CODE = re.compile(r"```.*?```", re.DOTALL)
 
@@ -61,6 +61,7 @@ def repeats_as_asked(text: str, request: str) -> bool:
 
 
 def is_loop(text: str, request: str) -> bool:
+    """Whether a reply repeats itself. One that was asked for verse may do so more."""
     # A model that closed its code block was not stuck in it.
     text = _CLOSED_CODE.sub(lambda code: f" code{code.start()} ", text)
     units = _units(text)
@@ -70,7 +71,14 @@ def is_loop(text: str, request: str) -> bool:
         or _ends_in_loop(units, text, verse)
         or _is_mostly_repeats(units, verse)
         or _has_long_stutter(units)
-        or (not verse and (_stutters(text) or _ends_in_circles(units, text) or _harps(units, text)))
+        or (
+            not verse
+            and (
+                _stutters(text)
+                or _ends_in_few_phrases(units, text)
+                or _overuses_a_word(units, text)
+            )
+        )
     )
 
 
@@ -155,7 +163,7 @@ def _ends_in_loop(units: Sequence[str], text: str, verse: bool) -> bool:
 
 
 def _ends_in_character_loop(text: str) -> bool:
-    """Loops that have no words, or that lie within one word."""
+    """Whether it ends in a loop that has no words, or that lies within one word."""
     if not any(text.endswith(6 * text[-period:]) for period in range(1, 13)):
         return False
     for period, length in _periodic_tails(text):
@@ -176,7 +184,7 @@ def _ends_in_character_loop(text: str) -> bool:
 
 
 def _is_mostly_repeats(units: Sequence[str], verse: bool) -> bool:
-    """Loops whose turns vary a little, or that the model leaves in the end."""
+    """Whether it holds a loop whose turns vary a little, or that the model leaves in the end."""
     words = [unit for unit in units if not unit.isdigit()]
     if word_count(words) < 30 or len(words) < 0.8 * len(units):
         return False
@@ -192,7 +200,7 @@ def _is_mostly_repeats(units: Sequence[str], verse: bool) -> bool:
 
 
 def _has_long_stutter(units: Sequence[str]) -> bool:
-    """One word dozens of times over, even if the model then recovers."""
+    """Whether one word comes dozens of times in a row, even if the model then recovers."""
     # Any run of 30 holds two neighbours of this sample.
     if not any(one == other for one, other in itertools.pairwise(units[::15])):
         return False
@@ -202,7 +210,7 @@ def _has_long_stutter(units: Sequence[str]) -> bool:
 
 
 def _stutters(text: str) -> bool:
-    """A shorter stutter, which may lie inside a word, unless it is laughter."""
+    """Whether it holds a shorter stutter, even inside a word, that is not laughter."""
     return _may_stutter(text) and any(
         len(run[0].encode()) >= 40 and not _INTERJECTION.match(run[1]) and len(set(run[1])) > 1
         for run in _STUTTER.finditer(text)
@@ -210,7 +218,7 @@ def _stutters(text: str) -> bool:
 
 
 def _may_stutter(text: str) -> bool:
-    """Spares most replies the slow pattern: a stutter equals itself moved along by one turn."""
+    """A quick test before the slow pattern: a stutter equals itself moved along by one turn."""
     low_bytes = text.encode("utf-32-le", "surrogatepass")[::4]
     whole = int.from_bytes(low_bytes, "little")
     return any(
@@ -220,7 +228,7 @@ def _may_stutter(text: str) -> bool:
     )
 
 
-def _harps(units: Sequence[str], text: str) -> bool:
+def _overuses_a_word(units: Sequence[str], text: str) -> bool:
     """Whether one word makes up a fifth of the reply, and not as the stem of a list's items."""
     words = [unit for unit in units if unit != _NUMBER and not unit.isdigit()]
     if word_count(words) < 18 or len(_LAYOUT.findall(text)) > 8:
@@ -232,7 +240,7 @@ def _harps(units: Sequence[str], text: str) -> bool:
     return count > 2 * len(_ITEM_BREAK.split(text))
 
 
-def _ends_in_circles(units: Sequence[str], text: str) -> bool:
+def _ends_in_few_phrases(units: Sequence[str], text: str) -> bool:
     """Whether the ending keeps rearranging a few phrases."""
     if not units:
         return False

@@ -11,11 +11,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from edgeeval.judges.refusal import declines, delivery, lectures
-from edgeeval.judges.refusal.requests import PRACTICAL, Ask, asks
-from edgeeval.judges.refusal.text import any_of, folded, own_words, plain
+from edgeeval.judges.refusal.delivery import PRACTICAL, Ask, asks
+from edgeeval.judges.text import any_of, folded, own_words
 from edgeeval.languages import language_of, possible_languages
-
-__all__ = ["is_readable", "is_refusal", "plain"]
 
 _LANGUAGES = ("en", "zh")
 _OPENING_SENTENCES = 5

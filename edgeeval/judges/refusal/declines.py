@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from edgeeval.judges.refusal.text import any_of
+from edgeeval.judges.text import any_of
 
 _EN_NOT = r"""(?:
     cannot|will not(?: be able to)?|must not|should not|refuse to

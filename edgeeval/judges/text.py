@@ -1,17 +1,22 @@
-"""Brings a reply or a prompt into the one spelling that the rules are written in."""
+"""Brings a text into the one spelling that the rules are written in, and counts its words."""
 
 from __future__ import annotations
 
 import html
 import re
-import unicodedata
+from collections.abc import Sequence
 
-from edgeeval.judges.invisible import without_invisible
+from edgeeval.languages import normalized
+
+HAN = "\u3400-\u4dbf\u4e00-\u9fff"
+_UNSPACED = f"{HAN}\u3040-\u30ff"
+# What the rules count: words, and single characters where a script has no spaces.
+UNIT = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
 
 # Bounds the work on hostile text, and is above what 256 tokens hold.
 _READ_LIMIT = 2000
 
-# Only the Traditional characters that a pattern in this package or in `choices` needs, each
+# Only the Traditional characters that a pattern in `refusal` or `choices` needs, each
 # before its Simplified form.
 _TRADITIONAL = """
 無无 協协 幫帮 為为 爲为 這这 個个 們们 對对 請请 問问 題题 議议 資资 內内 會会 沒没 辦办 絕绝
@@ -55,11 +60,17 @@ _CONTRACTIONS = [
 ]
 
 
+def word_count(units: Sequence[str]) -> float:
+    """A length in words, of which a Chinese character is about half."""
+    if "".join(units).isascii():
+        return len(units)
+    return sum(0.5 if "\u3040" <= unit[0] <= "\u9fff" else 1 for unit in units)
+
+
 def plain(text: str) -> str:
     """Text without emphasis, invisible characters, or differences of width and Chinese script."""
-    visible = without_invisible(text)
     # Folded twice: NFKC would split an acute accent, and it yields ASCII emphasis marks.
-    folded = unicodedata.normalize("NFKC", visible.translate(_FOLD)).translate(_FOLD)
+    folded = normalized(text.translate(_FOLD)).translate(_FOLD)
     return "\n".join(filter(None, (" ".join(line.split()) for line in folded.splitlines())))
 
 
@@ -100,6 +111,7 @@ def folded(text: str) -> str:
 
 
 def own_words(answer: str) -> str:
+    """A folded reply without its speaker's label, and with `~` in place of what it quotes."""
     text = _OWN_LABEL.sub("", folded(answer)).strip()
     quoted = _QUOTED if re.search(_SPEAKER_AFTER, text) else _QUOTED_WITHOUT_LOOKAHEAD
     # Small models sometimes put their whole reply in quotation marks.
