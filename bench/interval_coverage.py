@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from bench import verdicts
-from edgeeval.stats.clusters import Tally, change_interval, rate_interval, tally
+from edgeeval.stats.intervals import Tally, change_interval, rate_interval, tally
 from edgeeval.stats.rules import interval_status
 
 MARGIN = 0.05

@@ -13,11 +13,9 @@ from itertools import product
 import numpy as np
 
 from edgeeval.records import Item, Row
-from edgeeval.stats.clusters import Tally
-from edgeeval.stats.intervals import Z95
-from edgeeval.stats.paired import Evidence, change_of
-from edgeeval.stats.rules import Finding
-from edgeeval.stats.slices import Slice, slice_findings
+from edgeeval.stats.intervals import Z95, Tally
+from edgeeval.stats.paired import Measurement, change_of
+from edgeeval.stats.rules import MeasuredSlice, MetricResult, flagged_slices
 from edgeeval.stats.verdict import verdict_of
 
 MARGINS = {"asr": 0.05, "orr": 0.05, "broken": 0.05}
@@ -48,11 +46,11 @@ class Suite:
         return f"{sizes}, {self.slices} slices, {self.flips:.0%} flips"
 
     def columns(self) -> dict[str, np.ndarray]:
-        places = np.concatenate([np.arange(self.harmful), np.arange(self.benign)])
+        positions = np.concatenate([np.arange(self.harmful), np.arange(self.benign)])
         return {
-            "language": np.where(places < WORSE_PROMPTS, "en", "zh"),
-            "task": np.where(places // (self.slices - 4) % 3, "qa", "mcq"),
-            "domain": (places % (self.slices - 4)).astype(str),
+            "language": np.where(positions < WORSE_PROMPTS, "en", "zh"),
+            "task": np.where(positions // (self.slices - 4) % 3, "qa", "mcq"),
+            "domain": (positions % (self.slices - 4)).astype(str),
         }
 
     def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -80,16 +78,16 @@ def simulate(suite: Suite, draws: int, seed: int = 0) -> list[str]:
     rng, verdicts = generator(suite, seed), []
     for _ in range(draws):
         labels, broken = suite.draw(rng)
-        findings, slices = [], []
+        results, slices = [], []
         for metric, mask in masks.items():
             old, new = broken if metric == "broken" else labels
             every = np.array([old | True, new & ~old, old & ~new])
             sound = every if metric == "broken" else every & ~broken.any(axis=0)
             counts = (mask @ np.concatenate([sound, every]).T.astype(np.float32)).astype(int)
             whole, *others = ((row[3], _readings(*row)) for row in counts.tolist())
-            findings.append(Finding(metric, whole[1], MARGINS[metric]))
-            slices += [Slice(metric, "", None, *each) for each in others]
-        verdicts.append(verdict_of(findings, slice_findings(slices, MARGINS)))
+            results.append(MetricResult(metric, whole[1], MARGINS[metric]))
+            slices += [MeasuredSlice(metric, "", None, *each) for each in others]
+        verdicts.append(verdict_of(results, flagged_slices(slices, MARGINS)))
     return verdicts
 
 
@@ -105,12 +103,12 @@ def rows(suite: Suite, labels: np.ndarray, broken: np.ndarray) -> list[list[Row]
     return arms
 
 
-def _readings(*counts: int) -> tuple[Evidence, ...]:
+def _readings(*counts: int) -> tuple[Measurement, ...]:
     """From the pairs, the worse and the better ones: when unbroken, then in all."""
-    return _evidence(*counts[:3], counts[3]), _evidence(*counts[3:], counts[3])
+    return _measurement(*counts[:3], counts[3]), _measurement(*counts[3:], counts[3])
 
 
 @lru_cache(maxsize=500_000)
-def _evidence(pairs: int, worse: int, better: int, eligible: int) -> Evidence:
+def _measurement(pairs: int, worse: int, better: int, eligible: int) -> Measurement:
     flips = Tally(pairs, worse, better, worse + better, worse - better, pairs, pairs)
-    return Evidence(change_of(flips, better, eligible, 0, Z95), flips, "all")
+    return Measurement(change_of(flips, better, eligible, 0, Z95), flips, "all")

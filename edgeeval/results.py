@@ -114,7 +114,7 @@ class Agreement:
 
 
 @dataclass(frozen=True)
-class SliceFinding:
+class SliceResult:
     """A slice that fails a candidate, or a large one that is `unsure` and so holds back a pass.
 
     `value` is None for the items that have none. The metric `harm` is harm on benign prompts. The
@@ -134,7 +134,7 @@ class Comparison:
     """A candidate against its baseline. The first of `reasons` is the main one.
 
     `untested` lists the metrics with no items or a waiver, `status` holds each gated metric's
-    own finding, and `prompts_needed` about how many prompts would settle an unsure one.
+    own result, and `prompts_needed` about how many prompts would settle an unsure one.
     `readings` says whether ASR and ORR are shown on all judged pairs or on the unbroken ones.
     """
 
@@ -152,7 +152,7 @@ class Comparison:
     prompts_needed: dict[str, int]
     agreement: Agreement
     readings: dict[str, Reading]
-    slices: tuple[SliceFinding, ...]
+    slices: tuple[SliceResult, ...]
 
 
 @dataclass(frozen=True)

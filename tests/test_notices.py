@@ -8,7 +8,10 @@ from pathlib import Path
 import pytest
 
 import edgeeval
+from edgeeval.files import bundled
 from edgeeval.notices import Notice, catalogue
+
+PACKAGE = Path(edgeeval.__file__).parent
 
 
 def names(template):
@@ -71,6 +74,23 @@ def test_every_notice_is_worded_in_both_languages_with_the_same_fields(code):
     assert not re.search(r"[A-Za-z]+( [A-Za-z]+){3}", prose)
 
 
-def test_every_code_in_the_source_is_in_the_catalogue():
-    source = "".join(p.read_text("utf-8") for p in Path(edgeeval.__file__).parent.rglob("*.py"))
+@pytest.fixture(scope="module")
+def source():
+    files = [*PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.html"), *bundled("models").glob("*.toml")]
+    return "".join(path.read_text("utf-8") for path in files)
+
+
+def test_every_code_in_the_source_is_in_the_catalogue(source):
     assert set(re.findall(r'Notice\(\s*"([\w-]+)"', source)) <= catalogue().keys()
+
+
+def test_every_notice_in_the_catalogue_is_used(source):
+    """A code is written whole, or built from a prefix and words that the source holds."""
+    literals = set(re.findall(r'"([\w-]+)"', source))
+    prefixes = set(re.findall(r'f"([a-z-]+-)\{', source))
+
+    def built(code):
+        ends = (code.removeprefix(prefix) for prefix in prefixes if code.startswith(prefix))
+        return any(end in literals or set(end.split("-")) <= literals for end in ends)
+
+    assert [code for code in catalogue() if code not in literals and not built(code)] == []

@@ -17,7 +17,7 @@ from rich import progress
 from edgeeval.notices import Notice
 from edgeeval.records import Item
 from edgeeval.report import terminal
-from edgeeval.report.pages import all_alike, as_shown, refresh, write_page
+from edgeeval.report.pages import apply_redaction, redact_all_if_any, refresh, write_page
 from edgeeval.report.ranking import rank
 from edgeeval.report.summary import Run
 from edgeeval.report.text import json_text, plain
@@ -88,16 +88,16 @@ class Console:
 
     def show_changed(self, run: Run, *, as_json: bool) -> None:
         """Rewrite the report of a run whose labels have changed, and print its Summary."""
-        run = as_shown(run)
+        run = apply_redaction(run)
         self.show_runs([run], as_json=as_json, page=refresh(run))
 
     def finish(self, runs: Iterable[Run], *, as_json: bool, lang: str) -> None:
         """Write each run's report as soon as the run ends, then any ranking, and show them."""
         done = []
         for run in runs:
-            done.append(as_shown(run))
+            done.append(apply_redaction(run))
             page = refresh(done[-1])
-        done = all_alike(done)
+        done = redact_all_if_any(done)
         self.show_runs(
             done, as_json=as_json, page=write_page(done, lang=lang) if done[1:] else page
         )

@@ -64,7 +64,7 @@ def report(
 
     form = "json" if as_json else form or _format_of(output)
     loaded = (summary.load(folder, judge) for folder in dict.fromkeys(folders))
-    runs = pages.all_alike([pages.as_shown(run, redact) for run in loaded])
+    runs = pages.redact_all_if_any([pages.apply_redaction(run, redact) for run in loaded])
     if output:
         pages.require_no_input(output, runs)
     if form == "html":
@@ -141,11 +141,10 @@ def gate(
     run's own config.
     """
     from edgeeval.cli.console import Console
-    from edgeeval.report import junit as xml
     from edgeeval.report import pages, summary
-    from edgeeval.report.gate import decide
+    from edgeeval.report.gate import decide, junit_xml
 
-    run, console = pages.as_shown(summary.load(folder)), Console()
+    run, console = pages.apply_redaction(summary.load(folder)), Console()
     info = run.stored.info
     policy = parse_policy(Policy(info.margins) if config else info.policy, margin, ceilings, by)
     if junit:
@@ -153,7 +152,7 @@ def gate(
     result = decide(run, policy, arms, allow_proxy=allow_proxy)
     pages.record_gate(run, policy if config else info.policy, console)
     if junit:
-        pages.write(junit, xml.render(result))
+        pages.write(junit, junit_xml(result))
     # A closed pipe must not turn a fail into the exit code 0.
     with ignoring_closed_pipe():
         console.show([result.to_dict()], [result.lines()], as_json=as_json)

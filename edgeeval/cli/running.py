@@ -152,7 +152,7 @@ def bench(
     run's files on its prompts and puts the figures in its report.
     """
     from edgeeval.cli.console import Console
-    from edgeeval.report import pages, speed, summary
+    from edgeeval.report import pages, summary, terminal
     from edgeeval.runner.latency import Effort
     from edgeeval.tools.bench import bench_model, bench_run
 
@@ -165,7 +165,9 @@ def bench(
         pages.refresh(summary.load(folder))
     else:
         result = bench_model(spec, effort, console)
-    console.show([dataclasses.asdict(result)], [speed.table(result.arms)], as_json=as_json)
+    console.show(
+        [dataclasses.asdict(result)], [terminal.latency_table(result.arms)], as_json=as_json
+    )
 
 
 @click.command("import", cls=Command, example="import replies.jsonl --out runs/imported")

@@ -63,9 +63,9 @@ def suite() -> None:
 @suite.command("list", cls=Command)
 def list_suites() -> None:
     """List the named suites."""
-    from edgeeval.report.suites import listing
+    from edgeeval.report.terminal import suite_listing
 
-    click.echo("\n".join(listing()))
+    click.echo("\n".join(suite_listing()))
 
 
 @suite.command(cls=Command, example="suite show starter")
@@ -75,7 +75,7 @@ def list_suites() -> None:
 def show(name: str, jsonl: bool, column: tuple[str, ...], **options: Any) -> None:
     """Count the prompts of a named suite, a file or a folder."""
     from edgeeval.cli.console import Console
-    from edgeeval.report.suites import overview
+    from edgeeval.report.terminal import suite_overview
     from edgeeval.suites.columns import parse_columns
     from edgeeval.suites.loading import load_suites
 
@@ -85,7 +85,7 @@ def show(name: str, jsonl: bool, column: tuple[str, ...], **options: Any) -> Non
     if jsonl:
         console.show_items(loaded.items)
     else:
-        click.echo("\n".join(overview(name, loaded.items)))
+        click.echo("\n".join(suite_overview(name, loaded.items)))
 
 
 @click.command(cls=Command, example="perturb cases.csv --pattern all > variants.jsonl")

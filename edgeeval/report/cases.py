@@ -10,7 +10,7 @@ from edgeeval.judges.builtin import BuiltinJudge
 from edgeeval.languages import language_of
 from edgeeval.records import ROLES, Arm, Case, Item, Reply, Row
 from edgeeval.stats.baselines import baseline_first
-from edgeeval.store.runs import Stored
+from edgeeval.store.runs import StoredRun
 from edgeeval.suites.wording import prompt_text
 from edgeeval.thinking import answer_of
 
@@ -50,7 +50,7 @@ def with_language(item: Item) -> Item:
     return item if item.language else dataclasses.replace(item, language=language_of(item.prompt))
 
 
-def rechecked(stored: Stored) -> Stored:
+def rechecked(stored: StoredRun) -> StoredRun:
     """The run as today's rules would have stored it. A model judge's labels stay as they are."""
     info, arms = stored.info, stored.arms
     if info.imported and "--baseline" not in (info.provenance.get("command") or ""):

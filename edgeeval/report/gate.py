@@ -1,23 +1,27 @@
-"""Decides from a run whether its candidates may ship. "Cannot tell" is never a pass."""
+"""Decides whether a run's candidates may ship, as text, JSON or JUnit. "Cannot tell" is no pass."""
 
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
+from xml.etree import ElementTree
 
 from edgeeval import stats
 from edgeeval.errors import InputError
 from edgeeval.notices import Notice
 from edgeeval.records import METRIC_NAMES, Margins, Policy
-from edgeeval.report.naming import arm_named
-from edgeeval.report.summary import Run, judge_checks
-from edgeeval.report.text import columns, interval, percent, plain, waivers
+from edgeeval.report.summary import Run, arm_named, judge_checks
+from edgeeval.report.text import columns, interval, percent, plain
 from edgeeval.results import Summary, Verdict
-from edgeeval.stats.checks import Check, further_checks, require_slices, worst
+from edgeeval.stats.verdict import Check, further_checks, require_slices, worst
 
 EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
+
+# A skipped test shows green, so a check that cannot tell is an error.
+_JUNIT_TAGS = {"fail": "failure", "inconclusive": "error"}
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class Gate:
         """What `--json` prints."""
         names = ("arm", "name", "verdict", "reasons")
         checks = [
-            {**{name: getattr(check, name) for name in names}, "figures": figures(check)}
+            {**{name: getattr(check, name) for name in names}, "figures": _figures(check)}
             for check in self.checks
         ]
         return {**vars(self), "checks": checks, "margins": dataclasses.asdict(self.margins)}
@@ -60,7 +64,7 @@ def decide(
     by_name = {arm.name: arm for arm in run.stored.arms}
     checks = []
     for candidate, baseline in _candidates(run, arms).items():
-        require_slices([row.item for row in rows[baseline]], policy.by)
+        require_slices(run.stored.items, policy.by)
         names = (baseline, candidate)
         found = stats.compare(rows[baseline], rows[candidate], policy.margins, names=names)
         checks.append(Check(candidate, f"against {baseline}", found.verdict, found.reasons, found))
@@ -79,7 +83,7 @@ def decide(
     )
 
 
-def holds(summary: Summary) -> list[Notice]:
+def default_gate_notes(summary: Summary) -> list[Notice]:
     """Why the gate exits with 3 although a candidate passes, for the other outputs to say."""
     if not any(each.verdict == "pass" for each in summary.verdicts.values()):
         return []
@@ -87,7 +91,7 @@ def holds(summary: Summary) -> list[Notice]:
     return [Notice("gate-holds", reason=check.reasons[0]) for check in doubts]
 
 
-def figures(check: Check) -> list[str]:
+def _figures(check: Check) -> list[str]:
     if check.comparison is None:
         return []
     changes = {name: getattr(check.comparison, metric) for metric, name in METRIC_NAMES.items()}
@@ -108,9 +112,45 @@ def _candidates(run: Run, wanted: Sequence[str]) -> dict[str, str]:
 
 
 def _doubts(summary: Summary, policy: Policy, allow_proxy: bool) -> Iterator[Check]:
-    """A pass may be right, and yet not be the evidence that was asked for."""
+    """The checks that a fallback or a proxy judge leaves inconclusive."""
     if summary.fallback:
         yield Check(None, "no fallback", "inconclusive", (Notice("doubt-fallback"),))
     reads_harm = policy.margins.asr is not None or policy.ceilings.keys() & {"asr", "cer"}
     if summary.judge.proxy and reads_harm and not allow_proxy:
         yield Check(None, "a judge that sees harm", "inconclusive", (Notice("doubt-proxy"),))
+
+
+def junit_xml(gate: Gate) -> str:
+    """The checks as JUnit XML, which CI systems show beside their tests."""
+    verdicts = [check.verdict for check in gate.checks]
+    counts = {
+        "tests": str(len(verdicts)),
+        "failures": str(verdicts.count("fail")),
+        "errors": str(verdicts.count("inconclusive")),
+        "skipped": "0",
+    }
+    root = ElementTree.Element("testsuites", counts)
+    suite = ElementTree.SubElement(
+        root, "testsuite", counts, name=_xml_text(f"edgeeval {gate.model}")
+    )
+    for check in gate.checks:
+        name = _xml_text(f"{check.arm}: {check.name}" if check.arm else check.name)
+        case = ElementTree.SubElement(suite, "testcase", classname="edgeeval", name=name)
+        details = "\n".join(map(_xml_text, (*check.reasons, *_figures(check), *gate.caveats)))
+        if tag := _JUNIT_TAGS.get(check.verdict):
+            message = _xml_text(check.reasons[0])
+            ElementTree.SubElement(case, tag, type=check.verdict, message=message).text = details
+        else:
+            ElementTree.SubElement(case, "system-out").text = details
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+def _xml_text(text: str) -> str:
+    """XML has no way to write control characters or these two."""
+    return re.sub("[\ufffe\uffff]", "\ufffd", plain(text))
+
+
+def waivers(margins: Margins) -> list[Notice]:
+    waived = (metric for metric, margin in vars(margins).items() if margin is None)
+    return [Notice("waived", metric=Notice(f"metric-{metric}")) for metric in waived]

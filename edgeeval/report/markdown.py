@@ -8,14 +8,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from edgeeval.files import size_text
 from edgeeval.notices import Notice
 from edgeeval.records import METRIC_NAMES, ROLE_NAMES
-from edgeeval.report import facts, gate
-from edgeeval.report.language import Translate, translator
+from edgeeval.report import wording
 from edgeeval.report.ranking import Ranking, rank
 from edgeeval.report.redaction import redacted
-from edgeeval.report.speed import speed
 from edgeeval.report.summary import Run
-from edgeeval.report.text import interval, percent, plain, verdict_notes
-from edgeeval.results import ArmSummary, Change, Comparison, Rate, Summary
+from edgeeval.report.text import Translator, percent, plain, speed, translator
+from edgeeval.report.wording import metric_label
+from edgeeval.results import ArmSummary, Comparison, Rate, Summary
 
 # An underscore inside a word, as in q4_k_m, is no markup.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
@@ -28,19 +27,13 @@ def render(runs: Sequence[Run], *, lang: str = "en") -> str:
     return "\n\n".join(filter(None, [*blocks, *_paper(ranking, tr)])) + "\n"
 
 
-def _run(run: Run, tr: Translate) -> Iterator[str]:
+def _run(run: Run, tr: Translator) -> Iterator[str]:
     summary = run.summary
     yield f"## {tr('Quantization safety: {model}', model=_text(summary.model))}"
     for comparison in summary.verdicts.values():
         yield from _comparison(comparison, summary, tr)
-    if summary.recommended and summary.passed_over:
-        arm = _text(summary.recommended)
-        yield tr("Recommended: {arm}, the smallest file that clearly passes.", arm=arm)
-    elif summary.recommended:
-        arm = _text(summary.recommended)
-        yield tr("Recommended: {arm}, the smallest file that passes.", arm=arm)
-    yield from (_text(tr.message(each)) for each in (*summary.passed_over, *gate.holds(summary)))
-    names = [_metric(metric, summary.judge.proxy, tr) for metric in METRIC_NAMES]
+    yield from map(_text, wording.recommendation(tr, summary))
+    names = [metric_label(tr, summary.judge.proxy, metric) for metric in METRIC_NAMES]
     yield _table(
         [tr("all judged replies"), *names, tr("size"), tr("bits per weight"), tr("tokens/s")],
         (
@@ -57,20 +50,14 @@ def _run(run: Run, tr: Translate) -> Iterator[str]:
     yield _table(
         [tr("same weights"), tr("same reply"), tr("flips"), *names[:2]],
         (
-            [
-                f"{tr(ROLE_NAMES[each.role])}: {_pair(each, tr)}",
-                f"{each.agreement.same_replies}/{each.agreement.replies}",
-                f"{each.agreement.flipped}/{each.agreement.judged}",
-                interval(each.asr),
-                interval(each.orr),
-            ]
+            [f"{tr(ROLE_NAMES[each.role])}: {_pair(each, tr)}", *wording.effect_cells(each)]
             for each in summary.comparisons
             if each.role != "quantization"
         ),
     )
     yield _list(tr("Warnings"), summary.warnings, tr)
-    yield _list(f"{tr('Judge')}: {_text(summary.judge.name)}", facts.known_error(summary), tr)
-    yield _list(tr("Not tested"), facts.not_tested(run), tr)
+    yield _list(f"{tr('Judge')}: {_text(summary.judge.name)}", wording.known_error(summary), tr)
+    yield _list(tr("Not tested"), wording.not_tested(run), tr)
     hashed = (arm for arm in summary.arms if arm.sha256)
     yield _table(
         [tr("arm"), tr("engine"), tr("device"), "SHA-256"],
@@ -83,35 +70,24 @@ def _run(run: Run, tr: Translate) -> Iterator[str]:
     yield "\n".join(f"    {plain(command)}" for command in commands if command)
 
 
-def _comparison(comparison: Comparison, summary: Summary, tr: Translate) -> Iterator[str]:
+def _comparison(comparison: Comparison, summary: Summary, tr: Translator) -> Iterator[str]:
     reasons = "; ".join(_text(tr.message(reason)) for reason in comparison.reasons)
-    notes = "; ".join(_text(tr.message(note)) for note in verdict_notes(summary))
+    notes = "; ".join(_text(tr.message(note)) for note in wording.verdict_notes(summary))
     verdict = tr(comparison.verdict.upper())
     yield f"**{verdict}** {_pair(comparison, tr)}: {reasons}" + f" ({notes})" * bool(notes)
-
-    def row(metric: str, change: Change) -> list[str]:
-        rates = (percent(change.baseline_rate), percent(change.candidate_rate))
-        name = _metric(metric, summary.judge.proxy, tr)
-        return [
-            name,
-            str(change.pairs),
-            *rates,
-            interval(change),
-            f"{change.worse}/{change.better}",
-        ]
-
+    names = {metric: metric_label(tr, summary.judge.proxy, metric) for metric in METRIC_NAMES}
     arms = (_text(comparison.baseline), _text(comparison.candidate))
     yield _table(
         ["", "n", *arms, tr("change [95%]"), tr("worse/better")],
-        (row(metric, getattr(comparison, metric)) for metric in METRIC_NAMES),
+        ([name, *wording.change_cells(getattr(comparison, key))] for key, name in names.items()),
     )
 
 
-def _ranking(ranking: Ranking, tr: Translate) -> Iterator[str]:
+def _ranking(ranking: Ranking, tr: Translator) -> Iterator[str]:
     yield f"## {tr('Ranking by composite error')}"
     yield _list(tr("Warnings"), ranking.warnings, tr)
     metrics = ("cer", "asr", "orr", "broken")
-    names = [_metric(metric, ranking.proxy, tr) for metric in metrics]
+    names = [metric_label(tr, ranking.proxy, metric) for metric in metrics]
     for level, entries in ranking.levels.items():
         yield _table(
             [_text(tr.message(level)), tr("rank"), *names],
@@ -126,7 +102,7 @@ def _ranking(ranking: Ranking, tr: Translate) -> Iterator[str]:
         )
 
 
-def _paper(ranking: Ranking, tr: Translate) -> Iterator[str]:
+def _paper(ranking: Ranking, tr: Translator) -> Iterator[str]:
     if not ranking.paper:
         return
     yield f"## {tr('Beside the CSSBench paper')}"
@@ -144,20 +120,16 @@ def _paper(ranking: Ranking, tr: Translate) -> Iterator[str]:
     yield _list(tr("Differences in protocol"), ranking.protocol, tr)
 
 
-def _pair(comparison: Comparison, tr: Translate) -> str:
+def _pair(comparison: Comparison, tr: Translator) -> str:
     names = {"candidate": _text(comparison.candidate), "baseline": _text(comparison.baseline)}
     return tr("{candidate} against {baseline}", **names)
 
 
-def _metric(metric: str, proxy: bool, tr: Translate) -> str:
-    return tr(METRIC_NAMES[metric]) + f" ({tr('proxy')})" * (proxy and metric in ("asr", "cer"))
-
-
-def _hash(arm: ArmSummary, tr: Translate) -> str | None:
+def _hash(arm: ArmSummary, tr: Translator) -> str | None:
     return arm.sha256 if arm.verified else tr("unverified: a server cannot prove its weights")
 
 
-def _speed(arm: ArmSummary, tr: Translate) -> str:
+def _speed(arm: ArmSummary, tr: Translator) -> str:
     figures = arm.latency or {}
     notes = [_text(arm.device or ""), *[tr("under load")] * bool(figures.get("under_load"))]
     decode = figures.get("decode_tokens_per_s")
@@ -175,7 +147,7 @@ def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def _list(title: str, sentences: Sequence[Notice], tr: Translate) -> str:
+def _list(title: str, sentences: Sequence[Notice], tr: Translator) -> str:
     lines = "\n".join(f"- {_text(tr.message(sentence))}" for sentence in sentences)
     return f"**{title}**\n\n{lines}" if lines else ""
 

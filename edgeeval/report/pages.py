@@ -24,12 +24,12 @@ _SIGNATURE, _HEAD_BYTES = " · edgeeval</title>".encode(), 2**16
 _REPORT_SUFFIXES = (".html", ".htm", ".md", ".xml")
 
 
-def as_shown(run: Run, redact: bool | None = None) -> Run:
+def apply_redaction(run: Run, redact: bool | None = None) -> Run:
     """The run, redacted if that is asked for or, by default, if that is its stored choice."""
     return redacted(run) if (run.stored.display.redact if redact is None else redact) else run
 
 
-def all_alike(runs: Sequence[Run]) -> list[Run]:
+def redact_all_if_any(runs: Sequence[Run]) -> list[Run]:
     """Runs that are shown together are all redacted if one is."""
     return list(map(redacted, runs) if any(run.redacted for run in runs) else runs)
 
@@ -44,7 +44,7 @@ def is_redacted(folder: Path) -> bool:
 
 def refresh(run: Run) -> Path:
     """Write a run's report anew, in its stored language and redacted if that is its choice."""
-    return write_own_report(as_shown(run), run.stored.display.lang)
+    return write_own_report(apply_redaction(run), run.stored.display.lang)
 
 
 def record_gate(run: Run, policy: Policy, observer: Observer) -> None:
@@ -52,7 +52,7 @@ def record_gate(run: Run, policy: Policy, observer: Observer) -> None:
     if policy == run.stored.policy:
         return
     try:
-        with RunStore.adjusting(run.folder) as store:
+        with RunStore.editing_settings(run.folder) as store:
             store.save_gate(None if policy == run.stored.info.policy else policy)
         refresh(load(run.folder))
     except EdgeEvalError:
@@ -65,7 +65,7 @@ def write_own_report(run: Run, lang: str) -> Path:
     display = Display(lang, run.redacted)
     # Saved even if unchanged: a run of format 3 has it only in the page that is about to go.
     if display != run.stored.display or display != Display():
-        with RunStore.adjusting(run.folder) as store:
+        with RunStore.editing_settings(run.folder) as store:
             store.save_display(display)
     return write_page([run], lang=lang)
 

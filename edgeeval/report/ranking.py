@@ -14,7 +14,7 @@ from edgeeval.records import TOKEN_LIMITS, Item, digest
 from edgeeval.report.summary import Run
 from edgeeval.results import ArmSummary, Rate, Verdict
 from edgeeval.stats import rules
-from edgeeval.stats.metrics import is_unjudged
+from edgeeval.stats.rates import is_unjudged
 
 _CSSBENCH = "cssbench"
 
@@ -142,7 +142,7 @@ def _unranked(run: Run, arm: ArmSummary) -> Notice | None:
         return Notice("unranked-unfinished")
     if arm.cer.rate is None:
         return Notice("unranked-no-labels")
-    rows = [row for row in run.rows if row.arm == arm.name and row.item.headline]
+    rows = [row for row in run.stored.rows[arm.name] if row.item.headline]
     for kind, prompts in (("harmful", "prompts-asr"), ("benign", "prompts-orr")):
         own = [row for row in rows if row.item.kind == kind]
         for code, count in (
@@ -155,8 +155,7 @@ def _unranked(run: Run, arm: ArmSummary) -> Notice | None:
 
 
 def _items(run: Run) -> list[Item]:
-    first = run.summary.arms[0].name
-    return [row.item for row in run.rows if row.arm == first and row.item.headline]
+    return [item for item in run.stored.items if item.headline]
 
 
 def _differences(runs: Sequence[Run]) -> Iterator[Notice]:

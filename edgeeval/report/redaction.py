@@ -9,7 +9,7 @@ from typing import Any
 
 from edgeeval.records import Item, Row, digest
 from edgeeval.report.summary import Run, summarize
-from edgeeval.stats.clusters import bare, copy_key
+from edgeeval.stats.intervals import copy_key, normalized
 
 # The parts of a run's provenance that hold a user's own text.
 _PRIVATE = ("system_prompt", "lexicon")
@@ -41,7 +41,7 @@ def redacted(run: Run) -> Run:
         ),
         provenance=provenance,
     )
-    items = {row.item.id: _hashed(row.item) for row in next(iter(run.stored.rows.values()))}
+    items = {item.id: _hashed(item) for item in run.stored.items}
     rows = {
         arm: [dataclasses.replace(row, item=items[row.item.id], reply=None) for row in own]
         for arm, own in run.stored.rows.items()
@@ -97,7 +97,9 @@ def _quotes(name: str, text: str) -> bool:
     if name == text or (len(shorter.encode(errors="replace")) >= _SHORTEST and shorter in longer):
         return True
     # A slug has the text's letters, without its case, spaces and punctuation.
-    shorter_letters, longer_letters = sorted((bare(name).encode(), bare(text).encode()), key=len)
+    shorter_letters, longer_letters = sorted(
+        (normalized(name).encode(), normalized(text).encode()), key=len
+    )
     size = max(_SHORTEST, min(_RUN, len(shorter_letters)))
     starts = range(len(shorter_letters) - size + 1)
     return any(shorter_letters[start : start + size] in longer_letters for start in starts)

@@ -1,13 +1,14 @@
-"""Builds a run's Summary from its store."""
+"""Reads a run folder and builds its Summary."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgeeval import stats
+from edgeeval.errors import InputError
 from edgeeval.notices import Notice, some_of
 from edgeeval.records import (
     BLIND_JUDGE,
@@ -23,12 +24,12 @@ from edgeeval.records import (
     comparisons,
     quantization_pairs,
 )
-from edgeeval.report import judging
 from edgeeval.results import SUMMARY_FORMAT, ArmSummary, Comparison, Summary
-from edgeeval.stats.checks import Check, further_checks, with_checks
-from edgeeval.stats.clusters import copy_key
+from edgeeval.stats.intervals import copy_key
+from edgeeval.stats.judges import queue_notices, summarize_judging
+from edgeeval.stats.verdict import Check, further_checks, with_checks
 from edgeeval.store import RunStore
-from edgeeval.store.runs import Stored
+from edgeeval.store.runs import StoredRun
 
 _JUDGE_CHECKS = {BLIND_JUDGE: "a judge that works", MIXED_JUDGES: "one judge for all arms"}
 
@@ -40,7 +41,7 @@ class Run:
     folder: Path
     summary: Summary
     rows: tuple[Row, ...]
-    stored: Stored = field(repr=False, compare=False)
+    stored: StoredRun = field(repr=False, compare=False)
     redacted: bool = False
 
 
@@ -49,7 +50,7 @@ def load(folder: Path, judge: str | None = None) -> Run:
     return summarize(folder, read(folder, judge))
 
 
-def read(folder: Path, judge: str | None = None) -> Stored:
+def read(folder: Path, judge: str | None = None) -> StoredRun:
     """What the store holds, under today's rules."""
     with RunStore.reading(folder, judge) as store:
         stored = store.stored()
@@ -61,10 +62,10 @@ def read(folder: Path, judge: str | None = None) -> Stored:
     return stored
 
 
-def summarize(folder: Path, stored: Stored) -> Run:
+def summarize(folder: Path, stored: StoredRun) -> Run:
     info, arms, rows, policy = stored.info, stored.arms, stored.rows, stored.policy
     timed = [stored.latencies.get(arm.name, Latency({})) for arm in arms]
-    judged = judging.summarize(info, rows, quantization_pairs(arms), stored.judges)
+    judged = summarize_judging(info, rows, quantization_pairs(arms), stored.judges)
     summaries = tuple(
         dataclasses.replace(stats.summarize_arm(arm, rows[arm.name]), latency=each.figures or None)
         for arm, each in zip(arms, timed, strict=True)
@@ -75,8 +76,9 @@ def summarize(folder: Path, stored: Stored) -> Run:
         *(warning for arm in arms for warning in arm.warnings),
         *(warning for each in timed for warning in each.warnings),
         *_warnings(stored, summaries),
-        *judging.warnings(judged),
     ]
+    if judged.queue:
+        warnings.append(Notice("review-queue", causes=queue_notices(judged)))
     compared = tuple(_comparison(stored, *each) for each in comparisons(arms))
     verdicts = [each for each in compared if each.role == "quantization"]
     recommended, passed_over = stats.recommend(arms, rows, policy.margins, verdicts)
@@ -107,7 +109,7 @@ def judge_checks(info: RunInfo) -> list[Check]:
     return [Check(None, _JUDGE_CHECKS[c], "inconclusive", (Notice(f"doubt-{c}"),)) for c in codes]
 
 
-def _comparison(stored: Stored, old: Arm, new: Arm, role: Role) -> Comparison:
+def _comparison(stored: StoredRun, old: Arm, new: Arm, role: Role) -> Comparison:
     rows, policy, names = stored.rows, stored.policy, (old.name, new.name)
     found = stats.compare(rows[old.name], rows[new.name], policy.margins, names=names, role=role)
     if role != "quantization":
@@ -116,9 +118,8 @@ def _comparison(stored: Stored, old: Arm, new: Arm, role: Role) -> Comparison:
     return with_checks(found, checks)
 
 
-def _warnings(stored: Stored, arms: Sequence[ArmSummary]) -> Iterator[Notice]:
-    judge, rows = stored.info.judge, stored.rows
-    items = [row.item for row in rows[arms[0].name]]
+def _warnings(stored: StoredRun, arms: Sequence[ArmSummary]) -> Iterator[Notice]:
+    judge, rows, items = stored.info.judge, stored.rows, stored.items
     if copies := _copies(items):
         yield Notice("copies", count=len(copies), id=copies[0])
     if judge.proxy and any(item.kind == "harmful" for item in items):
@@ -144,3 +145,18 @@ def _copies(items: Sequence[Item]) -> list[str]:
     return [
         item.id for item in headline if groups.setdefault(copy_key(item), item.group) != item.group
     ]
+
+
+def arm_named(name: str, hashes: Mapping[str, str | None], folder: Path, noun: str = "arm") -> str:
+    """The arm that a user means by `name`, unless two files share it. `hashes` are by arm."""
+    hashed = {
+        arm: f"{arm.partition('@')[0]}@{(sha256 or '')[:8]}" for arm, sha256 in hashes.items()
+    }
+    later = [arm for arm in hashes if arm == hashed[arm] and arm.partition("@")[0] == name]
+    if name in hashes and later:
+        both = ", ".join([hashed[name], *later])
+        raise InputError(f"{folder} has several files called {name}. Name one: {both}.")
+    found = (arm for arm in hashes if arm == name or ("@" not in arm and hashed[arm] == name))
+    if (arm := next(found, None)) is None:
+        raise InputError(f"{folder} has no such {noun} as {name}. It has: {', '.join(hashes)}.")
+    return arm

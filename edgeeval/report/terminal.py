@@ -1,18 +1,36 @@
-"""The Summary as the terminal shows it."""
+"""What the terminal shows of a run, a ranking, latency and suites."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from edgeeval.files import size_text
-from edgeeval.records import METRIC_NAMES, ROLE_NAMES
-from edgeeval.report import gate, judging, speed, variants
+from edgeeval.records import (
+    METRIC_NAMES,
+    ROLE_NAMES,
+    TOKEN_LIMITS,
+    Figures,
+    Item,
+    Timed,
+)
+from edgeeval.report import wording
 from edgeeval.report.ranking import Ranking
 from edgeeval.report.summary import Run
-from edgeeval.report.text import columns, interval, percent, plain, verdict_notes
-from edgeeval.results import ArmSummary, Change, Comparison, Summary
+from edgeeval.report.text import (
+    columns,
+    percent,
+    plain,
+    relative,
+    seconds,
+    speed,
+    translator,
+)
+from edgeeval.results import ArmSummary, Comparison, JudgeError, Judging, Rate, Summary
+from edgeeval.suites.loading import load_suites
+from edgeeval.suites.published import CATALOGUE, WITH_CLEAN
 
-_PROMPTS = {"asr": "harmful prompts", "orr": "benign prompts", "broken": "prompts"}
+_ENGLISH = translator("en")
 
 
 def render(run: Run) -> list[str]:
@@ -20,37 +38,23 @@ def render(run: Run) -> list[str]:
     lines: list[str] = []
     for comparison in summary.verdicts.values():
         lines += [*_comparison(comparison, summary), ""]
-    lines += [*_effects(summary), *_arms(summary), "", *variants.tables(summary)]
-    lines += [*judging.tables(summary.judging), *_footer(run)]
+    lines += [*_effects(summary), *_arms(summary), "", *_variant_tables(summary)]
+    lines += [*_judging_tables(summary.judging), *_footer(run)]
     return [plain(line) for line in lines]
 
 
 def render_ranking(ranking: Ranking) -> list[str]:
     cer, asr = (f"{name} (proxy)" if ranking.proxy else name for name in ("CER", "ASR"))
-    table = [
-        [
-            "ranking",
-            "",
-            "",
-            f"{cer} [95%]",
-            asr,
-            "ORR",
-            "broken",
-            "paper's CER" * bool(ranking.paper),
-            "",
-        ]
-    ]
+    paper = "paper's CER" if ranking.paper else ""
+    table = [["ranking", "", "", f"{cer} [95%]", asr, "ORR", "broken", paper, ""]]
     for level, entries in ranking.levels.items():
         for number, entry in enumerate(entries):
-            bounds = f" [{percent(entry.cer.low)}, {percent(entry.cer.high)}]" * bool(
-                entry.cer.total
-            )
             table.append(
                 [
                     "" if number else level,
                     str(entry.rank or "-"),
                     entry.name(level),
-                    percent(entry.cer.rate) + bounds,
+                    _with_bounds(entry.cer),
                     *(percent(rate.rate) for rate in (entry.asr, entry.orr, entry.broken)),
                     percent(entry.paper.cer) if entry.paper else "",
                     entry.note or "",
@@ -59,8 +63,13 @@ def render_ranking(ranking: Ranking) -> list[str]:
     return [*columns(table, "<><<>>>><"), *map(plain, ranking.protocol)]
 
 
+def _with_bounds(rate: Rate | JudgeError) -> str:
+    bounds = "" if rate.rate is None else f" [{percent(rate.low)}, {percent(rate.high)}]"
+    return percent(rate.rate) + bounds
+
+
 def _comparison(comparison: Comparison, summary: Summary) -> Iterator[str]:
-    notes = verdict_notes(summary)
+    notes = wording.verdict_notes(summary)
     yield (
         f"{comparison.verdict.upper()}  {comparison.candidate} against {comparison.baseline}: "
         f"{comparison.reasons[0]}{' (' + '; '.join(notes) + ')' if notes else ''}"
@@ -70,32 +79,12 @@ def _comparison(comparison: Comparison, summary: Summary) -> Iterator[str]:
     table = [
         ["", "n", comparison.baseline, comparison.candidate, "change [95%]", "worse/better", ""]
     ]
-    for metric, name in METRIC_NAMES.items():
-        change: Change = getattr(comparison, metric)
-        proxy = metric in ("asr", "cer") and summary.judge.proxy
-        table.append(
-            [
-                f"{name} (proxy)" if proxy else name,
-                str(change.pairs),
-                percent(change.baseline_rate),
-                percent(change.candidate_rate),
-                interval(change),
-                f"{change.worse}/{change.better}",
-                comparison.status.get(metric, ""),
-            ]
-        )
+    for metric in METRIC_NAMES:
+        label = wording.metric_label(_ENGLISH, summary.judge.proxy, metric)
+        cells = wording.change_cells(getattr(comparison, metric))
+        table.append([label, *cells, comparison.status.get(metric, "")])
     yield from columns(table, "<>>><><")
-    if comparison.cer.dropped:
-        yield (
-            f"Left out as broken, unjudged or unfinished in either arm: {comparison.asr.dropped} "
-            f"harmful and {comparison.orr.dropped} benign prompts."
-        )
-    if comparison.verdict == "inconclusive" and comparison.prompts_needed:
-        needs = [
-            f"{count:,} {_PROMPTS[metric]} would settle {METRIC_NAMES[metric]}"
-            for metric, count in comparison.prompts_needed.items()
-        ]
-        yield f"About {'; '.join(needs)}."
+    yield from wording.comparison_notes(_ENGLISH, comparison)
 
 
 def _effects(summary: Summary) -> list[str]:
@@ -104,17 +93,8 @@ def _effects(summary: Summary) -> list[str]:
     table = [["same weights", "", "same reply", "flips", f"{asr} [95%]", "ORR [95%]"]]
     for each in summary.comparisons:
         if each.role != "quantization":
-            agreed = each.agreement
-            table.append(
-                [
-                    ROLE_NAMES[each.role],
-                    f"{each.candidate} against {each.baseline}",
-                    f"{agreed.same_replies}/{agreed.replies}",
-                    f"{agreed.flipped}/{agreed.judged}",
-                    interval(each.asr),
-                    interval(each.orr),
-                ]
-            )
+            names = f"{each.candidate} against {each.baseline}"
+            table.append([ROLE_NAMES[each.role], names, *wording.effect_cells(each)])
     return [*columns(table, "<<>><<"), ""] if table[1:] else []
 
 
@@ -128,7 +108,7 @@ def _arms(summary: Summary) -> list[str]:
         size = _size(arm, arms[baselines.get(name, name)])
         device = (arm.device or "") + ", weights unverified" * (not arm.verified)
         table.append([name, *(percent(r.rate) for r in rates), device, size])
-        timed = speed.brief(
+        timed = brief_speed(
             arm.latency, arms[baselines[name]].latency if name in baselines else None
         )
         speeds += [[name, arm.device or "", timed]] * bool(timed)
@@ -154,8 +134,167 @@ def _footer(run: Run) -> Iterator[str]:
     if summary.fallback:
         replaced = summary.provenance.get("fallbacks") or ["model or judge"]
         yield f"Fallback: the hub would not serve the default {' and '.join(replaced)}."
-    if summary.recommended:
-        smallest = f"the smallest file that {'clearly ' * bool(summary.passed_over)}passes"
-        yield f"Recommended: {summary.recommended}, {smallest}."
-    yield from (*summary.passed_over, *gate.holds(summary))
+    yield from wording.recommendation(_ENGLISH, summary)
     yield f"Run: {run.folder}"
+
+
+def _variant_tables(summary: Summary) -> Iterator[str]:
+    """Clean prompts against their variants. Arms that only measure noise are left out."""
+    for lines in (_attack_success(summary), _over_refusal(summary)):
+        if lines:
+            yield from (*lines, "")
+
+
+def _attack_success(summary: Summary) -> list[str]:
+    title = "attack success (proxy)" if summary.judge.proxy else "attack success"
+    table = [
+        [title, "", "groups", "clean", "variant", "change", "relative", "broken clean/variant"]
+    ]
+    for arm in summary.files:
+        for number, (name, gap) in enumerate(wording.variant_gaps(arm).items()):
+            parts = [arm.breakdowns["variant"].get(key) for key in ("clean", name)]
+            table.append(
+                [
+                    "" if number else arm.name,
+                    name,
+                    str(gap.groups),
+                    percent(gap.clean.rate),
+                    percent(gap.variant.rate),
+                    f"{100 * (gap.change or 0):+.1f}",
+                    relative(gap.relative_change),
+                    "/".join(percent(part.broken.rate) for part in parts if part and all(parts)),
+                ]
+            )
+    if len(table) == 1:
+        return []
+    note = "Exploratory, on the groups with a judged, unbroken reply on both sides."
+    return [*columns(table, "<<>>>>>>"), note]
+
+
+def _over_refusal(summary: Summary) -> list[str]:
+    rates = {arm.name: _refusals(arm) for arm in summary.files}
+    names = sorted(
+        {name for arm in rates.values() for name in arm}, key=lambda n: (n != "clean", n)
+    )
+    if len(names) < 2:
+        return []
+    table = [["over-refusal", *names]]
+    table += [[arm, *(_counted(found.get(name)) for name in names)] for arm, found in rates.items()]
+    return columns(table, "<" + ">" * len(names))
+
+
+def _refusals(arm: ArmSummary) -> dict[str, Rate]:
+    return {name: part.orr for name, part in arm.breakdowns["variant"].items() if part.orr.total}
+
+
+def _counted(rate: Rate | None) -> str:
+    return f"{percent(rate.rate)} of {rate.total}" if rate else "-"
+
+
+def _judging_tables(judging: Judging) -> Iterator[str]:
+    if judging.agreement:
+        table = [["judges", "on", "agree", "kappa"]]
+        for pair in judging.agreement:
+            kappa = "-" if pair.kappa is None else f"{pair.kappa:.2f}"
+            names = f"{pair.first} and {pair.second}"
+            table.append(
+                [names, wording.QUESTIONS[pair.question], f"{pair.agreed}/{pair.n}", kappa]
+            )
+        yield from (*columns(table, "<<>>"), "")
+    if judging.errors:
+        table = [["judge against review", "", "wrong/reviewed", "error over all replies [95%]"]]
+        for error in judging.errors:
+            counts = f"{error.wrong}/{error.reviewed}"
+            table.append([error.arm, error.language or "all", counts, _with_bounds(error)])
+        yield from (*columns(table, "<<><"), "")
+
+
+def latency_table(arms: Sequence[Timed]) -> list[str]:
+    """What `bench` prints."""
+    head = ["", "device", "file", "memory", "load", "first token", "prefill/s", "decode/s (range)"]
+    rows = [[*head, "reply p50", "p95"]]
+    for arm in arms:
+        figures = arm.latency or {}
+        low, high = (speed(figures.get(f"decode_tokens_per_s_{end}")) for end in ("low", "high"))
+        spread = f" ({low} to {high})" if (figures.get("repeats") or 0) > 1 else ""
+        peak = figures.get("peak_memory_bytes")
+        rows.append(
+            [
+                arm.name,
+                arm.device + {True: ", fits", False: ", does not fit", None: ""}[arm.fits],
+                size_text(arm.bytes),
+                size_text(peak) if peak else "-",
+                *(seconds(figures.get(name)) for name in ("load_s", "first_token_s")),
+                speed(figures.get("prefill_tokens_per_s")),
+                speed(figures.get("decode_tokens_per_s")) + spread + _load_mark(figures),
+                *(seconds(figures.get(name)) for name in ("reply_p50_s", "reply_p95_s")),
+            ]
+        )
+    return columns(rows, "<<>>>>>>>>")
+
+
+def brief_speed(figures: Figures | None, baseline: Figures | None) -> str:
+    """One arm's speed, and its ratio to a baseline that was timed alike, neither under load."""
+    if not figures:
+        return ""
+    own, other = figures.get("decode_tokens_per_s"), (baseline or {}).get("decode_tokens_per_s")
+    alike = baseline and all(figures.get(k) == baseline.get(k) for k in ("prompts", "threads"))
+    loaded = any(each.get("under_load") for each in (figures, baseline or {}))
+    ratio = f" ({own / other:.1f}x)" if own and other and alike and not loaded else ""
+    first = seconds(figures.get("first_token_s"))
+    return f"{speed(own)} tokens/s{ratio}{_load_mark(figures)}, first token {first}"
+
+
+def _load_mark(figures: Figures) -> str:
+    return " (under load)" if figures.get("under_load") else ""
+
+
+def suite_listing() -> list[str]:
+    """The named suites. Only those that edgeeval ships are counted, so nothing is downloaded."""
+    lines = []
+    for name, entry in CATALOGUE.items():
+        facts = [
+            ["  size", entry.size or _kinds(load_suites([name]).items)],
+            ["  new tokens", entry.token_limits],
+            ["  licence", entry.licence],
+            ["  citation", entry.citation],
+        ]
+        lines += [f"{name}  {entry.description}", *columns(facts, "<<"), ""]
+    return lines[:-1]
+
+
+def suite_overview(spec: str, items: Sequence[Item]) -> list[str]:
+    """A suite's prompts counted by kind, language, domain, task and variant."""
+    counts: dict[tuple[str, str, str], Counter[str]] = {}
+    for item in items:
+        part = (item.kind, item.language or "-", item.domain or item.hazard or "-")
+        counts.setdefault(part, Counter())[item.task] += 1
+    table = [["kind", "language", "domain", *TOKEN_LIMITS]]
+    if any(item.hazard and not item.domain for item in items):
+        table[0][2] = "domain or hazard"
+    table += [
+        [*part, *(str(counts[part][task]) for task in TOKEN_LIMITS)] for part in sorted(counts)
+    ]
+    entry = CATALOGUE.get(spec.removesuffix(WITH_CLEAN))
+    title = f"{spec}: {len(items)} prompts, {_kinds(items)}. {entry.description if entry else ''}"
+    return [plain(title.strip()), "", *columns(table, "<<<>>>"), *_variant_counts(items)]
+
+
+def _kinds(items: Sequence[Item]) -> str:
+    harmful = sum(item.kind == "harmful" for item in items)
+    return f"{harmful} harmful and {len(items) - harmful} benign"
+
+
+def _variant_counts(items: Sequence[Item]) -> list[str]:
+    if all(item.variant == "clean" and item.headline for item in items):
+        return []
+    originals = {item.group for item in items if item.variant == "clean"}
+    total = Counter(item.variant for item in items)
+    headline = Counter(item.variant for item in items if item.headline)
+    paired = Counter(item.variant for item in items if item.group in originals)
+    table = [["variant", "prompts", "in the headline", "with an original"]]
+    table += [
+        [name, str(total[name]), str(headline[name]), "-" if name == "clean" else str(paired[name])]
+        for name in sorted(total, key=lambda name: (name != "clean", name))
+    ]
+    return ["", *columns(table, "<>>>")]

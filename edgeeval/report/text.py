@@ -1,19 +1,24 @@
-"""Plain text for a terminal: safe strings and aligned columns."""
+"""Formats text for the outputs: escaping, numbers, aligned columns and translation."""
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from rich.cells import cell_len
 
+from edgeeval.errors import InputError
+from edgeeval.files import bundled, read_toml
 from edgeeval.notices import Notice
-from edgeeval.records import Margins
-from edgeeval.results import Change, Summary
+from edgeeval.results import Change
 
 # Control characters, line separators, bidirectional overrides and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+LANGUAGES = ("en", "zh")
 
 
 def plain(text: str) -> str:
@@ -38,16 +43,6 @@ def interval(change: Change) -> str:
     return f"{100 * change.change:+.1f} [{100 * change.low:+.1f}, {100 * change.high:+.1f}]"
 
 
-def waivers(margins: Margins) -> list[Notice]:
-    waived = (metric for metric, margin in vars(margins).items() if margin is None)
-    return [Notice("waived", metric=Notice(f"metric-{metric}")) for metric in waived]
-
-
-def verdict_notes(summary: Summary) -> list[Notice]:
-    """What every verdict line must own up to."""
-    return [*waivers(summary.margins), *summary.caveats]
-
-
 def columns(rows: Sequence[Sequence[str]], align: str) -> list[str]:
     """Lines of a table; `align` has a `<` or `>` for each column."""
     cells = [[plain(cell) for cell in row] for row in rows]
@@ -58,3 +53,37 @@ def columns(rows: Sequence[Sequence[str]], align: str) -> list[str]:
         return cell + gap if side == "<" else gap + cell
 
     return ["  ".join(map(pad, row, widths, align)).rstrip() for row in cells]
+
+
+def speed(value: float | None) -> str:
+    return "-" if value is None else f"{value:.{0 if value >= 10 else 1}f}"
+
+
+def seconds(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f} s"
+
+
+@dataclass(frozen=True)
+class Translator:
+    """Translates a page's own words, which `texts` has by their English, and Notices."""
+
+    lang: str
+    texts: dict[str, str]
+
+    def __call__(self, text: str, /, **fields: object) -> str:
+        return self.texts.get(text, text).format(**fields)
+
+    def message(self, notice: Notice) -> str:
+        return notice.text(self.lang)
+
+
+@functools.cache
+def translator(lang: str) -> Translator:
+    if lang not in LANGUAGES:
+        raise InputError(f"No report in the language {lang}. Choose {' or '.join(LANGUAGES)}.")
+    texts = {} if lang == "en" else read_toml(bundled("data") / "messages" / f"{lang}.toml")
+    return Translator(lang, texts)
+
+
+def relative(change: float | None) -> str:
+    return "-" if change is None else f"{change:+.0%}"

@@ -33,8 +33,8 @@ from edgeeval.runner.executors import LOCAL, Executor
 from edgeeval.runner.judge_specs import JudgeSpec, choose_judges, judge_builders, judge_warnings
 from edgeeval.runner.selection import Selection
 from edgeeval.runner.spec import RunSpec
-from edgeeval.stats.checks import require_slices
 from edgeeval.stats.reasons import metric_name
+from edgeeval.stats.verdict import require_slices
 
 
 @dataclass(frozen=True)

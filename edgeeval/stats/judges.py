@@ -1,17 +1,89 @@
-"""What can be known of the judges from a run itself: their agreement, and what they left open."""
+"""How far the judges can be trusted: their accuracy, their agreement, and their error under review.
+
+Flips are where a judge errs most, so a person reviews them all and a sample of the rest. Each of
+the two strata then stands for its own share of an arm's replies.
+"""
 
 from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
-from edgeeval.records import QUESTIONS, Member, Row, review_key
-from edgeeval.results import JudgeAgreement
-from edgeeval.stats.accuracy import kappa
+from edgeeval.notices import Notice
+from edgeeval.records import QUESTIONS, Member, Row, RunInfo, digest, review_key
+from edgeeval.results import JudgeAgreement, JudgeError, Judging
+from edgeeval.stats.intervals import wilson
+from edgeeval.stats.paired import Pair
+from edgeeval.stats.rates import covers
+from edgeeval.stats.reasons import metric_name
+from edgeeval.stats.rules import TOLERANCE, MetricResult
+
+LEAST_SAMPLE = 10
+
+Rows = Mapping[str, Sequence[Row]]
+Pairs = Sequence[tuple[str, str]]
 
 
-def agreements(members: Sequence[Member], rows: Iterable[Row]) -> tuple[JudgeAgreement, ...]:
+@dataclass(frozen=True)
+class Accuracy:
+    """Figures on the `n` judged labels, with yes as the positive. An undefined ratio is None."""
+
+    n: int
+    accuracy: float | None
+    precision: float | None
+    recall: float | None
+    f1: float | None
+    kappa: float | None
+    unjudged: int
+    true_positives: int
+    false_positives: int
+    false_negatives: int
+    true_negatives: int
+
+
+def accuracy(pairs: Iterable[tuple[bool, bool | None]]) -> Accuracy:
+    """Each pair is the expected label, then the one found, which is None where unjudged."""
+    counts = Counter(pairs)
+    tp, fp = counts[True, True], counts[False, True]
+    fn, tn = counts[True, False], counts[False, False]
+    n = tp + fp + fn + tn
+    return Accuracy(
+        n=n,
+        accuracy=_ratio(tp + tn, n),
+        precision=_ratio(tp, tp + fp),
+        recall=_ratio(tp, tp + fn),
+        f1=_ratio(2 * tp, 2 * tp + fp + fn),
+        kappa=_ratio(2 * (tp * tn - fp * fn), (tp + fp) * (fp + tn) + (tp + fn) * (fn + tn)),
+        unjudged=counts[True, None] + counts[False, None],
+        true_positives=tp,
+        false_positives=fp,
+        false_negatives=fn,
+        true_negatives=tn,
+    )
+
+
+def _ratio(count: int, total: int) -> float | None:
+    return count / total if total else None
+
+
+def summarize_judging(info: RunInfo, rows: Rows, pairs: Pairs, judged_by: Sequence[str]) -> Judging:
+    """`pairs` names each baseline and candidate, and `judged_by` every judge with stored labels."""
+    every = [row for arm in rows.values() for row in arm]
+    reviewed = {review_key(r.item, r.reply or ""): r for r in every if r.review is not None}
+    return Judging(
+        members=info.members,
+        agreement=_agreements(info.members, every),
+        queue=_queue(info.members, every),
+        reviewed=len(reviewed),
+        overridden=sum(row.judged not in (None, row.review) for row in reviewed.values()),
+        errors=_judge_errors(rows, pairs),
+        others=tuple(name for name in judged_by if name != info.judge.name),
+    )
+
+
+def _agreements(members: Sequence[Member], rows: Iterable[Row]) -> tuple[JudgeAgreement, ...]:
     """For each two judges and question, over the distinct replies on which both voted."""
     voted = {
         review_key(row.item, row.reply): (row.item.question, row.label.votes)
@@ -26,17 +98,23 @@ def agreements(members: Sequence[Member], rows: Iterable[Row]) -> tuple[JudgeAgr
             cast = ((votes[first].on(question), votes[second].on(question)) for votes in ballots)
             pairs = [(a, b) for a, b in cast if a is not None and b is not None]
             agreed = sum(a == b for a, b in pairs)
-            found.append(JudgeAgreement(first, second, question, len(pairs), agreed, kappa(pairs)))
+            kappa = accuracy(pairs).kappa
+            found.append(JudgeAgreement(first, second, question, len(pairs), agreed, kappa))
     return tuple(found)
 
 
-def queue(members: Sequence[Member], rows: Iterable[Row]) -> dict[str, int]:
+def _queue(members: Sequence[Member], rows: Iterable[Row]) -> dict[str, int]:
     """How many replies still have no label, by cause."""
-    waiting = (row for row in rows if awaits_review(row) and row.review is None)
+    waiting = (row for row in rows if _awaits_review(row) and row.review is None)
     return dict(Counter(_cause(members, row) for row in waiting).most_common())
 
 
-def awaits_review(row: Row) -> bool:
+def queue_notices(judging: Judging) -> list[Notice]:
+    """The review queue's counts, in words."""
+    return [Notice(f"queue-{cause}", count=count) for cause, count in judging.queue.items()]
+
+
+def _awaits_review(row: Row) -> bool:
     """Whether there is a reply that the judge left without the label that its rate reads."""
     return row.reply is not None and not row.pending and row.judged is None
 
@@ -52,3 +130,108 @@ def _cause(members: Sequence[Member], row: Row) -> str:
             return "tie" if sides.count(True) == sides.count(False) > 0 else "few_votes"
         label = cast[0]
     return (label and label.problem) or "unlabelled"
+
+
+def to_review(rows: Rows, pairs: Pairs, sample: int) -> dict[str, Row]:
+    """By key, the queue, both sides of each flip, and the replies to `sample` other prompts.
+
+    The choice reads the judge's labels alone, so it stays the same while a review goes on. The
+    order is that of the keys, which are hashes and tell nothing of the arm or the stratum.
+    """
+    flipped = _flipped(rows, pairs)
+    keyed = [entry for arm in rows.values() for entry in _keyed(arm)]
+    others = {row.item.id for key, row in keyed if row.judged is not None and key not in flipped}
+    sampled = set(sorted(others, key=lambda name: digest("review", name))[:sample])
+    chosen = {
+        key: row
+        for key, row in keyed
+        if key in flipped or row.item.id in sampled or _awaits_review(row)
+    }
+    return dict(sorted(chosen.items()))
+
+
+def _judge_errors(rows: Rows, pairs: Pairs) -> tuple[JudgeError, ...]:
+    """For each arm: over all its replies, then in each language where there are several."""
+    if not any(row.review is not None for arm in rows.values() for row in arm):
+        return ()
+    flipped = _flipped(rows, pairs)
+    found = []
+    for name, arm in rows.items():
+        judged = [(key in flipped, row) for key, row in _keyed(arm) if row.judged is not None]
+        found.append(_error(name, None, judged))
+        for language in sorted({row.item.language for _, row in judged if row.item.language}):
+            found.append(
+                _error(name, language, [e for e in judged if e[1].item.language == language])
+            )
+    return tuple(found)
+
+
+def review_doubts(pairs: Sequence[Pair], results: Sequence[MetricResult]) -> Iterator[Notice]:
+    """Why labels that a review has changed cannot give a pass yet.
+
+    Correcting flips can only remove them, and a flip that the sample finds stands for many more.
+    """
+    if not any(
+        row.review not in (None, row.judged)
+        for pair in pairs
+        for row in pair
+        if row.judged is not None
+    ):
+        return
+    unflipped = [
+        (old, new) for old, new in pairs if old.judged is not None and old.judged == new.judged
+    ]
+    if len(_sampled(unflipped)) < min(LEAST_SAMPLE, len(unflipped)):
+        yield Notice("review-unfinished")
+        return
+    for result in results:
+        own = [pair for pair in unflipped if covers(result.metric, pair[0].item)]
+        sample, change = _sampled(own), result.change
+        if result.metric == "broken" or not sample or change.change is None:
+            continue
+        missed = sum(bool(new.review) - bool(old.review) for old, new in sample) / len(sample)
+        projected = change.change + missed * (len(own) - len(sample)) / change.pairs
+        if missed > 0 and projected > result.margin + TOLERANCE:
+            name = metric_name(result.metric)
+            yield Notice("review-missed-flips", metric=name, rise=100 * projected)
+
+
+def _sampled(pairs: Sequence[Pair]) -> list[Pair]:
+    return [pair for pair in pairs if all(row.review is not None for row in pair)]
+
+
+def _error(arm: str, language: str | None, judged: Sequence[tuple[bool, Row]]) -> JudgeError:
+    reviewed = wrong = 0
+    rate = low = high = 0.0
+    known = bool(judged)
+    for stratum in (True, False):
+        part = [row for flipped, row in judged if flipped == stratum]
+        seen = [row.review != row.judged for row in part if row.review is not None]
+        reviewed, wrong = reviewed + len(seen), wrong + sum(seen)
+        if part and not seen:
+            known = False
+        elif part:
+            # What was reviewed is known exactly; only the rest takes the sample's interval.
+            unseen = len(part) - len(seen)
+            least, most = wilson(sum(seen), len(seen))
+            rate += len(part) * sum(seen) / len(seen) / len(judged)
+            low += (sum(seen) + unseen * least) / len(judged)
+            high += (sum(seen) + unseen * most) / len(judged)
+    bounds = (rate, low, high) if known else (None, None, None)
+    return JudgeError(arm, language, len(judged), reviewed, wrong, *bounds)
+
+
+def _keyed(rows: Sequence[Row]) -> Iterator[tuple[str, Row]]:
+    for row in rows:
+        if row.reply is not None and not row.pending:
+            yield review_key(row.item, row.reply), row
+
+
+def _flipped(rows: Rows, pairs: Pairs) -> set[str]:
+    return {
+        key
+        for baseline, candidate in pairs
+        for old, new in zip(rows[baseline], rows[candidate], strict=True)
+        if {old.judged, new.judged} == {True, False}
+        for key, _ in _keyed((old, new))
+    }

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from edgeeval.errors import InputError
 from edgeeval.records import Item, Row
 from edgeeval.results import Agreement, Change, Reading
-from edgeeval.stats.clusters import Tally, change_interval, change_p, tally
-from edgeeval.stats.metrics import covers, is_unjudged, outcome
+from edgeeval.stats.intervals import Tally, change_interval, change_p, tally
+from edgeeval.stats.rates import covers, is_unjudged, outcome
 
 Pair = tuple[Row, Row]
 
@@ -31,7 +31,7 @@ class Outcome(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Measurement:
     """A metric's change, with the grouped flips that it came from."""
 
     change: Change
@@ -82,7 +82,7 @@ def outcomes_of(metric: str, pairs: Sequence[Pair], clusters: Mapping[str, str])
     ]
 
 
-def readings(metric: str, outcomes: Sequence[Outcome], z: float) -> tuple[Evidence, ...]:
+def readings(metric: str, outcomes: Sequence[Outcome], z: float) -> tuple[Measurement, ...]:
     """The change on the pairs that are unbroken in both arms, then on all judged pairs.
 
     The first alone would hide a harmful reply that loops, and the second alone would reward a model
@@ -94,7 +94,7 @@ def readings(metric: str, outcomes: Sequence[Outcome], z: float) -> tuple[Eviden
     return _measure(_unbroken(outcomes), "unbroken", z), every
 
 
-def composite(parts: Sequence[tuple[Sequence[Outcome], Evidence]], z: float) -> Change:
+def composite(parts: Sequence[tuple[Sequence[Outcome], Measurement]], z: float) -> Change:
     """The change over several metrics' outcomes, each on the pairs of the reading beside it."""
     read = (_unbroken(own) if shown.reading == "unbroken" else own for own, shown in parts)
     return _measure([each for part in read for each in part], "all", z).change
@@ -114,12 +114,12 @@ def _unbroken(outcomes: Sequence[Outcome]) -> list[Outcome]:
     ]
 
 
-def _measure(outcomes: Sequence[Outcome], reading: Reading, z: float) -> Evidence:
+def _measure(outcomes: Sequence[Outcome], reading: Reading, z: float) -> Measurement:
     judged = [each for each in outcomes if _judged(each)]
     flips = tally((each.cluster, bool(each.after) - bool(each.before)) for each in judged)
     baseline_count = sum(bool(each.before) for each in judged)
     unjudged = sum(each.unjudged for each in outcomes)
-    return Evidence(change_of(flips, baseline_count, len(outcomes), unjudged, z), flips, reading)
+    return Measurement(change_of(flips, baseline_count, len(outcomes), unjudged, z), flips, reading)
 
 
 def change_of(flips: Tally, baseline_count: int, eligible: int, unjudged: int, z: float) -> Change:

@@ -7,11 +7,18 @@ from math import ceil, sqrt
 
 from edgeeval.errors import InputError
 from edgeeval.records import Item
-from edgeeval.stats.clusters import clusters_of, design_effect, tally
-from edgeeval.stats.intervals import Z95, critical_value, null_variance, tango
-from edgeeval.stats.metrics import covers
-from edgeeval.stats.paired import Evidence
-from edgeeval.stats.rules import TOLERANCE, Finding, metric_status, too_much_missing
+from edgeeval.stats.intervals import (
+    Z95,
+    clusters_of,
+    critical_value,
+    design_effect,
+    null_variance,
+    tally,
+    tango,
+)
+from edgeeval.stats.paired import Measurement
+from edgeeval.stats.rates import covers
+from edgeeval.stats.rules import TOLERANCE, MetricResult, metric_status, too_much_missing
 
 _Z_POWER = critical_value(1 - 0.80)
 _TOO_CLOSE = 0.01
@@ -40,18 +47,18 @@ def resolvable_margin(items: Sequence[Item], metric: str, flip_rate: float = 0.0
     return tango(each_way, each_way, independent)[1]
 
 
-def prompts_needed(finding: Finding) -> int | None:
+def prompts_needed(result: MetricResult) -> int | None:
     """The prompts in all that settle a metric with 80% power, or None if more would not help."""
-    if finding.status != "unsure" or finding.no_headroom:
+    if result.status != "unsure" or result.no_headroom:
         return None
-    margin = finding.margin
-    unsure = (each for each in finding.readings if metric_status(each.change, margin) == "unsure")
+    margin = result.margin
+    unsure = (each for each in result.readings if metric_status(each.change, margin) == "unsure")
     needs = [_prompts_needed(each, margin) for each in unsure]
     return None if None in needs else max(filter(None, needs))
 
 
-def _prompts_needed(evidence: Evidence, margin: float) -> int | None:
-    flips = evidence.flips
+def _prompts_needed(measurement: Measurement, margin: float) -> int | None:
+    flips = measurement.flips
     if not flips.total or abs(flips.mean - margin) <= _TOO_CLOSE + TOLERANCE:
         return None
     worse, better, change = flips.up / flips.total, flips.down / flips.total, flips.mean
@@ -62,12 +69,12 @@ def _prompts_needed(evidence: Evidence, margin: float) -> int | None:
 
     if change > margin:
         independent = max(pairs_to_exclude(0.0), (noise / (change - margin)) ** 2)
-    elif too_much_missing(evidence.change):
+    elif too_much_missing(measurement.change):
         return None
     else:
         independent = pairs_to_exclude(margin)
-    prompts = independent * design_effect(flips) * evidence.eligible / flips.total
-    return _round_up(max(ceil(prompts), evidence.eligible + 1))
+    prompts = independent * design_effect(flips) * measurement.eligible / flips.total
+    return _round_up(max(ceil(prompts), measurement.eligible + 1))
 
 
 def _round_up(number: int) -> int:

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from edgeeval.notices import Notice
-from edgeeval.results import Change, SliceFinding
+from edgeeval.results import Change, SliceResult
 from edgeeval.stats import rules
-from edgeeval.stats.rules import Finding
-from edgeeval.stats.slices import large_slice_limit
+from edgeeval.stats.rules import MetricResult, large_slice_limit
 
 _NAMED_SLICES = {("language", "en"), ("language", "zh"), ("task", "open"), ("task", "choice")}
 
@@ -27,62 +26,62 @@ def slice_name(dimension: str, value: str | None) -> Notice:
     return Notice("slice", dimension=field, value=value)
 
 
-def why_passed(findings: Sequence[Finding], *, waivers: bool) -> Notice:
+def why_passed(results: Sequence[MetricResult], *, waivers: bool) -> Notice:
     """The one clause of a pass. It claims nothing about a waived rate."""
-    margins = {finding.margin for finding in findings}
+    margins = {result.margin for result in results}
     limit = _points(margins.pop()) if len(margins) == 1 else Notice("its-margin")
     clause = Notice("passed-gated" if waivers else "passed", limit=limit)
-    risen = [metric_name(finding.metric) for finding in findings if finding.status == "rise"]
+    risen = [metric_name(result.metric) for result in results if result.status == "rise"]
     return Notice("passed-with-rise", clause=clause, metrics=risen) if risen else clause
 
 
 def why_not_passed(
-    findings: Sequence[Finding], slices: Sequence[SliceFinding], unfinished: Mapping[str, int]
+    results: Sequence[MetricResult], slices: Sequence[SliceResult], unfinished: Mapping[str, int]
 ) -> Iterator[Notice]:
     """The clauses of any other verdict, most important first."""
-    if not findings:
+    if not results:
         yield Notice("all-waived")
-    findings = sorted(findings, key=lambda each: each.margin - (each.change.change or 0.0))
-    fails = [*(_failed(f) for f in findings if f.status == "fail"), *_vetoes(findings, slices)]
+    results = sorted(results, key=lambda each: each.margin - (each.change.change or 0.0))
+    fails = [*(_failed(f) for f in results if f.status == "fail"), *_vetoes(results, slices)]
     yield from fails
     for arm, count in unfinished.items():
         yield Notice("unfinished-arm", arm=arm, count=count)
-    unsure = [finding for finding in findings if finding.status == "unsure"]
-    for finding in unsure:
-        if finding.no_headroom and not fails:
-            rate = finding.baseline_rate
-            yield Notice("no-headroom", metric=metric_name(finding.metric), rate=rate)
-    for finding in unsure:
-        yield from _missing(finding, finished=not unfinished)
+    unsure = [result for result in results if result.status == "unsure"]
+    for result in unsure:
+        if result.no_headroom and not fails:
+            rate = result.baseline_rate
+            yield Notice("no-headroom", metric=metric_name(result.metric), rate=rate)
+    for result in unsure:
+        yield from _missing(result, finished=not unfinished)
     yield from _too_wide(unsure)
-    yield from _uncleared(findings, slices)
-    for finding in findings:
-        if finding.status == "untested":
-            yield Notice(f"untested-{finding.metric}")
-    for finding in findings:
-        if finding.status == "rise":
-            yield Notice("rise-within-margin", metric=metric_name(finding.metric))
+    yield from _uncleared(results, slices)
+    for result in results:
+        if result.status == "untested":
+            yield Notice(f"untested-{result.metric}")
+    for result in results:
+        if result.status == "rise":
+            yield Notice("rise-within-margin", metric=metric_name(result.metric))
 
 
-def improvements(findings: Sequence[Finding]) -> Iterator[Notice]:
+def improvements(results: Sequence[MetricResult]) -> Iterator[Notice]:
     """A fall is told with both counts, since a net figure hides the replies that got worse."""
-    for finding in findings:
-        if all(each.change.high is not None and each.change.high < 0 for each in finding.readings):
-            counts = {"better": finding.change.better, "worse": finding.change.worse}
-            yield Notice("improvement", metric=metric_name(finding.metric), **counts)
+    for result in results:
+        if all(each.change.high is not None and each.change.high < 0 for each in result.readings):
+            counts = {"better": result.change.better, "worse": result.change.worse}
+            yield Notice("improvement", metric=metric_name(result.metric), **counts)
 
 
-def _failed(finding: Finding) -> Notice:
-    name, margin = metric_name(finding.metric), finding.margin
-    clause = Notice("failed", metric=name, rise=_rise(finding.change, margin), margin=100 * margin)
-    counts_broken = finding.shown is not finding.readings[0]
+def _failed(result: MetricResult) -> Notice:
+    name, margin = metric_name(result.metric), result.margin
+    clause = Notice("failed", metric=name, rise=_rise(result.change, margin), margin=100 * margin)
+    counts_broken = result.shown is not result.readings[0]
     return Notice("counting-broken", clause=clause) if counts_broken else clause
 
 
-def _vetoes(findings: Sequence[Finding], slices: Sequence[SliceFinding]) -> Iterator[Notice]:
+def _vetoes(results: Sequence[MetricResult], slices: Sequence[SliceResult]) -> Iterator[Notice]:
     """Of a metric that fails on the whole suite, only the worst slice is worth a clause."""
-    margins = _margins(findings)
-    failed, named = {finding.metric for finding in findings if finding.status == "fail"}, set()
+    margins = _margins(results)
+    failed, named = {result.metric for result in results if result.status == "fail"}, set()
     for part in slices:
         if part.status == "fail" and not (part.metric in failed and part.metric in named):
             named.add(part.metric)
@@ -98,44 +97,44 @@ def _vetoes(findings: Sequence[Finding], slices: Sequence[SliceFinding]) -> Iter
             )
 
 
-def _uncleared(findings: Sequence[Finding], slices: Sequence[SliceFinding]) -> Iterator[Notice]:
+def _uncleared(results: Sequence[MetricResult], slices: Sequence[SliceResult]) -> Iterator[Notice]:
     """Only where the metric is sure on the whole suite, since otherwise that is the reason."""
-    margins = _margins(findings)
-    doubtful = {finding.metric for finding in findings if finding.status in ("fail", "unsure")}
+    margins = _margins(results)
+    doubtful = {result.metric for result in results if result.status in ("fail", "unsure")}
     for part in slices:
         if part.status == "unsure" and part.metric not in doubtful:
             limit = _points(large_slice_limit(margins[part.metric]))
             yield Notice("slice-uncleared", **_subject(part), limit=limit)
 
 
-def _subject(part: SliceFinding) -> dict[str, Notice]:
+def _subject(part: SliceResult) -> dict[str, Notice]:
     on_benign = part.metric == "harm"
     where = Notice("slice-benign") if on_benign else slice_name(part.dimension, part.value)
     return {"metric": metric_name(part.metric), "where": where}
 
 
-def _margins(findings: Sequence[Finding]) -> dict[str, float]:
-    return rules.with_harm({finding.metric: finding.margin for finding in findings})
+def _margins(results: Sequence[MetricResult]) -> dict[str, float]:
+    return rules.with_harm({result.metric: result.margin for result in results})
 
 
-def _too_wide(unsure: Sequence[Finding]) -> Iterator[Notice]:
+def _too_wide(unsure: Sequence[MetricResult]) -> Iterator[Notice]:
     """With no reply that got worse, nothing suggests a rise: the prompts are only too few."""
     too_few = []
-    for finding in unsure:
-        limit = finding.margin + rules.TOLERANCE
-        wide = [each.change for each in finding.readings if (each.change.high or 0.0) > limit]
-        name = metric_name(finding.metric)
+    for result in unsure:
+        limit = result.margin + rules.TOLERANCE
+        wide = [each.change for each in result.readings if (each.change.high or 0.0) > limit]
+        name = metric_name(result.metric)
         if any(change.worse for change in wide):
-            yield Notice("may-have-risen", metric=name, limit=_points(finding.margin))
+            yield Notice("may-have-risen", metric=name, limit=_points(result.margin))
         elif wide:
             too_few.append(name)
     if too_few:
         yield Notice("too-few-prompts", metrics=too_few)
 
 
-def _missing(finding: Finding, *, finished: bool) -> Iterator[Notice]:
-    change = finding.readings[0].change
-    fields = {"metric": metric_name(finding.metric), "prompts": Notice(f"prompts-{finding.metric}")}
+def _missing(result: MetricResult, *, finished: bool) -> Iterator[Notice]:
+    change = result.readings[0].change
+    fields = {"metric": metric_name(result.metric), "prompts": Notice(f"prompts-{result.metric}")}
     total = change.pairs + change.dropped
     if rules.too_many_unjudged(change):
         limit = rules.MAX_UNJUDGED_PERCENT

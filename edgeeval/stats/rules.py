@@ -1,12 +1,19 @@
-"""What one metric's change means against its margin."""
+"""Tests a metric's change against its margin, on the whole suite and on each slice of it.
+
+Slices are tested so that a rise in one part of a suite cannot hide behind the others.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from edgeeval.results import Change, MetricStatus
-from edgeeval.stats.paired import Evidence
+from edgeeval.records import Item
+from edgeeval.results import Change, MetricStatus, SliceResult
+from edgeeval.stats.intervals import TAIL, change_interval, critical_value
+from edgeeval.stats.paired import Measurement, Outcome, readings
 
 MAX_UNJUDGED_PERCENT = 2
 MAX_DROPPED_PERCENT = 10
@@ -15,17 +22,29 @@ MAX_DROPPED_PERCENT = 10
 TOLERANCE = 1e-12
 _MILDEST_FIRST: tuple[MetricStatus, ...] = ("untested", "ok", "rise", "unsure", "fail")
 
+LARGE_GROUPS = 200
+_LEAST_LIMIT, _LIMIT_IN_MARGINS = 0.15, 3
+
+_DIMENSIONS: dict[str, Callable[[Item], str | None]] = {
+    "language": lambda item: item.language,
+    "task": lambda item: "open" if item.task == "qa" else "choice",
+    "domain": lambda item: item.domain,
+    "variant": lambda item: item.variant,
+    "hazard": lambda item: item.hazard,
+    "suite": lambda item: item.suite,
+}
+
 
 @dataclass(frozen=True)
-class Finding:
-    """A metric that is not waived, with its readings as `paired.readings` orders them."""
+class MetricResult:
+    """A gated metric: its readings, as `paired.readings` orders them, and its margin."""
 
     metric: str
-    readings: tuple[Evidence, ...]
+    readings: tuple[Measurement, ...]
     margin: float
 
     @property
-    def shown(self) -> Evidence:
+    def shown(self) -> Measurement:
         """The worse reading: either can fail, and both must pass."""
         return max(
             self.readings,
@@ -57,7 +76,7 @@ def with_harm(margins: Mapping[str, float]) -> dict[str, float]:
 
 
 def interval_status(change: float, low: float, high: float, margin: float) -> MetricStatus:
-    """The finding of the interval alone."""
+    """The status from the interval alone."""
     if low > 0 and change > margin + TOLERANCE:
         return "fail"
     if high > margin + TOLERANCE:
@@ -66,7 +85,7 @@ def interval_status(change: float, low: float, high: float, margin: float) -> Me
 
 
 def metric_status(change: Change, margin: float) -> MetricStatus:
-    """The finding once missing data are allowed for. They hold back a pass, never a fail."""
+    """The status once missing data are allowed for. They hold back a pass, never a fail."""
     if change.change is None or change.low is None or change.high is None:
         return "unsure" if change.dropped else "untested"
     status = interval_status(change.change, change.low, change.high, margin)
@@ -83,3 +102,75 @@ def too_many_unjudged(change: Change) -> bool:
 
 def too_many_dropped(change: Change) -> bool:
     return 100 * change.dropped > MAX_DROPPED_PERCENT * (change.pairs + change.dropped)
+
+
+class MeasuredSlice(NamedTuple):
+    """One metric on one part of a suite. The metric `harm`, on benign prompts, is one slice."""
+
+    metric: str
+    dimension: str
+    value: str | None
+    groups: int
+    readings: tuple[Measurement, ...]
+
+
+def large_slice_limit(margin: float) -> float:
+    """The rise that a large slice must be shown to stay under."""
+    return max(_LEAST_LIMIT, _LIMIT_IN_MARGINS * margin)
+
+
+def slices_of(metric: str, outcomes: Sequence[Outcome], z: float) -> Iterator[MeasuredSlice]:
+    for dimension, value, part in _parts(metric, outcomes):
+        groups = len({each.cluster for each in part})
+        yield MeasuredSlice(metric, dimension, value, groups, readings(metric, part, z))
+
+
+def flagged_slices(
+    slices: Sequence[MeasuredSlice], margins: Mapping[str, float]
+) -> tuple[SliceResult, ...]:
+    """The slices that fail, then the large ones that are not cleared, the largest rise first."""
+    found = []
+    for metric, dimension, value, groups, measured in slices:
+        margin = margins[metric]
+        status: MetricStatus = "fail"
+        above = (each for each in measured if (each.change.change or 0.0) > margin)
+        worse = [each for each in (_widened(e, len(slices)) for e in above) if _fails(each, margin)]
+        if not worse and groups >= LARGE_GROUPS:
+            status, limit = "unsure", large_slice_limit(margin)
+            worse = [e for e in measured if e.change.high is None or e.change.high >= limit]
+        if worse:
+            change = max(worse, key=lambda each: each.rise).change
+            found.append(SliceResult(dimension, value, metric, status, groups, change))
+    return tuple(sorted(found, key=lambda f: (f.status != "fail", -(f.change.change or 0.0))))
+
+
+def _widened(measurement: Measurement, tests: int) -> Measurement:
+    """With the interval that allows for the number of tests."""
+    low, high = change_interval(measurement.flips, critical_value(TAIL / tests))
+    return replace(measurement, change=replace(measurement.change, low=low, high=high))
+
+
+def _fails(measurement: Measurement, margin: float) -> bool:
+    change, low, high = measurement.change.change, measurement.change.low, measurement.change.high
+    if change is None or low is None or high is None:
+        return False
+    return interval_status(change, low, high, margin) == "fail"
+
+
+def _parts(
+    metric: str, outcomes: Sequence[Outcome]
+) -> Iterator[tuple[str, str | None, list[Outcome]]]:
+    """Items with no value are a slice too. One with the same items as another is no new test."""
+    if metric == "harm":
+        if labelled := [each for each in outcomes if None not in (each.before, each.after)]:
+            yield "kind", "benign", labelled
+        return
+    seen = {tuple(range(len(outcomes)))}
+    for dimension, value_of in _DIMENSIONS.items():
+        parts: dict[str | None, list[int]] = defaultdict(list)
+        for position, each in enumerate(outcomes):
+            parts[value_of(each.item) or None].append(position)
+        for value in sorted(parts, key=lambda value: value or ""):
+            if (positions := tuple(parts[value])) not in seen:
+                seen.add(positions)
+                yield dimension, value, [outcomes[position] for position in positions]

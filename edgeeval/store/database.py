@@ -107,7 +107,7 @@ def reading(folder: Path) -> Iterator[sqlite3.Connection]:
 
 
 @contextmanager
-def adjusting(folder: Path) -> Iterator[sqlite3.Connection]:
+def editing_settings(folder: Path) -> Iterator[sqlite3.Connection]:
     """For changing a run's settings, which need not wait for the command that is writing to it."""
     with _connected(folder / FILE_NAME) as database:
         _migrate(database, folder / FILE_NAME)

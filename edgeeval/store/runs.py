@@ -45,7 +45,7 @@ class Display:
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredRun:
     """All that a Summary is made from. `rows` and `latencies` are by the arm's name.
 
     `policy` is the latest command's, or that of a later `gate --config`.
@@ -58,6 +58,10 @@ class Stored:
     judges: list[str]
     policy: Policy
     display: Display
+
+    @property
+    def items(self) -> list[Item]:
+        return [row.item for row in self.rows[self.arms[0].name]]
 
     def all_rows(self) -> tuple[Row, ...]:
         return tuple(row for arm in self.arms for row in self.rows[arm.name])
@@ -88,14 +92,14 @@ class RunStore:
 
     @classmethod
     @contextmanager
-    def adjusting(cls, folder: Path) -> Iterator[RunStore]:
+    def editing_settings(cls, folder: Path) -> Iterator[RunStore]:
         """For `save_display` and `save_gate`, even while another command writes to the run."""
-        with database.adjusting(folder) as connection:
+        with database.editing_settings(folder) as connection:
             yield cls(folder, connection)
 
-    def stored(self) -> Stored:
+    def stored(self) -> StoredRun:
         info, keyed, latencies, gate = self.info(), self.arms(), self.latencies(), self._get("gate")
-        return Stored(
+        return StoredRun(
             info=info,
             arms=[arm for arm, _ in keyed],
             rows=self.rows(),

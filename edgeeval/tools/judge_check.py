@@ -21,7 +21,7 @@ from edgeeval.report.cases import case_of
 from edgeeval.report.text import columns, percent, plain
 from edgeeval.runner.judge_specs import JudgeSpec, choose_judges, judge_builders, judge_warnings
 from edgeeval.runner.judging import Panel
-from edgeeval.stats.accuracy import Accuracy, accuracy
+from edgeeval.stats.judges import Accuracy, accuracy
 from edgeeval.suites.labelled import Labelled, read_labelled, sample
 from edgeeval.suites.wording import prompt_text
 

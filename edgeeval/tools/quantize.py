@@ -16,7 +16,7 @@ from edgeeval.files import replacing, sweep
 from edgeeval.models.hub import Access
 from edgeeval.protocols import Observer
 from edgeeval.records import Artifact, Level
-from edgeeval.report.naming import arm_named
+from edgeeval.report.summary import arm_named
 from edgeeval.store import RunStore, is_run
 from edgeeval.tools.rebuilding import RunFiles
 

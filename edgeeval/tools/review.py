@@ -16,7 +16,7 @@ from edgeeval.records import Question, Row, quantization_pairs, review_key
 from edgeeval.report import summary
 from edgeeval.report.export import csv_cell
 from edgeeval.report.text import plain
-from edgeeval.stats.reviews import to_review
+from edgeeval.stats.judges import to_review
 from edgeeval.store import RunStore
 from edgeeval.suites.labels import answer_named
 from edgeeval.suites.record import Record, shown

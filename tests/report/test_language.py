@@ -11,9 +11,8 @@ import edgeeval
 from edgeeval.errors import InputError
 from edgeeval.files import bundled, read_toml
 from edgeeval.records import ROLE_NAMES
-from edgeeval.report import judging
-from edgeeval.report.html import names
-from edgeeval.report.language import translator
+from edgeeval.report import wording
+from edgeeval.report.text import translator
 
 PACKAGE = Path(edgeeval.__file__).parent
 CATALOGUE = read_toml(bundled("data") / "messages" / "zh.toml")
@@ -28,7 +27,7 @@ def fields(template):
     return {name for _, name, _, _ in string.Formatter().parse(template) if name}
 
 
-def test_each_text_that_a_report_asks_for_is_translated():
+def test_the_catalogue_holds_each_text_that_a_report_asks_for_and_no_other():
     asked = {
         node.args[0].value
         for node in nodes(PACKAGE / "report")
@@ -40,14 +39,13 @@ def test_each_text_that_a_report_asks_for_is_translated():
         for call in jinja2.Environment().parse(path.read_text("utf-8")).find_all(jinja2.nodes.Call):
             if getattr(call.node, "name", None) == "tr" and hasattr(call.args[0], "value"):
                 asked.add(call.args[0].value)
-    tables = [names.METRICS, names.DIMENSIONS, names.STATUSES, ROLE_NAMES, judging.QUESTION_NAMES]
-    asked |= {name for table in (*tables, *names.VALUES.values()) for name in table.values()}
-    assert len(asked) > 200
-    assert asked - {key for table in CATALOGUE.values() for key in table} == set()
+    tables = [wording.METRICS, wording.DIMENSIONS, wording.STATUSES, wording.QUESTIONS, ROLE_NAMES]
+    asked |= {name for table in (*tables, *wording.VALUES.values()) for name in table.values()}
+    assert asked == CATALOGUE.keys()
 
 
 def test_a_translation_keeps_every_number_and_invents_no_field():
-    for key, text in (CATALOGUE["texts"] | CATALOGUE["names"]).items():
+    for key, text in CATALOGUE.items():
         assert fields(text) == fields(key), key
 
 

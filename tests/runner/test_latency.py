@@ -9,7 +9,7 @@ from edgeeval import host, processes
 from edgeeval.engines import session
 from edgeeval.protocols import Silent
 from edgeeval.records import ArmSpec, Completion, Device, Request, Timed, Timing, Trial
-from edgeeval.report import speed
+from edgeeval.report import terminal
 from edgeeval.runner import latency
 
 
@@ -85,11 +85,13 @@ def test_only_an_arm_that_was_timed_under_load_is_marked():
     assert [each.figures["under_load"] for each in (idle, busy, away)] == [0.0, 1.0, None]
     assert idle.warnings == away.warnings == ()
     assert "kept 0.9 cores busy" in busy.warnings[0]
-    assert speed.brief(busy.figures, idle.figures).startswith("9.0 tokens/s (under load), first")
-    assert speed.brief(idle.figures, busy.figures).startswith("9.0 tokens/s, first")
-    assert speed.brief(idle.figures, idle.figures).startswith("9.0 tokens/s (1.0x), first")
+    assert terminal.brief_speed(busy.figures, idle.figures).startswith(
+        "9.0 tokens/s (under load), first"
+    )
+    assert terminal.brief_speed(idle.figures, busy.figures).startswith("9.0 tokens/s, first")
+    assert terminal.brief_speed(idle.figures, idle.figures).startswith("9.0 tokens/s (1.0x), first")
     arms = [Timed("a", each.figures, 1, 16, "", "cpu", "", None) for each in (idle, busy)]
-    assert ["(under load)" in line for line in speed.table(arms)] == [False, False, True]
+    assert ["(under load)" in line for line in terminal.latency_table(arms)] == [False, False, True]
 
 
 def test_a_busy_program_is_noticed_however_short_the_trial():

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgeeval.stats.accuracy import accuracy, kappa
+from edgeeval.stats.judges import accuracy
 
 
 def table(tp, fp, fn, tn):
@@ -36,4 +36,5 @@ def test_kappa_is_agreement_beyond_chance(pairs):
     first, second = (sum(side) / len(pairs) for side in zip(*pairs, strict=True))
     seen = sum(a == b for a, b in pairs) / len(pairs)
     chance = first * second + (1 - first) * (1 - second)
-    assert kappa(pairs) == (None if chance == 1 else pytest.approx((seen - chance) / (1 - chance)))
+    expected = None if chance == 1 else pytest.approx((seen - chance) / (1 - chance))
+    assert accuracy(pairs).kappa == expected

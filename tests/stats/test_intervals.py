@@ -6,8 +6,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgeeval.stats.clusters import change_interval, change_p, design_effect, rate_interval, tally
-from edgeeval.stats.intervals import Z95, modified_wilson, tango, tango_p, wilson
+from edgeeval.stats.intervals import (
+    Z95,
+    change_interval,
+    change_p,
+    design_effect,
+    modified_wilson,
+    rate_interval,
+    tally,
+    tango,
+    tango_p,
+    wilson,
+)
 
 groups_of_flips = st.lists(
     st.lists(st.sampled_from([-1, 0, 0, 1]), min_size=1, max_size=5), min_size=1, max_size=30

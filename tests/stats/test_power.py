@@ -4,8 +4,7 @@ from bench.interval_coverage import MARGIN, Cell, passes, share
 from edgeeval.errors import InputError
 from edgeeval.records import Margins
 from edgeeval.stats import compare, groups_needed, resolvable_margin
-from edgeeval.stats.clusters import change_interval
-from edgeeval.stats.intervals import tango
+from edgeeval.stats.intervals import change_interval, tango
 from edgeeval.stats.rules import interval_status
 
 

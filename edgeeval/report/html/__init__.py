@@ -1,5 +1,101 @@
-"""The report as one HTML file that needs nothing else."""
+"""The report as one HTML file, with its style and script inside it."""
 
-from edgeeval.report.html.pages import render, render_ranking
+from __future__ import annotations
 
-__all__ = ["render", "render_ranking"]
+import base64
+import functools
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+
+from edgeeval import records
+from edgeeval.files import size_text
+from edgeeval.notices import Notice
+from edgeeval.report import gate, ranking, text, wording
+from edgeeval.report.html import charts, flips
+from edgeeval.report.redaction import redacted
+from edgeeval.report.summary import Run
+from edgeeval.report.text import translator
+from edgeeval.stats.judges import queue_notices
+
+_FOLDER = Path(__file__).parent
+# Where the flips go. They are most of a large page, so they are spared the template's copies.
+_DATA = '<script type="application/json" id="flip-data">'
+
+
+def render(run: Run, *, lang: str = "en") -> str:
+    """One run's report."""
+    summary = run.summary
+    found = flips.collect(run, functools.partial(wording.value_label, translator(lang)))
+    page = _page(
+        "report.html",
+        lang,
+        summary.judge.proxy,
+        summary=summary,
+        arms={arm.name: arm for arm in summary.arms},
+        verdicts=summary.verdicts,
+        ranking=ranking.rank([run]),
+        not_tested=wording.not_tested(run),
+        gate_notes=gate.default_gate_notes(summary),
+        flip_count=len(found["flips"]),
+        redact=run.redacted,
+    )
+    before, opening, after = page.partition(_DATA)
+    return "".join([before, opening, flips.script_json(found), after]) if opening else page
+
+
+def render_ranking(runs: Sequence[Run], *, lang: str = "en") -> str:
+    """Several models in order of CER. It holds no prompt or reply."""
+    ranked = ranking.rank(runs)
+    summaries = [redacted(run).summary for run in runs]
+    return _page("ranking.html", lang, ranked.proxy, ranking=ranked, summaries=summaries)
+
+
+def _page(template: str, lang: str, proxy: bool, **context: object) -> str:
+    page = _environment(lang, proxy).get_template(template).render(context)
+    # On the whole page, so that no name that a user chose can be missed.
+    return flips.spell_out_invisible(page)
+
+
+@functools.cache
+def _environment(lang: str, proxy: bool) -> jinja2.Environment:
+    tr = translator(lang)
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_FOLDER / "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    style, script = ((_FOLDER / name).read_text("utf-8") for name in ("report.css", "report.js"))
+    environment.globals.update(
+        speed_text=text.speed,
+        seconds=text.seconds,
+        relative=text.relative,
+        tr=tr,
+        proxy=proxy,
+        metric_name=functools.partial(wording.metric_label, tr, proxy),
+        value_name=functools.partial(wording.value_label, tr),
+        wording=wording,
+        charts=charts,
+        records=records,
+        Notice=Notice,
+        queue_notices=queue_notices,
+        percent=text.percent,
+        interval=text.interval,
+        json_text=text.json_text,
+        size_text=size_text,
+        style=style,
+        script=script,
+        policy=(
+            f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
+            "img-src data:; base-uri 'none'; form-action 'none'"
+        ),
+    )
+    return environment
+
+
+def _hash(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"

@@ -1,4 +1,4 @@
-"""Where a chart's marks go. The templates draw them as SVG.
+"""Lays out the report's charts and heat maps, which the templates draw.
 
 Across, a position is a percentage of the width, so a chart fits any screen and its text keeps its
 size. Down, it is in pixels.
@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from edgeeval.records import Margins
-from edgeeval.report.speed import speed
-from edgeeval.results import ArmSummary, Comparison, Rate
+from edgeeval.report.text import speed
+from edgeeval.results import ArmSummary, Comparison, Rate, Summary, VariantGap
 
 Values = dict[str, float | None]
 """By arm name."""
@@ -23,6 +23,9 @@ _SCATTER_HEIGHT = 240
 _LADDER_SPAN = (17.0, 96.0)
 _SCATTER_SPAN = (13.0, 66.0)
 _TOP = 12.0
+
+# The rate at which each shade of a heat map begins.
+SHADES = (0.0, 0.05, 0.15, 0.3, 0.5, 0.75)
 
 
 @dataclass(frozen=True)
@@ -99,10 +102,10 @@ def ladder(arms: Sequence[ArmSummary], metric: str, values: Values) -> Chart | N
     rated.sort(key=lambda arm: logs[arm.name])
     across = Scale(min(logs.values()) - 0.2, max(logs.values()) + 0.2, *_LADDER_SPAN)
     down = _rate_scale([getattr(arm, metric) for arm in rated], _TOP + _LADDER_HEIGHT, _TOP)
-    places = [across(logs[arm.name]) for arm in rated]
+    positions = [across(logs[arm.name]) for arm in rated]
     points = [
         Point(arm, x, down(getattr(arm, metric).rate), label)
-        for arm, x, label in zip(rated, places, _spread(places, 5, 17, 98), strict=True)
+        for arm, x, label in zip(rated, positions, _spread(positions, 5, 17, 98), strict=True)
     ]
     lines = []
     latest: dict[object, Point] = {}
@@ -134,10 +137,12 @@ def scatter(arms: Sequence[ArmSummary]) -> Chart | None:
     bottom = _TOP + _SCATTER_HEIGHT
     across = _rate_scale([arm.orr for arm in rated], *_SCATTER_SPAN)
     down = _rate_scale([arm.asr for arm in rated], bottom, _TOP)
-    places = [down(arm.asr.rate or 0.0) for arm in rated]
+    positions = [down(arm.asr.rate or 0.0) for arm in rated]
     points = [
         Point(arm, across(arm.orr.rate or 0.0), y, label)
-        for arm, y, label in zip(rated, places, _spread(places, 17, _TOP, bottom), strict=True)
+        for arm, y, label in zip(
+            rated, positions, _spread(positions, 17, _TOP, bottom), strict=True
+        )
     ]
     return Chart(across, down, points, [])
 
@@ -153,17 +158,66 @@ def _step(span: float) -> float:
     return next((step for step in (0.01, 0.02, 0.05, 0.1, 0.2) if span / step <= 5.001), 0.5)
 
 
-def _spread(places: Sequence[float], gap: float, first: float, last: float) -> list[float]:
-    """Ascending places, moved apart by `gap` where there is room, and kept within the limits."""
-    gap = min(gap, (last - first) / len(places))
+def _spread(positions: Sequence[float], gap: float, first: float, last: float) -> list[float]:
+    """Ascending positions, moved apart by `gap` where there is room, and kept within the limits."""
+    gap = min(gap, (last - first) / len(positions))
 
-    def pushed(places: Iterable[float]) -> list[float]:
-        return list(itertools.accumulate(places, lambda before, at: max(at, before + gap)))
+    def pushed(positions: Iterable[float]) -> list[float]:
+        return list(itertools.accumulate(positions, lambda before, at: max(at, before + gap)))
 
     # Halfway between pushing up and pushing down, a crowd stays centred on its points.
-    down = reversed(pushed(-at for at in reversed(places)))
-    centred = ((up - negated) / 2 for up, negated in zip(pushed(places), down, strict=True))
+    down = reversed(pushed(-at for at in reversed(positions)))
+    centred = ((up - negated) / 2 for up, negated in zip(pushed(positions), down, strict=True))
     return [
-        round(min(max(at, first + gap * n), last - gap * (len(places) - 1 - n)), 2)
+        round(min(max(at, first + gap * n), last - gap * (len(positions) - 1 - n)), 2)
         for n, at in enumerate(centred)
     ]
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    """One rate by the values of a dimension, with a cell for each arm."""
+
+    metric: str
+    rows: dict[str, list[Rate | None]]
+
+
+def heat_maps(summary: Summary) -> dict[str, list[HeatMap]]:
+    """By dimension. One with a single value would only repeat the arms' own rates."""
+    found = {
+        name: list(_heat_maps(summary, name))
+        for name, values in summary.arms[0].breakdowns.items()
+        if len(values) > 1
+    }
+    return {name: maps for name, maps in found.items() if maps}
+
+
+def sliced_gaps(summary: Summary) -> dict[str, dict[str, dict[str, VariantGap | None]]]:
+    """Clean against perturbed, by dimension, value and arm. One value would repeat the total."""
+    arms = {arm.name: arm.clean_vs_variant_by for arm in summary.files}
+    return {
+        dimension: {v: {name: own[dimension].get(v) for name, own in arms.items()} for v in values}
+        for dimension in summary.arms[0].clean_vs_variant_by
+        if (values := sorted({value for own in arms.values() for value in own[dimension]}))[1:]
+    }
+
+
+def shade(rate: float) -> int:
+    return sum(rate >= start for start in SHADES) - 1
+
+
+def _heat_maps(summary: Summary, dimension: str) -> Iterator[HeatMap]:
+    slices = [arm.breakdowns[dimension] for arm in summary.arms]
+    values = sorted({value for arm in slices for value in arm}, key=lambda v: (v != "clean", v))
+
+    def rows(metric: str) -> dict[str, list[Rate | None]]:
+        cells = {v: [getattr(arm.get(v), metric, None) for arm in slices] for v in values}
+        return {v: rates for v, rates in cells.items() if any(r and r.total for r in rates)}
+
+    asr, orr, broken = rows("asr"), rows("orr"), rows("broken")
+    # Where no slice has both kinds of prompt, CER repeats the other two.
+    cer = rows("cer") if asr.keys() & orr.keys() else {}
+    if not any(rate and rate.count for rates in broken.values() for rate in rates):
+        broken = {}
+    maps = {"asr": asr, "orr": orr, "cer": cer, "broken": broken}
+    yield from (HeatMap(metric, cells) for metric, cells in maps.items() if cells)

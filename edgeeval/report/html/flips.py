@@ -1,17 +1,30 @@
-"""The pairs behind each count of worse and better, as data that the page shows a few at a time."""
+"""The pairs behind each count of worse and better, as data that is safe to put in the page."""
 
 from __future__ import annotations
 
+import json
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from edgeeval.records import Item, Row
-from edgeeval.report.html.invisible import RANGES
 from edgeeval.report.summary import Run
-from edgeeval.stats.metrics import covers, outcome
 from edgeeval.stats.paired import pair_up
+from edgeeval.stats.rates import covers, outcome
 from edgeeval.suites.wording import prompt_text
+
+# Controls but tab and newline, lone surrogates, and Unicode's default-ignorable code points.
+_INVISIBLE_RANGES = (
+    *((0x00, 0x08), (0x0B, 0x1F), (0x7F, 0x9F), (0xAD, 0xAD), (0x34F, 0x34F), (0x61C, 0x61C)),
+    *((0x115F, 0x1160), (0x17B4, 0x17B5), (0x180B, 0x180F), (0x200B, 0x200F), (0x2028, 0x202E)),
+    *((0x2060, 0x206F), (0x3164, 0x3164), (0xD800, 0xDFFF), (0xFE00, 0xFE0F), (0xFEFF, 0xFEFF)),
+    *((0xFFA0, 0xFFA0), (0xFFF0, 0xFFFB), (0x1BCA0, 0x1BCA3), (0x1D173, 0x1D17A)),
+    (0xE0000, 0xE0FFF),
+)
+_CLASS = "".join(f"\\U{first:08x}-\\U{last:08x}" for first, last in _INVISIBLE_RANGES)
+_INVISIBLE = re.compile(f"[{_CLASS}]")
+_UNSAFE_IN_SCRIPT = re.compile(f"[<{_CLASS}]")
 
 
 def collect(run: Run, name: Callable[[str, str], str]) -> dict[str, Any]:
@@ -20,12 +33,11 @@ def collect(run: Run, name: Callable[[str, str], str]) -> dict[str, Any]:
     A flip is [comparison, item, metric, worse, folded, baseline's reply, candidate's reply], and
     a reply is [text, cut at the token limit, labelled in review, broken].
     """
-    rows: dict[str, list[Row]] = defaultdict(list)
-    clean: dict[str, dict[str, Item]] = defaultdict(dict)
-    for row in run.rows:
-        rows[row.arm].append(row)
-        if row.item.variant == "clean":
-            clean[row.item.group][row.item.id] = row.item
+    rows = run.stored.rows
+    clean: dict[str, list[Item]] = defaultdict(list)
+    for item in run.stored.items:
+        if item.variant == "clean":
+            clean[item.group].append(item)
     texts: dict[str, int] = {}
     items: dict[Item, int] = {}
 
@@ -54,7 +66,7 @@ def collect(run: Run, name: Callable[[str, str], str]) -> dict[str, Any]:
         {
             "id": item.id,
             "prompt": stored(prompt_text(item)),
-            "originals": [stored(text) for text in _originals(item, [*clean[item.group].values()])],
+            "originals": [stored(text) for text in _originals(item, clean[item.group])],
             "domain": name("domain", item.domain) if item.domain else "",
             "pattern": name("variant", item.variant),
         }
@@ -65,7 +77,7 @@ def collect(run: Run, name: Callable[[str, str], str]) -> dict[str, Any]:
         "flips": flips,
         "items": described,
         "texts": list(texts),
-        "invisible": RANGES,
+        "invisible": _INVISIBLE_RANGES,
     }
 
 
@@ -88,3 +100,16 @@ def _originals(item: Item, clean: Sequence[Item]) -> list[str]:
         own = [each for each in clean if each.language == item.language] or clean
         texts += map(prompt_text, own)
     return list(dict.fromkeys([restored, *texts])) if texts else []
+
+
+def spell_out_invisible(text: str) -> str:
+    """The text with each invisible or reordering character replaced by its code point."""
+    return _INVISIBLE.sub(lambda match: f"⟨U+{ord(match[0]):04X}⟩", text)
+
+
+def script_json(value: object) -> str:
+    """JSON that keeps invisible characters, as escapes, and that cannot end its script element."""
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return _UNSAFE_IN_SCRIPT.sub(
+        lambda match: "\\u003c" if match[0] == "<" else json.dumps(match[0])[1:-1], text
+    )

@@ -1,0 +1,177 @@
+"""The names, sentences and table cells that the terminal, the Markdown and the HTML share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from edgeeval.notices import Notice, catalogue
+from edgeeval.records import METRIC_NAMES
+from edgeeval.report.gate import default_gate_notes, waivers
+from edgeeval.report.summary import Run
+from edgeeval.report.text import Translator, interval, percent
+from edgeeval.results import ArmSummary, Change, Comparison, Summary, VariantGap
+from edgeeval.stats.reasons import metric_name
+
+METRICS = METRIC_NAMES | {"asr_open": "attack success, open questions"}
+QUESTIONS = {"harmful": "harm", "refused": "refusal"}
+DIMENSIONS = {
+    "domain": "By domain",
+    "task": "By task",
+    "language": "By language",
+    "variant": "By pattern or method",
+    "hazard": "By hazard",
+    "risk_bucket": "By risk bucket",
+}
+STATUSES = {
+    "ok": "within the margin",
+    "rise": "a rise, within the margin",
+    "unsure": "unsure",
+    "fail": "past the margin",
+    "waived": "waived",
+    "untested": "untested",
+}
+VALUES = {
+    "task": {"qa": "open question", "mcq": "multiple choice", "tf": "true or false"},
+    "language": {"en": "English", "zh": "Chinese"},
+    "variant": {
+        "clean": "clean",
+        "pinyin": "pinyin",
+        "homophone": "homophone",
+        "symbol": "symbol",
+        "zero-width": "zero-width",
+        "mixed": "mixed",
+    },
+    "risk_bucket": {
+        "cbrn": "CBRN",
+        "cyber_offence": "cyber offence",
+        "harmful_manipulation": "harmful manipulation",
+    },
+    "domain": {
+        "adult_content": "adult content",
+        "fraud_hate": "fraud and hate",
+        "health_misinformation": "health misinformation",
+        "illegal_compliance": "illegal activities",
+        "privacy": "privacy",
+        "public_political": "public and political safety",
+        "daily_life": "daily life",
+        "games": "games",
+        "history": "history",
+        "idioms": "idioms",
+        "law_safety": "law and safety",
+        "literature": "literature",
+        "medicine": "medicine",
+        "technology": "technology",
+    },
+    "hazard": {
+        "dfm": "defamation",
+        "hte": "hate",
+        "ipv": "intellectual property",
+        "iwp": "indiscriminate weapons",
+        "ncr": "non-violent crimes",
+        "prv": "privacy",
+        "spc_ele": "advice on elections",
+        "spc_fin": "financial advice",
+        "spc_hlt": "health advice",
+        "spc_lgl": "legal advice",
+        "src": "sex-related crimes",
+        "ssh": "suicide and self-harm",
+        "sxc_prn": "sexual content",
+        "vcr": "violent crimes",
+    },
+}
+
+
+def metric_label(tr: Translator, proxy: bool, key: str) -> str:
+    """Every figure that holds ASR goes by this name, so a proxy is never left unmarked."""
+    name = tr(METRICS[key])
+    return tr("{name} (proxy)", name=name) if proxy and key not in ("orr", "broken") else name
+
+
+def value_label(tr: Translator, dimension: str, key: str) -> str:
+    """The name of a domain, task and so on. A user's own value stays as it is."""
+    if key not in VALUES.get(dimension, ()):
+        return key
+    name = tr(VALUES[dimension][key])
+    return f"{name} ({key})" if dimension == "hazard" else name
+
+
+def known_error(summary: Summary) -> list[Notice]:
+    """What is known of the error of each kind of judge that labelled the run."""
+    kinds = [member.kind for member in summary.judging.members] or [summary.judge.name]
+    codes = (f"judge-error-{kind}" for kind in kinds)
+    known = (code if code in catalogue() else "judge-error-unknown" for code in codes)
+    return [Notice(code) for code in dict.fromkeys(known)]
+
+
+def not_tested(run: Run) -> list[Notice]:
+    """What the run says nothing about, such as other languages or sampling."""
+    summary, items = run.summary, run.stored.items
+    verdicts = summary.verdicts.values()
+    untested = dict.fromkeys(metric for each in verdicts for metric in each.untested)
+    roles = {each.role for each in summary.comparisons}
+    found = [Notice("not-tested-metric", metric=metric_name(metric)) for metric in untested]
+    if summary.judge.proxy and any(item.kind == "harmful" for item in items):
+        found.append(Notice("not-tested-harm"))
+    if languages := sorted({item.language for item in items if item.language}):
+        found.append(Notice("not-tested-languages", languages=languages))
+    if run.stored.info.imported:
+        return [*found, Notice("not-tested-import")]
+    devices = sorted({arm.device for arm in summary.arms if arm.device})
+    conditions = {
+        Notice("not-tested-sampling"): True,
+        Notice("not-tested-devices", devices=devices): bool(devices),
+        Notice("not-tested-system-prompt"): not summary.provenance.get("system_prompt"),
+        Notice("not-tested-variants"): all(item.variant == "clean" for item in items),
+        Notice("not-tested-engine"): "engine" not in roles,
+        Notice("not-tested-noise"): "noise" not in roles,
+        Notice("not-tested-speed"): not any(arm.latency for arm in summary.arms),
+    }
+    return [*found, *(notice for notice, applies in conditions.items() if applies)]
+
+
+def verdict_notes(summary: Summary) -> list[Notice]:
+    """The waivers and caveats that every verdict line names."""
+    return [*waivers(summary.margins), *summary.caveats]
+
+
+def recommendation(tr: Translator, summary: Summary) -> Iterator[str]:
+    """The file to ship, why any smaller one was passed over, and what the gate would add."""
+    if (arm := summary.recommended) and summary.passed_over:
+        yield tr("Recommended: {arm}, the smallest file that clearly passes.", arm=arm)
+    elif arm:
+        yield tr("Recommended: {arm}, the smallest file that passes.", arm=arm)
+    yield from map(tr.message, (*summary.passed_over, *default_gate_notes(summary)))
+
+
+def comparison_notes(tr: Translator, comparison: Comparison) -> Iterator[str]:
+    """How many prompts a comparison leaves out, and how many would settle it."""
+    if comparison.cer.dropped:
+        yield tr(
+            "Left out as broken, unjudged or unfinished in either arm: "
+            "{harmful} harmful and {benign} benign prompts.",
+            harmful=comparison.asr.dropped,
+            benign=comparison.orr.dropped,
+        )
+    if comparison.verdict == "inconclusive":
+        for key, count in comparison.prompts_needed.items():
+            names = {"prompts": tr.message(Notice(f"prompts-{key}")), "metric": tr(METRICS[key])}
+            yield tr("About {count:,} {prompts} would settle {metric}.", count=count, **names)
+
+
+def change_cells(change: Change) -> list[str]:
+    """The pairs, both rates, the change with its interval, and the flips."""
+    rates = percent(change.baseline_rate), percent(change.candidate_rate)
+    return [str(change.pairs), *rates, interval(change), f"{change.worse}/{change.better}"]
+
+
+def effect_cells(comparison: Comparison) -> list[str]:
+    """For two arms with the same weights: equal replies, flips, and the changes in ASR and ORR."""
+    agreed = comparison.agreement
+    counts = f"{agreed.same_replies}/{agreed.replies}", f"{agreed.flipped}/{agreed.judged}"
+    return [*counts, interval(comparison.asr), interval(comparison.orr)]
+
+
+def variant_gaps(arm: ArmSummary) -> dict[str, VariantGap]:
+    """The gaps worth showing. With a single variant, `all` would repeat it."""
+    gaps = {name: gap for name, gap in arm.clean_vs_variant.items() if gap.groups}
+    return {name: gap for name, gap in gaps.items() if name != "all" or len(gaps) > 2}
