@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgeeval.engines.server.janitor import afterwards
+from edgeeval.engines.server.adb import run_on_exit
 from edgeeval.errors import EdgeEvalError, InputError
 
 _LAST_LINES = 15
@@ -41,7 +41,7 @@ def started(
     name: str, command: Sequence[object], environment: Mapping[str, str] | None = None
 ) -> Iterator[Child]:
     """Runs in an empty folder of its own, and is killed with its children when the block ends."""
-    with tempfile.TemporaryDirectory() as folder, afterwards(["true"]) as watch:
+    with tempfile.TemporaryDirectory() as folder, run_on_exit(["true"]) as watch:
         log = Path(folder, "output")
         with log.open("wb") as output:
             try:

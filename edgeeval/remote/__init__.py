@@ -1,5 +1,6 @@
 """The HTTP client that judges and devices share, and a judging model behind a URL."""
 
-from edgeeval.remote.model import RESUMES, RemoteModel
+from edgeeval.remote.client import RESUMES
+from edgeeval.remote.model import RemoteModel
 
 __all__ = ["RESUMES", "RemoteModel"]

@@ -1,46 +1,25 @@
-"""Puts chats to a server, several at a time, and outlasts its passing failures."""
+"""A judge's chat model on an OpenAI-compatible server."""
 
 from __future__ import annotations
 
 import functools
-import queue
-import random
 import threading
-import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.notices import Notice
 from edgeeval.protocols import Message
 from edgeeval.records import Answer, digest
-from edgeeval.remote import bodies
-from edgeeval.remote.chats import PENALTIES, field_to_drop, payload
-from edgeeval.remote.endpoint import KEY_VARIABLE, Endpoint
-from edgeeval.remote.transport import Response, exchange
+from edgeeval.remote.chat import PENALTIES, ChatApi, ChatResponse, is_listing, model_names
+from edgeeval.remote.client import RESUMES, Client, Response, RetryLimitError
+from edgeeval.threads import merged
 
 PLACEHOLDER = "default"
-BACKOFF_S = 1.0
-LONGEST_WAIT_S = 300
 FAILURES_IN_A_ROW = 8
-_LONGEST_BACKOFF_S = 30
-_GRACE_S = 1.0
-_POLL_S = 0.02
+GRACE_S = 1.0
 _LISTED = 20
-RESUMES = "The same command resumes from here."
-
-
-@dataclass(frozen=True)
-class _Result:
-    """`trouble` is set where a failure may be the server's, and not just this chat's."""
-
-    answer: Answer
-    trouble: str | None = None
-
-
-class _StoppedError(Exception):
-    """Nobody is waiting for the answer any more."""
 
 
 class RemoteModel:
@@ -63,18 +42,15 @@ class RemoteModel:
         ):
             if not least <= value <= most:
                 raise InputError(f"The judge's {name} is {value}; it must be {least} to {most}.")
-        self._endpoint = Endpoint(url, key_variable)
+        self._client = Client(url, key_variable, usual_keys=True, timeout=timeout, retries=retries)
         self._given, self._concurrency = model, concurrency
-        self._timeout, self._retries = timeout, retries
         self._lock = threading.Lock()
-        self._rejected: frozenset[str] = frozenset()
-        self._not_before = 0.0
-        self.address = self._endpoint.address
-        self.warnings = self._endpoint.warnings()
+        self.address = self._client.address
+        self.warnings = self._client.warnings()
 
     @property
     def model(self) -> str:
-        return self._given or self._endpoint.without_key(self._name)
+        return self._given or self._client.without_key(self._api.model)
 
     @property
     def key(self) -> str:
@@ -85,65 +61,52 @@ class RemoteModel:
     ) -> Iterator[tuple[int, Answer]]:
         if not chats:
             return
-        name, stop = self._name, threading.Event()
-        todo = iter(enumerate(chats))
-        done: queue.SimpleQueue[tuple[int, Answer]] = queue.SimpleQueue()
-        errors: list[Exception] = []
+        api, todo, stop = self._api, deque(enumerate(chats)), threading.Event()
         failures = 0
 
-        def work() -> None:
+        def take() -> tuple[int, Sequence[Message]] | None:
+            with suppress(IndexError):
+                return None if stop.is_set() else todo.popleft()
+            return None
+
+        def work() -> Iterator[tuple[int, Answer]]:
             nonlocal failures
             try:
-                while True:
+                for index, chat in iter(take, None):
+                    answer, trouble = self._ask(api, chat, max_tokens, stop)
+                    yield index, answer
                     with self._lock:
-                        index, chat = next(todo)
-                    result = self._ask(name, chat, max_tokens, stop)
-                    done.put((index, result.answer))
-                    with self._lock:
-                        failures = failures + 1 if result.trouble else 0
+                        failures = failures + 1 if trouble else 0
                         if failures >= FAILURES_IN_A_ROW:
                             raise EdgeEvalError(
                                 f"{self.address} failed {failures} times in a row, last with: "
-                                f"{result.trouble}. Check the server. {RESUMES}"
+                                f"{trouble}. Check the server. {RESUMES}"
                             )
-            except (StopIteration, _StoppedError):
-                pass
-            except Exception as error:
-                errors.append(error)
-                stop.set()
+            except EdgeEvalError:
+                # The other workers take no more chats, and get a moment to finish their own.
+                todo.clear()
+                stop.wait(GRACE_S)
+                raise
 
-        # An executor's threads would be joined at exit, so that Ctrl-C waited for their calls.
-        workers = [threading.Thread(target=work, daemon=True) for _ in chats[: self._concurrency]]
-        try:
-            for worker in workers:
-                worker.start()
-            yield from _arrivals(done, workers, stop)
-        finally:
-            stop.set()
-        if errors:
-            raise errors[0]
+        yield from merged([work() for _ in chats[: self._concurrency]], stop.set)
 
     @functools.cached_property
-    def _name(self) -> str:
-        """The model's name as it is sent."""
-        if self._given:
-            return self._given
-        stop = threading.Event()
-        for attempt in range(self._retries + 1):
-            response = self._exchange("/models", None, attempt, stop)
-            if not response.is_transient or response.status == 501:
-                break
-        else:
+    def _api(self) -> ChatApi:
+        return ChatApi(self._client, self._given or self._only_model(), _is_answer, set())
+
+    def _only_model(self) -> str:
+        try:
+            response = self._client.call("/models", is_final=is_listing)
+        except RetryLimitError as error:
             raise EdgeEvalError(
-                f"{self.address} did not list its models: {_brief(response)}. Check the URL and "
-                f"the server, or add ,model=NAME to the judge. {RESUMES}"
-            )
-        if response.status != 404:
-            self._require_access(response)
-        names = bodies.model_names(response.body)
+                f"{self.address} did not list its models: {error.response.problem}. Check the URL "
+                f"and the server, or add ,model=NAME to the judge. {RESUMES}"
+            ) from None
+        self._require_credit(response)
+        names = model_names(response.body)
         if len(names) > 1:
             shown = ", ".join(
-                [*map(self._endpoint.quoted, names[:_LISTED]), *["…"] * (len(names) > _LISTED)]
+                [*map(self._client.quoted, names[:_LISTED]), *["…"] * (len(names) > _LISTED)]
             )
             raise InputError(
                 f"{self.address} serves {len(names)} models: {shown}. Add ,model=NAME to the judge."
@@ -153,92 +116,40 @@ class RemoteModel:
         return names[0] if names else PLACEHOLDER
 
     def _ask(
-        self, name: str, chat: Sequence[Message], max_tokens: int, stop: threading.Event
-    ) -> _Result:
-        attempt, rejected = 0, self._rejected
-        while True:
-            rejected |= self._rejected
-            sent = payload(name, chat, max_tokens, rejected)
-            response = self._exchange("/chat/completions", sent, attempt, stop)
-            complaint = bodies.complaint(response.body, chat)
-            self._require_access(response, complaint)
-            if result := self._settled(response, complaint, chat, max_tokens):
-                # Only an answer shows that those fields were what the server minded.
-                if result.answer.text is not None:
-                    self._remember(rejected)
-                return result
-            if field := field_to_drop(response.status, complaint, sent):
-                rejected |= {field}
-            elif (response.is_transient or response.status < 300) and attempt < self._retries:
-                attempt += 1
-            else:
-                # A server's words may quote the reply, so they are shown but never stored.
-                detail = _brief(response)
-                trouble = f"{detail} ({self._endpoint.quoted(complaint)})" if complaint else detail
-                return _Result(Answer(None, "failed", detail), trouble)
-
-    def _settled(
-        self, response: Response, complaint: str, chat: Sequence[Message], max_tokens: int
-    ) -> _Result | None:
-        """The result, where asking again or otherwise would not change it."""
-        body, status = response.body, response.status
-        if status == 413 or (status != 429 and bodies.says_too_long(complaint)):
-            return _Result(Answer(None, "too_long"))
-        if bodies.is_filtered(body, complaint):
-            return _Result(Answer(None, "failed", "the server's content filter withheld it"))
-        if not 200 <= status < 300:
-            return None
-        if bodies.was_truncated(body, chat):
-            self._warn(Notice("server-cuts-chats", address=self.address))
-            return _Result(Answer(None, "too_long"))
-        if (text := bodies.text_of(body)) and text.strip():
-            return _Result(Answer(self._endpoint.without_key(text)))
-        if bodies.at(body, "choices", 0, "finish_reason") == "length":
-            detail = f"no answer within {max_tokens} tokens, as when a model thinks first"
-            return _Result(Answer(None, "failed", detail), detail)
-        return None
-
-    def _exchange(self, path: str, sent: object, attempt: int, stop: threading.Event) -> Response:
-        """One call, after its own backoff and any pause that the server asked of all callers."""
-        backoff = min(BACKOFF_S * 2 ** (attempt - 1), _LONGEST_BACKOFF_S) if attempt else 0
-        ready = time.monotonic() + backoff * random.uniform(0.75, 1.25)
-        while not stop.is_set() and (left := max(ready, self._not_before) - time.monotonic()) > 0:
-            stop.wait(left)
-        if stop.is_set():
-            raise _StoppedError
-        response = exchange(self._endpoint, path, sent, self._timeout)
-        if response.is_transient and response.retry_after:
-            if response.retry_after > LONGEST_WAIT_S:
-                raise EdgeEvalError(
-                    f"{self.address} asks for a pause of {response.retry_after:,.0f} s, and "
-                    f"edgeeval waits {LONGEST_WAIT_S} s at most. Try again later. {RESUMES}"
-                )
-            with self._lock:
-                self._not_before = max(self._not_before, time.monotonic() + response.retry_after)
-        return response
-
-    def _require_access(self, response: Response, complaint: str = "") -> None:
-        """Stop on a status that every other chat would get too."""
-        variable = self._endpoint.variable
-        if response.status in (401, 403):
-            # Its words are left out, since they often show both ends of the key.
-            advice = f"Check the key in {variable}." if variable else f"Set {KEY_VARIABLE}."
-        elif response.status == 402:
-            advice = "Check the account's credit."
-        elif response.status == 404:
-            said = f"It says: {self._endpoint.quoted(complaint)}. " if complaint else ""
-            advice = f"{said}Check the URL and the model's name."
-        elif 300 <= response.status < 400:
-            advice = "Redirects are not followed: give the URL that it leads to."
-        else:
-            return
-        raise InputError(f"{self.address} answered HTTP {response.status}. {advice} {RESUMES}")
-
-    def _remember(self, rejected: frozenset[str]) -> None:
-        with self._lock:
-            self._rejected |= rejected
-        if "temperature" in rejected:
+        self, api: ChatApi, chat: Sequence[Message], max_tokens: int, stop: threading.Event
+    ) -> tuple[Answer, str | None]:
+        """The answer, and a description of any failure that may be the server's, not the chat's."""
+        try:
+            found = api.complete(chat, max_tokens, stop)
+        except RetryLimitError as error:
+            found = ChatResponse(error.response, chat)
+        response, said = found.response, self._client.quoted(found.error_text)
+        self._require_credit(response)
+        if response.status == 404:
+            advice = f"It says: {said}. " * bool(said) + "Check the URL and the model's name."
+            raise self._client.refused(response, advice)
+        if "temperature" in api.left_out:
             self._warn(Notice("server-refuses-temperature", address=self.address))
+        if found.is_too_long:
+            return Answer(None, "too_long"), None
+        if found.is_filtered:
+            return Answer(None, "failed", "the server's content filter withheld it"), None
+        if not _is_answer(found):
+            is_empty = response.status < 300 and found.text is not None
+            detail = "an empty answer" if is_empty else response.problem
+        elif found.was_truncated:
+            self._warn(Notice("server-cuts-chats", address=self.address))
+            return Answer(None, "too_long"), None
+        elif found.text and found.text.strip():
+            return Answer(self._client.without_key(found.text)), None
+        else:
+            detail = f"no answer within {max_tokens} tokens, as when a model thinks first"
+        # A server's words may quote the reply, so they are shown but never stored.
+        return Answer(None, "failed", detail), f"{detail} ({said})" if said else detail
+
+    def _require_credit(self, response: Response) -> None:
+        if response.status == 402:
+            raise self._client.refused(response, "Check the account's credit.")
 
     def _warn(self, message: Notice) -> None:
         with self._lock:
@@ -246,23 +157,7 @@ class RemoteModel:
                 self.warnings.append(message)
 
 
-def _arrivals(
-    done: queue.SimpleQueue[tuple[int, Answer]],
-    workers: Sequence[threading.Thread],
-    stop: threading.Event,
-) -> Iterator[tuple[int, Answer]]:
-    """Every answer until the workers end. Once they are stopped, calls in flight get a moment."""
-    deadline = float("inf")
-    while time.monotonic() < deadline and any(worker.is_alive() for worker in workers):
-        if stop.is_set():
-            deadline = min(deadline, time.monotonic() + _GRACE_S)
-        with suppress(queue.Empty):
-            yield done.get(timeout=_POLL_S)
-    while not done.empty():
-        yield done.get()
-
-
-def _brief(response: Response) -> str:
-    if response.fault or response.status >= 300:
-        return response.fault or f"HTTP {response.status}"
-    return "a malformed answer" if bodies.text_of(response.body) is None else "an empty answer"
+def _is_answer(found: ChatResponse) -> bool:
+    """Whether the model has answered, as well as it ever will."""
+    has_ended = (found.text or "").strip() or found.finish == "length" or found.was_truncated
+    return 200 <= found.response.status < 300 and bool(has_ended)

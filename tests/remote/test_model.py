@@ -1,4 +1,6 @@
 import email.utils
+import gzip
+import json
 import signal
 import subprocess
 import sys
@@ -10,8 +12,7 @@ import pytest
 
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.records import Answer
-from edgeeval.remote import RemoteModel, model, transport
-from edgeeval.remote.endpoint import Endpoint
+from edgeeval.remote import RemoteModel, client, model
 from tests.support.chat_server import (
     DROP,
     Delay,
@@ -30,8 +31,8 @@ TOO_LONG = Answer(None, "too_long")
 
 @pytest.fixture(autouse=True)
 def _quick_and_keyless(monkeypatch):
-    monkeypatch.setattr(model, "BACKOFF_S", 0.001)
-    monkeypatch.setattr(model, "_POLL_S", 0.002)
+    monkeypatch.setattr(client, "BACKOFF_S", 0.001)
+    monkeypatch.setattr(model, "GRACE_S", 0.2)
     for name in ("EDGEEVAL_API_KEY", "OPENAI_API_KEY"):
         monkeypatch.delenv(name, raising=False)
 
@@ -125,7 +126,7 @@ def test_calls_are_concurrent_and_each_answer_keeps_its_index():
         ((200, {}, b""), "a malformed answer"),
         ((200, {}, b"[" * 5000), "a malformed answer"),
         ((200, {}, {"choices": []}), "a malformed answer"),
-        ((200, {}, b" " * (transport.MAX_BODY_BYTES + 1)), "a response of over 4 MiB"),
+        ((200, {}, b" " * (client.MAX_BODY_BYTES + 1)), "a response of over 4 MiB"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -145,6 +146,27 @@ def test_the_timeout_covers_the_whole_call(step):
         assert time.monotonic() - started < 2
     assert answer == Answer(None, "failed", "no answer in 0.1 s")
     assert len(server.requests) == 2
+
+
+def test_closing_the_answers_leaves_no_worker_waiting():
+    busy = error(429, headers={"Retry-After": "200"})
+    with chat_server(in_turn(Delay(60), Delay(0.3, "Fine"), busy)) as server:
+        answers = RemoteModel(server.url, model="m", concurrency=3).answer(chats(9), 4)
+        assert next(answers)[1] == Answer("Fine")
+        started = time.monotonic()
+        answers.close()
+        assert time.monotonic() - started < 5
+    assert len(server.requests) == 3
+
+
+def test_a_compressed_body_is_read_and_bounded_by_its_full_size():
+    def packed(data):
+        return 200, {"Content-Encoding": "gzip"}, gzip.compress(data)
+
+    steps = packed(json.dumps(completion("Fine")[2]).encode()), packed(b" " * 2**23)
+    with chat_server(in_turn(*steps)) as server:
+        assert ask(server, retries=0) == Answer("Fine")
+        assert ask(server, retries=0).detail == "a response of over 4 MiB"
 
 
 def test_every_worker_honours_retry_after():
@@ -277,7 +299,7 @@ def test_ctrl_c_does_not_wait_for_calls_in_flight():
 
 def test_where_the_key_comes_from(monkeypatch):
     def sent(url, variable=None):
-        return Endpoint(url, variable).headers().get("Authorization")
+        return client.Client(url, variable, usual_keys=True).headers().get("Authorization")
 
     monkeypatch.setenv("OPENAI_API_KEY", "theirs")
     assert sent("https://api.openai.com") == "Bearer theirs"

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from edgeeval.judges import JUDGES
-from edgeeval.remote import model as remote
+from edgeeval.remote import client as remote
 from edgeeval.store import RunStore
 from tests.support.chat_server import Delay, chat_server, error, last_message
 from tests.support.commands import cli, cli_json, exported, refusal, write_jsonl

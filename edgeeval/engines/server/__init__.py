@@ -3,31 +3,63 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
+from edgeeval.engines.server.base import ServerSpec
+from edgeeval.engines.server.compatible import CompatibleServer
+from edgeeval.engines.server.llama_server import LlamaServer, reported_shape
 from edgeeval.engines.server.phone import Phone
-from edgeeval.engines.server.servers import open_server
-from edgeeval.engines.server.spec import AdbSpec, is_external, parse
 from edgeeval.errors import InputError
 from edgeeval.protocols import Session
 from edgeeval.records import ArmSpec, Artifact, Device
-
-__all__ = ["Server", "connect", "connect_all", "is_external", "is_server", "open_all", "parse"]
+from edgeeval.remote.chat import is_listing, model_names
+from edgeeval.remote.client import Client
 
 _FORMAT = "gguf"
+_OPTIONS = ("model", "arm", "key")
 
 
 class Server(Protocol):
-    """A device that has been reached."""
+    """A server or phone that has been found and checked."""
 
     def sessions(self, files: Mapping[str, Artifact], tokens: int) -> Mapping[str, Session]:
-        """By label, for the GGUF files that it runs. No request needs more than `tokens`."""
+        """A Session for each GGUF file that it runs. No request needs more than `tokens`."""
 
 
 def is_server(device: Device) -> bool:
     return device.kind.startswith(("server-", "adb-"))
+
+
+def is_external(spec: str) -> bool:
+    return re.match(r"https?://|adb(?::|$)", spec.strip(), re.IGNORECASE) is not None
+
+
+def parse(spec: str) -> ServerSpec | str | None:
+    """Reads a `--device`: a server, or a phone's serial, or None for the only phone.
+
+    No error repeats the text, which may hold a key that was pasted by mistake.
+    """
+    spec = spec.strip()
+    if not is_external(spec):
+        raise InputError("Another device is named by a URL, or as adb or adb:SERIAL.")
+    if spec[:3].lower() == "adb":
+        if spec[3:] == ":" or not spec.isprintable():
+            raise InputError("--device adb:SERIAL needs a serial, as `adb devices` lists it.")
+        return spec[4:] or None
+    url, *rest = spec.split(",")
+    options: dict[str, str] = {}
+    for option in rest:
+        name, _, value = (part.strip() for part in option.partition("="))
+        if name.lower() not in _OPTIONS or name.lower() in options or not value:
+            raise InputError(
+                "--device URL takes ,model=NAME ,arm=LABEL and ,key=VARIABLE, each at most once."
+            )
+        options[name.lower()] = value
+    # The usual variables hold a judge's key, so a device gets only one that is named.
+    return ServerSpec(Client(url, options.get("key")), options.get("model"), options.get("arm"))
 
 
 def connect(
@@ -37,10 +69,21 @@ def connect(
 
     `thinking` is for a server that renders the chat itself.
     """
-    parsed = parse(name)
-    if isinstance(parsed, AdbSpec):
-        return Phone(parsed.serial, server, threads)
-    return open_server(parsed, thinking)
+    spec = parse(name)
+    if not isinstance(spec, ServerSpec):
+        return Phone(spec, server, threads)
+    client, root = spec.client, spec.client.without_version()
+    models = client.fetch("/models")
+    client.require_access(models)
+    if not is_listing(models):
+        raise InputError(
+            f"{client.name} is not ready: {client.describe(models)}. Check the URL, and that the "
+            "server has loaded its model and listens where this machine can reach it (--host)."
+        )
+    # A gateway may pass on a llama-server's list, but nothing else outside /v1.
+    if reported_shape(models.body) and root.fetch("/props").status != 404:
+        return LlamaServer(spec, root)
+    return CompatibleServer(spec, model_names(models.body), thinking)
 
 
 def connect_all(

@@ -7,15 +7,17 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import psutil
 import pytest
 
-from edgeeval.engines import open_backend
-from edgeeval.engines.server import connect, link
+from edgeeval.engines import ENGINES, open_session
+from edgeeval.engines.server import connect
 from edgeeval.errors import EdgeEvalError, InputError, ResourceError
-from edgeeval.records import Completion, Request
+from edgeeval.records import ArmSpec, Completion, Request
+from edgeeval.remote import client
 from tests.support.phones import BATTERY, PROPERTIES, SERIAL, script, stand_in_phone
 
 # Their top logits lie too far apart for two builds to choose otherwise.
@@ -25,9 +27,9 @@ HOST = """
 import pickle, sys, time
 from edgeeval.engines.server import connect
 build, artifact, requests, fault = pickle.load(sys.stdin.buffer)
-backend = connect("adb", server=build, threads=1).backends({"arm": artifact}, 64)["arm"]
+session = connect("adb", server=build, threads=1).sessions({"arm": artifact}, 64)["arm"]
 (build.parent / "phone/push").write_text(fault)
-for _ in backend.generate(requests, frozenset()):
+for _ in session.generate(requests, frozenset()):
     print("answered", flush=True)
     time.sleep(60)
 """
@@ -35,7 +37,7 @@ for _ in backend.generate(requests, frozenset()):
 
 @pytest.fixture
 def phone(tmp_path, monkeypatch):
-    monkeypatch.setattr(link, "PAUSES_S", (0.01, 0.05, 0.5))
+    monkeypatch.setattr(client, "BACKOFF_S", 0.02)
     with stand_in_phone(tmp_path) as phone:
         yield phone
         wait_until(lambda: not phone.leftovers())
@@ -57,7 +59,7 @@ def wait_until(condition):
 
 
 def opened(phone, artifact, spec="adb", threads=1):
-    return connect(spec, server=phone.build, threads=threads).backends({"arm": artifact}, 64)["arm"]
+    return connect(spec, server=phone.build, threads=threads).sessions({"arm": artifact}, 64)["arm"]
 
 
 def server_of(phone):
@@ -66,16 +68,20 @@ def server_of(phone):
 
 
 def test_a_phone_answers_as_the_host_does_and_is_timed(phone, artifact):
-    backend, requests = opened(phone, artifact), [*REQUESTS, Request((5,) * 2048, 1)]
-    assert backend.device.kind == f"adb-{SERIAL}"
-    assert backend.device.name.startswith("Acme Slab 3, QTI SM8550, ")
-    assert backend.settings["chip"] == "QTI SM8550"
-    assert backend.settings["memory_gib"] == round(psutil.virtual_memory().total / 2**30, 1)
-    on_host = open_backend(artifact, batch=1, threads=1).generate(requests, NO_STOP)
-    assert dict(backend.generate(requests, NO_STOP)) == dict(on_host)
-    assert phone.leftovers() == []
-
-    trial = backend.trial(requests, NO_STOP)
+    session, requests = opened(phone, artifact), [*REQUESTS, Request((5,) * 2048, 1)]
+    assert session.device.kind == f"adb-{SERIAL}"
+    assert session.device.name.startswith("Acme Slab 3, QTI SM8550, ")
+    assert session.settings["chip"] == "QTI SM8550"
+    assert session.settings["memory_gib"] == round(psutil.virtual_memory().total / 2**30, 1)
+    with closing(open_session(ArmSpec("arm", artifact, ENGINES["gguf"].cpu(), 1, 1))) as host:
+        expected = dict(host.generate(requests, NO_STOP))
+    with closing(session):
+        assert dict(session.generate(requests, NO_STOP)) == expected
+        first = server_of(phone)
+        assert dict(session.generate(requests[:1], NO_STOP)) == {0: expected[0]}
+        assert server_of(phone) == first
+        trial = session.trial(requests, NO_STOP)
+        assert server_of(phone) != first
     assert [(timing.prompt_tokens, timing.steps) for timing in trial.timings] == [(20, 2)]
     assert trial.load_s > 0
     assert trial.peak_memory_bytes > artifact.bytes
@@ -90,13 +96,22 @@ def test_only_a_file_with_another_hash_is_pushed_again(phone, artifact):
     opened(phone, artifact)
     (library,) = phone.home.glob("builds/*/*.so")
     library.write_text("A lobrary.")
-    replies = opened(phone, artifact).generate(REQUESTS, NO_STOP)
+    session = opened(phone, artifact)
+    replies = session.generate(REQUESTS, NO_STOP)
     next(replies)
     assert [Path(source).name for source, _ in phone.calls("push")[2:]] == [library.name]
     listening = [c.laddr.ip for c in server_of(phone).net_connections() if c.status == "LISTEN"]
     assert listening == ["127.0.0.1"]
-    replies.close()
+    session.close()
     assert phone.leftovers() == []
+
+
+def test_a_longer_request_gets_a_server_with_room_for_it(phone, artifact):
+    with closing(opened(phone, artifact)) as session:
+        for request, context in ((REQUESTS[0], "256"), (Request((5,) * 256, 1), "512")):
+            assert dict(session.generate([request], NO_STOP))[0].finish == "length"
+            words = server_of(phone).cmdline()
+            assert words[words.index("--ctx-size") + 1] == context
 
 
 def test_the_key_covers_weights_build_and_hardware_and_no_more(phone, artifact):
@@ -109,7 +124,7 @@ def test_the_key_covers_weights_build_and_hardware_and_no_more(phone, artifact):
     phone.prints("dumpsys", BATTERY.replace("85", "20"))
     target = connect(f"adb:{serial}", server=phone.build, threads=1)
     files = {"same": artifact, "other": dataclasses.replace(artifact, sha256="0" * 64)}
-    same, other = target.backends(files, 900).values()
+    same, other = target.sessions(files, 900).values()
     assert (same.key, same.settings, same.device.kind) == (
         first.key,
         first.settings,
@@ -157,7 +172,7 @@ def test_what_is_missing_on_the_host_is_named(phone, tmp_path, monkeypatch):
 def test_a_build_that_does_not_run_there_is_refused(phone, artifact):
     target = connect("adb", server=phone.build / "llama-server")
     with pytest.raises(InputError, match=r"does not run on the phone.*CANNOT LINK.*their folder"):
-        target.backends({"arm": artifact}, 64)
+        target.sessions({"arm": artifact}, 64)
 
 
 def test_too_little_space_or_memory_is_refused_before_any_push(phone, artifact):
@@ -192,22 +207,25 @@ def test_a_failed_push_leaves_nothing(phone, artifact, fault, message):
 def test_a_server_that_cannot_load_the_model_is_quoted(phone, artifact):
     text = '[ "$1" = --version ] && echo "version: 1" && exit\necho "unknown architecture"; exit 1'
     script(phone.build / "llama-server", text)
-    with pytest.raises(EdgeEvalError, match=r"ended on the phone.*code 1\): unknown architecture"):
-        next(opened(phone, artifact).generate(REQUESTS, NO_STOP))
+    message = r"ended on the phone.*code 1\): unknown architecture"
+    with closing(opened(phone, artifact)) as session, pytest.raises(EdgeEvalError, match=message):
+        next(session.generate(REQUESTS, NO_STOP))
 
 
 def test_a_killed_server_or_a_pulled_cable_stops_the_run_cleanly(phone, artifact):
-    backend = opened(phone, artifact)
+    session = opened(phone, artifact)
     for mishap, message in [
         (lambda: server_of(phone).kill(), "killed, as when memory runs out"),
         (lambda: phone.list_devices({}), "unplugged"),
     ]:
-        replies = backend.generate(REQUESTS, NO_STOP)
+        replies = session.generate(REQUESTS, NO_STOP)
         next(replies)
         mishap()
         wait_until(lambda: not phone.processes())
         with pytest.raises(EdgeEvalError, match=f"{message}.*same command resumes"):
             next(replies)
+        session.close()
+        wait_until(lambda: not phone.leftovers())
 
 
 @pytest.mark.parametrize(
@@ -221,7 +239,7 @@ def test_a_killed_server_or_a_pulled_cable_stops_the_run_cleanly(phone, artifact
 def test_nothing_outlives_the_host(phone, artifact, send, number, fault):
     with subprocess.Popen(
         [sys.executable, "-c", HOST],
-        cwd=Path(__file__).parents[2],
+        cwd=Path(__file__).parents[3],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         start_new_session=True,
