@@ -28,7 +28,7 @@ from edgeeval.files import cache_dir, read_cached_json
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
 from edgeeval.records import digest
-from edgeeval.runner.cluster import parcels
+from edgeeval.runner.cluster.worker import RECEIVED_FOLDER
 from edgeeval.suites.download import pins
 
 _UNUSED_DAYS = 30
@@ -163,7 +163,7 @@ def _received(root: Path) -> list[Entry]:
     """What this machine was sent as a Ray node."""
     return [
         Entry("received", (folder,), _size([folder]), last_used=_time_of(folder))
-        for folder in _named(root / parcels.FOLDER_NAME, "[0-9a-f]{32}")
+        for folder in _named(root / RECEIVED_FOLDER, "[0-9a-f]{32}")
         if folder.is_dir()
     ]
 

@@ -28,6 +28,18 @@ def wait_until(condition, what, limit_s=180):
         time.sleep(0.05)
 
 
+def home(folder):
+    """A HOME whose launcher config keeps a Ray head from asking the clouds' metadata servers."""
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    return str(folder)
+
+
+def has_weights(process):
+    with suppress(psutil.Error):
+        return any(each.path.endswith(".gguf") for each in process.memory_maps())
+    return False
+
+
 class Node:
     def __init__(self, ip, folder, *options, **environment):
         self.ip, self.cache, log = ip, folder / ip, folder / f"{ip}.log"
@@ -35,13 +47,10 @@ class Node:
         command += ["--node-ip-address", ip, "--num-cpus", "1", "--memory", str(2**32)]
         command += ["--object-store-memory", str(2**27), "--disable-usage-stats"]
         command += ["--min-worker-port", "0", "--max-worker-port", "0"]
+        own = {"EDGEEVAL_CACHE": str(self.cache), "HOME": home(folder), "PYTHONUNBUFFERED": "1"}
         with log.open("w") as output:
             self._process = psutil.Popen(
-                command,
-                env=os.environ
-                | {"EDGEEVAL_CACHE": str(self.cache), "PYTHONUNBUFFERED": "1", **environment},
-                stdout=output,
-                stderr=subprocess.STDOUT,
+                command, env=os.environ | own | environment, stdout=output, stderr=subprocess.STDOUT
             )
 
         def is_up():

@@ -1,99 +1,118 @@
-"""What a node is and can do, and what a worker on it asks of Ray."""
+"""Probes a Ray cluster's nodes, chooses like ones, and says how many workers each takes."""
 
 from __future__ import annotations
 
 import dataclasses
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from edgeeval import host
-from edgeeval.engines import devices, open_session
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
 from edgeeval.errors import InputError
 from edgeeval.files import source_hash
-from edgeeval.records import ArmSpec, Artifact, Device, digest
+from edgeeval.notices import Notice
+from edgeeval.protocols import Observer
+from edgeeval.records import ArmSpec, Artifact, Device
+from edgeeval.runner.cluster.worker import Probe, error_text, probe
 
+_PROBE_S = 180
 _ONE_CARD: dict[str, dict[str, Any]] = {"GPU": {"num_gpus": 1}, "NPU": {"resources": {"NPU": 1}}}
 
 
 @dataclass(frozen=True)
-class Offer:
-    """A node's device for one engine. Nodes with one `likeness` give the same replies."""
-
-    device: Device
-    likeness: str
-    hardware: dict[str, str | int]
-
-
-@dataclass(frozen=True)
 class Node:
-    """`resources` are those that it declared to Ray."""
+    """A node as one engine and device see it. `resources` are those that it declared to Ray."""
 
     id: str
     address: str
     resources: Mapping[str, float]
-    offer: Offer
+    probe: Probe
 
     @property
     def cores(self) -> int:
-        """Ray counts hyperthreads, which slow the engines."""
-        return min(int(self.resources.get("CPU", 0)), int(self.offer.hardware["cores"]))
+        """Physical cores. Ray counts hyperthreads, which slow the engines."""
+        return min(int(self.resources.get("CPU", 0)), int(self.probe.hardware["cores"]))
 
     @property
     def memory(self) -> int:
         return int(self.resources.get("memory", 0))
 
     @property
-    def accelerator(self) -> str | None:
+    def device(self) -> Device:
+        """Its device, with the most memory that one worker could have on it."""
+        device = self.probe.device
+        if device.free_bytes is not None:
+            return device
+        return dataclasses.replace(device, name=f"node {self.address}", free_bytes=self.memory)
+
+    @property
+    def accelerator(self) -> str:
         """Ray's name for the device, if Ray hands such devices out. It does not know Metal."""
-        kind = self.offer.device.kind
-        name = "NPU" if kind == "cann" else "GPU"
-        return name if kind != "cpu" and self.resources.get(name, 0) >= 1 else None
+        name = "NPU" if self.device.kind == "cann" else "GPU"
+        return name if self.device.kind != "cpu" and self.resources.get(name, 0) >= 1 else ""
 
     def workers(self, threads: int | None) -> int:
         """One to a card. On the CPU, one with every core unless `threads` leaves room for more."""
-        if self.offer.device.kind != "cpu":
-            return min(int(self.resources.get(self.accelerator or "", 1)), self.cores)
+        if self.device.kind != "cpu":
+            return min(int(self.resources.get(self.accelerator, 1)), self.cores)
         return max(1, self.cores // threads) if threads else 1
 
     def threads(self, wanted: int | None) -> int:
         return wanted or self.cores // self.workers(None)
 
-    def requests(self, threads: int, memory: int) -> dict[str, Any]:
-        """One worker's options for Ray."""
-        cpus = min(threads, self.cores // self.workers(threads))
-        return {"num_cpus": cpus, "memory": memory, **_ONE_CARD.get(self.accelerator or "", {})}
+    def worker_options(self, threads: int | None) -> dict[str, Any]:
+        """The cores and the card that one worker asks Ray for."""
+        cpus = min(self.threads(threads), self.cores // self.workers(threads))
+        return {"num_cpus": cpus, **_ONE_CARD.get(self.accelerator, {})}
 
 
-def survey(expected_code: str, form: str, name: str) -> Offer:
-    """Runs on a node."""
-    if source_hash() != expected_code:
-        raise InputError("its edgeeval is not the same as this one. Install the same everywhere.")
-    device = devices.choose(form, name)
-    blank = Artifact("", "", 0, 0, {}, 0, 0, 0, 0, 0, form)
-    settings = open_session(ArmSpec("", blank, device)).settings
-    return Offer(device, digest(device.name, settings), host.hardware())
+def choose_nodes(form: str, name: str, observer: Observer) -> list[Node]:
+    """The nodes that will run a format on a device. It warns of each one that is left out."""
+    arm = ArmSpec("", Artifact("", "", 0, 0, {}, 0, 0, 0, 0, 0, form), Device(name, "", ""))
+    listed = [n for n in ray.nodes() if n["Alive"] and n["Resources"].get("CPU", 0) >= 1]
+    calls = [on_node(n["NodeID"], probe, num_cpus=0).remote(arm, source_hash()) for n in listed]
+    usable, problems, deadline = [], [], time.monotonic() + _PROBE_S
+    for entry, call in zip(listed, calls, strict=True):
+        address = entry["NodeManagerAddress"]
+        try:
+            found = ray.get(call, timeout=max(1, deadline - time.monotonic()))
+            usable.append(Node(entry["NodeID"], address, entry["Resources"], found))
+        except ray.exceptions.RayError as error:
+            problems.append((address, error_text(error)))
+    if not usable:
+        reasons = (f"Ray node {address}: {text}" for address, text in problems)
+        why = next(reasons, "None of them has a CPU to give.")
+        raise InputError(f"No node of the Ray cluster can run {form} on {name}. {why}")
+    group, job = strongest_group(usable), {"format": form, "device": name}
+    for address, text in problems:
+        observer.warn(Notice("ray-node-unusable", address=address, error=text, **job))
+    for node in usable:
+        if node not in group:
+            names = {"hardware": node.probe.device.name, "used": group[0].probe.device.name}
+            observer.warn(Notice("ray-node-unlike", address=node.address, **names, **job))
+    return group
 
 
-def alike(nodes: Sequence[Node]) -> list[Node]:
-    """The strongest set of like nodes: the most cards, and then the most cores.
+def strongest_group(nodes: Sequence[Node]) -> list[Node]:
+    """The group of like nodes with the most cards, and then the most cores.
 
     Its first has the most memory, and so can hold every arm that any of them can.
     """
-    sets: dict[str, list[Node]] = {}
-    for node in sorted(nodes, key=lambda n: (n.offer.likeness, -n.memory, n.address, n.id)):
-        sets.setdefault(node.offer.likeness, []).append(node)
+    groups: dict[str, list[Node]] = {}
+    for node in sorted(nodes, key=lambda n: (n.probe.fingerprint, -n.memory, n.address, n.id)):
+        groups.setdefault(node.probe.fingerprint, []).append(node)
 
-    def strength(members: Sequence[Node]) -> tuple[int, int]:
-        cards = (node.workers(None) for node in members if node.offer.device.kind != "cpu")
-        return sum(cards), sum(node.cores for node in members)
+    def strength(group: Sequence[Node]) -> tuple[int, int]:
+        cards = (node.workers(None) for node in group if node.device.kind != "cpu")
+        return sum(cards), sum(node.cores for node in group)
 
-    return max(sets.values(), key=strength)
+    return max(groups.values(), key=strength)
 
 
-def room(node: Node) -> Device:
-    """A node's device, with the most memory that one worker could have on it."""
-    device = node.offer.device
-    if device.free_bytes is not None:
-        return device
-    return dataclasses.replace(device, name=f"node {node.address}", free_bytes=node.memory)
+def on_node(node_id: str, code: Any, **options: Any) -> Any:
+    """A function or class as a Ray task or actor that runs on one node and no other."""
+    strategy = NodeAffinitySchedulingStrategy(node_id, soft=False)
+    return ray.remote(code).options(scheduling_strategy=strategy, **options)

@@ -1,79 +1,157 @@
-"""The process on a node that holds one model and decodes what it is sent."""
+"""What runs on a Ray node: the probe of its engine, and the worker that holds a Session."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Generator, Iterator, Sequence
+import functools
+import hashlib
+import os
+from collections.abc import Generator, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
-from edgeeval.engines import devices, open_session
-from edgeeval.errors import InputError
-from edgeeval.records import ArmSpec, Completion, Request, Trial
-from edgeeval.runner.cluster import parcels
-from edgeeval.runner.cluster.parcels import Parcel
+from edgeeval import host
+from edgeeval.engines import ENGINES, devices, open_session
+from edgeeval.errors import EdgeEvalError, InputError
+from edgeeval.files import cache_dir, file_sha256, replacing, source_hash
+from edgeeval.protocols import Session
+from edgeeval.records import ArmSpec, Device, Request, digest
+
+RECEIVED_FOLDER = "received"
 
 
 @dataclass(frozen=True)
-class Identity:
-    """What a node's backend says of itself. The command's own machine may say otherwise."""
+class Probe:
+    """An arm's Session as a node would open it. The command's own machine may differ."""
 
+    device: Device
     key: str
     engine: str
     settings: dict[str, object]
-    hardware: str
+    hardware: dict[str, str | int]
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal where nodes give the same replies."""
+        return digest(self.device.name, self.settings)
 
 
-def identify(arm: ArmSpec) -> Identity:
-    """Runs on a node, and opens no file."""
-    arm = _on_own_device(arm)
-    backend = open_session(arm)
-    return Identity(backend.key, backend.engine, backend.settings, arm.device.name)
+def probe(arm: ArmSpec, code_hash: str) -> Probe:
+    """Describe the arm on this node, without opening its file."""
+    if source_hash() != code_hash:
+        raise InputError("its edgeeval is not the same as this one. Install the same everywhere.")
+    # Ray shows a worker only the card that it was given.
+    device = devices.choose(arm.format, arm.device.kind)
+    session = open_session(dataclasses.replace(arm, device=device))
+    return Probe(device, session.key, session.engine, session.settings, host.hardware())
 
 
-def _on_own_device(arm: ArmSpec) -> ArmSpec:
-    """Ray shows a worker only the card that it was given."""
-    device = devices.choose(arm.artifact.format, arm.device.kind)
-    return dataclasses.replace(arm, device=device)
+@dataclass(frozen=True)
+class Manifest:
+    """An arm's files under `root` on the command's machine, by name with their size and hash.
+
+    `entry` is the one that an engine opens, or empty for the folder. `cache` is the command's.
+    """
+
+    root: str
+    files: dict[str, tuple[int, str]]
+    entry: str
+    cache: str
+
+    @classmethod
+    def of(cls, form: str, path: Path) -> Manifest:
+        first, *others = ENGINES[form].files(path)
+        root, entry = (first, "") if first.is_dir() else (first.parent, first.name)
+        files = others if first.is_dir() else [first, *others]
+        listed = {f.relative_to(root).as_posix(): (f.stat().st_size, file_sha256(f)) for f in files}
+        return cls(str(root), listed, entry, str(cache_dir()))
+
+    def missing_from(self, folder: Path) -> list[str]:
+        def is_there(name: str) -> bool:
+            with suppress(OSError):
+                return file_sha256(folder / name) == self.files[name][1]
+            return False
+
+        return [name for name in self.files if not is_there(name)]
 
 
 class Worker:
     """A Ray actor. Replies are fetched one by one, so a lost worker loses none that has ended."""
 
-    def __init__(self, arm: ArmSpec, parcel: Parcel) -> None:
-        self._arm, self._parcel = arm, parcel
+    def __init__(self, arm: ArmSpec, manifest: Manifest) -> None:
+        self._arm, self._manifest = arm, manifest
+        self._folder = cache_dir() / RECEIVED_FOLDER / digest(manifest.files)[:32]
         self._incoming: dict[str, Generator[None, bytes, None]] = {}
-        self._replies: Iterator[tuple[int, Completion]] = iter(())
+        self._results: Iterator[tuple[int, Any]] = iter(())
 
-    def check(self, expected: Identity) -> None:
+    def check(self, expected: Probe, code_hash: str) -> None:
         """One node can hold unlike cards, and its software can change during a run."""
-        if (found := identify(self._arm)) != expected:
+        found = probe(self._arm, code_hash)
+        if (found.fingerprint, found.key) != (expected.fingerprint, expected.key):
             raise InputError(
-                f"its {found.hardware} with {found.engine} is unlike the arm's other workers."
+                f"its {found.device.name} with {found.engine} is unlike the arm's other workers."
             )
+        self._arm = dataclasses.replace(self._arm, device=found.device)
 
-    def wanted(self) -> list[str]:
-        return parcels.wanted(self._parcel)
+    def missing_files(self) -> list[str]:
+        """The files that it must be sent. It reads in place if it shares the command's cache."""
+        manifest = self._manifest
+        if str(cache_dir()) == manifest.cache and not manifest.missing_from(Path(manifest.root)):
+            self._folder = Path(manifest.root)
+            return []
+        missing = manifest.missing_from(self._folder)
+        host.require_disk([(self._folder, sum(manifest.files[name][0] for name in missing))])
+        # `cache prune` goes by this time.
+        with suppress(OSError):
+            os.utime(self._folder)
+        return missing
 
     def receive(self, name: str, block: bytes) -> None:
+        """Append to a file. An empty block ends it, and it is kept only if its hash is right."""
         if name not in self._incoming:
-            self._incoming[name] = parcels.receiving(self._parcel, name)
+            self._incoming[name] = self._write(name)
             next(self._incoming[name])
         self._incoming[name].send(block)
 
-    def load(self, budget: int) -> None:
-        self._backend = open_session(dataclasses.replace(self._own(), memory_limit=budget))
+    def generate(self, requests: dict[int, Request], stop_ids: frozenset[int]) -> Any:
+        indices = list(requests)
+        made = self._session.generate(list(requests.values()), stop_ids)
+        self._results = ((indices[number], completion) for number, completion in made)
+        return self.next_result()
 
-    def start(self, requests: Sequence[Request], stop_ids: frozenset[int]) -> None:
-        self._replies = self._backend.generate(requests, stop_ids)
+    def call(self, methods: dict[int, str], *arguments: Any) -> tuple[int, Any]:
+        """Call one of the Session's methods that have a single result."""
+        [(index, method)], self._results = methods.items(), iter(())
+        return index, getattr(self._session, method)(*arguments)
 
-    def take(self) -> tuple[int, Completion] | None:
-        return next(self._replies, None)
+    def next_result(self) -> tuple[int, Any] | None:
+        return next(self._results, None)
 
-    def trial(self, requests: Sequence[Request], stop_ids: frozenset[int]) -> Trial | None:
-        """In a process of its own, so that Ray's memory is not counted."""
-        return open_session(self._own()).trial(requests, stop_ids)
-
-    def _own(self) -> ArmSpec:
-        path = str(self._parcel.home() / self._parcel.entry)
+    @functools.cached_property
+    def _session(self) -> Session:
+        path = str(self._folder / self._manifest.entry)
         artifact = dataclasses.replace(self._arm.artifact, path=path)
-        return _on_own_device(dataclasses.replace(self._arm, file=artifact))
+        return open_session(dataclasses.replace(self._arm, file=artifact))
+
+    def _write(self, name: str) -> Generator[None, bytes, None]:
+        sha = hashlib.sha256()
+        with replacing(self._folder / name) as partial, partial.open("wb") as file:
+            while block := (yield):
+                sha.update(block)
+                file.write(block)
+            if sha.hexdigest() != self._manifest.files[name][1]:
+                source = Path(self._manifest.root, name)
+                raise EdgeEvalError(f"{source} changed while it was being sent.")
+        yield
+
+
+def error_text(error: Exception) -> str:
+    """What our code raised on a node, or else one line of Ray's own error."""
+    cause = getattr(error, "cause", None) or error
+    if isinstance(cause, EdgeEvalError):
+        return str(cause)
+    lines = str(cause).strip().splitlines() or [type(cause).__name__]
+    # A first line that ends in a colon leads into a traceback.
+    return lines[-1 if lines[0].endswith(":") else 0][:300]
