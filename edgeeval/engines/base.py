@@ -31,6 +31,8 @@ class Engine(Protocol):
     default_level: str
     suffix: str = ""
     """The ending of a built file's name. A folder has none."""
+    converter_script: str = ""
+    """The script of a converter that it downloads to `converter/VERSION` for `package`."""
     reference: bool = False
     """Whether it runs the model's own files, so that nothing is built and others are compared."""
     self_contained: bool = False

@@ -242,7 +242,7 @@ def _converted(option: dataclasses.Field[Any], value: Any) -> object:
 
 def _strings(value: Any) -> Several:
     values = [value] if isinstance(value, str | os.PathLike) else value
-    return () if value is None else tuple(map(os.fspath, values))
+    return () if value is None else tuple(os.fspath(each) for each in values)
 
 
 def parse_margins(texts: Sequence[str], base: Margins | None = None) -> Margins:

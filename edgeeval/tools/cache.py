@@ -1,30 +1,29 @@
-"""Lists what the cache holds, and removes what is no longer wanted.
+"""Lists what the cache holds, and removes what is no longer used.
 
-The cache may share its folder with other things, so a file counts as ours only by its place and
-name, and no link is followed.
+The cache may share its folder with other things, so a file counts as edgeeval's only by its path
+and name, and no link is followed.
 """
 
 from __future__ import annotations
 
 import dataclasses
-import functools
 import os
 import re
-import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime, timezone
+from functools import partial
+from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal
 
 from filelock import FileLock, Timeout
 
-from edgeeval.engines import levels
-from edgeeval.engines.gguf import converter, llama
+from edgeeval.engines import ENGINES, levels
 from edgeeval.errors import InputError
-from edgeeval.files import cache_dir, read_cached_json
+from edgeeval.files import cache_dir, read_cached_json, remove
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
 from edgeeval.records import digest
@@ -33,20 +32,21 @@ from edgeeval.suites.download import pins
 
 _UNUSED_DAYS = 30
 _DAY_S = 86400
-# Downloads and notes are written without a lock, so only its age shows that one was abandoned.
+# Downloads and hashes are written without a lock, so only its age shows that one was abandoned.
 _ABANDONED_S = 3600
 _PARTIAL = r"\..+\.partial"
 _VERSION = r"\d+\.\d+\.\d+[\w.+]*?"
+_Kind = Literal[
+    "artifact", "received", "converter", "dataset", "download", "leftover", "building", "hashes"
+]
 
 
 @dataclass(frozen=True)
 class Entry:
-    """Files that go together. `name` is a model, a converter's version or a data set."""
+    """Files that are removed together. `name` is a model, a converter's version or a data set."""
 
-    kind: Literal[
-        "artifact", "received", "converter", "dataset", "download", "leftover", "building", "hashes"
-    ]
-    paths: tuple[Path, ...]
+    kind: _Kind
+    paths: Sequence[Path]
     bytes: int
     name: str | None = None
     level: str | None = None
@@ -57,25 +57,13 @@ class Entry:
         return {**vars(self), "paths": list(map(str, self.paths)), "last_used": used}
 
 
-@dataclass(frozen=True)
-class _Place:
-    """One part of the cache, with the locks that its builders hold."""
-
-    locks: Sequence[Path]
-    entries: Callable[[], list[Entry]]
-
-
 def contents() -> list[Entry]:
-    """All that edgeeval keeps but its small notes: by kind, and the most recently used first."""
+    """The cache's entries, less its saved hashes: by kind, and the most recently used first."""
     found = []
-    for place in _places():
-        entries = place.entries()
-        if any(entry.kind == "leftover" for entry in entries) and _is_busy(place):
-            entries = [
-                dataclasses.replace(e, kind="building") if e.kind == "leftover" else e
-                for e in entries
-            ]
-        found += entries
+    for scan, locks in _sections():
+        for entry in scan():
+            building = entry.kind == "leftover" and _is_locked(locks)
+            found.append(dataclasses.replace(entry, kind="building") if building else entry)
     return sorted(found, key=lambda e: (e.kind, -e.last_used.timestamp() if e.last_used else 0))
 
 
@@ -88,75 +76,71 @@ def prune(
     if days is not None and not days >= 0:
         raise InputError(f"--older-than takes a number of days, 0 or more, not {days:g}.")
     cutoff = time.time() - (_UNUSED_DAYS if days is None else days) * _DAY_S
+    installed = {metadata.version(e.package) for e in ENGINES.values() if e.converter_script}
 
     def is_due(entry: Entry) -> bool:
-        if entry.kind == "converter" and entry.name != llama.version():
-            return True
+        outdated = entry.kind == "converter" and entry.name not in installed
         unused = entry.last_used is not None and entry.last_used.timestamp() < cutoff
-        return everything or unused or entry.kind == "leftover"
+        return everything or outdated or unused or entry.kind == "leftover"
 
     removed: list[Entry] = []
+    seen: set[Path] = set()
     gone: set[Path] = set()
-    kept: set[Path] = set()
-    for place in _places():
-        before = _files(place)
-        if any(map(is_due, place.entries())):
-            try:
-                with _holding([lock for lock in place.locks if not dry or lock.exists()]):
-                    # A build can have ended, or a run begun, since the first look.
-                    for entry in filter(is_due, place.entries()):
-                        files = {file for path in entry.paths for file in _within(path)}
-                        if dry or _remove(entry, observer):
-                            removed.append(entry)
-                            gone |= files
-                    if not dry and not place.entries():
-                        _drop_locks(place.locks)
-            except Timeout as error:
-                observer.warn(Notice("prune-build-in-progress", file=error.lock_file))
-            except OSError as error:
-                file, reason = str(error.filename), str(error.strerror)
-                observer.warn(Notice("prune-cannot-open", file=file, error=reason))
-        kept |= before - gone
-    notes = _stale_notes(gone, kept, time.time() if everything else cutoff)
-    if notes.paths and (dry or _remove(notes, observer)):
-        removed.append(notes)
+    for scan, locks in _sections():
+        entries = scan()
+        seen |= _files([path for entry in entries for path in entry.paths])
+        if not any(map(is_due, entries)):
+            continue
+        try:
+            with _holding([lock for lock in locks if not dry or lock.exists()]):
+                # A build can have ended, or a run begun, since the first scan.
+                for entry in filter(is_due, scan()):
+                    files = _files(entry.paths)
+                    if dry or _remove(entry, observer):
+                        removed.append(entry)
+                        gone |= files
+                if not dry and not scan():
+                    _remove_locks(locks)
+        except Timeout as error:
+            observer.warn(Notice("prune-build-in-progress", file=error.lock_file))
+        except OSError as error:
+            file, reason = str(error.filename), str(error.strerror)
+            observer.warn(Notice("prune-cannot-open", file=file, error=reason))
+    hashes = _stale_hashes(gone, seen - gone, time.time() if everything else cutoff)
+    if hashes.paths and (dry or _remove(hashes, observer)):
+        removed.append(hashes)
     return removed
 
 
-def _places() -> Iterator[_Place]:
+def _sections() -> Iterator[tuple[Callable[[], list[Entry]], list[Path]]]:
+    """For each part of the cache, a function that scans it and the locks that its builds hold."""
     root = cache_dir().resolve()
     for folder in _named(root / "artifacts", "[0-9a-f]{32}"):
-        marks = _named(folder, r"[\w-]+\.(json|lock)")
-        stems = {path.stem for path in marks if path.suffix == ".lock" or _note(path, "sha256")}
-        ours = sorted(s for s in stems if (known := levels.find_level(s)) and known.name == s)
-        if ours:
-            locks = [folder / f"{level}.lock" for level in ours]
-            yield _Place(locks, functools.partial(_artifacts, folder, ours))
+        files = _named(folder, r"[\w-]+\.(json|lock)")
+        stems = {path.stem for path in files if path.suffix == ".lock" or _json(path, "sha256")}
+        if names := sorted(s for s in stems if (known := levels.find_level(s)) and known.name == s):
+            yield partial(_artifacts, folder, names), [folder / f"{name}.lock" for name in names]
     converters = _named(root / "converter", rf"{_VERSION}(\.partial\w+)?")
     for version in sorted({path.name.partition(".partial")[0] for path in converters}):
         folder = root / "converter" / version
-        yield _Place([Path(f"{folder}.lock")], functools.partial(_converters, folder))
-    yield _Place([], functools.partial(_received, root))
-    yield _Place([], functools.partial(_datasets, root))
-    yield _Place([], functools.partial(_downloads, root))
+        yield partial(_converters, folder), [Path(f"{folder}.lock")]
+    for scan in (_received, _datasets, _downloads):
+        yield partial(scan, root), []
 
 
 def _artifacts(folder: Path, names: Sequence[str]) -> list[Entry]:
+    """The built levels of these names, and what their unfinished builds left."""
     found, leftovers = [], _named(folder, _PARTIAL)
-    for level in names:
-        notes = _named(folder, rf"{level}\.json")
-        weights = _named(folder, rf"{level}(\.gguf)?")
-        manifest = _note(notes[0], "sha256") if notes else {}
-        if not (weights and manifest):
-            leftovers += notes + weights
-            continue
-        used = _time_of(notes[0])
-        model = str(manifest.get("model") or "") or None
-        # The manifest goes first, so that nothing half removed is taken for an artifact.
-        found.append(Entry("artifact", (*notes, *weights), _size(weights), model, level, used))
-    if leftovers:
-        found.append(Entry("leftover", tuple(leftovers), _size(leftovers), level=names[0]))
-    return found
+    for name in names:
+        manifests = _named(folder, rf"{name}\.json")
+        weights = _named(folder, re.escape(name + ENGINES[levels.level(name).format].suffix))
+        if weights and manifests and (manifest := _json(manifests[0], "sha256")):
+            model, used = str(manifest.get("model") or "") or None, _time_of(manifests[0])
+            # The manifest goes first, so that nothing half removed is taken for an artifact.
+            found.append(Entry("artifact", manifests + weights, _size(weights), model, name, used))
+        else:
+            leftovers += manifests + weights
+    return found + _entry("leftover", leftovers, level=names[0])
 
 
 def _received(root: Path) -> list[Entry]:
@@ -168,64 +152,64 @@ def _received(root: Path) -> list[Entry]:
     ]
 
 
-def _time_of(path: Path) -> datetime:
-    return datetime.fromtimestamp(_stat(path).st_mtime, timezone.utc)
-
-
 def _converters(folder: Path) -> list[Entry]:
+    """One version's converter, and what its unfinished downloads left."""
+    unfinished = _named(folder.parent, rf"{re.escape(folder.name)}\.partial\w+")
+    scripts = "|".join(re.escape(engine.converter_script) for engine in ENGINES.values())
     found = []
-    script = _named(folder, re.escape(converter.SCRIPT))
-    # A checkout of llama.cpp holds the script too.
-    if script and not (folder / "CMakeLists.txt").exists():
-        found.append(Entry("converter", (*script, folder), _size([folder]), folder.name))
-    if partial := _named(folder.parent, rf"{re.escape(folder.name)}\.partial\w+"):
-        found.append(Entry("leftover", tuple(partial), _size(partial), folder.name))
-    return found
+    # A user's source checkout holds the script too.
+    if (script := _named(folder, scripts)) and not (folder / "CMakeLists.txt").exists():
+        found.append(Entry("converter", [*script, folder], _size([folder]), folder.name))
+    return found + _entry("leftover", unfinished, folder.name)
 
 
 def _datasets(root: Path) -> list[Entry]:
-    """Never `revision.json`, which makes a later download give a resumed run the same prompts."""
+    """The published suites' files. `revision.json` stays, to keep a resumed run's prompts."""
     found = []
     for suite in pins():
         revisions = _named(root / "datasets" / suite, "[0-9a-f]{40,64}")
         folders = [inner for outer in revisions for inner in _named(outer, "[0-9a-f]{8}")]
         files = [file for folder in folders for file in _named(folder, f"(?!{_PARTIAL}$).+")]
-        if files:
-            found.append(Entry("dataset", tuple(files), _size(files), suite))
-        if partial := _abandoned([root / "datasets" / suite, *folders], _PARTIAL):
-            found.append(Entry("leftover", tuple(partial), _size(partial), suite))
+        abandoned = _abandoned([root / "datasets" / suite, *folders], _PARTIAL)
+        found += _entry("dataset", files, suite) + _entry("leftover", abandoned, suite)
     return found
 
 
 def _downloads(root: Path) -> list[Entry]:
-    """ModelScope's models, which are ours as far as a listing of ours names their files."""
+    """The files of ModelScope's models that a saved listing names."""
     found = []
-    for note in sorted(root.glob("listings/modelscope/*/*/*.json")):
-        listing, repo = _note(note, "files"), "/".join(note.parts[-3:-1])
-        if listing.get("revision") == note.stem:
+    for path in sorted(root.glob("listings/modelscope/*/*/*.json")):
+        listing, repo = _json(path, "files"), "/".join(path.parts[-3:-1])
+        if listing.get("revision") == path.stem:
             listed = {*listing["files"], ".incoming"}
-            folder = root / "modelscope" / repo / note.stem
-            if files := [file for file in _named(folder, ".+") if file.name in listed]:
-                found.append(Entry("download", tuple(files), _size(files), repo))
+            files = _named(root / "modelscope" / repo / path.stem, ".+")
+            found += _entry("download", [file for file in files if file.name in listed], repo)
     return found
 
 
-def _stale_notes(gone: set[Path], kept: set[Path], cutoff: float) -> Entry:
-    """A note does not say whose hash it holds, so one for a file outside the cache goes by age."""
+def _stale_hashes(gone: set[Path], kept: set[Path], cutoff: float) -> Entry:
+    """The saved hashes of removed files. They name no file, so those of unknown files go by age."""
     folder = cache_dir().resolve() / "hashes"
     dead, live = ({digest(str(file)) for file in files} for files in (gone, kept))
-    notes = [
-        note
-        for note in _named(folder, r"[0-9a-f]{64}\.json")
-        if note.stem in dead or (note.stem not in live and _stat(note).st_mtime < cutoff)
-        if _note(note, "stamp")
+    stale = [
+        path
+        for path in _named(folder, r"[0-9a-f]{64}\.json")
+        if path.stem in dead or (path.stem not in live and _stat(path).st_mtime < cutoff)
+        if _json(path, "stamp")
     ]
-    notes += _abandoned([folder], r"\.[0-9a-f]{64}\.json\.\w+\.partial")
-    return Entry("hashes", tuple(notes), _size(notes))
+    stale += _abandoned([folder], r"\.[0-9a-f]{64}\.json\.\w+\.partial")
+    return Entry("hashes", stale, _size(stale))
 
 
-def _note(path: Path, key: str) -> dict[str, Any]:
-    """A JSON file of ours, known by its `key`; empty for any other file."""
+def _entry(
+    kind: _Kind, paths: Sequence[Path], name: str | None = None, level: str | None = None
+) -> list[Entry]:
+    """The entry of these paths, or none if there are none."""
+    return [Entry(kind, paths, _size(paths), name, level)] if paths else []
+
+
+def _json(path: Path, key: str) -> dict[str, Any]:
+    """A JSON object that has `key`, as edgeeval's own files do. Empty for any other file."""
     content = read_cached_json(path)
     return content if isinstance(content, dict) and key in content else {}
 
@@ -245,25 +229,26 @@ def _abandoned(folders: Sequence[Path], pattern: str) -> list[Path]:
 
 
 def _stat(path: Path) -> os.stat_result:
-    """Zeros for a file that another command has renamed since it was seen."""
+    """A file's status, or zeros if another command has renamed it since it was listed."""
     try:
         return path.lstat()
     except FileNotFoundError:
         return os.stat_result((0,) * 10)
 
 
-def _within(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    return [Path(folder, name) for folder, _, names in os.walk(path) for name in names]
+def _time_of(path: Path) -> datetime:
+    return datetime.fromtimestamp(_stat(path).st_mtime, timezone.utc)
 
 
-def _files(place: _Place) -> set[Path]:
-    return {file for entry in place.entries() for path in entry.paths for file in _within(path)}
+def _files(paths: Sequence[Path]) -> set[Path]:
+    """Those of the paths that are files, and every file inside those that are folders."""
+    walks = (step for path in paths for step in os.walk(path))
+    inside = {Path(folder, name) for folder, _, names in walks for name in names}
+    return inside | {path for path in paths if not path.is_dir()}
 
 
 def _size(paths: Sequence[Path]) -> int:
-    return sum(_stat(file).st_size for path in paths for file in _within(path))
+    return sum(_stat(file).st_size for file in _files(paths))
 
 
 @contextmanager
@@ -277,9 +262,9 @@ def _holding(locks: Sequence[Path]) -> Iterator[None]:
         yield
 
 
-def _is_busy(place: _Place) -> bool:
+def _is_locked(locks: Sequence[Path]) -> bool:
     try:
-        with _holding([lock for lock in place.locks if lock.exists()]):
+        with _holding([lock for lock in locks if lock.exists()]):
             return False
     except OSError as error:
         return isinstance(error, Timeout)
@@ -288,14 +273,14 @@ def _is_busy(place: _Place) -> bool:
 def _remove(entry: Entry, observer: Observer) -> bool:
     for path in entry.paths:
         try:
-            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+            remove(path)
         except OSError as error:
             observer.warn(Notice("prune-cannot-remove", file=path, error=str(error.strerror)))
             return False
     return True
 
 
-def _drop_locks(locks: Sequence[Path]) -> None:
+def _remove_locks(locks: Sequence[Path]) -> None:
     """Remove held locks, and their folder once it is empty. Windows refuses, and keeps both."""
     for lock in locks:
         with suppress(OSError):

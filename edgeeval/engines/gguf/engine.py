@@ -35,6 +35,7 @@ class GgufEngine(Engine):
     format, package = "gguf", "llama-cpp-python"
     full_precision, default_level = "f16", "q4_k_m"
     suffix, self_contained, cpu_handle = ".gguf", True, "CPU"
+    converter_script = converter.SCRIPT
     accelerator_kinds = automatic_kinds = tuple(_BUILD_FLAGS)
 
     def recognizes(self, name: str) -> bool:
