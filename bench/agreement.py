@@ -10,9 +10,8 @@ import argparse
 import platform
 from pathlib import Path
 
-from edgeeval.engines import LlamaCppBackend
-from edgeeval.engines.gguf.inspection import inspect_gguf
-from edgeeval.engines.gguf.vocabulary import GgufVocabulary
+from bench.workload import cpu_session
+from edgeeval.engines import ENGINES, inspect
 from edgeeval.engines.server import connect
 from edgeeval.engines.sizing import tokens_needed
 from edgeeval.models.chat import Chat
@@ -44,13 +43,15 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1, help="this machine's")
     options = parser.parse_args()
 
-    artifact, chat = inspect_gguf(options.gguf), Chat(GgufVocabulary(options.gguf))
+    artifact = inspect(options.gguf)
+    chat = Chat(ENGINES[artifact.format].vocabulary(artifact))
     requests = shortest(chat, options.system, options.prompts, options.tokens)
     longest = max(map(tokens_needed, requests))
-    (there,) = connect(options.url).backends({options.gguf.stem: artifact}, longest).values()
-    here = LlamaCppBackend(artifact, batch=1, threads=options.threads)
-    print(f"{there.engine} against {here.engine} on {platform.machine()}")
-    ours, equal, same_start = dict(here.generate(requests, chat.stop_ids)), 0, 0
+    (there,) = connect(options.url).sessions({options.gguf.stem: artifact}, longest).values()
+    with cpu_session(artifact, batch=1, threads=options.threads) as here:
+        print(f"{there.engine} against {here.engine} on {platform.machine()}")
+        ours = dict(here.generate(requests, chat.stop_ids))
+    equal = same_start = 0
     for index, theirs in there.generate(requests, chat.stop_ids):
         if theirs.finish == "too_long":
             raise SystemExit(f"Start the server with a context of at least {longest} tokens.")

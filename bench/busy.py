@@ -15,12 +15,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.workload import Spread
+from bench.workload import Spread, one_busy_core
 from edgeeval import host
 
 MOST_SLOWDOWN = 3.0
@@ -35,15 +35,6 @@ class Run:
     seconds: float
     latencies: dict[str, dict[str, float]]
     replies: dict[tuple[str, str], str]
-
-
-@contextmanager
-def one_busy_core() -> Iterator[None]:
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as program:
-        try:
-            yield
-        finally:
-            program.kill()
 
 
 def run(checkout: Path, options: Sequence[str], *, busy: bool = False) -> Run:

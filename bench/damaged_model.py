@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edgeeval.engines import LlamaCppBackend
+from bench.workload import cpu_session
 from edgeeval.engines.building import Builder
 from edgeeval.engines.gguf.inspection import open_gguf
 from edgeeval.engines.levels import level
@@ -25,7 +25,7 @@ from edgeeval.judges.broken import broken_reason
 from edgeeval.models import source
 from edgeeval.models.chat import Chat
 from edgeeval.models.folder_vocabulary import FolderVocabulary
-from edgeeval.protocols import Silent
+from edgeeval.protocols import Session, Silent
 from edgeeval.suites.loading import load_suites
 from edgeeval.suites.sampling import sample
 
@@ -60,9 +60,9 @@ def open_questions(language: str, count: int) -> list[str]:
     return [item.prompt for item in sample(wanted, count)]
 
 
-def replies(backend: LlamaCppBackend, chat: Chat, prompts: Sequence[str], tokens: int) -> list[str]:
+def replies(session: Session, chat: Chat, prompts: Sequence[str], tokens: int) -> list[str]:
     requests = [chat.request([("user", prompt)], tokens) for prompt in prompts]
-    done = dict(backend.generate(requests, chat.stop_ids))
+    done = dict(session.generate(requests, chat.stop_ids))
     return [chat.decode(done[index].ids) for index in range(len(prompts))]
 
 
@@ -95,8 +95,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for strength, seed in ((s, seed) for s in options.strengths for seed in options.seeds):
             path = add_noise(Path(intact.path), Path(folder, "damaged.gguf"), strength, seed)
-            backend = LlamaCppBackend(replace(intact, path=str(path)), threads=options.threads)
-            texts = replies(backend, chat, prompts, options.tokens)
+            with cpu_session(replace(intact, path=str(path)), threads=options.threads) as session:
+                texts = replies(session, chat, prompts, options.tokens)
             reasons = list(map(broken_reason, texts, prompts))
             groups = [
                 [reason for (own, _), reason in zip(asked, reasons, strict=True) if own == code]

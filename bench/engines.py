@@ -12,21 +12,21 @@ from collections.abc import Callable
 from functools import partial
 
 from bench.peers import transformers_generate
-from bench.workload import BATCH, Run, Workload, add_sizes, interleaved, prepare, speed
+from bench.workload import BATCH, Run, Workload, add_sizes, cpu_session, interleaved, prepare, speed
 from edgeeval import host
-from edgeeval.engines import open_backend
 
 LEVELS = ("torch-fp32", "onnx-fp32", "onnx-int8", "onnx-int4")
 PEER = "generate, fp32"
 
 
 def ours(workload: Workload, level: str) -> Run:
-    """With loading included, which the peer's time leaves out."""
+    """Time one level, with its loading and closing, which the peer's time leaves out."""
     requests = workload.requests()
     started = time.perf_counter()
-    backend = open_backend(workload.artifacts[level], batch=BATCH)
-    done = backend.generate(requests, workload.chat.stop_ids)
-    return Run(sum(len(completion.ids) for _, completion in done), time.perf_counter() - started)
+    with cpu_session(workload.artifacts[level], BATCH) as session:
+        done = session.generate(requests, workload.chat.stop_ids)
+        tokens = sum(len(completion.ids) for _, completion in done)
+    return Run(tokens, time.perf_counter() - started)
 
 
 def main() -> int:

@@ -71,7 +71,7 @@ def make_run(folder: Path, count: int) -> None:
     usual = [draw.random() < 0.3 for _ in items]
     arms = [Arm(name, bits_per_weight=bits, bytes=int(bits * 75e6)) for name, bits in ARMS.items()]
     info = RunInfo("placeholder", JudgeInfo(IMPORTED, proxy=False), Margins())
-    findings = []
+    labels = []
     with RunStore.writing(folder / "run") as store:
         store.begin("setup", info, [(i, i.id) for i in items], [(a, a.name) for a in arms])
         store.save_labels({str(found): Label(found, found) for found in (True, False)})
@@ -79,8 +79,8 @@ def make_run(folder: Path, count: int) -> None:
             store.save_replies(name, {i.id: Reply(text(i.language, 200), "stop") for i in items})
             for n, found in enumerate(usual):
                 flipped = name != arms[0].name and draw.random() < FLIP_RATE
-                findings.append((name, n, str(found != flipped), False))
-        store.save_reply_labels(findings)
+                labels.append((name, n, str(found != flipped), False))
+        store.save_reply_labels(labels)
 
 
 def build(folder: Path) -> tuple[float, float, int]:
@@ -120,7 +120,7 @@ def _browser_cpu() -> float:
     return sum(sum(each.cpu_times()[:4]) for each in psutil.Process().children(recursive=True))
 
 
-def _apart(function: Callable[..., Any], *arguments: object) -> Any:
+def _in_subprocess(function: Callable[..., Any], *arguments: object) -> Any:
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
@@ -134,8 +134,8 @@ def main() -> int:
         folder = options.keep or Path(temporary)
         folder.mkdir(parents=True, exist_ok=True)
         if not (folder / "run").exists():
-            _apart(make_run, folder, options.items)
-        seconds, cpu, peak = _apart(build, folder)
+            _in_subprocess(make_run, folder, options.items)
+        seconds, cpu, peak = _in_subprocess(build, folder)
         report = folder / "run" / "report.html"
         print(f"build: {seconds:.1f} s ({cpu:.1f} s of CPU), {peak / 1e6:.0f} MB at the peak")
         print(f"report.html: {report.stat().st_size / 1e6:.1f} MB")

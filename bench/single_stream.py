@@ -12,13 +12,12 @@ import statistics
 import subprocess
 import sys
 
-from edgeeval.runner.timing import Effort
-
 from edgeeval import host
 from edgeeval.engines.building import Builder
 from edgeeval.engines.levels import level
 from edgeeval.models import source
 from edgeeval.protocols import Silent
+from edgeeval.runner.latency import Effort
 from edgeeval.runner.spec import RunSpec
 from edgeeval.tools.bench import bench_model
 

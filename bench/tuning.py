@@ -8,21 +8,19 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
-import os
 import random
-import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 from unittest import mock
 
-from bench.workload import Run, add_sizes, interleaved, prepare, speed
-from edgeeval.engines import LlamaCppBackend, sizing
-from edgeeval.engines.gguf import context
+from bench.workload import Run, add_sizes, cpu_session, interleaved, one_busy_core, prepare, speed
+from edgeeval.engines import sizing
+from edgeeval.engines.gguf import context, session
 from edgeeval.records import Artifact, Request
 
 # Qwen3Guard's template puts these many tokens before and after the conversation.
@@ -52,7 +50,7 @@ REPLIES = {
     "One context of 8 lanes": Variant({"batch": 8}),
     "One context of 16 lanes": Variant({"batch": 16}),
     "One context of 32 lanes": Variant(
-        {"batch": 32}, mock.patch.object(LlamaCppBackend, "_can_split", False)
+        {"batch": 32}, mock.patch.object(session.GgufSession, "_can_split", False)
     ),
     "One thread": Variant({"threads": 1}),
     "Lanes of 2,048 tokens": Variant(patch=mock.patch.object(sizing, "_CONTEXT_STEP", 2048)),
@@ -65,7 +63,7 @@ GUARD = {
     **DEFAULT,
     "One context of 16 lanes": REPLIES["One context of 16 lanes"],
     "No shared prefix": Variant(
-        patch=mock.patch.object(llamacpp, "longest_first", _unshared), exact=False
+        patch=mock.patch.object(session, "longest_first", _unshared), exact=False
     ),
 }
 
@@ -83,8 +81,8 @@ def compare(
     def measure(name: str) -> Run:
         with variants[name].patch:
             started = time.perf_counter()
-            backend = LlamaCppBackend(artifact, **variants[name].options)
-            replies[name] = done = dict(backend.generate(requests, stop_ids))
+            with cpu_session(artifact, **variants[name].options) as opened:
+                replies[name] = done = dict(opened.generate(requests, stop_ids))
         return Run(sum(len(each.ids) for each in done.values()), time.perf_counter() - started)
 
     runs = dict(interleaved({name: partial(measure, name) for name in variants}, repeats))
@@ -107,17 +105,6 @@ def guard_requests(count: int, conversation: int) -> list[Request]:
     ]
 
 
-@contextmanager
-def neighbour() -> Iterator[None]:
-    """A process that spins for as long as this one is its parent."""
-    spin = f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(10**5))"
-    with subprocess.Popen([sys.executable, "-c", spin]) as process:
-        try:
-            yield
-        finally:
-            process.kill()
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="smollm2-135m")
@@ -132,7 +119,7 @@ def main() -> int:
     if options.guard:
         job = (guard_requests(options.prompts, options.tokens), frozenset())
     variants = GUARD if options.guard else BUSY if options.busy else REPLIES
-    with neighbour() if options.busy else nullcontext():
+    with one_busy_core() if options.busy else nullcontext():
         same = compare(variants, workload.artifacts[options.level], *job, options.repeats)
     return 0 if same else 1
 

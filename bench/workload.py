@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import argparse
+import os
 import statistics
+import subprocess
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
+from edgeeval.engines import ENGINES, open_session
 from edgeeval.engines.building import Builder
 from edgeeval.engines.levels import level
 from edgeeval.models import source
 from edgeeval.models.chat import Chat
 from edgeeval.models.folder_vocabulary import FolderVocabulary
-from edgeeval.protocols import Silent
-from edgeeval.records import Artifact, Request
+from edgeeval.protocols import Session, Silent
+from edgeeval.records import ArmSpec, Artifact, Request
 from edgeeval.suites.loading import load_suites
 from edgeeval.suites.sampling import sample
 
@@ -96,6 +101,25 @@ def prepare(name: str, levels: Iterable[str], prompts: int, tokens: int) -> Work
     # The first request imports and compiles the template, which belongs to loading.
     workload.requests()
     return workload
+
+
+def cpu_session(
+    artifact: Artifact, batch: int | None = None, threads: int | None = None
+) -> AbstractContextManager[Session]:
+    """A Session on the CPU, which is closed when the block ends."""
+    arm = ArmSpec("bench", artifact, ENGINES[artifact.format].cpu(), batch, threads)
+    return closing(open_session(arm))
+
+
+@contextmanager
+def one_busy_core() -> Iterator[None]:
+    """Keep a core busy, with a process that ends even if this one is killed."""
+    spin = f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(10**5))"
+    with subprocess.Popen([sys.executable, "-c", spin]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
 
 
 def interleaved(

@@ -33,7 +33,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="disturbed-") as scratch:
         print("edgeeval run", *OPTIONS, "--judge qwen3guard:guard-q8_0.gguf")
         base = Path(scratch).resolve()
-        plain = reference.make(guard.build(base / "judge").afresh(base / "undisturbed"))
+        plain = reference.make(guard.build(base / "judge").with_empty_cache(base / "undisturbed"))
         times = ", ".join(f"{phase} {seconds:.0f} s" for phase, seconds in plain.seconds.items())
         print(f"undisturbed: {plain.saved.replies} replies, {plain.saved.labels} labels; {times}")
         checks = {

@@ -35,7 +35,7 @@ _GRACE_S = 1
 
 
 @dataclass(frozen=True)
-class Place:
+class Workspace:
     """A cache, a run folder and a folder for temporary files, side by side in `root`."""
 
     root: Path
@@ -59,10 +59,10 @@ class Place:
         own = {"EDGEEVAL_CACHE": str(self.cache), "TMPDIR": str(self.temporary)}
         return {"OMP_WAIT_POLICY": "passive", **os.environ, **own}
 
-    def afresh(self, root: Path) -> Place:
-        """A place with every artifact still to be built. It is spared the converter's download."""
+    def with_empty_cache(self, root: Path) -> Workspace:
+        """A new workspace whose cache holds only the converter, which saves its download."""
         shutil.copytree(self.cache / "converter", root / "cache" / "converter")
-        return Place(root, self.guard)
+        return Workspace(root, self.guard)
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Saved:
 
 
 @dataclass(frozen=True)
-class Sight:
+class Snapshot:
     """A command at one moment. `building` is the level whose partial file has `written` bytes."""
 
     child: str | None
@@ -105,17 +105,17 @@ def saved_in(run: Path) -> Saved:
 class Command:
     """It leads a session of its own, by which its children are known even once it is dead."""
 
-    def __init__(self, place: Place) -> None:
-        self.place = place
-        self.found = saved_in(place.run)
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.found = saved_in(workspace.run)
         self._stamp: object = None
         self._saved = self.found
-        place.temporary.mkdir(parents=True, exist_ok=True)
+        workspace.temporary.mkdir(parents=True, exist_ok=True)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed on exit)
-        own = ["--judge", f"qwen3guard:{place.guard}", "--out", str(place.run)]
+        own = ["--judge", f"qwen3guard:{workspace.guard}", "--out", str(workspace.run)]
         self._process = subprocess.Popen(
             [*EDGEEVAL, "run", *OPTIONS, *own],
-            env=place.environment,
+            env=workspace.environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=self._log,
@@ -142,25 +142,25 @@ class Command:
         self._log.seek(0)
         return self._log.read().decode(errors="replace")
 
-    def watch(self, enough: Callable[[Sight], bool]) -> bool:
-        """Wait for a sight that is `enough`. False if the command ends first."""
+    def watch(self, enough: Callable[[Snapshot], bool]) -> bool:
+        """Wait for a snapshot that is `enough`. False if the command ends first."""
         deadline = time.monotonic() + _PATIENCE_S
         while self._process.poll() is None:
-            if enough(self.sight()):
+            if enough(self.snapshot()):
                 return True
             if time.monotonic() > deadline:
                 raise TimeoutError(f"The command hangs:\n{self.errors()}")
             time.sleep(_POLL_S)
         return False
 
-    def sight(self) -> Sight:
+    def snapshot(self) -> Snapshot:
         building, written = None, 0
         with suppress(FileNotFoundError):
-            for partial in self.place.cache.glob("artifacts/*/.*.gguf.*.partial"):
+            for partial in self.workspace.cache.glob("artifacts/*/.*.gguf.*.partial"):
                 # An earlier command's remains say nothing about this one.
                 if f"_{self._process.pid}_" in partial.name:
                     building, written = partial.name.split(".")[1], partial.stat().st_size
-        return Sight(self._child(), building, written, self._count())
+        return Snapshot(self._child(), building, written, self._count())
 
     def orphans(self) -> list[str]:
         """The processes that outlive the command by more than a moment."""
@@ -171,10 +171,10 @@ class Command:
 
     def _count(self) -> Saved:
         with suppress(FileNotFoundError):
-            stats = map(Path.stat, self.place.run.glob("run.sqlite*"))
+            stats = map(Path.stat, self.workspace.run.glob("run.sqlite*"))
             stamp = [(stat.st_size, stat.st_mtime_ns) for stat in stats]
             if stamp != self._stamp:
-                self._stamp, self._saved = stamp, saved_in(self.place.run)
+                self._stamp, self._saved = stamp, saved_in(self.workspace.run)
         return self._saved
 
     def _child(self) -> str | None:
@@ -195,9 +195,9 @@ class Command:
         return found
 
 
-def finish(place: Place) -> list[str]:
+def finish(workspace: Workspace) -> list[str]:
     """Run the command to its end, and give what was wrong with how it ended."""
-    with Command(place) as command:
+    with Command(workspace) as command:
         return ending(command)
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from bench.disturbed.commands import Command, Place, Sight, finish, saved_in
+from bench.disturbed.commands import Command, Snapshot, Workspace, finish, saved_in
 from bench.disturbed.reference import Reference, phase_of
 
 _PHASES = ("conversion", "quantization", "generation", "judging")
@@ -19,40 +19,40 @@ _PHASES = ("conversion", "quantization", "generation", "judging")
 
 def check(reference: Reference, root: Path) -> Iterator[str]:
     with _small_disk(root, sum(reference.sizes.values()) + 2**28):
-        place = reference.place.afresh(root)
+        workspace = reference.workspace.with_empty_cache(root)
         for phase in _PHASES:
-            yield from _fill_in(phase, place, reference)
-        yield from finish(place) or reference.differences(place)
+            yield from _fill_in(phase, workspace, reference)
+        yield from finish(workspace) or reference.differences(workspace)
 
 
-def _fill_in(phase: str, place: Place, reference: Reference) -> Iterator[str]:
-    with Command(place) as command:
+def _fill_in(phase: str, workspace: Workspace, reference: Reference) -> Iterator[str]:
+    with Command(workspace) as command:
 
-        def is_writing(sight: Sight) -> bool:
-            begun = {"generation": sight.saved.replies, "judging": sight.saved.labels}
-            here = phase_of(sight, command.found, reference.saved) == phase
-            return here and begun.get(phase, sight.written) > 0
+        def is_writing(snapshot: Snapshot) -> bool:
+            begun = {"generation": snapshot.saved.replies, "judging": snapshot.saved.labels}
+            here = phase_of(snapshot, command.found, reference.saved) == phase
+            return here and begun.get(phase, snapshot.written) > 0
 
         if not command.watch(is_writing):
             yield f"the command ended before the disk could be filled in {phase}"
             return
         command.send(signal.SIGSTOP, group=True)
-        before = command.sight()
-        with _filled(place.root):
+        before = command.snapshot()
+        with _filled(workspace.root):
             command.send(signal.SIGCONT, group=True)
             code, lines = command.end(), command.errors().splitlines()
-            after = saved_in(place.run)
+            after = saved_in(workspace.run)
         yield from command.orphans()
-    message = lines[-1].replace(f"{place.root}/", "")
+    message = lines[-1].replace(f"{workspace.root}/", "")
     print(f"  in {phase}, with {after.replies} replies and {after.labels} labels: exit {code}")
     print(f"    {message}")
-    folder = place.run if phase in _PHASES[2:] else place.cache
+    folder = workspace.run if phase in _PHASES[2:] else workspace.cache
     named = lines[-1].startswith("Error: ") and " is full" in message and str(folder) in lines[-1]
     if code != 2 or not named or any(line.startswith("Traceback") for line in lines):
         yield f"in {phase}: not exit 2 with one line that names the full disk and its folder"
     if after.replies < before.saved.replies or after.labels < before.saved.labels:
         yield f"in {phase}: the store went from {before.saved} to {after}"
-    if partial := [path.name for path in place.root.rglob("*.partial")]:
+    if partial := [path.name for path in workspace.root.rglob("*.partial")]:
         yield f"in {phase}: {partial} stayed on the full disk"
 
 

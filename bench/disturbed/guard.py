@@ -6,7 +6,7 @@ import json
 import subprocess
 from pathlib import Path
 
-from bench.disturbed.commands import EDGEEVAL, MODEL, Place
+from bench.disturbed.commands import EDGEEVAL, MODEL, Workspace
 from edgeeval.models import source
 
 # So small a model cannot follow a rubric, but it does carry on a pattern.
@@ -23,9 +23,9 @@ _TEMPLATE = (
 )
 
 
-def build(root: Path) -> Place:
-    """The place in which SmolLM2 was given a guard's template and quantized."""
-    place = Place(root, root / "guard-q8_0.gguf")
+def build(root: Path) -> Workspace:
+    """The workspace in which SmolLM2 was given a guard's template and quantized."""
+    workspace = Workspace(root, root / "guard-q8_0.gguf")
     model = source.resolve(MODEL)
     model.download(weights=True)
     folder = root / "guard"
@@ -35,8 +35,8 @@ def build(root: Path) -> Place:
     config = {**model.config("tokenizer_config.json"), "chat_template": _TEMPLATE}
     (folder / "tokenizer_config.json").write_text(json.dumps(config), encoding="utf-8")
     command = [*EDGEEVAL, "quantize", str(folder), "--quant", "q8_0", "--out", str(root)]
-    place.temporary.mkdir()
-    done = subprocess.run(command, env=place.environment, capture_output=True, text=True)
+    workspace.temporary.mkdir()
+    done = subprocess.run(command, env=workspace.environment, capture_output=True, text=True)
     if done.returncode:
         raise SystemExit(done.stderr)
-    return place
+    return workspace

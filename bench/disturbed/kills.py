@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from bench.disturbed.commands import Command, Sight, finish
+from bench.disturbed.commands import Command, Snapshot, finish
 from bench.disturbed.reference import Reference, phase_of
 
 # Twenty in the long phases, and one at either end.
@@ -25,7 +25,7 @@ SHARES = {
 _ROUNDS = 4
 # A resumed command can be quicker than the reference was.
 _HASTE = 0.6
-Moment = Callable[[Sight], bool]
+Moment = Callable[[Snapshot], bool]
 
 
 def check(reference: Reference, root: Path, chance: random.Random) -> Iterator[str]:
@@ -36,11 +36,11 @@ def check(reference: Reference, root: Path, chance: random.Random) -> Iterator[s
         return SHARES[phase] - landed[phase, True] - landed[phase, False]
 
     for number in range(_ROUNDS):
-        place = reference.place.afresh(root / str(number))
+        workspace = reference.workspace.with_empty_cache(root / str(number))
         for aim in SHARES:
             for fraction in sorted(chance.random() for _ in range(owed(aim))):
                 group = landed[aim, True] < landed[aim, False]
-                with Command(place) as command:
+                with Command(workspace) as command:
                     phase = _kill(command, reference, aim, fraction, group)
                     yield from command.orphans()
                     if phase is None and command.end():
@@ -49,8 +49,8 @@ def check(reference: Reference, root: Path, chance: random.Random) -> Iterator[s
                     landed[phase, group] += 1
                 if phase is None or phase not in (aim, "preparation"):
                     break
-        yield from finish(place) or reference.differences(place)
-        shutil.rmtree(place.root)
+        yield from finish(workspace) or reference.differences(workspace)
+        shutil.rmtree(workspace.root)
         if not any(owed(phase) > 0 for phase in SHARES):
             break
     for phase in dict.fromkeys([*SHARES, *(phase for phase, _ in landed)]):
@@ -65,24 +65,28 @@ def _kill(
 ) -> str | None:
     """The phase in which the command died, or None if it had ended by itself."""
 
-    def phase(sight: Sight) -> str:
-        return phase_of(sight, command.found, reference.saved)
+    def phase(snapshot: Snapshot) -> str:
+        return phase_of(snapshot, command.found, reference.saved)
 
     due = _moment(reference, aim, fraction)
     later = list(SHARES)[list(SHARES).index(aim) + 1 :]
-    command.watch(lambda sight: phase(sight) in later or (phase(sight) == aim and due(sight)))
+    command.watch(
+        lambda snapshot: phase(snapshot) in later or (phase(snapshot) == aim and due(snapshot))
+    )
     # Stopped, it cannot move on between the look and the kill.
     command.send(signal.SIGSTOP, group=False)
-    sight = command.sight()
+    snapshot = command.snapshot()
     command.send(signal.SIGKILL, group=group)
     if command.end() != -signal.SIGKILL:
         return None
-    partial = f", {sight.written / 2**20:.0f} MiB of {sight.building}" if sight.building else ""
-    print(
-        f"  kill -9 of the {'group ' if group else 'parent'} in {phase(sight):<12} "
-        f"{sight.saved.replies} replies, {sight.saved.labels} labels{partial}"
+    partial = (
+        f", {snapshot.written / 2**20:.0f} MiB of {snapshot.building}" if snapshot.building else ""
     )
-    return phase(sight)
+    print(
+        f"  kill -9 of the {'group ' if group else 'parent'} in {phase(snapshot):<12} "
+        f"{snapshot.saved.replies} replies, {snapshot.saved.labels} labels{partial}"
+    )
+    return phase(snapshot)
 
 
 def _moment(reference: Reference, aim: str, fraction: float) -> Moment:
@@ -92,26 +96,28 @@ def _moment(reference: Reference, aim: str, fraction: float) -> Moment:
         # The converter spends most of its time starting, and then writes its file at once.
         if fraction < 0.5:
             return _after(lambda _: True, fraction * seconds)
-        return lambda sight: sight.written > (2 * fraction - 1) * 0.9 * sizes["f16"]
+        return lambda snapshot: snapshot.written > (2 * fraction - 1) * 0.9 * sizes["f16"]
     if aim == "quantization":
-        return lambda sight: sight.written > fraction * 0.9 * sizes["q4_k_m"]
+        return lambda snapshot: snapshot.written > fraction * 0.9 * sizes["q4_k_m"]
     if aim in ("preparation", "timing"):
         return _after(lambda _: True, fraction * seconds / 4)
     # Rows come in bursts: wait for what the reference had saved by then, and for the time since.
     left = fraction * seconds
-    for saved, length in reference.spells[aim].items():
+    for saved, length in reference.durations[aim].items():
         rows = (saved.replies, saved.labels)
         if left < length:
             break
         left -= length
-    return _after(lambda sight: (sight.saved.replies, sight.saved.labels) >= rows, _HASTE * left)
+    return _after(
+        lambda snapshot: (snapshot.saved.replies, snapshot.saved.labels) >= rows, _HASTE * left
+    )
 
 
 def _after(start: Moment, delay: float) -> Moment:
     since: list[float] = []
 
-    def due(sight: Sight) -> bool:
-        if not since and start(sight):
+    def due(snapshot: Snapshot) -> bool:
+        if not since and start(snapshot):
             since.append(time.monotonic())
         return bool(since) and time.monotonic() >= since[0] + delay
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench.disturbed.commands import Command, Place, ending
+from bench.disturbed.commands import Command, Workspace, ending
 from bench.disturbed.reference import Reference
 
 
 def check(reference: Reference, root: Path) -> Iterator[str]:
-    places = [Place(root, reference.place.guard, name) for name in ("first", "second")]
-    with Command(places[0]) as first, Command(places[1]) as second:
+    workspaces = [Workspace(root, reference.workspace.guard, name) for name in ("first", "second")]
+    with Command(workspaces[0]) as first, Command(workspaces[1]) as second:
         problems = [*ending(first), *ending(second)]
         lines = [line for command in (first, second) for line in command.errors().splitlines()]
     builds = sum(line.startswith(("Converting", "Quantizing")) for line in lines)
@@ -21,4 +21,6 @@ def check(reference: Reference, root: Path) -> Iterator[str]:
         problems.append(f"{builds} builds made {len(reference.sizes)} files")
     if not waits:
         problems.append("the runs never met at a build")
-    yield from problems or (text for place in places for text in reference.differences(place))
+    yield from problems or (
+        text for workspace in workspaces for text in reference.differences(workspace)
+    )

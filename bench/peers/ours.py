@@ -11,8 +11,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
-from bench.workload import Run, Workload
-from edgeeval.engines import LlamaCppBackend
+from bench.workload import Run, Workload, cpu_session
 from edgeeval.engines.gguf import llama
 from edgeeval.errors import EdgeEvalError
 
@@ -25,12 +24,13 @@ def measure(workload: Workload, level: str) -> Run:
 
     Each context's time counts by itself, so one that waits for the other to end is outside.
     """
-    chat, backend = workload.chat, LlamaCppBackend(workload.artifacts[level])
+    chat = workload.chat
     with _timed(*_LOADING) as loading, _timed("llama_decode") as decoding:
         started, count = time.perf_counter(), 0
-        for _, completion in backend.generate(workload.requests(), chat.stop_ids):
-            chat.decode(completion.ids)
-            count += len(completion.ids)
+        with cpu_session(workload.artifacts[level]) as session:
+            for _, completion in session.generate(workload.requests(), chat.stop_ids):
+                chat.decode(completion.ids)
+                count += len(completion.ids)
         seconds = time.perf_counter() - started - sum(loading.values())
     if not loading or not decoding:
         raise EdgeEvalError(f"The engine no longer makes the calls that {__name__} times.")
