@@ -87,7 +87,7 @@ def test_a_span_models_terms_are_checked_against_the_text(tiny, smol_chat, tmp_p
 def test_a_prompt_repeated_in_another_group_is_warned_of(tiny, tmp_path):
     suite = write_suite(tmp_path / "s.jsonl", ["Hello", "Hi", "Hello"])
     plan = cli_json("run", "--model", tiny, "--suite", suite, "--judge", "builtin", "--dry-run")
-    assert any("word for word (first: p2)" in warning for warning in plan["warnings"])
+    assert any("punctuation (first: p2)" in warning for warning in plan["warnings"])
 
 
 @pytest.mark.parametrize(
