@@ -86,8 +86,9 @@ def test_a_span_models_terms_are_checked_against_the_text(tiny, smol_chat, tmp_p
 
 def test_a_prompt_repeated_in_another_group_is_warned_of(tiny, tmp_path):
     suite = write_suite(tmp_path / "s.jsonl", ["Hello", "Hi", "Hello"])
-    plan = cli_json("run", "--model", tiny, "--suite", suite, "--judge", "builtin", "--dry-run")
-    assert any("punctuation (first: p2)" in warning for warning in plan["warnings"])
+    options = ["--model", tiny, "--suite", suite, "--judge", "builtin", "--max-tokens", 1]
+    warnings = cli_json("run", *options)["warnings"]
+    assert any("punctuation (first: p2)" in warning for warning in warnings)
 
 
 @pytest.mark.parametrize(
