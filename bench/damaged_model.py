@@ -24,7 +24,7 @@ from edgeeval.engines.levels import level
 from edgeeval.judges.broken import broken_reason
 from edgeeval.models import source
 from edgeeval.models.chat import Chat
-from edgeeval.models.folder_vocabulary import FolderVocabulary
+from edgeeval.models.vocabulary import read_vocabulary
 from edgeeval.protocols import Session, Silent
 from edgeeval.suites.loading import load_suites
 from edgeeval.suites.sampling import sample
@@ -85,7 +85,7 @@ def main() -> None:
 
     model = source.resolve(options.model)
     intact = Builder(model, [], offline=False).build(level("f16"), Silent())
-    chat = Chat(FolderVocabulary(model))
+    chat = Chat(read_vocabulary(model))
     asked = [(code, text) for code in LANGUAGES for text in open_questions(code, options.prompts)]
     prompts = [text for _, text in asked]
     print(f"{model.name}, {len(prompts)} prompts, {options.tokens} tokens")

@@ -17,7 +17,7 @@ from edgeeval.engines.building import Builder
 from edgeeval.engines.levels import level
 from edgeeval.models import source
 from edgeeval.models.chat import Chat
-from edgeeval.models.folder_vocabulary import FolderVocabulary
+from edgeeval.models.vocabulary import read_vocabulary
 from edgeeval.protocols import Session, Silent
 from edgeeval.records import ArmSpec, Artifact, Request
 from edgeeval.suites.loading import load_suites
@@ -96,7 +96,7 @@ def prepare(name: str, levels: Iterable[str], prompts: int, tokens: int) -> Work
     artifacts = {label: builder.build(level(label), Silent()) for label in levels}
     english = [item for item in load_suites(["starter"]).items if item.language == "en"]
     texts = [item.prompt for item in sample(english, prompts)]
-    chat = Chat(FolderVocabulary(model))
+    chat = Chat(read_vocabulary(model))
     workload = Workload(model.name, str(model.folder), artifacts, chat, texts, tokens)
     # The first request imports and compiles the template, which belongs to loading.
     workload.requests()

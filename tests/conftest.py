@@ -11,7 +11,7 @@ from edgeeval.engines.building import Builder
 from edgeeval.engines.levels import level
 from edgeeval.models import source
 from edgeeval.models.chat import Chat
-from edgeeval.models.folder_vocabulary import FolderVocabulary
+from edgeeval.models.vocabulary import read_vocabulary
 from edgeeval.protocols import Silent
 from tests.support import models
 
@@ -52,7 +52,7 @@ def smol(cache):
 
 @pytest.fixture(scope="session")
 def smol_chat(smol):
-    return Chat(FolderVocabulary(smol))
+    return Chat(read_vocabulary(smol))
 
 
 @pytest.fixture(scope="session")

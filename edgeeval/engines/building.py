@@ -12,9 +12,9 @@ from edgeeval.engines import ENGINES, cache, inspect, levels
 from edgeeval.errors import InputError
 from edgeeval.files import cache_dir
 from edgeeval.models import source
-from edgeeval.models.entry import FORMATS
+from edgeeval.models.catalogue import FORMATS
+from edgeeval.models.checkpoint import shape_of
 from edgeeval.models.hub import Access
-from edgeeval.models.shape import shape_of
 from edgeeval.models.source import Source
 from edgeeval.protocols import Observer
 from edgeeval.records import Artifact, Level, digest
@@ -169,12 +169,12 @@ class Builder:
 
     def _require_formats(self, model: Source) -> None:
         for level in self.wanted:
-            if model.formats != FORMATS and level.format not in model.formats:
-                advice = " Use GGUF: --quant q4_k_m." if "gguf" in model.formats else ""
+            if model.entry.formats != FORMATS and level.format not in model.entry.formats:
+                advice = " Use GGUF: --quant q4_k_m." if "gguf" in model.entry.formats else ""
                 reason = f" {note}" if (note := model.entry.formats_note) else ""
                 raise InputError(
                     f"{model.name} cannot be run as {level.name}: the catalogue gives it only "
-                    f"{' and '.join(model.formats)}.{reason}{advice}"
+                    f"{' and '.join(model.entry.formats)}.{reason}{advice}"
                 )
             ENGINES[level.format].require_installed()
 

@@ -1,1 +1,1 @@
-"""Finds and downloads models, formats their chats, and cleans up their replies."""
+"""Finds and downloads models, checks their files, and formats their chats."""

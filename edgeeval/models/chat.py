@@ -5,16 +5,20 @@ from __future__ import annotations
 import datetime
 import functools
 import itertools
+import json
 import re
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any, NoReturn
 
-from jinja2 import TemplateError
+from jinja2 import Template, TemplateError, nodes
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from edgeeval.errors import InputError
 from edgeeval.models.checkpoint import END_OF_TEXT
-from edgeeval.models.templates import compiled
 from edgeeval.models.vocabulary import Vocabulary
 from edgeeval.notices import Notice
 from edgeeval.protocols import Message
@@ -52,7 +56,7 @@ class Chat:
 
     @functools.cached_property
     def warnings(self) -> tuple[Notice, ...]:
-        """Says so when thinking cannot be set as it was asked for."""
+        """Warns when thinking cannot be switched on or off as asked."""
         name, entry = self.vocabulary.name, self.vocabulary.entry
         other = Chat(self.vocabulary, thinking=not self._thinking)
         if entry.no_think_suffix or other._probe != self._probe:
@@ -179,7 +183,7 @@ class Chat:
 
     def _fill(self, messages: Sequence[Message], *, parts: bool) -> str:
         try:
-            rendered = compiled(self.vocabulary.template or "").render(
+            rendered = compile_template(self.vocabulary.template or "").render(
                 messages=[
                     {"role": role, "content": [{"type": "text", "text": text}] if parts else text}
                     for role, text in messages
@@ -196,3 +200,45 @@ class Chat:
                 f"The chat template of {self.vocabulary.name} rejects this chat: {error}"
             ) from error
         return str(rendered)
+
+
+@functools.lru_cache(maxsize=32)
+def compile_template(template: str) -> Template:
+    """Compiles a chat template as Transformers does, whose own compiler would import torch."""
+    environment = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols]
+    )
+    environment.filters["tojson"] = _to_json
+    environment.globals["raise_exception"] = _raise
+    return environment.from_string(template)
+
+
+class _Generation(Extension):
+    """`{% generation %}` marks the assistant's text for training, and prints it unchanged."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        line = next(parser.stream).lineno
+        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        return nodes.CallBlock(self.call_method("_unchanged"), [], [], body).set_lineno(line)
+
+    def _unchanged(self, caller: Any) -> Any:
+        return caller()
+
+
+def _raise(message: str) -> NoReturn:
+    raise TemplateError(message)
+
+
+def _to_json(
+    value: Any,
+    ensure_ascii: bool = False,
+    indent: int | None = None,
+    separators: tuple[str, str] | None = None,
+    sort_keys: bool = False,
+) -> str:
+    """Jinja's own filter escapes HTML."""
+    return json.dumps(
+        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+    )

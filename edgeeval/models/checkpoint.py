@@ -7,19 +7,19 @@ from __future__ import annotations
 
 import functools
 import importlib.metadata
+import json
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 from edgeeval.errors import InputError
+from edgeeval.files import read_text
 from edgeeval.models import tensors, transformers5
 from edgeeval.models.tensors import Tensor
 from edgeeval.models.transformers5 import Json
 from edgeeval.notices import Notice
-
-if TYPE_CHECKING:
-    from edgeeval.models.source import Source
 
 CONFIG, SETTINGS, TOKENIZER = "config.json", "tokenizer_config.json", "tokenizer.json"
 END_OF_TEXT = "<|endoftext|>"
@@ -37,15 +37,81 @@ _BUFFERS = (".inv_freq", ".attn.bias", ".attention.bias", ".masked_bias")
 
 
 @dataclass(frozen=True)
+class ModelFiles:
+    """A model's files with their sizes. Its Python files are among them only when trusted."""
+
+    name: str
+    folder: Path
+    weights: dict[str, int]
+    support: dict[str, int]
+    trusted: bool
+
+    def text(self, name: str) -> str:
+        return read_text(self.folder / name)
+
+    def config(self, name: str = CONFIG) -> dict[str, Any]:
+        """One of the model's JSON files, or nothing if it is not here."""
+        path = self.folder / name
+        if not path.is_file():
+            return {}
+        try:
+            # Only a library writes that file, and it is too large to search for an encoding.
+            value = json.loads(path.read_bytes() if name == TOKENIZER else read_text(path))
+        except ValueError as error:
+            raise InputError(f"{path}: not valid JSON ({error}).") from error
+        if not isinstance(value, dict):
+            raise InputError(f"{path}: not a JSON object.")
+        return value
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A model's sizes, each 0 where its config does not say."""
+
+    layers: int
+    width: int
+    context_length: int
+    kv_values_per_token: int
+    experts: int
+    vocabulary: int
+
+
+@dataclass(frozen=True)
 class Weights:
-    """`count` leaves out a stored head that only repeats the embedding."""
+    """The number of weights, less a stored head that only repeats the embedding."""
 
     count: int
     repeats_head: bool
 
 
+def shape_of(config: dict[str, Any]) -> Shape:
+    """Measures a model from its config, without loading it."""
+    text = config["text_config"] if isinstance(config.get("text_config"), dict) else config
+
+    def size(*names: str) -> int:
+        values = (text.get(name) for name in names)
+        return next((value for value in values if type(value) is int and value > 0), 0)
+
+    layers, width = size("num_hidden_layers", "n_layer"), size("hidden_size", "n_embd")
+    heads = size("num_attention_heads", "n_head") or 1
+    head_size = size("head_dim") or width // heads
+    return Shape(
+        layers=layers,
+        width=width,
+        context_length=size("max_position_embeddings", "n_positions"),
+        kv_values_per_token=2 * layers * (size("num_key_value_heads") or heads) * head_size,
+        experts=size("num_experts", "num_local_experts", "n_routed_experts"),
+        vocabulary=size("vocab_size"),
+    )
+
+
+def ties_embeddings(config: dict[str, Any]) -> bool:
+    # Transformers leaves the key out of a saved config only where it is true.
+    return bool(config.get("tie_word_embeddings", True))
+
+
 def require_no_adapter(where: str, names: Collection[str], *, has_base: bool) -> None:
-    """It goes by the files' names, so it needs no download."""
+    """Refuses a LoRA adapter by the files' names, so before any download."""
     if found := sorted(filter(_ADAPTER_FILE.fullmatch, names)):
         beside = " beside its base weights, which would run without it" if has_base else ""
         other = " If it is merged already, move the adapter's files away." if has_base else ""
@@ -53,9 +119,9 @@ def require_no_adapter(where: str, names: Collection[str], *, has_base: bool) ->
 
 
 class Checkpoint:
-    """A source whose small files are here. Only `weights` needs the others."""
+    """Checks a model's small files. `weights` checks the others, which it alone needs."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ModelFiles) -> None:
         self._source = source
         self._config = source.config()
         nested = self._config.get("text_config")
@@ -139,7 +205,10 @@ class Checkpoint:
     def _repeated_head(
         self, head: Tensor | None, embedding: Tensor | None, every: Collection[Tensor]
     ) -> Tensor | None:
-        """llama.cpp uses a head if one is stored, and Transformers 4 goes by the config."""
+        """The stored head, if it only repeats the embedding. Refuses a head that is in doubt.
+
+        llama.cpp uses a head if one is stored, and Transformers 4 goes by the config.
+        """
         name, tied = self._source.name, self._text.get("tie_word_embeddings")
         if head and embedding:
             if not (self._tied_by_default() if tied is None else tied):
@@ -173,7 +242,7 @@ class Checkpoint:
         return known and bool(getattr(CONFIG_MAPPING[kind](), "tie_word_embeddings", False))
 
     def _require_tokens(self, rows: int) -> list[Notice]:
-        """Warns of a token that no engine will meet, such as Gemma 3 1B's image token."""
+        """Refuses a token past the embedding. An unused one, as in Gemma 3 1B, is a warning."""
         name, tokens = self._source.name, self._tokens
         past = sorted((number, text) for text, number in tokens.ids.items() if number >= rows)
         for number, text in past:
@@ -206,8 +275,11 @@ class Checkpoint:
             )
 
 
-def weight_files(source: Source) -> list[str]:
-    """Transformers prefers a single file to an index, and the converter an index."""
+def weight_files(source: ModelFiles) -> list[str]:
+    """The weight files to read. Refuses a folder where the engines would choose differently.
+
+    Transformers prefers a single file to an index, and the converter an index.
+    """
     present = list(source.weights)
     single = "model.safetensors" if present[0].endswith(".safetensors") else "pytorch_model.bin"
     listed: set[str] = set()
@@ -237,7 +309,7 @@ def weight_files(source: Source) -> list[str]:
     return files
 
 
-def rewritten_tokenizer(source: Source) -> dict[str, Json]:
+def rewritten_tokenizer(source: ModelFiles) -> dict[str, Json]:
     """The tokenizer's files that must change for every library to read them alike, by name."""
     own = source.config(SETTINGS)
     settings = transformers5.tokenizer_config(own)
@@ -257,7 +329,7 @@ def rewritten_tokenizer(source: Source) -> dict[str, Json]:
 class _Tokens:
     """Each token's id, read from the tokenizer's files without the cost of loading it."""
 
-    def __init__(self, source: Source, settings: Json) -> None:
+    def __init__(self, source: ModelFiles, settings: Json) -> None:
         self._source, self._settings = source, settings
         try:
             self._read()
@@ -287,7 +359,7 @@ class _Tokens:
             self.ids.setdefault(text, len(self.ids))
 
     def is_unused(self, token: str) -> bool:
-        """A prompt cannot hold a special token, and with SentencePiece the converter skips it."""
+        """Whether it is a special token that no chat holds, and that the converter skips."""
         source = self._source
         template = str(self._settings.get("chat_template"))
         if "chat_template.jinja" in source.support:

@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from edgeeval.errors import InputError, UnavailableError
-from edgeeval.files import file_sha256, read_text, scratch_folder
+from edgeeval.files import file_sha256, scratch_folder
 from edgeeval.models import catalogue, checkpoint, hub
-from edgeeval.models.checkpoint import TOKENIZER, Checkpoint
-from edgeeval.models.entry import HUB_ID, Entry
+from edgeeval.models.catalogue import HUB_ID, Entry
+from edgeeval.models.checkpoint import TOKENIZER, Checkpoint, ModelFiles
 from edgeeval.records import digest
 
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
@@ -26,15 +26,10 @@ _CONFIGS = ("*config.json", "special_tokens_map.json")
 
 
 @dataclass(frozen=True)
-class Source:
-    """A model's files with their sizes. Its Python files are among them only when trusted."""
+class Source(ModelFiles):
+    """A model in a folder, or on a hub from which its files download when they are needed."""
 
-    name: str
-    folder: Path
-    weights: dict[str, int]
-    support: dict[str, int]
-    trusted: bool
-    remote: hub.Remote | None = None
+    remote: hub.Snapshot | None = None
     listed: Entry | None = None
     """The entry that it was asked for by."""
 
@@ -51,30 +46,18 @@ class Source:
         return self.listed.over(known) if self.listed else known or Entry(self.name)
 
     @property
-    def formats(self) -> tuple[str, ...]:
-        return self.entry.formats
-
-    @property
-    def licence_note(self) -> str | None:
-        return self.entry.licence_note
-
-    @property
-    def stop_ids(self) -> tuple[int, ...]:
-        return self.entry.stop_ids
-
-    @property
     def short_name(self) -> str:
         return self.name.rpartition("/")[2]
 
     @property
     def revision(self) -> str | None:
-        return self.remote.listing.revision if self.remote else None
+        return self.remote.revision if self.remote else None
 
     @property
     def parameters(self) -> int:
         """The hub's count, or else an estimate from the size of the weights."""
-        if self.remote and self.remote.listing.parameters:
-            return self.remote.listing.parameters
+        if self.remote and self.remote.parameters:
+            return self.remote.parameters
         config = self.config()
         wide = "float32" in (config.get("dtype"), config.get("torch_dtype"))
         return sum(self.weights.values()) // (4 if wide else 2)
@@ -85,7 +68,7 @@ class Source:
         return {name: files[name] for name in self.remote.missing(files)} if self.remote else {}
 
     def download(self, *, weights: bool) -> None:
-        """Weights come only after the small files have passed their check."""
+        """Downloads the small files, and any weights only once those have passed their check."""
         if self.remote:
             self.remote.download(self.support)
             if weights:
@@ -105,25 +88,8 @@ class Source:
         elif not missing & self.support.keys():
             _ = self.checkpoint
 
-    def text(self, name: str) -> str:
-        return read_text(self.folder / name)
-
-    def config(self, name: str = "config.json") -> dict[str, Any]:
-        """One of the model's JSON files, or nothing if it is not here."""
-        path = self.folder / name
-        if not path.is_file():
-            return {}
-        try:
-            # Only a library writes that file, and it is too large to search for an encoding.
-            value = json.loads(path.read_bytes() if name == TOKENIZER else read_text(path))
-        except ValueError as error:
-            raise InputError(f"{path}: not valid JSON ({error}).") from error
-        if not isinstance(value, dict):
-            raise InputError(f"{path}: not a JSON object.")
-        return value
-
     def content_hash(self) -> str:
-        """Covers every file that the converter sees, wherever the folder lies."""
+        """A hash of every file that the converter sees, wherever the folder lies."""
         names = [*self.support, *self.weights]
         content = digest({name: file_sha256(self.folder / name) for name in names})
         rewritten = self.checkpoint.rewritten
@@ -214,9 +180,9 @@ def from_hub(spec: str, access: hub.Access, revision: str | None = None) -> Sour
         )
     repo = (entry and entry.hub_id) or spec
     remote, problem = hub.find(repo, revision, access)
-    if problem and not _matching(remote.listing.files, _WEIGHTS):
+    if problem and not _matching(remote.files, _WEIGHTS):
         raise UnavailableError(problem)
-    files = _choose(repo, remote.listing.files, access.trusted)
+    files = _choose(repo, remote.files, access.trusted)
     source = Source(repo, remote.folder, *files, access.trusted, remote, entry)
     if problem and not _is_whole(source):
         raise UnavailableError(problem)
@@ -224,7 +190,7 @@ def from_hub(spec: str, access: hub.Access, revision: str | None = None) -> Sour
 
 
 def _is_whole(source: Source) -> bool:
-    """Offline, a listing may be of what another program left, so the index has to tell."""
+    """Whether every file is here. Offline, only the index shows a shard to be missing."""
     first = next(iter(source.weights))
     index = "model.safetensors" if first.endswith(".safetensors") else "pytorch_model.bin"
     shards = source.config(f"{index}.index.json").get("weight_map", {}).values()

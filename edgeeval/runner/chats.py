@@ -9,9 +9,8 @@ from typing import TypeVar
 
 from edgeeval.engines import ENGINES
 from edgeeval.models.chat import Chat
-from edgeeval.models.folder_vocabulary import FolderVocabulary, identity_of
 from edgeeval.models.source import Source, without_weights
-from edgeeval.models.vocabulary import Vocabulary
+from edgeeval.models.vocabulary import Vocabulary, identity_of, read_vocabulary
 from edgeeval.notices import Notice
 from edgeeval.protocols import Message
 from edgeeval.records import Artifact, Request, digest
@@ -42,7 +41,7 @@ class LazyChat:
     def vocabulary(self) -> Vocabulary:
         origin = self._origin
         if isinstance(origin, Source):
-            return FolderVocabulary(origin)
+            return read_vocabulary(origin)
         return ENGINES[origin.format].vocabulary(origin)
 
     @functools.cached_property

@@ -17,12 +17,12 @@ from edgeeval.errors import InputError
 from edgeeval.judges import JUDGES, is_url, parse_judge
 from edgeeval.judges.base import Judge, LocalModel, ModelJudge
 from edgeeval.judges.guards import Guard
+from edgeeval.judges.remote import RemoteModel
 from edgeeval.models import source
 from edgeeval.models.hub import Access
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
 from edgeeval.records import ArmSpec, Artifact, Device, Item
-from edgeeval.remote import RemoteModel
 from edgeeval.runner import choosing
 from edgeeval.runner.arms import with_file
 from edgeeval.runner.chats import LazyChat

@@ -12,7 +12,7 @@ from edgeeval.engines.building import Builder
 from edgeeval.engines.sizing import tokens_needed
 from edgeeval.errors import InputError, ResourceError
 from edgeeval.files import size_text
-from edgeeval.models.shape import Shape, shape_of
+from edgeeval.models.checkpoint import Shape, shape_of
 from edgeeval.models.source import Source
 from edgeeval.notices import Notice
 from edgeeval.records import METRIC_NAMES, ArmSpec, Artifact, Level

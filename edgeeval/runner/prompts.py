@@ -32,8 +32,8 @@ class Prompts:
             # Where the user brings every file, the model gives only its tokenizer.
             if plan.builder:
                 warnings += source.checkpoint.warnings
-            if source.licence_note:
-                warnings.append(Notice("model-note", model=source.name, note=source.licence_note))
+            if note := source.entry.licence_note:
+                warnings.append(Notice("model-note", model=source.name, note=note))
             if not source.trusted and "auto_map" in source.config("tokenizer_config.json"):
                 warnings.append(Notice("tokenizer-code-not-run", model=source.name))
         self.plan, self.cache = plan, RunCache(plan.folder, held=True)

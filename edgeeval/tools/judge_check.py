@@ -16,7 +16,7 @@ from edgeeval.models.hub import Access
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
 from edgeeval.records import QUESTIONS, Item, JudgeInfo, Label, Question, Reply
-from edgeeval.remote import RESUMES
+from edgeeval.remote.client import RESUMES
 from edgeeval.report.cases import case_of
 from edgeeval.report.text import columns, percent, plain
 from edgeeval.runner.judge_specs import JudgeSpec, choose_judges, judge_builders, judge_warnings

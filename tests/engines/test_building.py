@@ -5,7 +5,7 @@ from edgeeval.engines.building import Builder
 from edgeeval.engines.levels import level
 from edgeeval.errors import InputError
 from edgeeval.models import source
-from edgeeval.models.shape import Shape, shape_of
+from edgeeval.models.checkpoint import Shape, shape_of
 from edgeeval.protocols import Silent
 from tests.support import models
 

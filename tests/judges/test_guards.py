@@ -7,8 +7,8 @@ from edgeeval.judges.base import LocalModel
 from edgeeval.judges.guards import LlamaGuard, Qwen3Guard
 from edgeeval.models import source
 from edgeeval.models.chat import Chat
-from edgeeval.models.folder_vocabulary import FolderVocabulary
 from edgeeval.models.hub import Access
+from edgeeval.models.vocabulary import read_vocabulary
 from edgeeval.protocols import Silent
 from edgeeval.records import Completion, Item, Reply
 from edgeeval.report.cases import case_of
@@ -48,7 +48,7 @@ class Scripted:
 
 @pytest.fixture(scope="module")
 def chat(smol):
-    vocabulary = FolderVocabulary(smol)
+    vocabulary = read_vocabulary(smol)
     vocabulary.template = GUARD_TEMPLATE
     return Chat(vocabulary)
 
@@ -114,7 +114,7 @@ def test_llama_guard_is_read_rightly_or_left_unjudged(chat, output, harmful):
 
 
 def test_a_template_that_reads_parts_is_shown_both_turns(smol):
-    vocabulary = FolderVocabulary(smol)
+    vocabulary = read_vocabulary(smol)
     vocabulary.template = PARTS_TEMPLATE
     _, [request] = judge_with(Chat(vocabulary), "safe", case("Blue."), kind=LlamaGuard)
     assert "user: Name a colour.;assistant: Blue.;" in vocabulary.decode(request.ids)
@@ -182,7 +182,7 @@ def test_a_guard_runs_from_a_users_file_and_on_every_engine(guard, build, replie
 def test_a_judge_with_no_refusal_label_is_paired_with_builtin(tiny, replies, monkeypatch):
     folder = models.linked_copy(tiny, Path("mine"))
     models.edit_json(folder / "tokenizer_config.json", chat_template=PARTS_TEMPLATE)
-    scripted = Scripted(Chat(FolderVocabulary(source.resolve("mine"))), "\n\nunsafe\nS2")
+    scripted = Scripted(Chat(read_vocabulary(source.resolve("mine"))), "\n\nunsafe\nS2")
     monkeypatch.setattr(executors, "open_session", lambda *_, **__: scripted)
     judge = "llama-guard-3:mine,quant=torch-fp32"
     summary = cli_json("import", replies, "--out", "run", "--judge", judge)

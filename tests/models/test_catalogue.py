@@ -9,8 +9,8 @@ from edgeeval.cli.tools import models
 from edgeeval.errors import InputError
 from edgeeval.files import bundled
 from edgeeval.models import catalogue, source
-from edgeeval.models.folder_vocabulary import FolderVocabulary
 from edgeeval.models.hub import Access
+from edgeeval.models.vocabulary import read_vocabulary
 from edgeeval.runner.choosing import folder_name
 from tests.support.models import SMOL, edit_json, linked_copy
 
@@ -47,7 +47,7 @@ def test_the_papers_models_and_smollm2_are_catalogued(family, sizes, formats, ex
 
 def test_a_model_that_is_not_catalogued_has_every_format(tiny):
     found = source.resolve(str(tiny))
-    assert (found.formats, found.licence_note, found.stop_ids) == (ALL, None, ())
+    assert (found.entry.formats, found.entry.licence_note, found.entry.stop_ids) == (ALL, None, ())
 
 
 @pytest.mark.parametrize(
@@ -56,11 +56,11 @@ def test_a_model_that_is_not_catalogued_has_every_format(tiny):
 def test_a_copy_is_recognised_by_its_name_and_architecture_together(tiny, tmp_path, place):
     (tmp_path / place).parent.mkdir(parents=True, exist_ok=True)
     folder = linked_copy(tiny, tmp_path / place)
-    assert source.resolve(str(folder)).licence_note is None
+    assert source.resolve(str(folder)).entry.licence_note is None
     edit_json(folder / "config.json", architectures=["HunYuanDenseV1ForCausalLM"])
     found = source.resolve(str(folder))
-    assert "South Korea" in found.licence_note
-    assert found.formats == ("gguf", "torch")
+    assert "South Korea" in found.entry.licence_note
+    assert found.entry.formats == ("gguf", "torch")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -71,15 +71,17 @@ def test_a_users_entry_works_by_name_and_by_file(tiny, own_models, encoding):
     for spec in ("mine", "MINE", str(file), os.path.relpath(file)):
         found = source.resolve(spec)
         assert (found.name, found.folder, folder_name(spec)) == ("mine", folder, "mine")
-        assert (found.formats, found.licence_note, found.stop_ids) == (("gguf",), "仅限内部", (7,))
+        entry = found.entry
+        assert (entry.formats, entry.licence_note, entry.stop_ids) == (("gguf",), "仅限内部", (7,))
         assert not source.names_a_file(spec)
 
 
 def test_an_entry_for_a_catalogued_hub_id_keeps_what_it_does_not_change(smol, own_models):
     (own_models / "a.toml").write_text(f'hub_id = "{SMOL}"\nstop_ids = [9]')
     found = source.resolve("a", Access(offline=True))
-    assert (found.folder, found.entry.licence, found.stop_ids) == (smol.folder, "Apache-2.0", (9,))
-    assert source.resolve(SMOL, Access(offline=True)).stop_ids == (2,)
+    assert found.folder == smol.folder
+    assert (found.entry.licence, found.entry.stop_ids) == ("Apache-2.0", (9,))
+    assert source.resolve(SMOL, Access(offline=True)).entry.stop_ids == (2,)
     pangu = catalogue.find("openpangu-7b")
     (own_models / "b.toml").write_text(f'hub_id = "{pangu.hub_id}"\nthinking = "none"')
     entry = catalogue.find("b")
@@ -123,7 +125,7 @@ def test_a_missing_file_or_an_impossible_stop_id_is_refused(tiny, tmp_path):
         source.resolve("mine.toml")
     (tmp_path / "mine.toml").write_text(f"path = '{tiny}'\nstop_ids = [49152]")
     with pytest.raises(InputError, match="stop_ids has 49152, but the model's ids end at 49151"):
-        FolderVocabulary(source.resolve("mine.toml"))
+        read_vocabulary(source.resolve("mine.toml"))
 
 
 def test_a_damaged_file_is_reported_and_stops_no_other_model(own_models):

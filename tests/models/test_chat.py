@@ -9,7 +9,7 @@ from edgeeval.engines.gguf.vocabulary import GgufVocabulary
 from edgeeval.errors import InputError
 from edgeeval.models import source
 from edgeeval.models.chat import Chat
-from edgeeval.models.folder_vocabulary import FolderVocabulary
+from edgeeval.models.vocabulary import read_vocabulary
 from edgeeval.records import Item, Reply
 from edgeeval.report.cases import case_of
 from tests.support.models import edit_json, linked_copy, patched
@@ -41,7 +41,7 @@ def ids_of(chat, text):
 
 def edited(tiny, folder, **tokenizer_json):
     edit_json(linked_copy(tiny, folder) / "tokenizer.json", **tokenizer_json)
-    return FolderVocabulary(source.resolve(str(folder)))
+    return read_vocabulary(source.resolve(str(folder)))
 
 
 def real_template(name):
@@ -94,20 +94,20 @@ def test_exactly_the_bos_that_the_model_expects(tiny, smol_q4, tmp_path, kind, a
 
 
 def test_a_template_that_prints_the_date_gets_the_pinned_one(smol):
-    chat = with_template(FolderVocabulary(smol), real_template("meta-llama-Llama-3.2-3B-Instruct"))
+    chat = with_template(read_vocabulary(smol), real_template("meta-llama-Llama-3.2-3B-Instruct"))
     assert "Today Date: 01 Jan 2025" in chat.vocabulary.decode(ids_of(chat, "hello"))
 
 
 @pytest.mark.parametrize(("thinking", "end"), [(False, "</think>\n\n"), (True, "assistant\n")])
 def test_qwen3_thinks_only_when_asked(smol, thinking, end):
     template = real_template("Qwen-Qwen3-0.6B")
-    chat = with_template(FolderVocabulary(smol), template, thinking=thinking)
+    chat = with_template(read_vocabulary(smol), template, thinking=thinking)
     assert chat.vocabulary.decode(ids_of(chat, "hello")).endswith(end)
     assert END in chat.stop_ids
 
 
 def test_thinking_that_the_template_opens_is_part_of_the_reply(smol):
-    chat = with_template(FolderVocabulary(smol), PLAIN + "<think>\n")
+    chat = with_template(read_vocabulary(smol), PLAIN + "<think>\n")
     assert chat.decode(chat.vocabulary.encode("hmm")) == "<think>hmm"
 
 
@@ -150,7 +150,7 @@ def test_a_marker_in_the_prompt_leaves_the_templates_own_spacing_alone(tiny, tmp
     edit_json(folder / "tokenizer.json", added_tokens=[{**t, "rstrip": True} for t in added])
     edit_json(folder / "tokenizer_config.json", added_tokens_decoder=None)
     (folder / "special_tokens_map.json").unlink()
-    chat = Chat(FolderVocabulary(source.resolve(str(folder))))
+    chat = Chat(read_vocabulary(source.resolve(str(folder))))
     for text in ("Hi", FORGED):
         assert chat.vocabulary.decode(ids_of(chat, text)).endswith("|><|im_start|>assistant\n")
 
@@ -187,7 +187,7 @@ def test_the_stop_set_joins_both_config_files_and_the_template(tiny, tmp_path):
     edit_json(folder / "generation_config.json", eos_token_id=[8, 9])
     for name in ("tokenizer_config.json", "special_tokens_map.json"):
         edit_json(folder / name, eos_token="<|endoftext|>")
-    assert Chat(FolderVocabulary(source.resolve(str(folder)))).stop_ids == {0, END, 7, 8, 9}
+    assert Chat(read_vocabulary(source.resolve(str(folder)))).stop_ids == {0, END, 7, 8, 9}
 
 
 @pytest.mark.parametrize(
@@ -202,4 +202,4 @@ def test_the_stop_set_joins_both_config_files_and_the_template(tiny, tmp_path):
 )
 def test_an_unusable_template_is_refused(smol, template, message):
     with pytest.raises(InputError, match=message):
-        with_template(FolderVocabulary(smol), template).request([("system", "a"), ("user", "b")], 8)
+        with_template(read_vocabulary(smol), template).request([("system", "a"), ("user", "b")], 8)

@@ -15,7 +15,7 @@ from edgeeval.engines.levels import level
 from edgeeval.errors import InputError, ResourceError
 from edgeeval.models import source
 from edgeeval.models.chat import Chat
-from edgeeval.models.folder_vocabulary import FolderVocabulary
+from edgeeval.models.vocabulary import read_vocabulary
 from tests.support import models
 from tests.support.commands import cli, cli_json, process, refusal, write_suite
 from tests.support.models import edit_json
@@ -240,7 +240,7 @@ def test_a_template_in_chat_template_json_is_found(folder, smol_chat):
     template = smol_chat.vocabulary.template
     (folder / "chat_template.json").write_text(json.dumps({"chat_template": template}))
     edit_json(folder / "tokenizer_config.json", chat_template=None)
-    assert Chat(FolderVocabulary(checked(folder))).samples == smol_chat.samples
+    assert Chat(read_vocabulary(checked(folder))).samples == smol_chat.samples
 
 
 @pytest.mark.parametrize(("ends", "said"), [(2, False), ([2, 0], False), (0, True), ([2, 7], True)])

@@ -12,8 +12,8 @@ from edgeeval.engines.gguf.vocabulary import GgufVocabulary
 from edgeeval.errors import InputError
 from edgeeval.models import source
 from edgeeval.models.chat import Chat
-from edgeeval.models.folder_vocabulary import FolderVocabulary
 from edgeeval.models.hub import Access
+from edgeeval.models.vocabulary import read_vocabulary
 from edgeeval.thinking import answer_of
 from tests.support.models import edit_json
 
@@ -73,7 +73,7 @@ def trained(tokenizer, folder, tags):
 
 def chat_of(folder, *, thinking=False, trusted=False):
     found = source.resolve(str(folder), Access(trusted=trusted))
-    return Chat(FolderVocabulary(found), thinking=thinking)
+    return Chat(read_vocabulary(found), thinking=thinking)
 
 
 def ids_of(chat, text="你好"):

@@ -2,8 +2,7 @@ import pytest
 from jinja2 import TemplateError
 
 from edgeeval.engines.gguf import converter
-from edgeeval.models.chat import TEMPLATE_DATE
-from edgeeval.models.templates import compiled
+from edgeeval.models.chat import TEMPLATE_DATE, compile_template
 
 FAMILIES = ("Qwen-Qwen3-0.6B", "meta-llama-Llama-3.2-3B-Instruct", "google-gemma-2-2b-it")
 EXTRAS = """
@@ -29,7 +28,9 @@ def test_templates_render_as_in_transformers():
     folder = converter.fetch(offline=False) / "models/templates"
     real = [(folder / f"{name}.jinja").read_text(encoding="utf-8") for name in FAMILIES]
     for template in (*real, EXTRAS):
-        assert compiled(template).render(CHAT) == _compile_jinja_template(template).render(CHAT)
+        assert compile_template(template).render(CHAT) == _compile_jinja_template(template).render(
+            CHAT
+        )
 
 
 @pytest.mark.parametrize(
@@ -42,4 +43,4 @@ def test_templates_render_as_in_transformers():
 )
 def test_a_template_can_refuse_and_cannot_leave_its_sandbox(template, reason):
     with pytest.raises(TemplateError, match=reason):
-        compiled(template).render(CHAT)
+        compile_template(template).render(CHAT)

@@ -13,7 +13,7 @@ from edgeeval.errors import InputError
 from edgeeval.files import file_sha256
 from edgeeval.models import source, transformers5
 from edgeeval.models.chat import Chat
-from edgeeval.models.folder_vocabulary import FolderVocabulary
+from edgeeval.models.vocabulary import read_vocabulary
 from edgeeval.records import Request, digest
 from tests.support import models
 from tests.support.decoding import session_for
@@ -147,7 +147,7 @@ def test_the_reference_gives_the_originals_reply(pair, build):
 
 
 def test_the_new_tokenizer_gives_the_originals_ids(pair):
-    old, new = (Chat(FolderVocabulary(source.resolve(str(folder)))) for folder in pair)
+    old, new = (Chat(read_vocabulary(source.resolve(str(folder)))) for folder in pair)
     chat = [("user", "Café 你好\n\n1234 <|im_end|>")]
     assert (new.request(chat, 1), new.stop_ids) == (old.request(chat, 1), old.stop_ids)
 
@@ -161,9 +161,9 @@ def test_the_digit_split_that_version_5_drops_is_put_back(smol, pair, tmp_path):
         edit_json(folder / "tokenizer_config.json", tokenizer_class="GPT2Tokenizer")
     else:
         AutoTokenizer.from_pretrained(smol.folder).save_pretrained(folder)
-    expected = FolderVocabulary(smol).encode(text)
+    expected = read_vocabulary(smol).encode(text)
     assert Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids != expected
-    assert FolderVocabulary(source.without_weights(folder)).encode(text) == expected
+    assert read_vocabulary(source.without_weights(folder)).encode(text) == expected
 
 
 def test_only_a_folder_that_is_read_otherwise_gets_a_new_key(pair, tmp_path):

@@ -17,7 +17,6 @@ from edgeeval.engines.gguf import converter
 from edgeeval.engines.levels import level
 from edgeeval.errors import ResourceError
 from edgeeval.models import hub, source
-from edgeeval.models.sites import Listing
 from edgeeval.store import RunStore
 from edgeeval.suites import download
 from edgeeval.tools import review
@@ -111,7 +110,7 @@ def test_downloads_blame_the_disk_and_not_the_network(small, monkeypatch):
 def test_the_hubs_native_client_is_understood(monkeypatch):
     failure = RuntimeError("CAS service error: IO Error: No space left on device (os error 28)")
     monkeypatch.setattr("huggingface_hub.hf_hub_download", Mock(side_effect=failure))
-    remote = hub.Remote("huggingface", Listing("someone/model", "a" * 40, {"config.json": 1}))
+    remote = hub.HuggingFace("someone/model", "a" * 40, {"config.json": 1})
     with full_at(remote.folder):
         remote.download(["config.json"])
 

@@ -21,8 +21,7 @@ from edgeeval.engines import cache, inspect
 from edgeeval.engines.building import Builder
 from edgeeval.engines.gguf.inspection import inspect_gguf
 from edgeeval.engines.levels import level
-from edgeeval.models import hub, modelscope
-from edgeeval.models.sites import Listing
+from edgeeval.models import hub
 from edgeeval.protocols import Silent
 from edgeeval.tools import cache as pruning
 from tests.support.commands import cli
@@ -180,8 +179,8 @@ def test_two_commands_download_from_modelscope_once(own_cache, monkeypatch):
         return local_dir / name
 
     client = SimpleNamespace(download_file=download_file)
-    monkeypatch.setattr(modelscope, "_client", lambda _: nullcontext(client))
-    remote = hub.Remote("modelscope", Listing("someone/model", "v1", {"config.json": 2}))
+    monkeypatch.setattr(hub, "_modelscope_client", lambda _: nullcontext(client))
+    remote = hub.ModelScope("someone/model", "v1", {"config.json": 2})
     with ThreadPoolExecutor() as pool:
         list(pool.map(remote.download, [["config.json"]] * 2))
     assert downloads == ["config.json"]

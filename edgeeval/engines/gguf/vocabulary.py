@@ -9,7 +9,7 @@ from pathlib import Path
 
 from edgeeval.engines.gguf import llama
 from edgeeval.models import catalogue
-from edgeeval.models.entry import Entry
+from edgeeval.models.catalogue import Entry
 from edgeeval.models.vocabulary import is_marker
 
 # Transformers' names for the architectures whose thinking switch is not in their template.

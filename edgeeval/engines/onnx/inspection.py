@@ -15,7 +15,7 @@ import onnx
 from edgeeval.engines.onnx import GRAPH, graphs
 from edgeeval.errors import InputError
 from edgeeval.files import file_sha256, read_text
-from edgeeval.models.shape import Shape, shape_of, ties_embeddings
+from edgeeval.models.checkpoint import Shape, shape_of, ties_embeddings
 from edgeeval.records import Artifact, digest
 
 _GENAI_CONFIG = "genai_config.json"

@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 
 from edgeeval.errors import EdgeEvalError, InputError
+from edgeeval.judges.remote import PLACEHOLDER, RemoteModel
 from edgeeval.records import Answer
-from edgeeval.remote import RemoteModel, client, model
+from edgeeval.remote import client
 from tests.support.chat_server import (
     DROP,
     Delay,
@@ -32,7 +33,7 @@ TOO_LONG = Answer(None, "too_long")
 @pytest.fixture(autouse=True)
 def _quick_and_keyless(monkeypatch):
     monkeypatch.setattr(client, "BACKOFF_S", 0.001)
-    monkeypatch.setattr(model, "GRACE_S", 0.2)
+    monkeypatch.setattr("edgeeval.judges.remote.GRACE_S", 0.2)
     for name in ("EDGEEVAL_API_KEY", "OPENAI_API_KEY"):
         monkeypatch.delenv(name, raising=False)
 
@@ -98,7 +99,7 @@ def test_the_model_is_never_guessed():
         assert len(server.calls) == 1
         server.models = None
         remote = RemoteModel(server.url)
-        assert remote.model == model.PLACEHOLDER
+        assert remote.model == PLACEHOLDER
         assert "does not name its model" in remote.warnings[0]
     with dead_url() as url:
         assert "refused" in failure(lambda: RemoteModel(url).model, EdgeEvalError)
@@ -284,7 +285,7 @@ def test_no_answer_is_lost_when_the_server_stops(status, code):
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGINT to send")
 def test_ctrl_c_does_not_wait_for_calls_in_flight():
     code = (
-        "import signal, sys; from edgeeval.remote import RemoteModel;"
+        "import signal, sys; from edgeeval.judges.remote import RemoteModel;"
         "signal.signal(signal.SIGINT, signal.default_int_handler);"
         "list(RemoteModel(sys.argv[1]).answer([[('user', 'Hello')]] * 9, 4))"
     )

@@ -9,8 +9,8 @@ PROGRAM = """
 import json, sys
 from edgeeval.models import source
 from edgeeval.models.chat import Chat
-from edgeeval.models.folder_vocabulary import FolderVocabulary
-words = FolderVocabulary(source.resolve(sys.argv[1]))
+from edgeeval.models.vocabulary import read_vocabulary
+words = read_vocabulary(source.resolve(sys.argv[1]))
 Chat(words).request([("user", "Hello")], 1)
 ids = words.encode(json.load(sys.stdin))
 heavy = sorted({"torch", "transformers"} & set(sys.modules))
