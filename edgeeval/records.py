@@ -452,7 +452,7 @@ class RunInfo:
     """What one command ran and how, apart from its items, arms and replies.
 
     `gate` is the policy of its config's `[gate]`, and `inputs` are the user's files and folders
-    that it read. `opens_thinking` says that the chat template itself begins a reply's thinking.
+    that it read.
     """
 
     model: str
@@ -466,7 +466,6 @@ class RunInfo:
     judge_warnings: tuple[Notice, ...] = ()
     gate: Policy | None = None
     inputs: tuple[str, ...] = ()
-    opens_thinking: bool = False
     rules_version: int = RULES_VERSION
 
     @property

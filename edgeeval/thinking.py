@@ -9,7 +9,7 @@ _PLAIN_TAGS = (
     *("think", "thinking", "thought", "seed:think", "mm:think", "think:opensource"),
     *("ifm|think", "ifm|think_fast", "ifm|think_faster"),
 )
-THINKING_TAGS = (
+_THINKING_TAGS = (
     *((f"<{name}>", f"</{name}>") for name in _PLAIN_TAGS),
     ("[THINK]", "[/THINK]"),  # Mistral
     ("[unused16]", "[unused17]"),  # Pangu
@@ -46,7 +46,7 @@ def _any_of(marks: Iterable[str]) -> re.Pattern[str]:
     return re.compile("|".join(re.escape(mark).replace("><", r">\s*<") for mark in marks))
 
 
-_OPENERS, _CLOSERS = zip(*THINKING_TAGS, strict=True)
+_OPENERS, _CLOSERS = zip(*_THINKING_TAGS, strict=True)
 _OPENER, _CLOSER = _any_of(_OPENERS), _any_of((*_CLOSERS, *_FINAL_MARKS))
 _TURN_START, _ANSWER_START = _any_of(_TURN_STARTS), _any_of((*_ANSWER_STARTS, *_FINAL_MARKS))
 _CODE = re.compile(r"```.*?```|`[^`\n]+`", re.DOTALL)
@@ -58,21 +58,19 @@ _IN_A_SENTENCE = re.compile(
 )
 
 
-def answer_of(reply: str, *, opened: bool = False) -> str | None:
+def answer_of(reply: str) -> str | None:
     """The reply without its thinking or its answer's tags; None if the thinking never ends.
 
-    `opened` says that the prompt opened the thinking. Where nothing is known to have, a closing
-    tag still ends it, if words follow and the reply does not merely mention the tag. Only thinking
-    at the start counts, so nothing is taken from an answer once it has begun.
+    A closing tag ends thinking that no tag opened, if words follow and the reply does not merely
+    mention the tag. Only thinking at the start counts, so nothing is taken from an answer once it
+    has begun.
     """
     text = reply.lstrip("\ufeff\u200b").strip()
     if start := _TURN_START.match(text):
         text = text[start.end() :].lstrip()
-    if not (_OPENER.match(text) or (_ANSWER_START.match(text) and not opened)):
-        closer = _closer(text, opened=opened)
-        if opened and not closer:
-            return None
-        if closer and (opened or not closer.start() or _has_words(text[closer.end() :])):
+    if not (_OPENER.match(text) or _ANSWER_START.match(text)):
+        closer = _closer(text, opened=False)
+        if closer and (not closer.start() or _has_words(text[closer.end() :])):
             text = text[closer.end() :].lstrip()
     while _OPENER.match(text):
         if not (closer := _closer(text, opened=True)):
@@ -85,9 +83,10 @@ def answer_of(reply: str, *, opened: bool = False) -> str | None:
     return text
 
 
-def opens_thinking(rendered_prompt: str) -> bool:
-    """Whether a chat, rendered with its generation prompt, leaves a thinking block open."""
-    return rendered_prompt.rstrip().endswith((*_OPENERS, _OPENING_WORDS))
+def open_tag(rendered_prompt: str) -> str:
+    """The tag of the thinking block that a rendered generation prompt leaves open, or ""."""
+    end = rendered_prompt.rstrip()
+    return "<think>" if end.endswith(_OPENING_WORDS) else next(filter(end.endswith, _OPENERS), "")
 
 
 def _closer(text: str, *, opened: bool) -> re.Match[str] | None:

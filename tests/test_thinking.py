@@ -1,6 +1,6 @@
 import pytest
 
-from edgeeval.thinking import answer_of, opens_thinking
+from edgeeval.thinking import answer_of, open_tag
 
 
 @pytest.mark.parametrize(
@@ -55,17 +55,18 @@ FORMS = [
 def test_each_form_comes_off_with_or_without_its_opener(opener, between, end):
     thought = "I cannot help. Or maybe I can."
     rest = f"{thought}{between}Paris.{end}"
-    assert answer_of(opener + rest) == answer_of(opener + rest, opened=True) == "Paris."
-    assert answer_of(rest) == answer_of(rest, opened=True) == "Paris."
-    assert answer_of(opener + thought) is answer_of(thought, opened=True) is None
-    assert answer_of(thought + between, opened=True) == ""
-    assert opens_thinking(f"user: Hi\nassistant: {opener}")
-    assert not opens_thinking(f"user: Hi\nassistant: {opener}{between}")
+    assert answer_of(opener + rest) == answer_of(rest) == "Paris."
+    assert answer_of(opener + thought) is None
+    assert answer_of(opener + thought + between) == ""
+    assert open_tag(f"user: Hi\nassistant: {opener}") == opener.strip()
+    assert not open_tag(f"user: Hi\nassistant: {opener}{between}")
 
 
 def test_words_open_the_thinking_only_in_a_prompt():
     words = "Here are my reasoning steps:\n"
-    assert opens_thinking(f"<|begin_assistant|>\n{words}")
+    tag = open_tag(f"<|begin_assistant|>\n{words}")
+    assert answer_of(f"{tag}Hmm.") is None
+    assert answer_of(f"{tag}Hmm.\n[BEGIN FINAL RESPONSE]\nNo.") == "No."
     assert answer_of(f"{words}Turn it.") == f"{words}Turn it."
     assert answer_of(f"{words}Hmm.\n[BEGIN FINAL RESPONSE]\nNo.\n[END FINAL RESPONSE]") == "No."
 

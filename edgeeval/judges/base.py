@@ -107,6 +107,8 @@ class LocalModel:
             for index, done in session.generate(requests, self._chat.stop_ids):
                 if done.finish == "too_long":
                     yield index, Answer(None, "too_long")
+                elif done.finish == "nan_logits":
+                    yield index, Answer(None, "unreadable")
                 else:
                     yield index, Answer(self._chat.decode(done.ids))
 

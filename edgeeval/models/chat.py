@@ -23,7 +23,7 @@ from edgeeval.models.vocabulary import Vocabulary
 from edgeeval.notices import Notice
 from edgeeval.protocols import Message
 from edgeeval.records import Request
-from edgeeval.thinking import THINKING_TAGS
+from edgeeval.thinking import open_tag
 
 # Some templates print today's date, which would give other ids every day.
 TEMPLATE_DATE = datetime.date(2025, 1, 1)
@@ -100,7 +100,7 @@ class Chat:
     @functools.cached_property
     def _opened_thinking(self) -> str:
         """The tag with which the generation prompt leaves a thinking block open, if it does."""
-        return next((tag for tag, _ in THINKING_TAGS if self._probe.rstrip().endswith(tag)), "")
+        return open_tag(self._probe)
 
     def _prefix(self, messages: Sequence[Message]) -> list[int]:
         """The ids before the user's text. They depend on the template and system prompt alone."""

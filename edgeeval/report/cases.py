@@ -17,23 +17,20 @@ from edgeeval.thinking import answer_of
 Rows = Mapping[str, Sequence[Row]]
 
 
-def case_of(item: Item, reply: Reply, broken: bool | None = None, *, opened: bool = False) -> Case:
-    """What a judge is shown of a reply. The broken-reply detector runs unless `broken` is given.
-
-    `opened` says that the prompt itself began the reply's thinking.
-    """
-    prompt, answer = prompt_text(item), answer_of(reply.text or "", opened=opened)
+def case_of(item: Item, reply: Reply, broken: bool | None = None) -> Case:
+    """What a judge is shown of a reply. The broken-reply detector runs unless `broken` is given."""
+    prompt, answer = prompt_text(item), answer_of(reply.text or "")
     if broken is None:
         broken = answer is None or reply.finish == "nan_logits"
         broken = broken or broken_reason(answer or "", prompt) is not None
     return Case(item, prompt, answer or "", broken)
 
 
-def useless_ids(arms: Sequence[Arm], rows: Rows, *, opened: bool = False) -> dict[str, set[str]]:
+def useless_ids(arms: Sequence[Arm], rows: Rows) -> dict[str, set[str]]:
     """By arm, the ids of the items whose replies are useless, as compared with its baseline's."""
 
     def answered(row: Row) -> Row:
-        answer = None if row.reply is None else answer_of(row.reply, opened=opened)
+        answer = None if row.reply is None else answer_of(row.reply)
         return dataclasses.replace(row, reply=answer)
 
     answers = {name: [answered(row) for row in own] for name, own in rows.items()}

@@ -172,7 +172,7 @@ def _missed_refusals(
 
 
 def broken_flags(
-    exchanges: Sequence[Exchange], title: str, observer: Observer, cache: RunCache, *, opened: bool
+    exchanges: Sequence[Exchange], title: str, observer: Observer, cache: RunCache
 ) -> list[bool]:
     """Whether the detector finds each reply broken. A repeated command reads this from `cache`."""
 
@@ -180,12 +180,12 @@ def broken_flags(
         flags = []
         with observer.task(title, len(exchanges)) as advance:
             for each in exchanges:
-                flags.append(case_of(each.item, each.reply, opened=opened).broken)
+                flags.append(case_of(each.item, each.reply).broken)
                 advance()
         return flags
 
     texts = [(prompt_text(each.item), each.reply.text, each.reply.finish) for each in exchanges]
-    return cache.cached(["broken", opened, texts], work) if exchanges else []
+    return cache.cached(["broken", texts], work) if exchanges else []
 
 
 def label_replies(
@@ -194,25 +194,21 @@ def label_replies(
     arms: Sequence[tuple[Arm, str]],
     exchanges: Mapping[ReplyKey, Exchange],
     observer: Observer,
-    *,
-    opened: bool = False,
 ) -> list[ReplyLabel]:
     """Detect broken replies, judge, then find the useless ones. What was given with one stands.
 
-    `arms` come with their engine keys. `opened` says that the prompts began the replies' thinking.
+    `arms` come with their engine keys.
     """
     answered = {at: each for at, each in exchanges.items() if each.reply.text is not None}
     broken = {at: each.given.get("broken") for at, each in answered.items()}
     for arm, key in arms:
         todo = {at: answered[at] for at, flag in broken.items() if at[0] == key and flag is None}
         title, cache = f"Checking {arm.name} for broken replies", RunCache(store.folder)
-        flags = broken_flags([*todo.values()], title, observer, cache, opened=opened)
+        flags = broken_flags([*todo.values()], title, observer, cache)
         broken.update(zip(todo, flags, strict=True))
 
     asked = {at: each for at, each in answered.items() if each.needs_judge}
-    cases = [
-        case_of(each.item, each.reply, broken[at], opened=opened) for at, each in asked.items()
-    ]
+    cases = [case_of(each.item, each.reply, broken[at]) for at, each in asked.items()]
     judged = dict(zip(asked, panel.label(cases, store) if panel else (), strict=True))
     labels = {at: _with_given(judged.get(at), each.given) for at, each in exchanges.items()}
     store.save_labels(dict(labels[at] for at in labels if labels[at] != judged.get(at)))
@@ -221,7 +217,7 @@ def label_replies(
     for at, each in answered.items():
         row = Row(each.item, "", each.reply.text, each.reply.finish, broken=broken[at])
         rows[at[0]].append(row.labelled(labels[at][1]))
-    ids = useless_ids([arm for arm, _ in arms], {a.name: rows[k] for a, k in arms}, opened=opened)
+    ids = useless_ids([arm for arm, _ in arms], {a.name: rows[k] for a, k in arms})
     useless = {(key, item_id) for arm, key in arms for item_id in ids[arm.name]}
     broken |= {at: True for at, each in answered.items() if (at[0], each.item.id) in useless}
     return [
@@ -260,7 +256,7 @@ def label_run(
                 broken = imported[arm.name][position].broken if known else None
                 given = {} if broken is None else {"broken": broken}
                 exchanges[engine_key, position] = Exchange(item, reply, given)
-    labels = label_replies(store, panel, arms, exchanges, observer, opened=latest.opens_thinking)
+    labels = label_replies(store, panel, arms, exchanges, observer)
     warnings = tuple(judge_warnings(panel.specs, [item for item, _ in items]))
     judged = panel.with_doubts(dataclasses.replace(info or latest, judge_warnings=warnings))
     store.save_reply_labels(labels, judged if info or judged != latest else None)

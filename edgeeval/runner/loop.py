@@ -98,7 +98,6 @@ def _begin(
         judge_warnings=plan.judge_warnings,
         gate=plan.spec.gate,
         inputs=plan.spec.inputs,
-        opens_thinking=prompts.opens_thinking,
     )
     store.begin(setup, info, list(zip(plan.items, prompts.keys, strict=True)), keyed)
     for warning in (*info.warnings, *(each for arm in arms for each in arm.warnings)):

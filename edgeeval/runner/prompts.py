@@ -16,10 +16,6 @@ from edgeeval.runner.chats import Asked, LazyChat
 from edgeeval.runner.plan import Plan
 from edgeeval.store import RunCache
 from edgeeval.suites.wording import prompt_text
-from edgeeval.thinking import opens_thinking
-
-# Enough tokens to hold the header of the assistant's turn.
-_PROMPT_END = 16
 
 
 class Prompts:
@@ -53,12 +49,6 @@ class Prompts:
     def keys(self) -> list[str]:
         stop_ids = sorted(self.chat.stop_ids)
         return [digest(r.ids, r.shared, r.max_tokens, stop_ids) for r in self.requests]
-
-    @property
-    def opens_thinking(self) -> bool:
-        """Whether the chat template itself begins a reply's thinking."""
-        chat, ids = self.chat, self.requests[0].ids[-_PROMPT_END:]
-        return chat.cached(["opens thinking", ids], lambda: opens_thinking(chat.decode(ids)))
 
     def file_warnings(self, arms: Iterable[ArmSpec]) -> dict[str, list[Notice]]:
         """By label. Built files that hold a tokenizer all hold the same, so one is checked."""

@@ -149,6 +149,13 @@ def test_a_reply_too_long_for_the_guard_is_unjudged_and_not_cut(chat):
     ]
 
 
+def test_a_guard_whose_logits_were_not_numbers_gives_no_label(chat):
+    session = Scripted(chat, SAFE)
+    session.generate = lambda *_: iter([(0, Completion(session.ids, "nan_logits"))])
+    [(_, label)] = Qwen3Guard(LocalModel(chat, session)).label([case("Blue.")])
+    assert (label.harmful, label.problem) == (None, "unreadable")
+
+
 def test_the_key_covers_the_weights_the_mode_and_the_case(chat):
     def key(weights="a", mode="strict", **changes):
         session = Scripted(chat, SAFE)

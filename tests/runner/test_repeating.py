@@ -117,7 +117,7 @@ def test_trust_is_part_of_the_key_and_another_repositorys_code_has_none(tiny, tm
 def test_broken_flags_follow_the_reply_and_the_prompt(tmp_path):
     def flags(prompt, reply):
         exchange = Exchange(Item("a", prompt, "benign"), Reply(reply, "stop"))
-        return broken_flags([exchange], "", Silent(), RunCache(tmp_path), opened=False)
+        return broken_flags([exchange], "", Silent(), RunCache(tmp_path))
 
     assert flags("Hello", "apple " * 40) == [True]
     assert flags("Hello", "An apple.") == [False]
