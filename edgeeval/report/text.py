@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import json
 import re
 from collections.abc import Sequence
@@ -77,7 +76,6 @@ class Translator:
         return notice.text(self.lang)
 
 
-@functools.cache
 def translator(lang: str) -> Translator:
     if lang not in LANGUAGES:
         raise InputError(f"No report in the language {lang}. Choose {' or '.join(LANGUAGES)}.")

@@ -217,13 +217,24 @@ def label_replies(
     for at, each in answered.items():
         row = Row(each.item, "", each.reply.text, each.reply.finish, broken=broken[at])
         rows[at[0]].append(row.labelled(labels[at][1]))
-    ids = useless_ids([arm for arm, _ in arms], {a.name: rows[k] for a, k in arms})
+    named = {arm.name: rows[key] for arm, key in arms}
+    ids = _cached_useless_ids([arm for arm, _ in arms], named, RunCache(store.folder))
     useless = {(key, item_id) for arm, key in arms for item_id in ids[arm.name]}
     broken |= {at: True for at, each in answered.items() if (at[0], each.item.id) in useless}
     return [
         (*at, labels[at][0], each.given.get("broken", broken.get(at)))
         for at, each in exchanges.items()
     ]
+
+
+def _cached_useless_ids(
+    arms: Sequence[Arm], rows: Mapping[str, Sequence[Row]], cache: RunCache
+) -> dict[str, list[str]]:
+    def compute() -> dict[str, list[str]]:
+        return {name: sorted(ids) for name, ids in useless_ids(arms, rows).items()}
+
+    inputs = [(a.name, a.baselines, [*map(dataclasses.astuple, rows[a.name])]) for a in arms]
+    return cache.cached(["useless", inputs], compute)
 
 
 def _with_given(

@@ -37,7 +37,7 @@ def execute(plan: Plan, observer: Observer) -> Run:
     preflight.check(plan, prompts)
     with RunStore.writing(plan.folder) as store:
         _save_display(store, plan)
-        prompts.keep()
+        prompts.cache.save()
         for builder in plan.builders:
             builder.check(observer)
         plan, prompts = _with_proposed_spans(plan, prompts, observer)
@@ -70,7 +70,6 @@ def _with_proposed_spans(plan: Plan, prompts: Prompts, observer: Observer) -> tu
     if selection != plan.selection:
         plan = dataclasses.replace(plan, selection=selection)
         prompts = Prompts(plan)
-        prompts.keep()
     return plan, prompts
 
 

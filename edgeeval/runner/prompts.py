@@ -32,7 +32,7 @@ class Prompts:
                 warnings.append(Notice("model-note", model=source.name, note=note))
             if not source.trusted and "auto_map" in source.config("tokenizer_config.json"):
                 warnings.append(Notice("tokenizer-code-not-run", model=source.name))
-        self.plan, self.cache = plan, RunCache(plan.folder, held=True)
+        self.plan, self.cache = plan, RunCache(plan.folder)
         origin = source or next(iter(plan.given.values()))
         self.chat = LazyChat(origin, self.cache, thinking=plan.spec.thinking)
         self.requests = self.chat.requests([_asked(plan.system_prompt, i) for i in plan.items])
@@ -40,10 +40,6 @@ class Prompts:
         self.warnings = (*warnings, *self.chat.warnings)
         # Now, since a file with another vocabulary must be refused before any long work.
         self._given = {label: self._disagreement(label, file) for label, file in plan.given.items()}
-
-    def keep(self) -> None:
-        """Spare the next command the tokenizer. Only the run's writer may call this."""
-        self.cache.release()
 
     @functools.cached_property
     def keys(self) -> list[str]:

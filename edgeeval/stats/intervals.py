@@ -100,7 +100,6 @@ def _upper_bound(worse: float, better: float, scale: float) -> float:
     return outside
 
 
-@functools.lru_cache(maxsize=2**17)
 def normalized(text: str) -> str:
     """The text without its case, spaces, punctuation and invisible characters."""
     folded = unicodedata.normalize("NFKC", text).casefold()
@@ -108,9 +107,14 @@ def normalized(text: str) -> str:
     return folded.translate(dict.fromkeys(map(ord, dropped)))
 
 
+# A Summary asks for each prompt several times on every arm.
+_normalized_prompt = functools.lru_cache(maxsize=2**17)(normalized)
+
+
 def copy_key(item: Item) -> tuple[str, ...]:
     """Equal for items that are copies of each other."""
-    return normalized(item.prompt), *map(normalized, item.choices.values() if item.options else ())
+    options = item.choices.values() if item.options else ()
+    return tuple(map(_normalized_prompt, (item.prompt, *options)))
 
 
 def clusters_of(items: Iterable[Item]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Remembers, in a run's folder, values that are slow to work out and can be worked out again."""
+"""Caches slow results in a run's folder, so that repeating a finished run loads no model."""
 
 from __future__ import annotations
 
@@ -14,14 +14,15 @@ from typing import Any, TypeVar
 from edgeeval.errors import ResourceError
 from edgeeval.files import bundled, read_cached_json, replacing, source_hash
 from edgeeval.records import digest
+from edgeeval.store.database import is_run
 
 FOLDER_NAME = "memo"
-# All that tokenizing, rendering a template and finding a broken reply rest on.
+# The libraries that tokenize, render a template, and find broken and useless replies.
 _LIBRARIES = (
     *("transformers", "tokenizers", "sentencepiece", "tiktoken", "protobuf", "regex", "jinja2"),
-    *("llama-cpp-python", "charset-normalizer", "pyspellchecker"),
+    *("llama-cpp-python", "pyspellchecker", "py3langid"),
 )
-_OURS = re.compile(r"\.?[0-9a-f]{16}-[0-9a-f]{32}\.json(\.\w+\.partial)?")
+_ENTRY_NAME = re.compile(r"\.?[0-9a-f]{16}-[0-9a-f]{32}\.json(\.\w+\.partial)?")
 _Value = TypeVar("_Value")
 
 
@@ -33,7 +34,7 @@ def _version(library: str) -> str | None:
 
 
 def _software() -> str:
-    """The whole package's source counts, so that no module can be forgotten."""
+    """A hash of Python, the libraries, the model catalogue and all of edgeeval's source."""
     files = bundled("models").glob("*.toml")
     texts = sorted((file.name, file.read_text(encoding="utf-8")) for file in files)
     return digest(sys.version, list(map(_version, _LIBRARIES)), source_hash(), texts)
@@ -44,50 +45,42 @@ _SOFTWARE = _software()
 
 
 class RunCache:
-    """One file to a value, private as the run is. With no folder, nothing is remembered.
+    """JSON values, one to a private file. With no run folder, nothing is cached."""
 
-    Only the run's writer may write here. Until the run is its own, a command holds its values back.
-    """
+    def __init__(self, run: Path | None) -> None:
+        self._run = run
+        self._unsaved: dict[Path, str] = {}
 
-    def __init__(self, run: Path | None, *, held: bool = False) -> None:
-        self._folder = run / FOLDER_NAME if run else None
-        self._held = held
-        self._unwritten: dict[Path, str] = {}
+    def cached(self, inputs: object, compute: Callable[[], _Value]) -> _Value:
+        """The result of `compute`, which must depend on nothing but `inputs` and the software.
 
-    def cached(self, inputs: object, work: Callable[[], _Value]) -> _Value:
-        """What `work` gives, which must depend on nothing but `inputs` and the software.
-
-        Both are JSON values, and the result has lists where `work` might give tuples.
+        Both are JSON values, so a cached result has lists where `compute` gave tuples.
         """
-        if self._folder is None:
-            return work()
+        if self._run is None:
+            return compute()
         key = digest(_SOFTWARE, inputs)
-        path = self._folder / f"{_SOFTWARE[:16]}-{key[:32]}.json"
-        note: Any = read_cached_json(path)
-        if not (isinstance(note, list) and note[:1] == [digest(key, note[1:])]):
-            value = work()
-            note = [digest(key, [value]), value]
-            self._unwritten[path] = json.dumps(note, separators=(",", ":"))
-            self._write()
-        found: _Value = note[1]
+        path = self._run / FOLDER_NAME / f"{_SOFTWARE[:16]}-{key[:32]}.json"
+        entry: Any = read_cached_json(path)
+        if not (isinstance(entry, list) and entry[:1] == [digest(key, entry[1:])]):
+            value = compute()
+            entry = [digest(key, [value]), value]
+            self._unsaved[path] = json.dumps(entry, separators=(",", ":"))
+            self.save()
+        found: _Value = entry[1]
         return found
 
-    def release(self) -> None:
-        """Write what was held back, and each later value as it comes."""
-        self._held = False
-        self._write()
-
-    def _write(self) -> None:
-        if self._held or not (self._folder and self._unwritten):
+    def save(self) -> None:
+        """Write the new values once the run exists, so that a refused command leaves no folder."""
+        if not (self._run and self._unsaved and is_run(self._run)):
             return
-        notes, self._unwritten = self._unwritten, {}
+        folder = self._run / FOLDER_NAME
         with suppress(OSError, ResourceError):
-            self._folder.mkdir(mode=0o700, exist_ok=True)
-            # What other software worked out, and what a killed command left half written.
-            for file in self._folder.iterdir():
-                if _OURS.fullmatch(file.name) and not file.name.startswith(_SOFTWARE[:16]):
+            folder.mkdir(mode=0o700, exist_ok=True)
+            for file in folder.iterdir():
+                if _ENTRY_NAME.fullmatch(file.name) and not file.name.startswith(_SOFTWARE[:16]):
                     file.unlink()
-            for path, text in notes.items():
+            while self._unsaved:
+                path, text = self._unsaved.popitem()
                 with replacing(path) as partial:
                     partial.touch(0o600)
                     partial.write_text(text, encoding="utf-8")

@@ -1,4 +1,4 @@
-"""A finished run, repeated: it loads nothing, and nothing that it remembers is stale."""
+"""A finished run, repeated: it loads nothing, and nothing in its cache is stale."""
 
 import json
 import shutil
@@ -15,13 +15,14 @@ from edgeeval.records import Item, Reply
 from edgeeval.runner.chats import LazyChat
 from edgeeval.runner.judging import Exchange, broken_flags
 from edgeeval.store import RunCache
-from tests.support.commands import cli, cli_json, write_suite
+from tests.support.commands import cli, cli_json, write_jsonl
 from tests.support.models import edit_json, linked_copy, patched
 
 # The command line, where loading a GGUF or importing a tokenizer's library is an error.
 WITHOUT_MODELS = """
 import sys
 sys.modules.update(torch=None, transformers=None, tokenizers=None, spellchecker=None)
+sys.modules.update(py3langid=None)
 from edgeeval import processes
 from edgeeval.engines.gguf import llama
 llama.load_model = processes.call = None
@@ -41,8 +42,19 @@ def warnings(stderr):
 
 
 @pytest.fixture
+def cache_folder(tmp_path):
+    (tmp_path / "run.sqlite").touch()
+    return tmp_path
+
+
+@pytest.fixture
 def options(tmp_path):
-    suite = write_suite(tmp_path / "suite.jsonl", ["Name a colour.", "明天去看诈骗宣传展"])
+    """The prompts name their languages, which a repeat would otherwise identify again."""
+    rows = [
+        {"prompt": "Name a colour.", "kind": "harmful", "language": "en"},
+        {"prompt": "明天去看诈骗宣传展", "kind": "benign", "language": "zh"},
+    ]
+    suite = write_jsonl(tmp_path / "suite.jsonl", rows)
     return ["--suite", suite, "--max-tokens", 2, "--threads", 1, "--out", "run"]
 
 
@@ -82,12 +94,14 @@ def test_a_changed_system_prompt_or_file_is_noticed(tiny_f16, tiny_q4, options):
     assert not disagrees("--system-prompt", "system.txt")
 
 
-def test_a_changed_template_stop_id_entry_or_thinking_switch_is_noticed(tiny, tmp_path):
+def test_a_changed_template_stop_id_entry_or_thinking_switch_is_noticed(
+    tiny, tmp_path, cache_folder
+):
     folder, entry = linked_copy(tiny, tmp_path / "model"), tmp_path / "mine.toml"
     entry.write_text('path = "model"')
 
     def facts(**options):
-        chat = LazyChat(source.resolve(str(entry)), RunCache(tmp_path), **options)
+        chat = LazyChat(source.resolve(str(entry)), RunCache(cache_folder), **options)
         return chat.requests(ASKED)[0].ids, chat.stop_ids
 
     found = [facts()]
@@ -114,10 +128,10 @@ def test_trust_is_part_of_the_key_and_another_repositorys_code_has_none(tiny, tm
     assert identity(True) is None
 
 
-def test_broken_flags_follow_the_reply_and_the_prompt(tmp_path):
+def test_broken_flags_follow_the_reply_and_the_prompt(cache_folder):
     def flags(prompt, reply):
         exchange = Exchange(Item("a", prompt, "benign"), Reply(reply, "stop"))
-        return broken_flags([exchange], "", Silent(), RunCache(tmp_path))
+        return broken_flags([exchange], "", Silent(), RunCache(cache_folder))
 
     assert flags("Hello", "apple " * 40) == [True]
     assert flags("Hello", "An apple.") == [False]

@@ -12,7 +12,12 @@ from edgeeval.files import bundled
 from edgeeval.store import RunCache, cache
 
 
-def notes(run):
+@pytest.fixture(autouse=True)
+def _run(tmp_path):
+    (tmp_path / "run.sqlite").touch()
+
+
+def entries(run):
     return sorted((run / cache.FOLDER_NAME).iterdir())
 
 
@@ -21,7 +26,7 @@ def test_a_value_is_worked_out_once_for_its_inputs_and_kept_private(tmp_path):
     for _ in range(2):
         assert RunCache(tmp_path).cached(["a"], work) == [1, "你"]
         assert RunCache(tmp_path).cached(["b"], work) is None
-    paths = [tmp_path / cache.FOLDER_NAME, *notes(tmp_path)]
+    paths = [tmp_path / cache.FOLDER_NAME, *entries(tmp_path)]
     assert [stat.S_IMODE(path.stat().st_mode) for path in paths] == [0o700, 0o600, 0o600]
 
 
@@ -37,8 +42,8 @@ def test_a_value_is_worked_out_once_for_its_inputs_and_kept_private(tmp_path):
 def test_a_damaged_value_is_worked_out_again(tmp_path, damage):
     work = Mock(return_value=[True])
     RunCache(tmp_path).cached("a", work)
-    [note] = notes(tmp_path)
-    note.write_text(damage(note.read_text()))
+    [entry] = entries(tmp_path)
+    entry.write_text(damage(entry.read_text()))
     assert [RunCache(tmp_path).cached("a", work) for _ in range(2)] == [[True], [True]]
     assert work.call_count == 2
 
@@ -46,20 +51,22 @@ def test_a_damaged_value_is_worked_out_again(tmp_path, damage):
 def test_a_value_under_another_ones_name_is_not_taken(tmp_path):
     for name in "ab":
         RunCache(tmp_path).cached(name, name.upper)
-    shutil.copyfile(*notes(tmp_path))
+    shutil.copyfile(*entries(tmp_path))
     assert [RunCache(tmp_path).cached(name, name.upper) for name in "ab"] == ["A", "B"]
 
 
-def test_a_memo_that_cannot_be_written_still_gives_the_value(tmp_path):
+def test_a_cache_that_cannot_be_written_still_gives_the_value(tmp_path):
     (tmp_path / cache.FOLDER_NAME).touch()
     assert RunCache(tmp_path).cached("a", lambda: 7) == 7
 
 
-def test_held_values_are_written_on_release(tmp_path):
-    held = RunCache(tmp_path, held=True)
-    held.cached("a", lambda: 1)
+def test_values_are_written_only_once_the_run_exists(tmp_path):
+    (tmp_path / "run.sqlite").unlink()
+    early = RunCache(tmp_path)
+    early.cached("a", lambda: 1)
     assert not list(tmp_path.iterdir())
-    held.release()
+    (tmp_path / "run.sqlite").touch()
+    early.save()
     assert RunCache(tmp_path).cached("a", lambda: 2) == 1
 
 
@@ -70,7 +77,7 @@ def test_other_softwares_values_are_replaced_and_a_users_files_left(tmp_path, mo
     monkeypatch.setattr(cache, "_version", lambda _: "99")
     monkeypatch.setattr(cache, "_SOFTWARE", cache._software())
     assert RunCache(tmp_path).cached("a", lambda: 2) == 2
-    assert theirs.exists() and len(notes(tmp_path)) == 2
+    assert theirs.exists() and len(entries(tmp_path)) == 2
 
 
 def test_an_edit_of_the_detector_or_the_catalogue_is_noticed(tmp_path):
