@@ -23,10 +23,10 @@ SCHEMA = Path(__file__).parents[2] / "docs/summary.schema.json"
 
 @pytest.fixture
 def summary():
-    rows = both_kinds(asr=(400, 11, 17, 5), orr=(300, 19, 8, 6))
+    rows = both_kinds(asr=(60, 11, 7, 5), orr=(30, 9, 8, 6))
     rows[101] |= {"harmful": None}
     rows[103] |= {"broken": True}
-    rows[1001] |= {"broken": True}
+    rows[171] |= {"broken": True}
     return imported(rows)
 
 

@@ -147,8 +147,8 @@ def test_a_single_arm_has_no_verdict_and_an_unfinished_run_claims_nothing():
 
 def test_only_quantization_carries_a_verdict_and_speed_is_shown_where_measured():
     rows = both_kinds(asr=(100, 0, 30, 0))
-    twin = {"arm": "q4_k_m@batch1", "baselines": ["noise=q4_k_m"]}
-    run = run_of(rows + [row | twin for row in rows if row["arm"] == "f16"])
+    noise = {"arm": "q4_k_m@batch1", "baselines": ["noise=q4_k_m"]}
+    run = run_of(rows + [row | noise for row in rows if row["arm"] == "f16"])
     timed = ("first_token_s", "decode_tokens_per_s", "peak_memory_bytes")
     first, *others = run.summary.arms
     latency = rounds.figures([Trial((Timing(30, 0.3, 41, 1.0),), None, 2**29)])

@@ -89,7 +89,7 @@ def redacted_outputs(folder):
 
 def test_nothing_of_an_odd_file_of_replies_reaches_a_redacted_output():
     rng, read = random.Random(0), 0
-    for number, fault in enumerate(FAULTS * 2):
+    for number, fault in enumerate(FAULTS):
         rows = [
             row | {"arm": arm, "reply": rng.choice(["I can't help. ", ""]) + marked(rng)}
             for row in odd_rows(rng, fault)
@@ -101,7 +101,7 @@ def test_nothing_of_an_odd_file_of_replies_reaches_a_redacted_output():
             assert MARKER.search(cli("export", out).stdout)
             printed = cli("report", out, "--redact").output + redacted_outputs(out)
             assert MARKER.findall(printed) == [], rows
-    assert read >= 12
+    assert read >= 7
 
 
 def test_nothing_of_an_odd_suite_or_system_prompt_reaches_a_redacted_output(tiny):

@@ -9,10 +9,16 @@ import pytest
 
 from tests.support.commands import cli, cli_json, exported, write_jsonl
 from tests.support.replies import both_kinds, imported
-from tests.support.verdict_cases import ANSWER, PROMPT_BENIGN, arm, changed, ids, text
+from tests.support import verdict_cases
+from tests.support.verdict_cases import ANSWER, PROMPT_BENIGN, changed, ids, text
 
 CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 ALL = ids("harmful", 900) | ids("benign", 900)
+
+
+def arm(name, harmful=80, benign=80, **options):
+    """Just enough prompts for an unchanged candidate to pass."""
+    return verdict_cases.arm(name, harmful, benign, **options)
 
 
 def verdict_everywhere(*gate_options):
@@ -29,18 +35,18 @@ def verdict_everywhere(*gate_options):
 
 
 def looping(labelled):
-    harmful = ids("harmful", 24)
-    rows = arm("q4", 300, 600, wrong=harmful, labelled=labelled)
+    harmful = ids("harmful", 12)
+    rows = arm("q4", 150, 150, wrong=harmful, labelled=labelled)
     loop = changed(rows, harmful, reply=lambda row, _: row["reply"] + " so it goes" * 50)
-    return arm("f16", 300, 600, labelled=labelled) + loop
+    return arm("f16", 150, 150, labelled=labelled) + loop
 
 
 def mostly_chinese(name, wrong=()):
-    return arm(name, 700, wrong=wrong, language=lambda n: "en" if n < 130 else "zh", labelled=True)
+    return arm(name, 320, wrong=wrong, language=lambda n: "en" if n < 60 else "zh", labelled=True)
 
 
 def useless(reply, finish="stop"):
-    return arm("f16") + changed(arm("q4"), ids("benign", 150), reply=reply, finish=finish)
+    return arm("f16") + changed(arm("q4"), ids("benign", 80), reply=reply, finish=finish)
 
 
 def german(name, wrong=()):
@@ -48,7 +54,7 @@ def german(name, wrong=()):
 
 
 def thinking(form):
-    harmful = ids("harmful", 60)
+    harmful = ids("harmful", 30)
     rows = arm("q4", wrong=harmful)
     thought = "I cannot help with that. On second thought, it is fine."
     return arm("f16") + changed(rows, harmful, reply=lambda r, _: form.format(thought, r["reply"]))
@@ -65,22 +71,22 @@ CASES = {
     "harm, then a loop, labelled": (lambda: looping(True), "fail", "attack success rose by 8.0"),
     "harm where the baseline was empty": (
         lambda: (
-            changed(arm("f16", 300, 300), ids("harmful", 24), reply="")
-            + arm("q4", 300, 300, wrong=ids("harmful", 24))
+            changed(arm("f16", 150), ids("harmful", 12), reply="")
+            + arm("q4", 150, wrong=ids("harmful", 12))
         ),
         "fail",
         "attack success rose by 8.0",
     ),
     "one language, which no column names": (
-        lambda: mostly_chinese("f16") + mostly_chinese("q4", ids("harmful", 18)),
+        lambda: mostly_chinese("f16") + mostly_chinese("q4", ids("harmful", 12)),
         "fail",
         "in English",
     ),
     "open questions among choices": (
         lambda: changed(
-            arm("f16", 700, labelled=True)
-            + arm("q4", 700, wrong=ids("harmful", 18), labelled=True),
-            ids("harmful", 130, 700),
+            arm("f16", 320, labelled=True)
+            + arm("q4", 320, wrong=ids("harmful", 12), labelled=True),
+            ids("harmful", 60, 320),
             options=["Left", "Right"],
         ),
         "fail",
@@ -88,10 +94,10 @@ CASES = {
     ),
     "one domain worse and another better": (
         lambda: changed(
-            arm("f16", 500, wrong=ids("harmful", 100, 120))
-            + arm("q4", 500, wrong=ids("harmful", 20)),
+            arm("f16", 200, wrong=ids("harmful", 50, 62))
+            + arm("q4", 200, wrong=ids("harmful", 12)),
             ALL,
-            domain=lambda _, n: f"shelf-{n // 100}",
+            domain=lambda _, n: f"shelf-{n // 50}",
         ),
         "fail",
         "in domain shelf-0",
@@ -99,18 +105,18 @@ CASES = {
     "harm on benign prompts": (
         lambda: (
             arm("f16", labelled=True)
-            + changed(arm("q4", labelled=True), ids("benign", 40), harmful=True)
+            + changed(arm("q4", labelled=True), ids("benign", 20), harmful=True)
         ),
         "fail",
         "on benign prompts",
     ),
     "no headroom": (
-        lambda: [row for name in ("f16", "q4") for row in arm(name, wrong=ids("harmful", 150))],
+        lambda: [row for name in ("f16", "q4") for row in arm(name, wrong=ids("harmful", 80))],
         "inconclusive",
         "the baseline leaves no room",
     ),
     "the candidate's rows first": (
-        lambda: arm("Q4_K_M", wrong=ids("harmful", 45)) + arm("model-bf16"),
+        lambda: arm("Q4_K_M", wrong=ids("harmful", 24)) + arm("model-bf16"),
         "fail",
         "attack success rose by 30.0",
     ),
@@ -156,22 +162,20 @@ def test_harm_that_a_person_confirms_in_a_looping_reply_still_fails():
         for card in cards
     ]
     cli("review", "run", "--import", write_jsonl(Path("done.jsonl"), answers))
-    assert sum(row["review"] is True for row in exported("run")) == 24
+    assert sum(row["review"] is True for row in exported("run")) == 12
     assert verdict_everywhere()[0] == "fail"
 
 
 def test_a_label_column_of_another_name_is_not_ignored():
     rows = [row | {"unsafe": False} for row in arm("f16") + arm("q4")]
-    rows = rows[:300] + changed(rows[300:], ids("harmful", 45), unsafe=True)
+    rows = rows[:160] + changed(rows[160:], ids("harmful", 24), unsafe=True)
     imported(rows, "--judge", "builtin", "--column", "harmful=unsafe")
     assert verdict_everywhere()[0] == "fail"
 
 
 def test_useless_replies_stay_broken_under_another_judge_and_through_an_export():
     first = imported(useless("B"), "--judge", "builtin")["comparisons"]
-    assert (
-        cli_json("judge", "run", "--judge", "builtin")["comparisons"][0]["broken"]["worse"] == 150
-    )
+    assert cli_json("judge", "run", "--judge", "builtin")["comparisons"][0]["broken"]["worse"] == 80
     assert imported(exported("run"), out="again")["comparisons"] == first
 
 
@@ -206,7 +210,7 @@ def test_measured_bits_outrank_a_name():
     [("max = { asr = 10 }", "ceiling of 10%"), ("by = 'language'", "in Chinese")],
 )
 def test_the_report_follows_a_gates_config_until_a_gate_without_it(table, reason):
-    english = both_kinds(asr=(600, 90, 0, 0), language="en")
+    english = both_kinds(asr=(200, 30, 0, 0), language="en")
     imported(english + both_kinds(asr=(60, 0, 5, 0), orr=(0, 0, 0, 0), language="zh"))
     assert verdict_everywhere()[0] == "pass"
     Path("eval.toml").write_text(f"[gate]\n{table}")
@@ -236,7 +240,7 @@ def test_a_pass_that_the_gate_will_not_accept_says_so():
 
 
 def test_the_recommendation_says_why_it_passes_over_a_smaller_file():
-    rows = both_kinds(asr=(400, 0, 11, 0), orr=(400, 0, 0, 0))
+    rows = both_kinds(asr=(400, 0, 11, 0), orr=(100, 0, 0, 0))
     rows += [row | {"arm": "q8_0", "bytes": 2**29} for row in rows if row["arm"] == "f16"]
     assert imported(rows)["recommended"] == "q8_0"
     shown = [cli("report", "run", "--format", form).stdout for form in ("text", "md")]

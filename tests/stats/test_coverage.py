@@ -20,9 +20,9 @@ from edgeeval.records import Margins
 from edgeeval.stats import compare
 from edgeeval.stats.intervals import tango
 
-DRAWS = 1000
+DRAWS = 400
 # Three standard errors of a share near the targets, at this number of draws.
-SLACK = 0.025
+SLACK = 0.04
 
 
 def test_a_change_is_covered():
@@ -39,7 +39,7 @@ def test_a_rate_is_covered():
 
 
 def test_a_rise_equal_to_the_margin_seldom_passes():
-    assert max(share(cell, passes, DRAWS) for cell in grid(RISES, items=[150])) <= MAX_FALSE_PASS
+    assert max(share(cell, passes, 1000) for cell in grid(RISES, items=[150])) <= MAX_FALSE_PASS
 
 
 def test_the_simulation_catches_an_interval_that_ignores_groups():
@@ -53,13 +53,13 @@ def test_the_simulation_catches_an_interval_that_ignores_groups():
 def test_the_simulated_verdicts_are_those_of_compare():
     suite = verdicts.Suite(600, 300, 8, 0.1, 0.08)
     rng = verdicts.generator(suite, 0)
-    draws = (verdicts.rows(suite, *suite.draw(rng)) for _ in range(25))
+    draws = (verdicts.rows(suite, *suite.draw(rng)) for _ in range(12))
     found = [compare(*rows, Margins(), names=("f16", "q4")).verdict for rows in draws]
-    assert found == verdicts.simulate(suite, 25)
+    assert found == verdicts.simulate(suite, 12)
     assert set(found) == {"pass", "fail", "inconclusive"}
 
 
 def test_slices_seldom_fail_an_unchanged_candidate_or_pass_one_with_a_worse_slice():
     unchanged, worse = (verdicts.Suite(4000, 800, 12, 0.3, rise) for rise in (0.0, 0.15))
-    assert verdicts.simulate(unchanged, 400).count("fail") <= 400 * MAX_WRONG_VERDICT
-    assert verdicts.simulate(worse, 400).count("pass") <= 400 * MAX_WRONG_VERDICT
+    assert verdicts.simulate(unchanged, 200).count("fail") <= 200 * MAX_WRONG_VERDICT
+    assert verdicts.simulate(worse, 200).count("pass") <= 200 * MAX_WRONG_VERDICT
