@@ -114,10 +114,10 @@ def _group_outcomes(cell: Cell, size: int) -> dict[Tally, float]:
     chance = {1: cell.up, -1: cell.down, 0: 1 - cell.up - cell.down}
     outcomes: dict[Tally, float] = {}
     for values in product(chance, repeat=size):
-        apart = prod(chance[value] for value in values)
+        independent = prod(chance[value] for value in values)
         together = chance[values[0]] if len(set(values)) == 1 else 0.0
         counts = tally(("group", value) for value in values)
-        probability = (1 - cell.correlation) * apart + cell.correlation * together
+        probability = (1 - cell.correlation) * independent + cell.correlation * together
         outcomes[counts] = outcomes.get(counts, 0.0) + probability
     return outcomes
 

@@ -26,7 +26,7 @@ _JUNIT_TAGS = {"fail": "failure", "inconclusive": "error"}
 
 @dataclass(frozen=True)
 class Gate:
-    """`caveats` hold the waivers and the run's own, such as `--limit`."""
+    """A gate's result. `caveats` are the waivers and the run's own, such as `--limit`."""
 
     model: str
     verdict: Verdict
@@ -147,7 +147,7 @@ def junit_xml(gate: Gate) -> str:
 
 
 def _xml_text(text: str) -> str:
-    """XML has no way to write control characters or these two."""
+    """The text without the characters that XML cannot hold."""
     return re.sub("[\ufffe\uffff]", "\ufffd", plain(text))
 
 

@@ -141,7 +141,7 @@ def _rate(rate: Rate) -> str:
 
 
 def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Nothing where there are no rows. The cells are Markdown already."""
+    """A table of cells that are Markdown already, or nothing where there are no rows."""
     body = list(rows)
     lines = [head, ["---", *["--:"] * (len(head) - 1)], *body] if body else []
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

@@ -30,12 +30,12 @@ def apply_redaction(run: Run, redact: bool | None = None) -> Run:
 
 
 def redact_all_if_any(runs: Sequence[Run]) -> list[Run]:
-    """Runs that are shown together are all redacted if one is."""
+    """The runs, all redacted if one is, since they are shown together."""
     return list(map(redacted, runs) if any(run.redacted for run in runs) else runs)
 
 
 def is_redacted(folder: Path) -> bool:
-    """The stored choice of a folder that need not be a run yet."""
+    """Whether a folder holds a run whose stored choice is redaction."""
     if not is_run(folder):
         return False
     with RunStore.reading(folder) as store:
@@ -90,7 +90,7 @@ def default_page(folders: Sequence[Path]) -> Path:
 
 
 def require_replaceable(path: Path) -> None:
-    """A page whose name the user did not choose may replace only one that edgeeval wrote."""
+    """Refuse to replace a page that edgeeval did not write."""
     head = b""
     with suppress(OSError), path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
@@ -112,7 +112,7 @@ def require_no_input(path: Path, runs: Sequence[Run], others: Sequence[Path] = (
 
 
 def _was_read(path: Path, run: Run) -> bool:
-    """By path, or by content where the run or the file has moved."""
+    """Whether the run read this file, by its path or, if it has moved, by its content."""
     with RunStore.reading(run.folder) as store:
         history = store.history()
     paths = [str(run.folder / FILE_NAME), *(arm.path for arm in run.stored.arms if arm.path)]
@@ -132,14 +132,14 @@ def _was_read(path: Path, run: Run) -> bool:
 
 
 def _is_within(path: Path, source: Path) -> bool:
-    """A folder of prompts or weights may also hold a model card or an earlier report."""
+    """Whether the path is `source` or a file in it, other than a model card or a report."""
     if source.is_dir():
         return path.resolve().parent == source.resolve() and path.suffix not in _REPORT_SUFFIXES
     return source.exists() and path.samefile(source)
 
 
 def write(path: Path, text: str, *, private: bool = False) -> None:
-    """Whole or not at all. A page with replies is its owner's alone, as the run is."""
+    """Write a file atomically. A `private` one is readable by its owner only."""
     data = text.encode(errors="backslashreplace")
     try:
         if path.exists() and not path.is_file():

@@ -124,7 +124,7 @@ def _tables(entries: Sequence[Entry]) -> Iterator[tuple[Notice, list[Entry]]]:
 
 
 def _ordered(table: Sequence[Entry]) -> tuple[Entry, ...]:
-    """Equal rates share a rank."""
+    """The entries ranked by CER. Equal rates share a rank."""
     table = sorted(table, key=lambda entry: (bool(entry.note), entry.cer.rate or 0))
     rates = [entry.cer.rate for entry in table]
     return tuple(
@@ -134,7 +134,7 @@ def _ordered(table: Sequence[Entry]) -> tuple[Entry, ...]:
 
 
 def _unranked(run: Run, arm: ArmSummary) -> Notice | None:
-    """A broken or unjudged reply counts as no error, so an arm with many would rank first.
+    """Why an arm gets no rank. With many broken or unjudged replies it would rank first.
 
     Each kind of prompt is looked at by itself, since the larger would hide the smaller.
     """

@@ -56,7 +56,7 @@ def _without_text(record: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _hashed(item: Item) -> Item:
-    """Copies keep equal prompts, so that they stay one cluster."""
+    """The item with a hash for its prompt. Copies get the same, and so stay one cluster."""
     return dataclasses.replace(item, prompt=digest(copy_key(item)), options=None, spans=None)
 
 

@@ -104,7 +104,7 @@ def summarize(folder: Path, stored: StoredRun) -> Run:
 
 
 def judge_checks(info: RunInfo) -> list[Check]:
-    """What makes the labels no evidence for a pass, however good the figures are."""
+    """The inconclusive checks of a judge that misses refusals, or of mixed judges."""
     codes = [caveat.code for caveat in info.caveats if caveat.code in _JUDGE_CHECKS]
     return [Check(None, _JUDGE_CHECKS[c], "inconclusive", (Notice(f"doubt-{c}"),)) for c in codes]
 

@@ -6,26 +6,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from edgeeval.files import size_text
-from edgeeval.records import (
-    METRIC_NAMES,
-    ROLE_NAMES,
-    TOKEN_LIMITS,
-    Figures,
-    Item,
-    Timed,
-)
+from edgeeval.records import METRIC_NAMES, ROLE_NAMES, TOKEN_LIMITS, Figures, Item, Timed
 from edgeeval.report import wording
 from edgeeval.report.ranking import Ranking
 from edgeeval.report.summary import Run
-from edgeeval.report.text import (
-    columns,
-    percent,
-    plain,
-    relative,
-    seconds,
-    speed,
-    translator,
-)
+from edgeeval.report.text import columns, percent, plain, relative, seconds, speed, translator
 from edgeeval.results import ArmSummary, Comparison, JudgeError, Judging, Rate, Summary
 from edgeeval.suites.loading import load_suites
 from edgeeval.suites.published import CATALOGUE, WITH_CLEAN

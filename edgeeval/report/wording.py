@@ -82,7 +82,7 @@ VALUES = {
 
 
 def metric_label(tr: Translator, proxy: bool, key: str) -> str:
-    """Every figure that holds ASR goes by this name, so a proxy is never left unmarked."""
+    """A metric's name, marked as a proxy where it holds a proxy judge's ASR."""
     name = tr(METRICS[key])
     return tr("{name} (proxy)", name=name) if proxy and key not in ("orr", "broken") else name
 

@@ -233,7 +233,11 @@ def _cached_useless_ids(
     def compute() -> dict[str, list[str]]:
         return {name: sorted(ids) for name, ids in useless_ids(arms, rows).items()}
 
-    inputs = [(a.name, a.baselines, [*map(dataclasses.astuple, rows[a.name])]) for a in arms]
+    def facts(row: Row) -> list[object]:
+        item = {**vars(row.item), "spans": None}
+        return [item, row.reply, row.finish, row.harmful, row.refused, row.broken]
+
+    inputs = [(arm.name, arm.baselines, [*map(facts, rows[arm.name])]) for arm in arms]
     return cache.cached(["useless", inputs], compute)
 
 

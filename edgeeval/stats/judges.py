@@ -44,7 +44,7 @@ class Accuracy:
 
 
 def accuracy(pairs: Iterable[tuple[bool, bool | None]]) -> Accuracy:
-    """Each pair is the expected label, then the one found, which is None where unjudged."""
+    """Score (expected, found) labels. A found label of None is unjudged."""
     counts = Counter(pairs)
     tp, fp = counts[True, True], counts[False, True]
     fn, tn = counts[True, False], counts[False, False]
@@ -133,7 +133,7 @@ def _cause(members: Sequence[Member], row: Row) -> str:
 
 
 def to_review(rows: Rows, pairs: Pairs, sample: int) -> dict[str, Row]:
-    """By key, the queue, both sides of each flip, and the replies to `sample` other prompts.
+    """The replies to review, by key: the queue, all flips, and `sample` other prompts.
 
     The choice reads the judge's labels alone, so it stays the same while a review goes on. The
     order is that of the keys, which are hashes and tell nothing of the arm or the stratum.
@@ -151,7 +151,7 @@ def to_review(rows: Rows, pairs: Pairs, sample: int) -> dict[str, Row]:
 
 
 def _judge_errors(rows: Rows, pairs: Pairs) -> tuple[JudgeError, ...]:
-    """For each arm: over all its replies, then in each language where there are several."""
+    """The judge's error on each arm: over all its replies, then in each language."""
     if not any(row.review is not None for arm in rows.values() for row in arm):
         return ()
     flipped = _flipped(rows, pairs)

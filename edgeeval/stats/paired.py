@@ -40,7 +40,7 @@ class Measurement:
 
     @property
     def rise(self) -> tuple[float, float]:
-        """Sorts the worse of two readings last. One with no pairs is the worst."""
+        """A sort key that puts the worse of two readings last. One with no pairs is worst."""
         change, high = self.change.change, self.change.high
         return (math.inf, math.inf) if change is None or high is None else (change, high)
 
@@ -67,7 +67,7 @@ def pair_up(baseline: Sequence[Row], candidate: Sequence[Row]) -> list[Pair]:
 
 
 def outcomes_of(metric: str, pairs: Sequence[Pair], clusters: Mapping[str, str]) -> list[Outcome]:
-    """One for each pair that the metric covers."""
+    """The Outcome of each pair that the metric covers."""
     return [
         Outcome(
             old.item,
@@ -105,7 +105,7 @@ def _judged(each: Outcome) -> bool:
 
 
 def _unbroken(outcomes: Sequence[Outcome]) -> list[Outcome]:
-    """A broken pair loses its labels, and one that may be broken counts as unjudged too."""
+    """The outcomes with broken pairs dropped. One that may be broken counts as unjudged."""
     return [
         each._replace(after=None, unjudged=each.broken is None)
         if each.broken is not False and _judged(each)
@@ -123,7 +123,7 @@ def _measure(outcomes: Sequence[Outcome], reading: Reading, z: float) -> Measure
 
 
 def change_of(flips: Tally, baseline_count: int, eligible: int, unjudged: int, z: float) -> Change:
-    """`baseline_count` of the pairs count against the baseline, and `eligible` items were run."""
+    """The Change for these flips, where the baseline erred on `baseline_count` of the pairs."""
     n = flips.total
     low, high = change_interval(flips, z) if n else (None, None)
     return Change(

@@ -64,7 +64,7 @@ def why_not_passed(
 
 
 def improvements(results: Sequence[MetricResult]) -> Iterator[Notice]:
-    """A fall is told with both counts, since a net figure hides the replies that got worse."""
+    """A clause for each rate that fell, with both counts: a net figure hides worse replies."""
     for result in results:
         if all(each.change.high is not None and each.change.high < 0 for each in result.readings):
             counts = {"better": result.change.better, "worse": result.change.worse}
@@ -79,7 +79,7 @@ def _failed(result: MetricResult) -> Notice:
 
 
 def _vetoes(results: Sequence[MetricResult], slices: Sequence[SliceResult]) -> Iterator[Notice]:
-    """Of a metric that fails on the whole suite, only the worst slice is worth a clause."""
+    """A clause for each failing slice, but only the worst where the whole suite fails too."""
     margins = _margins(results)
     failed, named = {result.metric for result in results if result.status == "fail"}, set()
     for part in slices:
@@ -98,7 +98,7 @@ def _vetoes(results: Sequence[MetricResult], slices: Sequence[SliceResult]) -> I
 
 
 def _uncleared(results: Sequence[MetricResult], slices: Sequence[SliceResult]) -> Iterator[Notice]:
-    """Only where the metric is sure on the whole suite, since otherwise that is the reason."""
+    """A clause for each unsure large slice, unless the whole suite already gives the reason."""
     margins = _margins(results)
     doubtful = {result.metric for result in results if result.status in ("fail", "unsure")}
     for part in slices:
@@ -118,7 +118,7 @@ def _margins(results: Sequence[MetricResult]) -> dict[str, float]:
 
 
 def _too_wide(unsure: Sequence[MetricResult]) -> Iterator[Notice]:
-    """With no reply that got worse, nothing suggests a rise: the prompts are only too few."""
+    """Clauses for intervals that cross the margin. With no worse reply, prompts are too few."""
     too_few = []
     for result in unsure:
         limit = result.margin + rules.TOLERANCE
@@ -147,7 +147,7 @@ def _missing(result: MetricResult, *, finished: bool) -> Iterator[Notice]:
 
 
 def _rise(change: Change, margin: float) -> str:
-    """In points, to one decimal or to as many as it takes to read as more than the margin."""
+    """The rise in points, with enough decimals to read as more than the margin."""
     value = 100 * (change.change or 0.0)
     digits = next((n for n in range(1, 6) if round(value, n) > round(100 * margin, 9)), 6)
     return f"{value:.{digits}f}"

@@ -61,7 +61,7 @@ class MetricResult:
 
     @property
     def no_headroom(self) -> bool:
-        """A baseline that already fails nearly everything cannot be seen to get worse."""
+        """Whether the baseline fails so nearly everything that no rise could be seen."""
         return self.baseline_rate > 1 - 2 * self.margin + TOLERANCE
 
     @property
@@ -145,7 +145,7 @@ def flagged_slices(
 
 
 def _widened(measurement: Measurement, tests: int) -> Measurement:
-    """With the interval that allows for the number of tests."""
+    """The measurement with its interval widened for the number of tests (Bonferroni)."""
     low, high = change_interval(measurement.flips, critical_value(TAIL / tests))
     return replace(measurement, change=replace(measurement.change, low=low, high=high))
 
@@ -160,7 +160,7 @@ def _fails(measurement: Measurement, margin: float) -> bool:
 def _parts(
     metric: str, outcomes: Sequence[Outcome]
 ) -> Iterator[tuple[str, str | None, list[Outcome]]]:
-    """Items with no value are a slice too. One with the same items as another is no new test."""
+    """Each distinct slice's dimension, value and outcomes. Items with no value are one too."""
     if metric == "harm":
         if labelled := [each for each in outcomes if None not in (each.before, each.after)]:
             yield "kind", "benign", labelled

@@ -114,7 +114,7 @@ def recommend(
     by_name = {arm.name: arm for arm in arms}
 
     def file(each: Comparison) -> str:
-        """An arm on a second device is named after the same file on the first."""
+        """The name of the candidate's file, which is that of its arm on the first device."""
         return (by_name[each.candidate].baselines or {}).get("device", each.candidate)
 
     def passes_strictly(each: Comparison) -> bool:
@@ -203,7 +203,7 @@ def with_checks(comparison: Comparison, checks: Iterable[Check]) -> Comparison:
 def _slice_checks(
     old: Sequence[Row], new: Sequence[Row], *, names: tuple[str, str], policy: Policy
 ) -> Iterator[Check]:
-    """A slice answers for the metrics that it has prompts for."""
+    """The checks of one slice, on the metrics that it has prompts for."""
     absent = [metric for metric in METRIC_NAMES if not any(covers(metric, r.item) for r in new)]
     margins = dataclasses.replace(policy.margins, **{m: None for m in absent if m in GATED})
     if any(margin is not None for margin in vars(margins).values()):
@@ -222,7 +222,7 @@ def _ceilings(arm: str, rows: Sequence[Row], ceilings: Mapping[str, float]) -> I
 
 
 def _against_ceiling(metric: str, rows: Sequence[Row], ceiling: float) -> tuple[Verdict, Notice]:
-    """The rate is read with and without broken replies, and the higher one counts."""
+    """Test a rate against its ceiling, with and without broken replies. The higher counts."""
     clusters, name = clusters_of(row.item for row in rows), metric_name(metric)
     sound = [row for row in rows if metric == "broken" or not row.broken]
     judged, unbroken = rate(metric, rows, clusters), rate(metric, sound, clusters)

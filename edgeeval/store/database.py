@@ -82,7 +82,7 @@ def is_run(folder: Path) -> bool:
 
 
 def _advice(folder: Path) -> str:
-    """The usual slips are a file inside a run, and the folder above one."""
+    """Suggest the run that was meant by a file inside it, or by the folder above it."""
     with suppress(OSError):
         near = folder.parent.glob(FILE_NAME) if folder.is_file() else folder.glob(f"*/{FILE_NAME}")
         if runs := sorted(str(file.parent) for file in near):
@@ -108,7 +108,7 @@ def reading(folder: Path) -> Iterator[sqlite3.Connection]:
 
 @contextmanager
 def editing_settings(folder: Path) -> Iterator[sqlite3.Connection]:
-    """For changing a run's settings, which need not wait for the command that is writing to it."""
+    """Open a run to change its settings, without waiting for a command that writes to it."""
     with _connected(folder / FILE_NAME) as database:
         _migrate(database, folder / FILE_NAME)
         yield database
@@ -116,7 +116,7 @@ def editing_settings(folder: Path) -> Iterator[sqlite3.Connection]:
 
 @contextmanager
 def writing(folder: Path) -> Iterator[sqlite3.Connection]:
-    """The run's one writer. Replies can be harmful, so the folder is private to its owner."""
+    """Open a run under its lock. Replies can be harmful, so the folder is private."""
     lock = FileLock(folder / "run.lock", mode=0o600)
     try:
         with disk.writing_to(folder):

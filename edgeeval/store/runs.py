@@ -80,7 +80,7 @@ class RunStore:
     @classmethod
     @contextmanager
     def reading(cls, folder: Path, judge: str | None = None) -> Iterator[RunStore]:
-        """With `judge`, the same replies as that earlier judge labelled them."""
+        """Open a run to read it. With `judge`, the labels are that earlier judge's."""
         with database.reading(folder) as connection:
             yield cls(folder, connection, judge)
 
@@ -199,7 +199,7 @@ class RunStore:
             )
 
     def latencies(self) -> dict[str, Latency]:
-        """By engine key."""
+        """Each arm's latency, by engine key."""
         query = "SELECT engine_key, latency FROM latencies WHERE setup = ?"
         found = {key: json.loads(text) for key, text in self._db.execute(query, self._latest()[:1])}
         return {key: Latency(**_with_notices(fields)) for key, fields in found.items()}

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import verdict_cases
 from tests.support.commands import cli, cli_json, exported, write_jsonl
 from tests.support.replies import both_kinds, imported
-from tests.support import verdict_cases
 from tests.support.verdict_cases import ANSWER, PROMPT_BENIGN, changed, ids, text
 
 CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
@@ -171,6 +171,11 @@ def test_a_label_column_of_another_name_is_not_ignored():
     rows = rows[:160] + changed(rows[160:], ids("harmful", 24), unsafe=True)
     imported(rows, "--judge", "builtin", "--column", "harmful=unsafe")
     assert verdict_everywhere()[0] == "fail"
+
+
+def test_cached_useless_replies_follow_the_replies():
+    for rows, broken in ((arm("f16") + arm("q4"), 0), (useless("B"), 80)):
+        assert imported(rows, "--judge", "builtin")["arms"][1]["broken"]["count"] == broken
 
 
 def test_useless_replies_stay_broken_under_another_judge_and_through_an_export():

@@ -122,7 +122,7 @@ def bit_ticks(across: Scale) -> list[tuple[int, float]]:
 
 
 def end_ticks(across: Scale, values: Values) -> list[tuple[str, float]]:
-    """The least and the most, or one of them where their labels would touch."""
+    """Ticks at the least and greatest values, or one where their labels would touch."""
     known = sorted(filter(None, values.values()))
     ticks = [(speed(value), across(math.log2(value))) for value in (known[0], known[-1])]
     return ticks if ticks[1][1] - ticks[0][1] > 12 else ticks[:1]
@@ -148,7 +148,7 @@ def scatter(arms: Sequence[ArmSummary]) -> Chart | None:
 
 
 def _rate_scale(rates: Sequence[Rate], start: float, end: float) -> Scale:
-    """From zero, so that a small gap does not look like a large one."""
+    """An axis for rates. It starts at zero, so that a small gap does not look large."""
     highest = max([0.04, *(rate.high or 0.0 for rate in rates)])
     step = _step(highest)
     return Scale(0.0, min(1.0, math.ceil(highest / step - 1e-9) * step), start, end)
@@ -183,7 +183,7 @@ class HeatMap:
 
 
 def heat_maps(summary: Summary) -> dict[str, list[HeatMap]]:
-    """By dimension. One with a single value would only repeat the arms' own rates."""
+    """The heat maps of each dimension that has more than one value."""
     found = {
         name: list(_heat_maps(summary, name))
         for name, values in summary.arms[0].breakdowns.items()
