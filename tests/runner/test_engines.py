@@ -145,7 +145,7 @@ def test_one_file_on_two_devices(tiny, options, second_device, asked):
 @pytest.mark.parametrize("quant", ["q4_k_m", "onnx-int4", "torch-bf16"])
 def test_a_missing_device_is_refused_with_the_install_command(tiny, options, quant):
     form = {"q": "gguf", "o": "onnx", "t": "torch"}[quant[0]]
-    if "cuda" in ENGINES[form].built():
+    if "cuda" in ENGINES[form].built_for():
         pytest.skip("this build has CUDA")
     message = refusal("run", "--model", tiny, "--quant", quant, "--device", "cuda", *options)
     assert "pip install" in message
