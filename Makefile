@@ -19,7 +19,7 @@ if macos == 13 and python >= (3, 14):
 endef
 export CHECK_PLATFORM
 
-.PHONY: demo test gpu lint install
+.PHONY: demo test quick gpu lint install
 
 demo: install
 	$(BIN)/edgeeval run --model smollm2-360m --quant q4_k_m --judge builtin \
@@ -30,6 +30,9 @@ test: lint $(TRANSFORMERS_5)
 	PYTHONPATH=$(CURDIR)/$(TRANSFORMERS_5) $(BIN)/pytest tests/engines/test_contract.py \
 		tests/engines/test_architectures.py -k "torch-fp32 or reference or missing or overflow"
 	PYTHONPATH=$(CURDIR)/$(TRANSFORMERS_5) $(BIN)/pytest tests/models/test_transformers5.py
+
+quick: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not model"
 
 gpu: install
 	$(BIN)/pytest tests/gpu

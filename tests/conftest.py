@@ -25,6 +25,14 @@ def pytest_configure():
         os.sched_setaffinity(0, cores[int(WORKER[2:]) :: int(workers)] or cores)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Every model fixture rests on `smol`, if only for its tokenizer."""
+    for item in items:
+        if "smol" in item.fixturenames:
+            item.add_marker("model")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def cache(tmp_path_factory):
     """Workers share it, so that each model is converted once."""

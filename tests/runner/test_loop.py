@@ -274,7 +274,7 @@ def test_other_orders_of_a_suite_never_share_labels_by_position(tiny, options, m
     cli("run", "--model", tiny, *options)
     suite = Path(options[1])
     suite.write_bytes(b"\n".join(reversed(suite.read_bytes().splitlines())))
-    monkeypatch.setattr(loop, "findings", Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr(loop, "label_run", Mock(side_effect=KeyboardInterrupt))
     cli("run", "--model", tiny, *options, code=130)
     assert all(row["pending"] and row["reply"] for row in exported("run"))
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from edgeeval import host, processes
-from edgeeval.engines import profiles
+from edgeeval.engines import sizing
 from edgeeval.files import file_sha256
-from edgeeval.latency import rounds
+from edgeeval.runner import latency
 from tests.support.commands import cli, cli_json, exported, refusal, write_suite
 
 QUICK = ["--prompts", 2, "--repeats", 1, "--max-tokens", 4]
@@ -41,7 +41,7 @@ def test_bench_times_every_format(tiny, suite):
 
 def test_a_run_is_timed_once_and_bench_refines_it(run, monkeypatch):
     # Other tests keep this machine busy, and a speed taken under load would be taken again.
-    monkeypatch.setattr(rounds, "_BUSY_CORES", float("inf"))
+    monkeypatch.setattr(latency, "_BUSY_CORES", float("inf"))
     assert [arm["latency"] for arm in cli_json(*run)["arms"]] == [None, None]
     first = cli(*run, latency=True)
     assert "Measuring latency" in first.stderr and "x), first token" in first.stdout
@@ -72,10 +72,10 @@ def test_a_failed_measurement_leaves_the_verdict(run, monkeypatch):
 def test_a_profile_limits_the_context_and_tells_what_fits(run, tiny_f16, tiny_q4, monkeypatch):
     write_suite(Path("s.jsonl"), ["Hello", "Hi", "long " * 300])
     between = (tiny_f16.stat().st_size + tiny_q4.stat().st_size) // 2
-    budget = profiles.memory_needed(between, 1024, 256, lanes=1)
+    budget = sizing.memory_needed(between, 1024, 256, lanes=1)
     table = {"default": "x", "profiles": {"x": {"threads": 1, "context": 256}}}
     table["profiles"]["x"]["memory_gib"] = budget / 2**30
-    monkeypatch.setattr(profiles, "read_toml", lambda _: table)
+    monkeypatch.setattr(sizing, "read_toml", lambda _: table)
     summary = cli_json(*run, "--device", "phone-class")
     assert [(arm["device"], arm["fits"], arm["too_long"]) for arm in summary["arms"]] == [
         ("phone-class:x", False, 1),
