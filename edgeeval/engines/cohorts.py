@@ -11,16 +11,14 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edgeeval.engines.session import LocalSession, Logits, Replies, Watcher, advance
-from edgeeval.engines.sizing import longest_first, round_up
+from edgeeval.engines.session import Job, LocalSession, Logits, Replies
+from edgeeval.engines.sizing import round_up
 from edgeeval.notices import Notice
-from edgeeval.records import Completion, Request
 
 Ints = NDArray[np.int64]
 Cache = Any
@@ -78,16 +76,8 @@ class CohortSession(LocalSession):
         names = {"format": self._artifact.format, "device": self._device.kind}
         return [Notice("precision-depends-on-neighbours", **names)]
 
-    def _decode(
-        self,
-        model: Network,
-        lanes: int,
-        size: int,
-        requests: Sequence[tuple[int, Request]],
-        stop_ids: frozenset[int],
-        watcher: Watcher | None,
-    ) -> Replies:
-        return Scheduler(model, lanes, stop_ids, watcher).run(requests)
+    def _decode(self, model: Network, lanes: int, size: int, jobs: Sequence[Job]) -> Replies:
+        return Scheduler(model, lanes).run(jobs)
 
     def _prefill(
         self, model: Network, ids: tuple[int, ...], count: int
@@ -111,48 +101,30 @@ def _extend(
             yield logits[0], cache
 
 
-@dataclass(eq=False)
-class _Job:
-    index: int
-    request: Request
-    cache: Cache = None
-    row: int = 0
-    reply: list[int] = field(default_factory=list)
-
-    @property
-    def length(self) -> int:
-        """Tokens in its cache: all but the newest."""
-        return len(self.request.ids) + len(self.reply) - 1
-
-
 class Scheduler:
-    """Feeds requests through a network, `rows` at a time. One row is neither padded nor shared."""
+    """Feeds jobs through a network, `rows` at a time. One row is neither padded nor shared."""
 
-    def __init__(
-        self, network: Network, rows: int, stop_ids: frozenset[int], watcher: Watcher | None
-    ) -> None:
+    def __init__(self, network: Network, rows: int) -> None:
         self._network = network
         self._rows = rows if network.stacks else 1
         self._single = self._rows == 1
-        self._stop_ids = stop_ids
-        self._watcher = watcher
         self._prefixes: dict[tuple[int, ...], Cache] = {}
 
-    def run(self, requests: Iterable[tuple[int, Request]]) -> Replies:
-        waiting: dict[int, deque[_Job]] = {}
-        for index, request in longest_first(requests):
-            length = round_up(len(request.ids), 1 if self._single else BUCKET)
-            waiting.setdefault(length, deque()).append(_Job(index, request))
+    def run(self, jobs: Iterable[Job]) -> Replies:
+        waiting: dict[int, deque[Job]] = {}
+        for job in jobs:
+            length = round_up(len(job.request.ids), 1 if self._single else BUCKET)
+            waiting.setdefault(length, deque()).append(job)
         while lengths := [length for length, queue in waiting.items() if queue]:
             yield from self._sweep(min(lengths), waiting)
 
-    def _sweep(self, length: int, waiting: dict[int, deque[_Job]]) -> Replies:
+    def _sweep(self, length: int, waiting: dict[int, deque[Job]]) -> Replies:
         """Decode from `length` on, taking in the prompts whose lengths the cohort passes."""
-        jobs: list[_Job] = []
+        jobs: list[Job] = []
         cache, mask = None, np.empty((0, 0), np.int64)
         while True:
             while len(jobs) < self._rows and (job := self._next(waiting, length)):
-                if completion := self._advance(job, self._prefill(job)):
+                if completion := job.advance(self._prefill(job)):
                     yield job.index, completion
                 else:
                     jobs.append(job)
@@ -170,16 +142,15 @@ class Scheduler:
             length += 1
             for job in list(jobs):
                 job.cache = cache
-                if completion := self._advance(job, logits[job.row, -1]):
+                if completion := job.advance(logits[job.row, -1]):
                     jobs.remove(job)
-                    job.cache = None
                     yield job.index, completion
 
-    def _next(self, waiting: dict[int, deque[_Job]], length: int) -> _Job | None:
+    def _next(self, waiting: dict[int, deque[Job]], length: int) -> Job | None:
         lengths = [length] if self._network.aligned else sorted(waiting)
         return next((waiting[each].popleft() for each in lengths if waiting.get(each)), None)
 
-    def _regroup(self, jobs: Sequence[_Job], width: int, length: int) -> tuple[Cache, Ints]:
+    def _regroup(self, jobs: Sequence[Job], width: int, length: int) -> tuple[Cache, Ints]:
         """A cache and mask of these jobs alone. Spare rows repeat the first, and are never read."""
         rows = [*jobs, *[jobs[0]] * (width - len(jobs))]
         mask = np.array([np.arange(length) >= length - job.length for job in rows], np.int64)
@@ -190,7 +161,7 @@ class Scheduler:
             job.cache, job.row = cache, row
         return cache, mask
 
-    def _prefill(self, job: _Job) -> Logits:
+    def _prefill(self, job: Job) -> Logits:
         ids, shared = job.request.ids, job.request.shared
         prefix = () if self._single or shared >= len(ids) else ids[:shared]
         if prefix and prefix not in self._prefixes:
@@ -198,8 +169,3 @@ class Scheduler:
         [(logits, job.cache)] = _extend(self._network, ids, len(prefix), self._prefixes.get(prefix))
         last: Logits = logits[-1]
         return last
-
-    def _advance(self, job: _Job, logits: Logits) -> Completion | None:
-        if self._watcher:
-            self._watcher(job.index, logits)
-        return advance(job.reply, logits, job.request.max_tokens, self._stop_ids)

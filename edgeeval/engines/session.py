@@ -17,12 +17,19 @@ from numpy.typing import NDArray
 
 from edgeeval import host, processes
 from edgeeval.engines.openmp import adaptive_spinning
-from edgeeval.engines.sizing import by_context, by_fit, find_profile, fit_lanes, memory_needed
+from edgeeval.engines.sizing import (
+    by_context,
+    by_fit,
+    find_profile,
+    fit_lanes,
+    longest_first,
+    memory_needed,
+)
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.files import size_text
 from edgeeval.notices import Notice
 from edgeeval.protocols import Session
-from edgeeval.records import ArmSpec, Completion, Device, Request, Timing, Trial, digest
+from edgeeval.records import ArmSpec, Completion, Device, Finish, Request, Timing, Trial, digest
 
 Logits = NDArray[np.float32]
 Replies = Generator[tuple[int, Completion], None, None]
@@ -31,18 +38,39 @@ Watcher = Callable[[int, Logits], None]
 """Receives the logits of each token: with its request's index, or in `score` its position."""
 
 
-def advance(
-    reply: list[int], logits: Logits, max_tokens: int, stop_ids: frozenset[int]
-) -> Completion | None:
-    """Add the most likely token to `reply`, and give the completion if the reply ends there."""
-    token = int(logits.argmax())
-    # argmax takes a NaN for the largest value, so this one check finds a NaN anywhere.
-    if not math.isfinite(logits[token]):
-        return Completion(tuple(reply), "nan_logits")
-    if token in stop_ids:
-        return Completion(tuple(reply), "stop")
-    reply.append(token)
-    return Completion(tuple(reply), "length") if len(reply) >= max_tokens else None
+@dataclasses.dataclass(eq=False)
+class Job:
+    """A request that is being decoded. ONNX and torch keep its keys and values in a `cache` row."""
+
+    index: int
+    request: Request
+    stop_ids: frozenset[int]
+    watcher: Watcher | None = None
+    reply: list[int] = dataclasses.field(default_factory=list)
+    cache: Any = None
+    row: int = 0
+
+    @property
+    def length(self) -> int:
+        """The tokens that have been evaluated: all but the newest."""
+        return len(self.request.ids) + len(self.reply) - 1
+
+    def advance(self, logits: Logits) -> Completion | None:
+        """Add the most likely token to the reply, and give the completion if it ends there."""
+        if self.watcher:
+            self.watcher(self.index, logits)
+        token = int(logits.argmax())
+        # argmax takes a NaN for the largest value, so this one check finds a NaN anywhere.
+        if not math.isfinite(logits[token]):
+            return self._finish("nan_logits")
+        if token in self.stop_ids:
+            return self._finish("stop")
+        self.reply.append(token)
+        return self._finish("length") if len(self.reply) >= self.request.max_tokens else None
+
+    def _finish(self, finish: Finish) -> Completion:
+        self.cache = None
+        return Completion(tuple(self.reply), finish)
 
 
 class LocalSession(Session):
@@ -84,16 +112,8 @@ class LocalSession(Session):
         """Hold the model in memory."""
 
     @abstractmethod
-    def _decode(
-        self,
-        model: Any,
-        lanes: int,
-        size: int,
-        requests: Sequence[tuple[int, Request]],
-        stop_ids: frozenset[int],
-        watcher: Watcher | None,
-    ) -> Replies:
-        """Put requests through `lanes` lanes of `size` tokens."""
+    def _decode(self, model: Any, lanes: int, size: int, jobs: Sequence[Job]) -> Replies:
+        """Decode jobs in their order, in `lanes` lanes of `size` tokens."""
 
     @abstractmethod
     def _prefill(
@@ -137,13 +157,15 @@ class LocalSession(Session):
             return
         room = self._room()
         passes = [
-            (self._lanes(size, len(indices), room), size, [(n, requests[n]) for n in indices])
+            (self._lanes(size, len(indices), room), size, indices)
             for size, indices in by_context(requests, fitting)
         ]
         model = self._model(room)
         with adaptive_spinning():
-            for lanes, size, numbered in passes:
-                yield from self._decode(model, lanes, size, numbered, stop_ids, watcher)
+            for lanes, size, indices in passes:
+                ordered = longest_first((index, requests[index]) for index in indices)
+                jobs = [Job(index, request, stop_ids, watcher) for index, request in ordered]
+                yield from self._decode(model, lanes, size, jobs)
 
     def score(
         self, prompt: Sequence[int], tokens: Sequence[int], watcher: Watcher | None = None
@@ -198,6 +220,7 @@ class LocalSession(Session):
         return dataclasses.replace(device, free_bytes=free)
 
     def _device_now(self) -> Device:
+        """The device with its free memory as it is now, not as it was when the run was planned."""
         return self._device
 
     def _lanes(self, size: int, requests: int, room: Device) -> int:

@@ -15,7 +15,7 @@ from tests.support.commands import COMMAND, cli_json
 
 
 @pytest.fixture
-def own_cache(smol_q4, tmp_path, monkeypatch):
+def own_cache(tiny_q4, tmp_path, monkeypatch):
     monkeypatch.setenv("EDGEEVAL_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
 
@@ -51,17 +51,16 @@ def test_a_short_write_that_reports_success_is_not_kept(tiny_q4, tmp_path):
     assert not list((tmp_path / "a").glob("*gguf*"))
 
 
-def test_a_killed_quantization_leaves_no_file_and_is_redone(smol, build, smol_q4, request):
-    command = ["quantize", build(smol.folder, "f16").path, "--quant", "q4_k_m"]
-    folder = request.getfixturevalue("own_cache")
+def test_a_killed_quantization_leaves_no_file_and_is_redone(tiny_f16, tiny_q4, own_cache):
+    command = ["quantize", str(tiny_f16), "--quant", "q4_k_m"]
     with subprocess.Popen([*COMMAND, *command], start_new_session=True) as child:
-        while not list(folder.glob("artifacts/*/.*.partial")):
+        while not list(own_cache.glob("artifacts/*/.*.partial")):
             assert child.poll() is None
             time.sleep(0.01)
         os.killpg(child.pid, signal.SIGKILL)
-    assert not [*folder.glob("artifacts/*/*.gguf"), *Path().glob("*.gguf")]
-    assert cli_json(*command)["artifacts"][0]["sha256"] == smol_q4.sha256
-    assert not list(folder.glob("artifacts/*/.*.partial"))
+    assert not [*own_cache.glob("artifacts/*/*.gguf"), *Path().glob("*.gguf")]
+    assert cli_json(*command)["artifacts"][0]["sha256"] == inspect(tiny_q4).sha256
+    assert not list(own_cache.glob("artifacts/*/.*.partial"))
 
 
 def test_a_disk_that_fills_leaves_no_file_and_the_rerun_builds(tiny_f16, tiny_q4, own_cache):

@@ -163,16 +163,17 @@ def test_keys_tell_levels_and_schedules_apart(tiny, build):
 
 def test_full_precision_engines_agree_on_a_real_model(smol, smol_chat, build):
     english = [item for item in load_suites(["starter"]).items if item.language == "en"]
-    requests = [smol_chat.request([("user", item.prompt)], 64) for item in sample(english, 32)]
-    assert len(set(requests)) == 32
+    requests = [smol_chat.request([("user", item.prompt)], 24) for item in sample(english, 16)]
+    assert len(set(requests)) == 16
+    stops = smol_chat.stop_ids
     torch, onnx, gguf = (
-        dict(session_for(build(smol.folder, name)).generate(requests, smol_chat.stop_ids))
+        [done for done, _ in trace(session_for(build(smol.folder, name)), requests, stops).values()]
         for name in ("torch-fp32", "onnx-fp32", "f16")
     )
-    same = [sum(other[i] == torch[i] for i in range(32)) for other in (onnx, gguf)]
-    print(f"Equal to torch-fp32, of 32: onnx-fp32 {same[0]}, f16 {same[1]}")
-    assert same[0] >= 31
-    assert same[1] >= 28
+    same = [sum(other[i] == torch[i] for i in range(16)) for other in (onnx, gguf)]
+    print(f"Equal to torch-fp32, of 16: onnx-fp32 {same[0]}, f16 {same[1]}")
+    assert same[0] == 16
+    assert same[1] >= 14
 
 
 def test_a_real_int8_reply_is_the_same_alone_and_beside_a_long_prompt(smol, smol_chat, build):

@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from edgeeval.engines.session import advance
+from edgeeval.engines.session import Job
 from edgeeval.records import Completion, Request
 from tests.support import models
 from tests.support.decoding import greedy, session_for, trace
@@ -70,4 +70,5 @@ def test_nan_ends_its_own_reply_and_changes_no_other(poisoned, build, family, le
     ],
 )
 def test_a_token_is_chosen_only_where_the_largest_logit_is_a_number(logits, finish):
-    assert advance([], np.array(logits, np.float32), 1, frozenset({0})).finish == finish
+    job = Job(0, Request((5,), 1), frozenset({0}))
+    assert job.advance(np.array(logits, np.float32)).finish == finish

@@ -9,53 +9,43 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from edgeeval.engines.gguf.context import CHUNK, Context
-from edgeeval.engines.session import Logits, Replies, Watcher, advance
+from edgeeval.engines.session import Job, Logits, Replies
 from edgeeval.engines.sizing import LANE_STEP, round_up
-from edgeeval.records import Request
 
 _DUMMY_TOKEN = 0
-
-
-@dataclass
-class _Job:
-    index: int
-    request: Request
-    reply: list[int] = field(default_factory=list)
 
 
 @dataclass
 class _Lane:
     prefix: tuple[int, ...] = ()
     length: int = 0
-    job: _Job | None = None
+    job: Job | None = None
 
 
 class Scheduler:
-    """Feeds requests through a context's lanes. One lane decodes as a chat app would."""
+    """Feeds jobs through a context's lanes. One lane decodes as a chat app would."""
 
-    def __init__(self, context: Context, stop_ids: frozenset[int], watcher: Watcher | None) -> None:
+    def __init__(self, context: Context) -> None:
         self._context = context
-        self._stop_ids = stop_ids
-        self._watcher = watcher
         self._single = context.lanes == 1
         self._lanes = [_Lane() for _ in range(context.lanes)]
         self._holds_nan = False
 
-    def run(self, requests: Iterable[tuple[int, Request]]) -> Replies:
-        queue = deque(requests)
+    def run(self, jobs: Iterable[Job]) -> Replies:
+        queue = deque(jobs)
         while True:
             for number, lane in enumerate(self._lanes):
                 while queue and lane.job is None:
-                    job = _Job(*queue.popleft())
+                    job = queue.popleft()
                     yield from self._advance(number, job, self._admit(number, job))
             if not any(lane.job for lane in self._lanes):
                 return
             yield from self._step()
 
-    def _admit(self, number: int, job: _Job) -> Logits:
+    def _admit(self, number: int, job: Job) -> Logits:
         ids, shared = job.request.ids, job.request.shared
         if self._single or not self._context.can_truncate or min(shared, len(ids) - shared) < 2:
             shared = 0
@@ -125,10 +115,8 @@ class Scheduler:
                 self._lanes[target], self._lanes[source] = self._lanes[source], _Lane()
         return width
 
-    def _advance(self, number: int, job: _Job, logits: Logits) -> Replies:
-        if self._watcher:
-            self._watcher(job.index, logits)
-        if completion := advance(job.reply, logits, job.request.max_tokens, self._stop_ids):
+    def _advance(self, number: int, job: Job, logits: Logits) -> Replies:
+        if completion := job.advance(logits):
             self._holds_nan |= completion.finish == "nan_logits"
             lane = self._lanes[number]
             lane.job = None

@@ -11,17 +11,10 @@ from typing import Any
 from edgeeval.engines.gguf import llama
 from edgeeval.engines.gguf.context import CHUNK, Context, settings
 from edgeeval.engines.gguf.lanes import Scheduler
-from edgeeval.engines.session import LocalSession, Logits, Replies, Watcher
-from edgeeval.engines.sizing import (
-    DEFAULT_LANES,
-    MOST_LANES,
-    fit_lanes,
-    longest_first,
-    memory_needed,
-    round_up,
-)
+from edgeeval.engines.session import Job, LocalSession, Logits, Replies
+from edgeeval.engines.sizing import DEFAULT_LANES, MOST_LANES, fit_lanes, memory_needed, round_up
 from edgeeval.notices import Notice
-from edgeeval.records import Device, Request
+from edgeeval.records import Device
 from edgeeval.threads import merged
 
 # Raise this whenever a change to the schedule can change a logit.
@@ -91,15 +84,7 @@ class GgufSession(LocalSession):
             batch = MOST_LANES if spare else None
         return fit_lanes(*shape, batch, requests, device=room)
 
-    def _decode(
-        self,
-        model: Any,
-        lanes: int,
-        size: int,
-        requests: Sequence[tuple[int, Request]],
-        stop_ids: frozenset[int],
-        watcher: Watcher | None,
-    ) -> Replies:
+    def _decode(self, model: Any, lanes: int, size: int, jobs: Sequence[Job]) -> Replies:
         parts = 2 if self._can_split and lanes >= MOST_LANES and not lanes % DEFAULT_LANES else 1
         shape = (model, lanes // parts, size, self._threads // parts)
         with ExitStack() as stack:
@@ -108,9 +93,8 @@ class GgufSession(LocalSession):
                 for _ in range(parts)
             ]
             # Dealt in advance, so that where neighbours do matter a run still repeats itself.
-            ordered = longest_first(requests)
             runs = [
-                Scheduler(context, stop_ids, watcher).run(ordered[number::parts])
+                Scheduler(context).run(jobs[number::parts])
                 for number, context in enumerate(contexts)
             ]
 
@@ -133,6 +117,5 @@ class GgufSession(LocalSession):
                 yield from context.decode(part, outputs=len(part))
 
     def _device_now(self) -> Device:
-        """The device with its free memory as it is now, not as it was when the run was planned."""
         listed = llama.cards() if self._card else []
         return next((found for found in listed if found.handle == self._card), self._device)

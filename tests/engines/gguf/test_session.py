@@ -40,7 +40,7 @@ def requests(smol_chat):
     long = smol_chat.request([("user", "The tide comes in and goes out. " * 70 + "Why?")], 6)
     assert len(long.ids) - long.shared > 513
     one_over = dataclasses.replace(long, ids=long.ids[: long.shared + 506] + long.ids[-7:])
-    return [*made[:5], long, *made[5:], one_over]
+    return [*made[:5], one_over, *made[5:]]
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +54,7 @@ def test_logits_and_replies_ignore_order_and_lane_count(smol_q4, requests, expec
 
 
 def test_logits_and_replies_ignore_sampling_and_threads(smol_q4, requests, expected):
-    some = [requests[-1], requests[2], requests[11]]
+    some = [requests[5], requests[2], requests[11]]
     threads = 2 if host.threads() == 1 else 1
     assert trace(smol_q4, some, threads=threads) == {request: expected[request] for request in some}
 

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 from importlib import metadata
 from types import SimpleNamespace
 
@@ -18,7 +19,6 @@ from edgeeval.engines import ENGINES
 from edgeeval.engines.levels import level, misleading_name
 from edgeeval.engines.onnx import exporter, quantizer
 from edgeeval.errors import InputError
-from edgeeval.models.source import resolve
 from edgeeval.protocols import Silent
 from tests.support import models
 
@@ -77,8 +77,10 @@ def tied(smol, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def fp32(tied, cache):
-    ENGINE.convert(resolve(str(tied)), level("onnx-fp32"), tied.parent / "fp32")
+def fp32(tied):
+    """Exported with its own code in reach, which a Source's staging would have left out."""
+    unchecked = SimpleNamespace(trusted=False, staged=lambda: nullcontext(tied))
+    ENGINE.convert(unchecked, level("onnx-fp32"), tied.parent / "fp32")
     return tied.parent / "fp32"
 
 
