@@ -287,7 +287,8 @@ def test_chinese_prompts_and_paths_work_in_any_locale(tiny, tmp_path):
     command += ["--suite", folder / "题.csv", "--column", "prompt=句子", "--kind", "benign"]
     command += ["--max-tokens", 3, "--out", folder / "run"]
     locale = {"LC_ALL": "C", "PYTHONUTF8": 0, "PYTHONIOENCODING": "cp1252"}
-    first, again = process(*command, **locale), process(*command, **locale)
+    # A timing taken under load would be taken again.
+    first, again = process(*command, **locale), process(*command, "--no-latency", **locale)
     assert "Generating" in first.stderr and "Generating" not in again.stderr
     assert "Model: 模型🔒" in first.stdout == again.stdout
     row = json.loads(process("export", folder / "run", **locale).stdout.splitlines()[0])

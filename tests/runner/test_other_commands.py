@@ -151,7 +151,8 @@ def test_a_command_says_that_it_waits_for_anothers_build(tiny_q4, tmp_path):
 def test_a_prune_during_the_check_of_an_artifact(
     everything, builds, tiny_q4, own_cache, monkeypatch
 ):
-    path, made, hashed = cache.artifact_path("weights", level("q4_k_m")), [], cache.content_sha256
+    path = files.cache_dir() / "artifacts" / ("0" * 32) / "q4_k_m.gguf"
+    made, hashed = [], cache.content_sha256
 
     def build(target):
         made.append(shutil.copyfile(tiny_q4, target))
