@@ -133,7 +133,8 @@ class RaySession(Session):
 
     def close(self) -> None:
         while self._workers:
-            if actor := self._workers.pop().actor:
+            # An abandoned generator can close it after Ray has ended, and `kill` would start one.
+            if (actor := self._workers.pop().actor) and ray.is_initialized():
                 ray.kill(actor)
         self._staged.close()
 
