@@ -63,7 +63,7 @@ GUARD = {
     **DEFAULT,
     "One context of 16 lanes": REPLIES["One context of 16 lanes"],
     "No shared prefix": Variant(
-        patch=mock.patch.object(session, "longest_first", _unshared), exact=False
+        patch=mock.patch("edgeeval.engines.session.longest_first", _unshared), exact=False
     ),
 }
 

@@ -1,12 +1,17 @@
 """Real models, built once into a cache of the test session's own."""
 
 import os
+import runpy
+import sys
+import warnings
 from pathlib import Path
+from unittest import mock
 
 # It reads HF_ENDPOINT once, so it must load before any test points that at a loopback server.
 import huggingface_hub.constants  # noqa: F401
 import pytest
 
+from edgeeval.engines import onnx
 from edgeeval.engines.building import Builder
 from edgeeval.engines.levels import level
 from edgeeval.models import source
@@ -75,10 +80,19 @@ def guard(smol, tmp_path_factory):
     return models.tiny_guard(tmp_path_factory.mktemp("models") / "guard", smol.folder)
 
 
+def _run_in_process(what, program, *arguments):
+    """Saves ten seconds of imports for each export. Commands and test_engine start the process."""
+    path = Path(onnx.__file__).with_name(program)
+    with mock.patch.object(sys, "argv", [program, *map(str, arguments)]), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        runpy.run_path(str(path), run_name="__main__")
+
+
 @pytest.fixture(scope="session")
 def build(cache):
     def build(folder, name):
-        return Builder(source.resolve(str(folder)), [], False).build(level(name), Silent())
+        with mock.patch("edgeeval.engines.onnx.engine._run", _run_in_process):
+            return Builder(source.resolve(str(folder)), [], False).build(level(name), Silent())
 
     return build
 

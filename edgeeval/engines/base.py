@@ -127,14 +127,14 @@ class Engine(Protocol):
         """A Session in this process. It loads nothing until it is used."""
 
 
-def import_package(package: str) -> Any:
-    """Import an engine's library, or say how to repair a broken installation of it."""
+def import_package(package: str, extra: str | None = None) -> Any:
+    """Import an engine's library, or say how to repair it, or to install the `extra` with it."""
     try:
         return importlib.import_module(package)
     except (ImportError, OSError, RuntimeError) as error:
-        if isinstance(error, ModuleNotFoundError) and error.name == package:
+        if extra and isinstance(error, ModuleNotFoundError) and error.name == package:
             raise InputError(
-                f'{package} is not installed. In a clone of edgeeval, run: pip install ".[onnx]"'
+                f'{package} is not installed. In a clone of edgeeval, run: pip install ".[{extra}]"'
             ) from error
         raise EdgeEvalError(
             f"{package} cannot be loaded ({error}). "

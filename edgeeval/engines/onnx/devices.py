@@ -40,12 +40,12 @@ def provider(device: Device) -> tuple[str, dict[str, str]]:
 
 
 def built_for() -> set[str]:
-    listed = import_package("onnxruntime").get_available_providers()
+    listed = import_package("onnxruntime", extra="onnx").get_available_providers()
     return {kind for kind, (name, _) in _PROVIDERS.items() if name in listed}
 
 
 def accelerators() -> list[Device]:
-    runtime, found = import_package("onnxruntime"), []
+    runtime, found = import_package("onnxruntime", extra="onnx"), []
     for kind in filter(built_for().__contains__, KINDS):
         name = _PROVIDERS[kind][0]
         if kind == "cuda":
@@ -68,7 +68,7 @@ def accelerators() -> list[Device]:
 def _computes(runtime: Any, device: Device) -> bool:
     import numpy as np
 
-    onnx = import_package("onnx")
+    onnx = import_package("onnx", extra="onnx")
     helper = onnx.helper
     x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [2, 2]) for name in "xy")
     graph = helper.make_graph([helper.make_node("Add", ["x", "x"], ["y"])], "trial", [x], [y])
