@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import importlib.metadata
 import math
@@ -77,6 +78,12 @@ def free_memory() -> int:
         stat = dict(line.split() for line in (_CGROUP / "memory.stat").read_text().splitlines())
         free = min(free, limit - int(stat["anon"]))
     return free
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what was freed, such as a parsed tokenizer file, where no KV cache can use it."""
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
 
 
 def require_disk(needs: Iterable[tuple[Path, int]]) -> None:

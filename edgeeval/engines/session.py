@@ -155,6 +155,7 @@ class LocalSession(Session):
         yield from ((index, Completion((), "too_long")) for index in too_long)
         if not fitting:
             return
+        host.return_freed_memory()
         room = self._room()
         passes = [
             (self._lanes(size, len(indices), room), size, indices)

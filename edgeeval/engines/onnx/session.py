@@ -92,6 +92,9 @@ def _require_placed(session: Any, provider: str, graph: Path) -> None:
             f"onnxruntime's {provider} did not start, which usually means that its driver or "
             "libraries are missing. Run `edgeeval doctor`, or pass --device cpu."
         )
+    # Python 3.10 and macOS 13 get onnxruntime 1.23, which does not tell where each node went.
+    if not hasattr(session, "get_provider_graph_assignment_info"):
+        return
     homes = [
         part.ep_name
         for part in session.get_provider_graph_assignment_info()
