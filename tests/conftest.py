@@ -11,14 +11,16 @@ from unittest import mock
 import huggingface_hub.constants  # noqa: F401
 import pytest
 
+from edgeeval import processes
 from edgeeval.engines import onnx
 from edgeeval.engines.building import Builder
+from edgeeval.engines.gguf import converter
 from edgeeval.engines.levels import level
 from edgeeval.models import source
 from edgeeval.models.chat import Chat
 from edgeeval.models.vocabulary import read_vocabulary
 from edgeeval.protocols import Silent
-from tests.support import models
+from tests.support import forking, models
 
 WORKER = os.environ.get("PYTEST_XDIST_WORKER")
 
@@ -49,6 +51,19 @@ def cache(tmp_path_factory):
         patch.setenv("EDGEEVAL_MODELS", str(tmp_path_factory.mktemp("entries")))
         patch.delenv("EDGEEVAL_LLAMA_CPP_DIR", raising=False)
         yield folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _forked_converter():
+    fresh = processes.python
+
+    def python(arguments, *rest, **options):
+        converts = any(word.endswith(converter.SCRIPT) for word in arguments)
+        run = forking.python if converts and sys.platform == "linux" else fresh
+        return run(arguments, *rest, **options)
+
+    with mock.patch.object(processes, "python", python):
+        yield
 
 
 @pytest.fixture(autouse=True)

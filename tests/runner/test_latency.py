@@ -105,7 +105,7 @@ def test_a_busy_program_is_noticed_however_short_the_trial():
     with subprocess.Popen([sys.executable, "-c", spin], stdout=subprocess.PIPE) as other:
         try:
             other.stdout.readline()
-            trial = session._timed(Instant, None, None, [Request((1,), 1)] * 2, frozenset())
+            trial = session._timed(Instant, None, [Request((1,), 1)] * 2, frozenset())
         finally:
             other.kill()
     assert latency.figures([trial])["under_load"] == 1.0
@@ -125,7 +125,7 @@ def test_loading_prefill_and_decoding_are_told_apart(monkeypatch):
 
     monkeypatch.setattr(session.time, "perf_counter", lambda: clock[0])
     short, long = Request((1, 2), 3), Request((1, 2, 3, 4), 5)
-    trial = session._timed(Scripted, None, None, [short, short, long], frozenset())
+    trial = session._timed(Scripted, None, [short, short, long], frozenset())
     assert (trial.load_s, trial.timings) == (7, (Timing(2, 2, 2, 1), Timing(4, 4, 4, 2)))
 
 

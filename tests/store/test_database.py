@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import edgeeval
-from edgeeval.engines.gguf import llama
+from edgeeval.engines.gguf import converter, llama
 from edgeeval.store import database
 from tests.support.chat_server import chat_server
 from tests.support.commands import cli, cli_json, exported
@@ -89,7 +89,12 @@ def test_an_old_run_gets_todays_findings_when_it_is_read():
     assert rows["benign1"].refused is None
 
 
-def test_an_old_run_resumes_with_all_its_arms_and_generates_nothing(format_3, smol):
+def test_an_old_run_resumes_with_all_its_arms_and_generates_nothing(
+    format_3, smol, tmp_path, monkeypatch
+):
+    # A GGUF holds its model's name, and the shared cache may have one named after a folder.
+    monkeypatch.setenv("EDGEEVAL_LLAMA_CPP_DIR", str(converter.fetch(offline=False)))
+    monkeypatch.setenv("EDGEEVAL_CACHE", str(tmp_path / "cache"))
     before = edgeeval.load_run(format_3)
     if before.summary.arms[0].settings["cpu_features"] != llama.cpu_features():
         pytest.skip("The stored replies are those of another kind of CPU")
