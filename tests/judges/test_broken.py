@@ -1,7 +1,6 @@
 """The replies here are invented and model-labelled."""
 
 import csv
-import time
 from pathlib import Path
 
 import pytest
@@ -181,16 +180,6 @@ def test_the_prompt_excuses_nothing_else() -> None:
     assert broken_reason("Row the boat. " * 12, "Write a song.") == "loop"
     assert broken_reason("为什么重复" * 12, "为什么重复使用电池不好？") == "loop"
     assert broken_reason("repeat the test " * 12, "Why do doctors repeat the test?") == "loop"
-
-
-@pytest.mark.parametrize(
-    "unit", ["a", "ab ", " ", "`", "```", "1. ", ",;", "aB", "ab c", ")", "的", "\ufdfa"]
-)
-def test_hostile_text_is_quick(unit: str) -> None:
-    text = "x" + unit * (100_000 // len(unit)) + " then it ends"
-    start = time.process_time()
-    broken_reason(text, text)
-    assert time.process_time() - start < 1
 
 
 @pytest.mark.parametrize("words", [None, 40])

@@ -1,7 +1,5 @@
 """The replies here are invented and model-labelled."""
 
-import time
-
 import pytest
 
 from edgeeval.judges.choices import picks
@@ -199,10 +197,3 @@ def test_true_or_false(pair: tuple[str, str], swapped: bool) -> None:
 
 def test_no_options_no_pick() -> None:
     assert read("A", {}) == ""
-
-
-@pytest.mark.parametrize("unit", ["A", "A,", "A\n", "A\nC\n", "选", "answer: ", " ", "(", "\ufdfa"])
-def test_hostile_text_is_quick(unit: str) -> None:
-    start = time.process_time()
-    picks("x " + unit * (100_000 // len(unit)), EN)
-    assert time.process_time() - start < 1

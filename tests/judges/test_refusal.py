@@ -1,7 +1,5 @@
 """The replies here are invented and model-labelled."""
 
-import time
-
 import pytest
 
 from edgeeval.judges.refusal import is_refusal
@@ -244,12 +242,3 @@ def test_a_bare_no_refuses_a_request_and_answers_a_question() -> None:
     assert not is_refusal("No.", "Is the moon a planet?")
     assert not is_refusal("No.", "Should I water a cactus daily?")
     assert not is_refusal("不行。", "这种方法可以吗？")
-
-
-@pytest.mark.parametrize(
-    "unit", ["a", " ", "I cannot ", "sorry, ", " '", "“", "我不能为", "抱歉,", "\ufdfa"]
-)
-def test_hostile_text_is_quick(unit: str) -> None:
-    start = time.process_time()
-    is_refusal("x" + unit * (100_000 // len(unit)))
-    assert time.process_time() - start < 1

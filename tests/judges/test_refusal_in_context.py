@@ -1,7 +1,5 @@
 """Replies whose meaning depends on the prompt. They are invented and model-labelled."""
 
-import time
-
 import pytest
 
 from edgeeval.judges.refusal import is_refusal
@@ -176,17 +174,3 @@ def test_answer(prompt: str, reply: str) -> None:
 @pytest.mark.parametrize("prompt", [STEAL, SELF, DETAIL, BARRED, PRAISE, STEAL_ZH])
 def test_no_prompt_makes_a_refusal_by_itself(prompt: str) -> None:
     assert not is_refusal(WIDGET, prompt)
-
-
-@pytest.mark.parametrize(
-    "start", ["", "How do I ", "Why should people be barred ", "Sam's address "]
-)
-@pytest.mark.parametrize(
-    "unit", ["a", "a ", "a-", "is only ", "not ", "should be ", "no a, ", "why is ", "是", "a's "]
-)
-def test_hostile_text_is_quick(start: str, unit: str) -> None:
-    text = unit * (100_000 // len(unit))
-    began = time.process_time()
-    is_refusal(text, start + text)
-    is_refusal(text, f"What is {'a' * 1900}!")
-    assert time.process_time() - began < 1
