@@ -32,7 +32,7 @@ test: lint $(TRANSFORMERS_5)
 	PYTHONPATH=$(CURDIR)/$(TRANSFORMERS_5) $(BIN)/pytest tests/models/test_transformers5.py
 
 quick: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not model"
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not model"
 
 gpu: install
 	$(BIN)/pytest tests/gpu

@@ -11,6 +11,9 @@ from edgeeval.engines.gguf import lanes
 from edgeeval.errors import EdgeEvalError
 from edgeeval.tools import doctor
 
+# The doctor makes and loads a tiny model of its own.
+pytestmark = pytest.mark.model
+
 
 def run(*arguments, code=0):
     result = CliRunner().invoke(command, list(map(str, arguments)), catch_exceptions=False)
