@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 TRANSFORMERS_5 := .venv/transformers-5
+# Where llama-cpp-python's makers publish their wheels. Set it empty to compile without asking.
+LLAMA_WHEEL_INDEX ?= https://abetlen.github.io/llama-cpp-python/whl/cpu
 
 # Stops before anything is downloaded where the dependencies have no wheels.
 define CHECK_PLATFORM
@@ -45,12 +47,10 @@ lint: install
 
 install: .venv/installed
 
-# LLAVA_BUILD is llama.cpp's support for images, which edgeeval never calls.
 .venv/installed: pyproject.toml constraints.txt
 	@test -x $(BIN)/pip || { $(PYTHON) -c "$$CHECK_PLATFORM" && $(PYTHON) -m venv .venv; }
-	@echo "Installing. The first time, compiling llama.cpp takes 10 to 26 minutes on 2 cores."
-	CMAKE_ARGS="-DLLAVA_BUILD=OFF $$CMAKE_ARGS" \
-		$(BIN)/pip install --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/python install/runtime.py "$(LLAMA_WHEEL_INDEX)"
+	$(BIN)/pip install --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
 # optimum needs Transformers 4, so 5 is laid over the environment for the reference's tests alone.
