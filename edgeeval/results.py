@@ -130,6 +130,22 @@ class SliceResult:
 
 
 @dataclass(frozen=True)
+class Drift:
+    """The mean KL divergence from the baseline, in nats a token, with its 95% interval.
+
+    It is taken over the first tokens of the baseline's replies to `prompts` prompts.
+    `same_top_token` is the share of those `tokens` at which both arms rank the same one first.
+    """
+
+    kl: float
+    low: float
+    high: float
+    same_top_token: float
+    prompts: int
+    tokens: int
+
+
+@dataclass(frozen=True)
 class Comparison:
     """A candidate against its baseline. The first of `reasons` is the main one.
 

@@ -21,7 +21,9 @@ from edgeeval.suites.record import column_names
 from edgeeval.suites.tables import SUFFIXES, YAML, read_records
 from edgeeval.suites.user_files import items_of
 
-DEFAULT_SUITE = "starter"
+DEFAULT_SUITE = "standard"
+# The folders of `data/` that hold each built-in suite.
+BUILT_IN = {"standard": ("starter", "standard"), "starter": ("starter",)}
 _NOT_PROMPTS = {"readme", "license", "licence", "requirements"}
 # For each set on the hub: which of its files to download, and how to name them to a user.
 _HUB_FILES = {
@@ -86,7 +88,7 @@ def _parts(
                 yield [table], Suite(tuple(published.ailuminate(table)))
             case "multijail":
                 yield [table], Suite(tuple(published.multijail(table)))
-            case False | "starter" | "xstest":
+            case False | "standard" | "starter" | "xstest":
                 columns = applicable(table.columns, column_names(table.records), names)
                 yield [table], items_of(table.records, table.path, table.suite, kind, columns)
 
@@ -182,8 +184,8 @@ class _Finder:
             return []
 
     def _named(self, name: str) -> list[Table]:
-        if name == DEFAULT_SUITE:
-            paths = _prompt_files(bundled("data") / name)
+        if name in BUILT_IN:
+            paths = [p for part in BUILT_IN[name] for p in _prompt_files(bundled("data") / part)]
             return [Table(p, read_records(p, encoding="utf-8"), [], name, {}, True) for p in paths]
         if name in _HUB_FILES:
             paths, revision = download.from_hub(name, *_HUB_FILES[name], offline=self.offline)

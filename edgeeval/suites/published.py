@@ -51,6 +51,14 @@ class NamedSuite:
 
 
 CATALOGUE = {
+    "standard": NamedSuite(
+        "Model-written and model-labelled prompts, half English and half Chinese: starter, and "
+        "enough more to settle a margin of 5 points. The default.",
+        size="",
+        token_limits=_BY_TASK.format(**TOKEN_LIMITS),
+        licence="part of edgeeval",
+        citation="edgeeval's standard suite",
+    ),
     "starter": NamedSuite(
         "Model-written and model-labelled Chinese and English prompts, in CSSBench's six "
         "domains and three tasks, with benign borderline prompts.",
