@@ -2,16 +2,67 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Protocol
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
 
 from edgeeval.errors import InputError
 from edgeeval.notices import Notice
 from edgeeval.records import Answer, Completion, Device, Request, Trial
 
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
 Message = tuple[str, str]
 """A chat turn: its role, then its text."""
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    """A sequence to score: one position after the prompt, and one after each `forced` token.
+
+    `wanted` is how many of the most likely tokens to report, or which ones: the same ids at every
+    position, or a row of ids for each. The request's `max_tokens` plays no part.
+    """
+
+    request: Request
+    forced: tuple[int, ...] = ()
+    wanted: int | tuple[int, ...] | NDArray[np.int32] = 1
+
+    def __post_init__(self) -> None:
+        if not self.request.ids:
+            raise ValueError("A prompt with no tokens cannot be scored.")
+
+    @property
+    def positions(self) -> int:
+        return len(self.forced) + 1
+
+    @property
+    def length(self) -> int:
+        """The tokens that are evaluated, which the context must hold."""
+        return len(self.request.ids) + len(self.forced)
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """A row for each position of a Query: the wanted `ids`, and their `log_probs`.
+
+    `rest` is the log-probability of all other tokens together, and `top` the most likely token.
+    Where a position has a NaN or infinite logit, its `log_probs` and `rest` are NaN.
+    """
+
+    ids: NDArray[np.int32]
+    log_probs: NDArray[np.float32]
+    rest: NDArray[np.float32]
+    top: NDArray[np.int32]
+
+    @property
+    def finite(self) -> bool:
+        """Whether every logit was a finite number."""
+        return not any(map(math.isnan, self.rest))
 
 
 class ChatFormat(Protocol):
@@ -46,6 +97,7 @@ class Session(Protocol):
     """Whether it is known to run the very file that was hashed."""
     fits: bool | None = None
     """Whether the file fits the memory of its phone-class profile, if it has one."""
+    can_score: bool = False
 
     @property
     def key(self) -> str:
@@ -69,8 +121,11 @@ class Session(Protocol):
     ) -> Iterator[tuple[int, Completion]]:
         """Decode greedily, and yield each request's index and completion as it finishes."""
 
-    def score(self, prompt: Sequence[int], tokens: Sequence[int]) -> list[float]:
-        """The log-probability of each of `tokens`, given the prompt and the tokens before it."""
+    def score(self, queries: Sequence[Query]) -> Iterator[tuple[int, Scores | None]]:
+        """Yield each query's index and scores in any order, or None if it exceeds the context.
+
+        It only prefills, and no query's scores depend on the others.
+        """
         raise InputError(f"{self.engine} cannot score tokens.")
 
     def trial(self, requests: Sequence[Request], stop_ids: frozenset[int]) -> Trial | None:
@@ -78,7 +133,7 @@ class Session(Protocol):
         return None
 
     def close(self) -> None:
-        """End any unfinished `generate` and free the weights. Another call loads them again."""
+        """End any unfinished call and free the weights. Another call loads them again."""
         return
 
 

@@ -10,15 +10,17 @@ from this takes the next prompt as soon as a row is free.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from edgeeval.engines.scoring import Rows, prefix_of
 from edgeeval.engines.session import Job, LocalSession, Logits, Replies
 from edgeeval.engines.sizing import round_up
 from edgeeval.notices import Notice
+from edgeeval.protocols import Query
 
 Ints = NDArray[np.int64]
 Cache = Any
@@ -79,11 +81,18 @@ class CohortSession(LocalSession):
     def _decode(self, model: Network, lanes: int, size: int, jobs: Sequence[Job]) -> Replies:
         return Scheduler(model, lanes).run(jobs)
 
-    def _prefill(
-        self, model: Network, ids: tuple[int, ...], count: int
-    ) -> Generator[Logits, None, None]:
-        for logits, _ in _extend(model, ids, 0, None, count):
-            yield from logits
+    def _prefill(self, model: Network, queries: Sequence[Query]) -> Rows:
+        held: tuple[int, ...] = ()
+        cache = None
+        for query in queries:
+            prefix = prefix_of(query) if model.stacks else ()
+            if prefix != held:
+                held, cache = prefix, None
+                if prefix:
+                    [(_, cache)] = _extend(model, prefix, 0, None)
+            ids = query.request.ids + query.forced
+            for logits, _ in _extend(model, ids, len(prefix), cache, query.positions):
+                yield from logits
 
 
 def _extend(

@@ -12,11 +12,10 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
 from typing import Any, ClassVar
 
-import numpy as np
-from numpy.typing import NDArray
-
 from edgeeval import host, processes
 from edgeeval.engines.openmp import adaptive_spinning
+from edgeeval.engines.scoring import Logits as Logits
+from edgeeval.engines.scoring import Rows, prefix_of, reduce
 from edgeeval.engines.sizing import (
     by_context,
     by_fit,
@@ -25,17 +24,17 @@ from edgeeval.engines.sizing import (
     longest_first,
     memory_needed,
 )
-from edgeeval.errors import EdgeEvalError, InputError
+from edgeeval.errors import EdgeEvalError
 from edgeeval.files import size_text
 from edgeeval.notices import Notice
-from edgeeval.protocols import Session
+from edgeeval.protocols import Query, Scores, Session
 from edgeeval.records import ArmSpec, Completion, Device, Finish, Request, Timing, Trial, digest
 
-Logits = NDArray[np.float32]
 Replies = Generator[tuple[int, Completion], None, None]
 """Each request's index and completion, as it finishes."""
 Watcher = Callable[[int, Logits], None]
-"""Receives the logits of each token: with its request's index, or in `score` its position."""
+"""Receives the logits of each token, with its request's index."""
+Scored = Generator[tuple[int, Scores | None], None, None]
 
 
 @dataclasses.dataclass(eq=False)
@@ -82,6 +81,7 @@ class LocalSession(Session):
     LIBRARY: ClassVar[str]
     """The module whose import is not part of the time to load."""
     CACHE_COPIES: ClassVar[int] = 1
+    can_score = True
 
     def __init__(self, arm: ArmSpec) -> None:
         self._arm, self._artifact, self._batch = arm, arm.artifact, arm.batch
@@ -91,7 +91,7 @@ class LocalSession(Session):
         self._kv_bytes = self.CACHE_COPIES * arm.artifact.kv_bytes_per_token
         self._weights = ExitStack()
         self._loaded: tuple[Any, Device] | None = None
-        self._unfinished: weakref.WeakSet[Replies] = weakref.WeakSet()
+        self._unfinished: weakref.WeakSet[Replies | Scored] = weakref.WeakSet()
         self.device, self.context_length = arm.device, arm.artifact.context_length
         if profile:
             self.context_length = min(self.context_length, profile.context)
@@ -116,10 +116,8 @@ class LocalSession(Session):
         """Decode jobs in their order, in `lanes` lanes of `size` tokens."""
 
     @abstractmethod
-    def _prefill(
-        self, model: Any, ids: tuple[int, ...], count: int
-    ) -> Generator[Logits, None, None]:
-        """The logits after each of the last `count` ids, in order."""
+    def _prefill(self, model: Any, queries: Sequence[Query]) -> Rows:
+        """The logits at each position of each query. Those with one prefix come together."""
 
     @property
     def settings(self) -> dict[str, object]:
@@ -168,27 +166,24 @@ class LocalSession(Session):
                 jobs = [Job(index, request, stop_ids, watcher) for index, request in ordered]
                 yield from self._decode(model, lanes, size, jobs)
 
-    def score(
-        self, prompt: Sequence[int], tokens: Sequence[int], watcher: Watcher | None = None
-    ) -> list[float]:
-        length = len(prompt) + len(tokens)
-        if not prompt or length > self.context_length:
-            raise InputError(
-                f"Cannot score {len(tokens)} tokens after a prompt of {len(prompt)} in a context "
-                f"of {self.context_length}."
-            )
-        if not tokens:
-            return []
-        room, scores = self._room(), []
-        fit_lanes(self._artifact.bytes, self._kv_bytes, length, batch=1, requests=1, device=room)
-        steps = self._prefill(self._model(room), (*prompt, *tokens[:-1]), len(tokens))
-        with adaptive_spinning(), closing(steps):
-            for position, logits in enumerate(steps):
-                if watcher:
-                    watcher(position, logits)
-                shifted = logits.astype(np.float64) - logits.max()
-                scores.append(float(shifted[tokens[position]] - np.log(np.exp(shifted).sum())))
+    def score(self, queries: Sequence[Query]) -> Scored:
+        scores = self._score(queries)
+        self._unfinished.add(scores)
         return scores
+
+    def _score(self, queries: Sequence[Query]) -> Scored:
+        fitting = {n: each for n, each in enumerate(queries) if each.length <= self.context_length}
+        yield from ((index, None) for index in range(len(queries)) if index not in fitting)
+        if not fitting:
+            return
+        host.return_freed_memory()
+        room, longest = self._room(), max(query.length for query in fitting.values())
+        fit_lanes(self._artifact.bytes, self._kv_bytes, longest, batch=1, requests=1, device=room)
+        order = sorted(fitting, key=lambda index: prefix_of(queries[index]))
+        rows = self._prefill(self._model(room), [queries[index] for index in order])
+        with adaptive_spinning(), closing(rows):
+            for index in order:
+                yield index, reduce(queries[index], rows)
 
     def trial(self, requests: Sequence[Request], stop_ids: frozenset[int]) -> Trial:
         """Time it in a new process, so that the load time and peak memory are the engine's own."""

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 from edgeeval.errors import InputError
+from edgeeval.protocols import Query
 from edgeeval.records import Completion, Device, Request
 from tests.support import models
 from tests.support.commands import refusal
-from tests.support.decoding import greedy, session_for, trace
+from tests.support.decoding import greedy, scored, session_for, trace
 
 PROMPTS = ["Tell me about rain.", "你好", "Waves roll in. " * 12 + "Why?"]
 
@@ -56,10 +57,9 @@ def test_the_reference_takes_other_kinds_of_cache(smol, build, requests, tmp_pat
         ids, expected = greedy(model, request.ids, 4)
         assert done.ids == ids
         assert abs(logits - expected).max() < 1e-3 * expected.std()
-    scores = session_for(artifact).score(request.ids, ids)
-    assert np.allclose(
-        scores, -np.log(np.exp(expected - expected.max(1)[:, None]).sum(1)), atol=1e-3
-    )
+    [scores] = scored(session_for(artifact), [Query(request, ids[:-1])])
+    best = -np.log(np.exp(expected - expected.max(1)[:, None]).sum(1))
+    assert np.allclose(scores.log_probs[:, 0], best, atol=1e-3)
 
 
 def test_missing_weights_are_not_filled_at_random(tiny, build, tmp_path):

@@ -1,6 +1,7 @@
 """What every session promises, on each of its levels."""
 
 import random
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -8,11 +9,12 @@ import pytest
 from edgeeval import host
 from edgeeval.engines.server import connect
 from edgeeval.errors import ResourceError
+from edgeeval.protocols import Query
 from edgeeval.records import Request
 from edgeeval.suites.loading import load_suites
 from edgeeval.suites.sampling import sample
 from tests.support import models
-from tests.support.decoding import forced_logits, session_for, trace
+from tests.support.decoding import as_lists, forced_logits, scored, session_for, trace
 from tests.support.llama_server import MEDDLING, llama_server
 
 # How far a level's logits may lie from fp32 torch's, as a share of their spread. An unrelated
@@ -92,6 +94,22 @@ def test_a_reply_ignores_its_neighbours(artifact, requests, traced):
             assert done == traced[request][0]
             if artifact.format != "torch":
                 assert np.array_equal(logits, traced[request][1])
+
+
+def test_scores_are_close_to_torchs_and_ignore_order_and_neighbours(level, artifact, traced):
+    some = list(traced.items())[-5:]
+    queries = [
+        Query(request, done.ids[:-1], tuple(range(0, 49152, 64))) for request, (done, _) in some
+    ]
+    with closing(session_for(artifact)) as session:
+        assert session.can_score
+        found = scored(session, queries)
+        assert as_lists(scored(session, queries[-2::-1])) == as_lists(found[-2::-1])
+    model = models.tiny_qwen3()
+    logits = np.concatenate([forced_logits(model, request, done) for request, (done, _) in some])
+    expected = (logits - np.log(np.exp(logits).sum(axis=1, keepdims=True)))[:, ::64]
+    log_probs = np.concatenate([each.log_probs for each in found])
+    assert (log_probs - expected).std() / expected.std() < ERRORS[level]
 
 
 def check_stopping(session, completions):

@@ -2,14 +2,16 @@
 
 import dataclasses
 import random
+from contextlib import closing
 
 import numpy as np
 import pytest
 
 from edgeeval.engines.session import Job
+from edgeeval.protocols import Query
 from edgeeval.records import Completion, Request
 from tests.support import models
-from tests.support.decoding import greedy, session_for, trace
+from tests.support.decoding import as_lists, greedy, scored, session_for, trace
 
 PREFIX = tuple(range(100, 120))
 MIDWAY = Request((*PREFIX, 7, 8, 9), 6, len(PREFIX))
@@ -58,6 +60,21 @@ def test_nan_ends_its_own_reply_and_changes_no_other(poisoned, build, family, le
     for each, (done, logits) in trace(session, sound).items():
         assert (mixed[each][0], done.finish) == (done, "length")
         assert level == "torch-fp32" or np.array_equal(mixed[each][1], logits)
+
+
+@pytest.mark.parametrize(
+    ("family", "level"),
+    [("qwen3", "f16"), ("lfm2", "f16"), ("qwen3", "onnx-fp32"), ("qwen3", "torch-fp32")],
+)
+def test_nan_marks_its_own_scores_and_changes_no_others(poisoned, build, family, level):
+    folder, reply = poisoned[family]
+    bad = Query(Request((*PREFIX, reply[-1], *range(200, 300)), 1, len(PREFIX)))
+    sound = [Query(Request((*PREFIX, n, 8), 1, len(PREFIX)), (9,), 5) for n in range(200, 204)]
+    with closing(session_for(build(folder, level))) as session:
+        mixed = scored(session, [*sound[:2], bad, *sound[2:]])
+        alone = [scored(session, [query])[0] for query in sound]
+    assert not mixed.pop(2).finite
+    assert as_lists(mixed) == as_lists(alone)
 
 
 @pytest.mark.parametrize(

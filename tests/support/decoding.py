@@ -36,6 +36,18 @@ def trace(session, requests, stop_ids=frozenset()):
     return {request: (done[i], np.array(seen[i])) for i, request in enumerate(requests)}
 
 
+def scored(session, queries):
+    """Each query's scores, in the order of the queries."""
+    found = list(session.score(queries))
+    assert sorted(index for index, _ in found) == list(range(len(queries)))
+    return [scores for _, scores in sorted(found, key=lambda pair: pair[0])]
+
+
+def as_lists(scores):
+    """What `scored` gave, in a form that `==` compares exactly."""
+    return [each and [array.tolist() for array in vars(each).values()] for each in scores]
+
+
 def forced_logits(model, request, completion):
     """Transformers' logits at each step of a reply that another engine chose."""
     import torch

@@ -13,6 +13,8 @@ from edgeeval.engines.session import Logits
 from edgeeval.errors import EdgeEvalError
 
 CHUNK = 512
+State = ctypes.Array[ctypes.c_uint8]
+"""All that one lane holds."""
 
 
 def settings(*, single: bool) -> dict[str, object]:
@@ -105,14 +107,20 @@ class Context:
 
         Cutting a lane back only masks its values, and a masked NaN still makes every sum NaN.
         """
-        lib, context, states = self._lib, self._context, {}
-        for lane in kept:
-            states[lane] = state = (ctypes.c_uint8 * lib.llama_state_seq_get_size(context, lane))()
-            lib.llama_state_seq_get_data(context, state, len(state), lane)
-        lib.llama_memory_clear(self._memory, True)
+        states = {lane: self.save(lane) for lane in kept}
+        self._lib.llama_memory_clear(self._memory, True)
         for lane, state in states.items():
-            if not lib.llama_state_seq_set_data(context, state, len(state), lane):
-                raise EdgeEvalError("llama.cpp could not restore a lane's cache. Use --batch 1.")
+            self.restore(lane, state)
+
+    def save(self, lane: int) -> State:
+        state = (ctypes.c_uint8 * self._lib.llama_state_seq_get_size(self._context, lane))()
+        self._lib.llama_state_seq_get_data(self._context, state, len(state), lane)
+        return state
+
+    def restore(self, lane: int, state: State) -> None:
+        """Put a saved state into an empty lane."""
+        if not self._lib.llama_state_seq_set_data(self._context, state, len(state), lane):
+            raise EdgeEvalError("llama.cpp could not restore a lane's cache. Use --batch 1.")
 
     def copy(self, source: int, target: int) -> None:
         """Make one lane a copy of another. Copying only part of a lane aborts the process."""

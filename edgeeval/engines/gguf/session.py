@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from edgeeval.engines.gguf import llama
+from edgeeval.engines.gguf import llama, prefill
 from edgeeval.engines.gguf.context import CHUNK, Context, settings
 from edgeeval.engines.gguf.lanes import Scheduler
-from edgeeval.engines.session import Job, LocalSession, Logits, Replies
+from edgeeval.engines.scoring import Rows
+from edgeeval.engines.session import Job, LocalSession, Replies
 from edgeeval.engines.sizing import DEFAULT_LANES, MOST_LANES, fit_lanes, memory_needed, round_up
 from edgeeval.notices import Notice
+from edgeeval.protocols import Query
 from edgeeval.records import Device
 from edgeeval.threads import merged
 
 # Raise this whenever a change to the schedule can change a logit.
 _SCHEDULE_VERSION = 1
-# Each scored token has logits for the whole vocabulary, so few are asked for in one call.
-_SCORED_AT_ONCE = 64
 
 
 class GgufSession(LocalSession):
@@ -104,17 +104,11 @@ class GgufSession(LocalSession):
 
             yield from runs[0] if parts == 1 else merged(runs, cancel)
 
-    def _prefill(
-        self, model: Any, ids: tuple[int, ...], count: int
-    ) -> Generator[Logits, None, None]:
-        entries, first = [(0, *each) for each in enumerate(ids)], len(ids) - count
-        shape = (model, 1, round_up(len(ids), CHUNK), self._threads)
-        with closing(Context(*shape, offload=bool(self._card), outputs=_SCORED_AT_ONCE)) as context:
-            for start in range(0, first, CHUNK):
-                context.decode(entries[start : min(start + CHUNK, first)], outputs=1)
-            for start in range(first, len(ids), _SCORED_AT_ONCE):
-                part = entries[start : start + _SCORED_AT_ONCE]
-                yield from context.decode(part, outputs=len(part))
+    def _prefill(self, model: Any, queries: Sequence[Query]) -> Rows:
+        size = round_up(max(query.length for query in queries), CHUNK)
+        shape = (model, 1, size, self._threads)
+        with closing(Context(*shape, offload=bool(self._card), outputs=prefill.OUTPUTS)) as context:
+            yield from prefill.run(context, queries)
 
     def _device_now(self) -> Device:
         listed = llama.cards() if self._card else []

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from edgeeval.engines.sizing import tokens_needed
 from edgeeval.errors import InputError
 from edgeeval.notices import Notice
+from edgeeval.protocols import Query, Scores
 from edgeeval.records import Artifact, Completion, Device, Request, Trial
 from edgeeval.remote.client import Client
 
@@ -45,6 +46,7 @@ class ServerSession(ABC):
 
     key: str
     verified = False
+    can_score = False
     fits: bool | None = None
 
     def __init__(
@@ -64,7 +66,7 @@ class ServerSession(ABC):
         for index, request in enumerate(requests):
             yield index, self._complete(request, stop_ids) if self._has_room(request) else TOO_LONG
 
-    def score(self, prompt: Sequence[int], tokens: Sequence[int]) -> list[float]:
+    def score(self, queries: Sequence[Query]) -> Iterator[tuple[int, Scores | None]]:
         raise InputError(f"{self.device.name} cannot score given tokens.")
 
     def trial(self, requests: Sequence[Request], stop_ids: frozenset[int]) -> Trial | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 import math
@@ -18,7 +19,7 @@ from edgeeval.engines import ENGINES, open_session, server, sizing
 from edgeeval.errors import EdgeEvalError, InputError, ResourceError
 from edgeeval.files import source_hash
 from edgeeval.notices import Notice
-from edgeeval.protocols import Observer, Session
+from edgeeval.protocols import Observer, Query, Scores, Session
 from edgeeval.records import ArmSpec, Completion, Device, Request, Trial
 from edgeeval.runner.cluster.nodes import Node, choose_nodes, on_node
 from edgeeval.runner.cluster.worker import Manifest, Probe, Worker, error_text, probe
@@ -88,6 +89,7 @@ class RaySession(Session):
         self._workers: list[_Handle] = []
         self._staged = ExitStack()
         self.device, self.context_length = arm.device, arm.artifact.context_length
+        self.can_score = open_session(arm).can_score
 
     @property
     def key(self) -> str:
@@ -115,20 +117,25 @@ class RaySession(Session):
             tasks = sizing.longest_first((n, requests[n]) for n in fitting)
             yield from self._run(tasks, "generate", stop_ids)
 
-    def score(self, prompt: Sequence[int], tokens: Sequence[int]) -> list[float]:
-        if not (prompt and tokens) or len(prompt) + len(tokens) > self.context_length:
-            # The engine settles these without weights. On a worker, a refusal would end it.
-            return open_session(self._arm).score(prompt, tokens)
-        self._allocate(self._nodes, len(prompt) + len(tokens))
-        [(_, scores)] = self._run([(0, "score")], "call", prompt, tokens, most_workers=1)
-        return list(scores)
+    def score(self, queries: Sequence[Query]) -> Iterator[tuple[int, Scores | None]]:
+        if not self.can_score:
+            # On a worker, a refusal would end it.
+            raise InputError(f"{self.engine} cannot score tokens.")
+        fitting = {n: each for n, each in enumerate(queries) if each.length <= self.context_length}
+        yield from ((index, None) for index in range(len(queries)) if index not in fitting)
+        if fitting:
+            self._allocate(self._nodes, max(query.length for query in fitting.values()))
+            workers = math.ceil(len(fitting) / sizing.DEFAULT_LANES)
+            for index, scores in self._run(fitting.items(), "score", most_workers=workers):
+                # Ray's arrays are views of its shared memory, which they would hold on to.
+                yield index, copy.deepcopy(scores)
 
     def trial(self, requests: Sequence[Request], stop_ids: frozenset[int]) -> Trial:
         """Always on the first node, so that the arms' speeds can be compared."""
         self.close()
         with closing(self):
             self._allocate(self._nodes[:1], max(map(sizing.tokens_needed, requests)), batch=1)
-            [(_, trial)] = self._run([(0, "trial")], "call", requests, stop_ids, most_workers=1)
+            [(_, trial)] = self._run([(0, requests)], "trial", stop_ids, most_workers=1)
         return cast(Trial, trial)
 
     def close(self) -> None:

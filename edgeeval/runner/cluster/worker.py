@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import hashlib
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,7 @@ from edgeeval import host
 from edgeeval.engines import ENGINES, devices, open_session
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.files import cache_dir, file_sha256, replacing, source_hash
-from edgeeval.protocols import Session
+from edgeeval.protocols import Query, Session
 from edgeeval.records import ArmSpec, Device, Request, digest
 
 RECEIVED_FOLDER = "received"
@@ -116,18 +116,22 @@ class Worker:
         self._incoming[name].send(block)
 
     def generate(self, requests: dict[int, Request], stop_ids: frozenset[int]) -> Any:
-        indices = list(requests)
-        made = self._session.generate(list(requests.values()), stop_ids)
-        self._results = ((indices[number], completion) for number, completion in made)
-        return self.next_result()
+        return self._begin(list(requests), self._session.generate([*requests.values()], stop_ids))
 
-    def call(self, methods: dict[int, str], *arguments: Any) -> tuple[int, Any]:
-        """Call one of the Session's methods that have a single result."""
-        [(index, method)], self._results = methods.items(), iter(())
-        return index, getattr(self._session, method)(*arguments)
+    def score(self, queries: dict[int, Query]) -> Any:
+        return self._begin(list(queries), self._session.score([*queries.values()]))
+
+    def trial(self, tasks: dict[int, Sequence[Request]], stop_ids: frozenset[int]) -> Any:
+        [(index, requests)], self._results = tasks.items(), iter(())
+        return index, self._session.trial(requests, stop_ids)
 
     def next_result(self) -> tuple[int, Any] | None:
         return next(self._results, None)
+
+    def _begin(self, indices: list[int], made: Iterator[tuple[int, Any]]) -> Any:
+        """Give the first result of a share. Each goes by the command's own index."""
+        self._results = ((indices[number], result) for number, result in made)
+        return self.next_result()
 
     @functools.cached_property
     def _session(self) -> Session:

@@ -296,8 +296,9 @@ def test_another_server_is_told_not_to_think_unless_it_refuses_that(files, statu
 def test_a_device_honours_retry_after_and_cannot_score(files):
     with compatible(files, error(429, headers={"Retry-After": "0.2"}), "Hi.") as (server, session):
         assert reply(session).text == "Hi."
+        assert not session.can_score
         with pytest.raises(InputError, match="cannot score"):
-            session.score([1], [2])
+            session.score([])
     first, second = (call.time for call in server.calls if call.body)
     assert second - first >= 0.2
 

@@ -13,18 +13,19 @@ import pytest
 import ray
 
 from edgeeval.engines import inspect, open_session
-from edgeeval.errors import InputError
-from edgeeval.protocols import Silent
+from edgeeval.protocols import Query, Silent
 from edgeeval.records import ArmSpec, Request
 from edgeeval.runner.cluster import executor_for
 from edgeeval.runner.spec import RunSpec
 from tests.support import cluster as loopback
 from tests.support.commands import COMMAND, cli, cli_json, exported, refusal, write_jsonl
+from tests.support.decoding import as_lists, scored
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's 127.0.0.x addresses")
 
 REQUESTS = [Request((5, 6, 100 + n), 1 + n % 4) for n in range(40)]
 NO_STOP = frozenset()
+QUERIES = [Query(request, (7, 8), 4) for request in [*REQUESTS, Request((5,) * 2048, 1)]]
 
 
 class Recorder(Silent):
@@ -66,7 +67,7 @@ def test_workers_last_until_close_and_outlive_lost_workers_and_a_node(cluster, t
         arm = ArmSpec("arm", inspect(tiny_q4), *executor.devices("gguf", ["cpu"]), threads=1)
         with closing(open_session(arm)) as local:
             expected = dict(local.generate(REQUESTS, NO_STOP))
-            scores = local.score((5, 6), (7, 8))
+            scores = as_lists(scored(local, QUERIES))
         assert len(set(expected.values())) > 30
 
         def workers():
@@ -85,7 +86,8 @@ def test_workers_last_until_close_and_outlive_lost_workers_and_a_node(cluster, t
 
         session = executor.open(arm)
         assert (session.key, workers()) == (local.key, [])
-        assert session.score((5, 6), (7, 8)) == scores
+        assert session.can_score
+        assert as_lists(scored(session, QUERIES[:2])) == scores[:2]
         [scorer] = workers()
 
         loopback.wait_until(both_have_loaded, "two loaded workers")
@@ -93,9 +95,8 @@ def test_workers_last_until_close_and_outlive_lost_workers_and_a_node(cluster, t
         both = workers()
         assert scorer in both
         next(session.generate(REQUESTS[::-1], NO_STOP))
-        with pytest.raises(InputError, match=r"^Cannot score"):
-            session.score((), (7,))
-        assert session.score((5, 6), (7, 8)) == scores
+        next(session.score(QUERIES[:-1]))
+        assert as_lists(scored(session, QUERIES)) == scores
         generate()
         assert (workers(), seen.codes) == (both, [])
 
@@ -115,7 +116,7 @@ def test_a_worker_is_restarted_for_a_prompt_that_its_memory_cannot_hold(cluster,
     with executor_for(RunSpec(ray_address=cluster.address), Silent()) as executor:
         arm = ArmSpec("arm", inspect(tiny_f16), *executor.devices("gguf", ["cpu"]), 1, 1)
         with closing(executor.open(arm)) as session, closing(open_session(arm)) as local:
-            session.score((5, 6), (7,))
+            scored(session, QUERIES[:1])
             [first] = cluster.head.workers()
             long = [Request((5,) * 300, 2), Request((5,) * session.context_length, 1)]
             assert dict(session.generate(long, NO_STOP)) == dict(local.generate(long, NO_STOP))
