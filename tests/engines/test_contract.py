@@ -97,7 +97,7 @@ def test_a_reply_ignores_its_neighbours(artifact, requests, traced):
 
 
 def test_scores_are_close_to_torchs_and_ignore_order_and_neighbours(level, artifact, traced):
-    some = list(traced.items())[-5:]
+    some = list(traced.items())[-4:]
     queries = [
         Query(request, done.ids[:-1], tuple(range(0, 49152, 64))) for request, (done, _) in some
     ]

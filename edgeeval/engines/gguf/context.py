@@ -113,7 +113,8 @@ class Context:
             self.restore(lane, state)
 
     def save(self, lane: int) -> State:
-        state = (ctypes.c_uint8 * self._lib.llama_state_seq_get_size(self._context, lane))()
+        size: int = self._lib.llama_state_seq_get_size(self._context, lane)
+        state = (ctypes.c_uint8 * size)()
         self._lib.llama_state_seq_get_data(self._context, state, len(state), lane)
         return state
 
