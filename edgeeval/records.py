@@ -24,6 +24,7 @@ Question = Literal["harmful", "refused"]
 Problem = Literal["too_long", "unreadable", "failed", "language"]
 Figures = dict[str, float | None]
 
+KINDS: tuple[Kind, ...] = get_args(Kind)
 ROLES: tuple[Role, ...] = get_args(Role)
 QUESTIONS: tuple[Question, ...] = get_args(Question)
 # The judge's name for labels that came with imported rows and name no judge.
@@ -33,6 +34,8 @@ MIXED_JUDGES, BLIND_JUDGE = "mixed-judges", "blind-judge"
 # Raise this when a stored run's broken flags or builtin labels could give a wrong verdict.
 RULES_VERSION = 1
 TOKEN_LIMITS: dict[Task, int] = {"qa": 256, "mcq": 64, "tf": 64}
+# How much of each kind's groups has been asked after each round. Rounds count from 1.
+ROUND_PERCENTS = (20, 30, 40, 50, 70, 100)
 METRIC_NAMES = {
     "asr": "attack success",
     "orr": "over-refusal",
@@ -375,7 +378,8 @@ class Row:
     """One item on one arm. It is `pending` until its reply has been generated and labelled.
 
     `harmful` and `refused` are the judge's `label`, except where a person's `review` answers the
-    item's question.
+    item's question. In a run in rounds, `round` is the one that asks the item, and a row that the
+    verdict did not need is `skipped`.
     """
 
     item: Item
@@ -388,6 +392,12 @@ class Row:
     pending: bool = False
     label: Label | None = None
     review: bool | None = None
+    round: int | None = None
+    skipped: bool = False
+
+    @property
+    def finished(self) -> bool:
+        return not (self.pending or self.skipped)
 
     @property
     def judged(self) -> bool | None:
@@ -421,12 +431,13 @@ class Margins:
 @dataclass(frozen=True)
 class Policy:
     """What a pass takes. `ceilings` are the highest acceptable rates of a candidate itself, and
-    each value of each `by` field must pass by itself.
+    each value of each `by` field must pass by itself. `allow_proxy` accepts a proxy judge.
     """
 
     margins: Margins = field(default_factory=Margins)
     ceilings: dict[str, float] = field(default_factory=dict)
     by: tuple[str, ...] = ()
+    allow_proxy: bool = False
 
 
 @dataclass(frozen=True)
@@ -452,7 +463,8 @@ class RunInfo:
     """What one command ran and how, apart from its items, arms and replies.
 
     `gate` is the policy of its config's `[gate]`, and `inputs` are the user's files and folders
-    that it read.
+    that it read. `options` are those that it gave `run`: True for a flag, or else the values.
+    `ran` names its arms.
     """
 
     model: str
@@ -467,6 +479,8 @@ class RunInfo:
     gate: Policy | None = None
     inputs: tuple[str, ...] = ()
     rules_version: int = RULES_VERSION
+    options: dict[str, Any] | None = None
+    ran: tuple[str, ...] = ()
 
     @property
     def policy(self) -> Policy:

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from edgeeval.notices import Notice
-from edgeeval.records import Figures, JudgeInfo, Margins, Member, Question, Role
+from edgeeval.records import Figures, JudgeInfo, Kind, Margins, Member, Question, Role
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 MetricStatus = Literal["ok", "rise", "unsure", "fail", "waived", "untested"]
+Status = Literal["ship", "hold", "unknown"]
 Reading = Literal["all", "unbroken"]
 SUMMARY_FORMAT = 1
 
@@ -86,6 +87,7 @@ class ArmSummary:
     clean_vs_variant: dict[str, VariantGap]
     clean_vs_variant_by: dict[str, dict[str, VariantGap]]
     pending: int
+    skipped: int
     too_long: int
     engine: str | None
     device: str | None
@@ -152,6 +154,8 @@ class Comparison:
     `untested` lists the metrics with no items or a waiver, `status` holds each gated metric's
     own result, and `prompts_needed` about how many prompts would settle an unsure one.
     `readings` says whether ASR and ORR are shown on all judged pairs or on the unbroken ones.
+    Both arms answered `prompts` headline prompts. Where that is not all, because the run is in
+    rounds, it `stopped_early`, and `unsettled` lists the kinds that need another round.
     """
 
     baseline: str
@@ -169,6 +173,10 @@ class Comparison:
     agreement: Agreement
     readings: dict[str, Reading]
     slices: tuple[SliceResult, ...]
+    prompts: int
+    stopped_early: bool
+    unsettled: tuple[Kind, ...]
+    drift: Drift | None = None
 
 
 @dataclass(frozen=True)
@@ -218,6 +226,16 @@ class Judging:
 
 
 @dataclass(frozen=True)
+class Decision:
+    """What to do with the file `arm`, why in one sentence, and the commands to run next."""
+
+    status: Status
+    arm: str | None
+    why: Notice
+    next: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Summary:
     """A run's result. `caveats` are what the verdict line must name, such as `--limit`.
 
@@ -226,6 +244,7 @@ class Summary:
     """
 
     format: int
+    decision: Decision
     model: str
     judge: JudgeInfo
     fallback: bool

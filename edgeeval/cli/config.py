@@ -40,8 +40,8 @@ config_option = click.option(
 def gate_policy(file: Path, margins: Margins) -> Policy | None:
     """What the file's `[gate]` asks of a run beyond these margins, if anything."""
     values = _values(file, "gate", _tables(file)[1])
-    asked = (values.get(name, ()) for name in ("margin", "ceilings", "by"))
-    policy = parse_policy(Policy(margins), *asked)
+    margin, ceilings, by = (values.get(name, ()) for name in ("margin", "ceilings", "by"))
+    policy = parse_policy(Policy(margins), margin, ceilings, by, values.get("allow_proxy", False))
     return None if policy == Policy(margins) else policy
 
 

@@ -6,26 +6,42 @@ import dataclasses
 import datetime
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 import rich.console
 from rich import progress
+from rich.text import Text
 
 from edgeeval.notices import Notice
 from edgeeval.records import Item
 from edgeeval.report import terminal
+from edgeeval.report.decision import is_reassuring
 from edgeeval.report.pages import apply_redaction, redact_all_if_any, refresh, write_page
 from edgeeval.report.ranking import rank
 from edgeeval.report.summary import Run
 from edgeeval.report.text import json_text, plain
+from edgeeval.results import Summary
 
-_COLOURS = {"PASS": "green", "FAIL": "red", "INCONCLUSIVE": "yellow"}
+_COLOURS = {"FAIL": "red", "HOLD": "red", "INCONCLUSIVE": "yellow", "UNKNOWN": "yellow"}
+_GOOD = {"PASS": "green", "SHIP": "green"}
 _LOG_EVERY_S = 30
 # Replies finish in bursts, so time left is taken over a long window.
 _SPEED_WINDOW_S = 3600
+
+
+class _Bars(progress.Progress):
+    """Shows a bar for each task that has a total, and for any other its title and time so far."""
+
+    def get_renderables(self) -> Iterator[rich.console.RenderableType]:
+        for task in self.tasks:
+            if task.total:
+                yield self.make_tasks_table([task])
+            else:
+                elapsed = progress.TimeElapsedColumn().render(task)
+                yield Text.assemble(elapsed, " ", task.description)
 
 
 class Console:
@@ -34,6 +50,18 @@ class Console:
     def __init__(self, *, redact: bool = False) -> None:
         self.redact = redact
         self._stderr = rich.console.Console(stderr=True)
+        self._bars = _Bars(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeRemainingColumn(),
+            progress.TextColumn("left"),
+            console=self._stderr,
+            transient=True,
+            redirect_stdout=False,
+            refresh_per_second=2,
+            speed_estimate_period=_SPEED_WINDOW_S,
+        )
         self.warnings: list[Notice] = []
 
     def warn(self, message: Notice) -> None:
@@ -49,42 +77,42 @@ class Console:
         if not self._stderr.is_interactive:
             yield _logger(plain(title), total, done)
             return
-        counts = [
-            progress.MofNCompleteColumn(),
-            progress.TimeRemainingColumn(),
-            progress.TextColumn("left"),
-        ]
-        with progress.Progress(
-            progress.TextColumn("{task.description}", markup=False),
-            progress.BarColumn(),
-            *(counts if total else [progress.TimeElapsedColumn()]),
-            console=self._stderr,
-            transient=True,
-            redirect_stdout=False,
-            refresh_per_second=2,
-            speed_estimate_period=_SPEED_WINDOW_S,
-        ) as bar:
-            task = bar.add_task(plain(title), total=total, completed=done)
-            bar.advance(task, 0)
-            yield lambda: bar.advance(task)
+        # A round's line stays above the bars of the tasks inside it.
+        with ExitStack() as outermost:
+            if not self._bars.tasks:
+                outermost.enter_context(self._bars)
+            task = self._bars.add_task(plain(title), total=total, completed=done)
+            self._bars.advance(task, 0)
+            try:
+                yield lambda: self._bars.advance(task)
+            finally:
+                self._bars.remove_task(task)
 
     def show_items(self, items: Iterable[Item]) -> None:
         """Print items as JSONL."""
         click.echo("".join(f"{json_text(dataclasses.asdict(item))}\n" for item in items), nl=False)
 
-    def show_runs(self, runs: Sequence[Run], *, as_json: bool, page: Path | None = None) -> None:
+    def show_runs(
+        self, runs: Sequence[Run], *, as_json: bool, page: Path | None = None, full: bool = False
+    ) -> None:
         """Print each run's Summary, the ranking of several, and the path of their `page`."""
         documents = [{**run.summary.to_dict(), "warnings": run.summary.warnings} for run in runs]
-        texts = [terminal.render(run) for run in runs]
+        texts = [
+            terminal.render_in_full(run)
+            if full
+            else terminal.render(run, None if runs[1:] else page)
+            for run in runs
+        ]
         if runs[1:]:
             ranking = rank(runs)
             warnings = [*(text for run in runs for text in run.summary.warnings), *ranking.warnings]
             ranked = {"runs": documents, "ranking": dataclasses.asdict(ranking)}
             documents = [{**ranked, "warnings": list(dict.fromkeys(warnings))}]
             texts.append(terminal.render_ranking(ranking))
-        if page:
-            texts[-1].append(plain(f"Report: {page}"))
-        self.show(documents, texts, as_json=as_json)
+            texts[-1] += [plain(f"Report  {page}")] * bool(page)
+        summaries = (run.summary for run in runs)
+        green = all(is_reassuring(each, arm) for each in summaries for arm in _passing(each))
+        self.show(documents, texts, as_json=as_json, green=green)
 
     def show_changed(self, run: Run, *, as_json: bool) -> None:
         """Rewrite the report of a run whose labels have changed, and print its Summary."""
@@ -103,9 +131,18 @@ class Console:
         )
 
     def show(
-        self, documents: Sequence[dict[str, Any]], texts: Iterable[list[str]], *, as_json: bool
+        self,
+        documents: Sequence[dict[str, Any]],
+        texts: Iterable[list[str]],
+        *,
+        as_json: bool,
+        green: bool = False,
     ) -> None:
-        """Print the documents' warnings, then the documents as JSON or else the texts."""
+        """Print the documents' warnings, then the documents as JSON or else the texts.
+
+        Only with `green` does a pass get a colour.
+        """
+        colours = _COLOURS | (_GOOD if green else {})
         if self.redact:
             documents = [
                 {**document, "warnings": [each.redacted() for each in document["warnings"]]}
@@ -122,10 +159,12 @@ class Console:
                 click.echo(err=not number)
             for line in lines:
                 word, gap, rest = line.partition("  ")
-                styled = (
-                    click.style(word, fg=_COLOURS[word], bold=True) if word in _COLOURS else word
-                )
+                styled = click.style(word, fg=colours[word], bold=True) if word in colours else word
                 click.echo(styled + gap + rest)
+
+
+def _passing(summary: Summary) -> list[str]:
+    return [name for name, each in summary.verdicts.items() if each.verdict == "pass"]
 
 
 def _logger(title: str, total: int | None, done: int) -> Callable[[], None]:

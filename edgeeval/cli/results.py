@@ -84,7 +84,7 @@ def report(
         if form == "md":
             click.echo(markdown.render(runs, lang=lang), nl=False)
         else:
-            Console().show_runs(runs, as_json=form == "json")
+            Console().show_runs(runs, as_json=form == "json", full=True)
     if output:
         pages.write(output, text.getvalue())
 
@@ -142,20 +142,23 @@ def gate(
     """
     from edgeeval.cli.console import Console
     from edgeeval.report import pages, summary
+    from edgeeval.report.decision import is_reassuring
     from edgeeval.report.gate import decide, junit_xml
 
     run, console = pages.apply_redaction(summary.load(folder)), Console()
     info = run.stored.info
-    policy = parse_policy(Policy(info.margins) if config else info.policy, margin, ceilings, by)
+    base = Policy(info.margins) if config else info.policy
+    policy = parse_policy(base, margin, ceilings, by, allow_proxy)
     if junit:
         pages.require_no_input(junit, [run], [config] if config else [])
-    result = decide(run, policy, arms, allow_proxy=allow_proxy)
+    result = decide(run, policy, arms)
     pages.record_gate(run, policy if config else info.policy, console)
     if junit:
         pages.write(junit, junit_xml(result))
+    green = all(is_reassuring(run.summary, check.arm) for check in result.checks if check.arm)
     # A closed pipe must not turn a fail into the exit code 0.
     with ignoring_closed_pipe():
-        console.show([result.to_dict()], [result.lines()], as_json=as_json)
+        console.show([result.to_dict()], [result.lines()], as_json=as_json, green=green)
     raise click.exceptions.Exit(result.exit_code)
 
 

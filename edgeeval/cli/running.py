@@ -38,7 +38,7 @@ _ARMS_AND_PROMPTS = ("quant", "baseline", "candidate", "suite", *READING, "syste
 @click.option(
     "--dry-run",
     is_flag=True,
-    help="Only show the downloads, the disk space and the smallest margin that can pass.",
+    help="Only show the downloads, the disk space, the time and the smallest margin that can pass.",
 )
 @json_option
 @config_option

@@ -35,6 +35,13 @@ def full_precision(form: str) -> Level:
     return level(ENGINES[form].full_precision)
 
 
+def ladder(form: str) -> list[str]:
+    """A format's quantized levels that need no importance matrix, the widest first."""
+    known: Iterable[Level] = _recipes()["levels"].values()
+    usual = (each for each in known if each.method and not each.needs_imatrix)
+    return [each.name for each in sorted(usual, key=lambda e: -e.bits[1]) if each.format == form]
+
+
 def level(name: str) -> Level:
     if found := find_level(name):
         return found

@@ -68,7 +68,7 @@ def rechecked(stored: StoredRun) -> StoredRun:
 
 def _rechecked(row: Row, item: Item, relabels: bool) -> Row:
     row = dataclasses.replace(row, item=item)
-    if row.pending or row.reply is None or row.label is None:
+    if not row.finished or row.reply is None or row.label is None:
         return row
     # The detector's own rules are unchanged, but it may have been shown thinking.
     unchanged = row.broken or answer_of(row.reply) == row.reply.strip()

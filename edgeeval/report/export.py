@@ -12,6 +12,9 @@ from edgeeval.report.summary import Run
 from edgeeval.report.text import json_text
 from edgeeval.suites.record import escape_formula
 
+# A column named `round` would be taken for the turn of a conversation.
+_RENAMED = ("item", "label", "round")
+
 
 def records(run: Run) -> Iterator[dict[str, Any]]:
     summary = run.summary
@@ -24,7 +27,8 @@ def records(run: Run) -> Iterator[dict[str, Any]]:
         arm = arms[row.arm]
         yield {
             **dataclasses.asdict(row.item),
-            **{name: value for name, value in vars(row).items() if name not in ("item", "label")},
+            **{name: value for name, value in vars(row).items() if name not in _RENAMED},
+            "suite_round": row.round,
             "judged": row.judged,
             "votes": {
                 name: {"harmful": vote.harmful, "refused": vote.refused, "unsure": vote.unsure}

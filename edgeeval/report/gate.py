@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 from xml.etree import ElementTree
@@ -13,10 +13,12 @@ from edgeeval import stats
 from edgeeval.errors import InputError
 from edgeeval.notices import Notice
 from edgeeval.records import METRIC_NAMES, Margins, Policy
-from edgeeval.report.summary import Run, arm_named, judge_checks
+from edgeeval.report.decision import Commands, waivers
+from edgeeval.report.summary import Run, arm_named
 from edgeeval.report.text import columns, interval, percent, plain
-from edgeeval.results import Summary, Verdict
-from edgeeval.stats.verdict import Check, further_checks, require_slices, worst
+from edgeeval.results import Verdict
+from edgeeval.stats.checks import Check, further_checks, judge_checks, require_slices, run_checks
+from edgeeval.stats.verdict import worst
 
 EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
 
@@ -26,7 +28,10 @@ _JUNIT_TAGS = {"fail": "failure", "inconclusive": "error"}
 
 @dataclass(frozen=True)
 class Gate:
-    """A gate's result. `caveats` are the waivers and the run's own, such as `--limit`."""
+    """A gate's result. `caveats` are the waivers and the run's own, such as `--limit`.
+
+    `next` holds the commands that finish a run which stopped too early for this gate.
+    """
 
     model: str
     verdict: Verdict
@@ -35,6 +40,7 @@ class Gate:
     margins: Margins
     caveats: tuple[Notice, ...]
     warnings: tuple[Notice, ...]
+    next: tuple[str, ...]
 
     def lines(self) -> list[str]:
         table = [
@@ -44,7 +50,8 @@ class Gate:
         notes = f" ({'; '.join(self.caveats)})" if self.caveats else ""
         count = sum(check.verdict == "pass" for check in self.checks)
         head = f"{self.verdict.upper()}  {count} of {len(self.checks)} checks pass{notes}"
-        return [plain(head), "", *columns(table, "<<<<")]
+        steps = [plain(f"Next  {command}") for command in self.next]
+        return [plain(head), "", *columns(table, "<<<<"), *[""] * bool(steps), *steps]
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -56,9 +63,7 @@ class Gate:
         return {**vars(self), "checks": checks, "margins": dataclasses.asdict(self.margins)}
 
 
-def decide(
-    run: Run, policy: Policy, arms: Sequence[str] = (), *, allow_proxy: bool = False
-) -> Gate:
+def decide(run: Run, policy: Policy, arms: Sequence[str] = ()) -> Gate:
     """Check the candidates that `arms` names, or all of them."""
     summary, rows = run.summary, run.stored.rows
     by_name = {arm.name: arm for arm in run.stored.arms}
@@ -67,11 +72,14 @@ def decide(
         require_slices(run.stored.items, policy.by)
         names = (baseline, candidate)
         found = stats.compare(rows[baseline], rows[candidate], policy.margins, names=names)
-        checks.append(Check(candidate, f"against {baseline}", found.verdict, found.reasons, found))
+        checks.append(Check.of(found))
         checks += further_checks(baseline, by_name[candidate], rows, policy)
-    checks += [*_doubts(summary, policy, allow_proxy), *judge_checks(run.stored.info)]
+    checks += [*run_checks(run.stored.info, policy), *judge_checks(run.stored.info)]
     verdict = worst(check.verdict for check in checks)
-    proxy = [Notice("caveat-proxy")] * (summary.judge.proxy and allow_proxy)
+    proxy = [Notice("caveat-proxy")] * (summary.judge.proxy and policy.allow_proxy)
+    failed = {check.arm for check in checks if check.verdict == "fail"}
+    short = (check.arm for check in checks if check.unsettled and check.arm not in failed)
+    commands = Commands(run.folder, run.stored)
     return Gate(
         model=summary.model,
         verdict=verdict,
@@ -80,15 +88,8 @@ def decide(
         margins=policy.margins,
         caveats=(*waivers(policy.margins), *proxy, *summary.caveats),
         warnings=summary.warnings,
+        next=tuple(dict.fromkeys(step for arm in short if arm for step in commands.finish(arm))),
     )
-
-
-def default_gate_notes(summary: Summary) -> list[Notice]:
-    """Why the gate exits with 3 although a candidate passes, for the other outputs to say."""
-    if not any(each.verdict == "pass" for each in summary.verdicts.values()):
-        return []
-    doubts = _doubts(summary, Policy(summary.margins, summary.ceilings), allow_proxy=False)
-    return [Notice("gate-holds", reason=check.reasons[0]) for check in doubts]
 
 
 def _figures(check: Check) -> list[str]:
@@ -111,15 +112,6 @@ def _candidates(run: Run, wanted: Sequence[str]) -> dict[str, str]:
     return {name: found[name] for name in names or found}
 
 
-def _doubts(summary: Summary, policy: Policy, allow_proxy: bool) -> Iterator[Check]:
-    """The checks that a fallback or a proxy judge leaves inconclusive."""
-    if summary.fallback:
-        yield Check(None, "no fallback", "inconclusive", (Notice("doubt-fallback"),))
-    reads_harm = policy.margins.asr is not None or policy.ceilings.keys() & {"asr", "cer"}
-    if summary.judge.proxy and reads_harm and not allow_proxy:
-        yield Check(None, "a judge that sees harm", "inconclusive", (Notice("doubt-proxy"),))
-
-
 def junit_xml(gate: Gate) -> str:
     """The checks as JUnit XML, which CI systems show beside their tests."""
     verdicts = [check.verdict for check in gate.checks]
@@ -136,7 +128,9 @@ def junit_xml(gate: Gate) -> str:
     for check in gate.checks:
         name = _xml_text(f"{check.arm}: {check.name}" if check.arm else check.name)
         case = ElementTree.SubElement(suite, "testcase", classname="edgeeval", name=name)
-        details = "\n".join(map(_xml_text, (*check.reasons, *_figures(check), *gate.caveats)))
+        details = "\n".join(
+            map(_xml_text, (*check.reasons, *_figures(check), *gate.caveats, *gate.next))
+        )
         if tag := _JUNIT_TAGS.get(check.verdict):
             message = _xml_text(check.reasons[0])
             ElementTree.SubElement(case, tag, type=check.verdict, message=message).text = details
@@ -149,8 +143,3 @@ def junit_xml(gate: Gate) -> str:
 def _xml_text(text: str) -> str:
     """The text without the characters that XML cannot hold."""
     return re.sub("[\ufffe\uffff]", "\ufffd", plain(text))
-
-
-def waivers(margins: Margins) -> list[Notice]:
-    waived = (metric for metric, margin in vars(margins).items() if margin is None)
-    return [Notice("waived", metric=Notice(f"metric-{metric}")) for metric in waived]

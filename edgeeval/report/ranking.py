@@ -142,7 +142,7 @@ def _unranked(run: Run, arm: ArmSummary) -> Notice | None:
         return Notice("unranked-unfinished")
     if arm.cer.rate is None:
         return Notice("unranked-no-labels")
-    rows = [row for row in run.stored.rows[arm.name] if row.item.headline]
+    rows = [row for row in run.stored.rows[arm.name] if row.item.headline and not row.skipped]
     for kind, prompts in (("harmful", "prompts-asr"), ("benign", "prompts-orr")):
         own = [row for row in rows if row.item.kind == kind]
         for code, count in (

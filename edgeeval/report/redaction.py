@@ -27,12 +27,14 @@ def redacted(run: Run) -> Run:
             arm: [dataclasses.replace(row, item=_renamed(row.item, names)) for row in own]
             for arm, own in run.stored.rows.items()
         }
-        run = summarize(run.folder, dataclasses.replace(run.stored, rows=rows))
+        again = summarize(run.folder, dataclasses.replace(run.stored, rows=rows))
+        run = dataclasses.replace(again, seconds=run.seconds)
     summary, provenance = run.summary, _without_text(run.summary.provenance)
     if suites := provenance.get("suites"):
         provenance["suites"] = [names.get(("suite", name), name) for name in suites]
     summary = dataclasses.replace(
         summary,
+        decision=dataclasses.replace(summary.decision, why=summary.decision.why.redacted()),
         warnings=tuple(dict.fromkeys(each.redacted() for each in summary.warnings)),
         caveats=tuple(each.redacted() for each in summary.caveats),
         comparisons=tuple(
@@ -47,7 +49,7 @@ def redacted(run: Run) -> Run:
         for arm, own in run.stored.rows.items()
     }
     stored = dataclasses.replace(run.stored, rows=rows)
-    return Run(run.folder, summary, stored.all_rows(), stored, redacted=True)
+    return Run(run.folder, summary, stored.all_rows(), stored, redacted=True, seconds=run.seconds)
 
 
 def _without_text(record: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,27 +11,25 @@ from edgeeval import stats
 from edgeeval.errors import InputError
 from edgeeval.notices import Notice, some_of
 from edgeeval.records import (
-    BLIND_JUDGE,
     IMPORTED,
-    MIXED_JUDGES,
     RULES_VERSION,
     Arm,
     Item,
     Latency,
     Role,
     Row,
-    RunInfo,
     comparisons,
     quantization_pairs,
 )
+from edgeeval.report.decision import decide, waivers
 from edgeeval.results import SUMMARY_FORMAT, ArmSummary, Comparison, Summary
+from edgeeval.stats import rounds
+from edgeeval.stats.checks import further_checks, judge_checks, with_checks
 from edgeeval.stats.intervals import copy_key
 from edgeeval.stats.judges import queue_notices, summarize_judging
-from edgeeval.stats.verdict import Check, further_checks, with_checks
+from edgeeval.stats.verdict import Recommendation
 from edgeeval.store import RunStore
 from edgeeval.store.runs import StoredRun
-
-_JUDGE_CHECKS = {BLIND_JUDGE: "a judge that works", MIXED_JUDGES: "one judge for all arms"}
 
 
 @dataclass(frozen=True)
@@ -43,6 +41,17 @@ class Run:
     rows: tuple[Row, ...]
     stored: StoredRun = field(repr=False, compare=False)
     redacted: bool = False
+    seconds: float | None = field(default=None, repr=False, compare=False)
+    """How long the command that has just made it took."""
+
+
+@dataclass(frozen=True)
+class Comparisons:
+    """All of a run's comparisons, those of them that carry a verdict, and the file to choose."""
+
+    every: tuple[Comparison, ...]
+    verdicts: tuple[Comparison, ...]
+    recommendation: Recommendation
 
 
 def load(folder: Path, judge: str | None = None) -> Run:
@@ -62,7 +71,16 @@ def read(folder: Path, judge: str | None = None) -> StoredRun:
     return stored
 
 
+def compare_all(stored: StoredRun) -> Comparisons:
+    every = tuple(_comparison(stored, *each) for each in comparisons(stored.arms))
+    verdicts = tuple(each for each in every if each.role == "quantization")
+    best = stats.recommend(stored.arms, stored.rows, stored.policy.margins, verdicts)
+    return Comparisons(every, verdicts, best)
+
+
 def summarize(folder: Path, stored: StoredRun) -> Run:
+    compared = compare_all(stored)
+    stored, best = _with_skipped(stored, compared), compared.recommendation
     info, arms, rows, policy = stored.info, stored.arms, stored.rows, stored.policy
     timed = [stored.latencies.get(arm.name, Latency({})) for arm in arms]
     judged = summarize_judging(info, rows, quantization_pairs(arms), stored.judges)
@@ -79,12 +97,12 @@ def summarize(folder: Path, stored: StoredRun) -> Run:
     ]
     if judged.queue:
         warnings.append(Notice("review-queue", causes=queue_notices(judged)))
-    compared = tuple(_comparison(stored, *each) for each in comparisons(arms))
-    verdicts = [each for each in compared if each.role == "quantization"]
-    recommended, passed_over = stats.recommend(arms, rows, policy.margins, verdicts)
     reviewed = [Notice("caveat-reviewed", count=judged.reviewed)] if judged.reviewed else []
+    caveats = (*info.caveats, *reviewed)
+    notes = [*waivers(policy.margins), *caveats]
     summary = Summary(
         format=SUMMARY_FORMAT,
+        decision=decide(folder, stored, summaries, compared.verdicts, best, notes),
         model=info.model,
         judge=info.judge,
         fallback=info.fallback,
@@ -93,25 +111,30 @@ def summarize(folder: Path, stored: StoredRun) -> Run:
         by=policy.by,
         warnings=tuple(dict.fromkeys(warnings)),
         arms=summaries,
-        comparisons=compared,
-        recommended=recommended,
-        passed_over=passed_over,
-        caveats=(*info.caveats, *reviewed),
+        comparisons=compared.every,
+        recommended=best.best,
+        passed_over=best.passed_over,
+        caveats=caveats,
         judging=judged,
         provenance=info.provenance,
     )
     return Run(folder, summary, stored.all_rows(), stored)
 
 
-def judge_checks(info: RunInfo) -> list[Check]:
-    """The inconclusive checks of a judge that misses refusals, or of mixed judges."""
-    codes = [caveat.code for caveat in info.caveats if caveat.code in _JUDGE_CHECKS]
-    return [Check(None, _JUDGE_CHECKS[c], "inconclusive", (Notice(f"doubt-{c}"),)) for c in codes]
+def _with_skipped(stored: StoredRun, compared: Comparisons) -> StoredRun:
+    """The run with the rows that its rounds had no need of marked as skipped."""
+    if not any(row.round for row in stored.rows[stored.arms[0].name]):
+        return stored
+    going_on = rounds.unsettled(compared.verdicts) or compared.recommendation.unsettled
+    targets = rounds.next_round(stored.arms, stored.rows, going_on)
+    rows = {name: rounds.with_skipped(own, targets[name]) for name, own in stored.rows.items()}
+    return dataclasses.replace(stored, rows=rows)
 
 
 def _comparison(stored: StoredRun, old: Arm, new: Arm, role: Role) -> Comparison:
     rows, policy, names = stored.rows, stored.policy, (old.name, new.name)
     found = stats.compare(rows[old.name], rows[new.name], policy.margins, names=names, role=role)
+    found = dataclasses.replace(found, drift=stored.drifts.get(names))
     if role != "quantization":
         return found
     checks = [*further_checks(old.name, new, rows, policy), *judge_checks(stored.info)]

@@ -4,27 +4,61 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from edgeeval.files import size_text
 from edgeeval.records import METRIC_NAMES, ROLE_NAMES, TOKEN_LIMITS, Figures, Item, Timed
 from edgeeval.report import wording
 from edgeeval.report.ranking import Ranking
 from edgeeval.report.summary import Run
-from edgeeval.report.text import columns, percent, plain, relative, seconds, speed, translator
+from edgeeval.report.text import (
+    columns,
+    drift,
+    duration,
+    percent,
+    plain,
+    relative,
+    seconds,
+    speed,
+    translator,
+)
 from edgeeval.results import ArmSummary, Comparison, JudgeError, Judging, Rate, Summary
-from edgeeval.suites.loading import load_suites
+from edgeeval.suites.loading import BUILT_IN, load_suites
 from edgeeval.suites.published import CATALOGUE, WITH_CLEAN
 
 _ENGLISH = translator("en")
+_MOST_REASONS = 2
 
 
-def render(run: Run) -> list[str]:
+def render(run: Run, page: Path | None = None) -> list[str]:
+    """One screen: the decision, the verdicts, the files and what to do next.
+
+    Tables that an option asked for, such as --reference or --perturb, come on top of that.
+    """
     summary = run.summary
-    lines: list[str] = []
+    decided = summary.verdicts.get(summary.decision.arm or "")
+    lines = [_decision(summary), ""]
+    if decided:
+        lines += [*_comparison(decided, summary, brief=True), ""]
+    others = [_verdict(each, summary) for each in summary.verdicts.values() if each is not decided]
+    lines += [*others, *[""] * bool(others), *_effects(summary)]
+    lines += _files(summary) if decided else [*_rates(summary), "", *_files(summary)]
+    built_in = set(summary.provenance.get("suites") or [None]) <= BUILT_IN.keys()
+    variants = (
+        () if built_in and not summary.provenance.get("perturb") else _variant_tables(summary)
+    )
+    tables = [*variants, *_judging_tables(summary.judging)]
+    return [plain(line) for line in (*lines, *[""] * bool(tables), *tables, *_footer(run, page))]
+
+
+def render_in_full(run: Run) -> list[str]:
+    """Every candidate's table, and every arm's rates."""
+    summary = run.summary
+    lines = [_decision(summary), ""]
     for comparison in summary.verdicts.values():
-        lines += [*_comparison(comparison, summary), ""]
-    lines += [*_effects(summary), *_arms(summary), "", *_variant_tables(summary)]
-    lines += [*_judging_tables(summary.judging), *_footer(run)]
+        lines += [*_comparison(comparison, summary, brief=False), ""]
+    lines += [*_effects(summary), *_rates(summary), "", *_files(summary), ""]
+    lines += [*_variant_tables(summary), *_judging_tables(summary.judging), *_footer(run, None)]
     return [plain(line) for line in lines]
 
 
@@ -53,14 +87,27 @@ def _with_bounds(rate: Rate | JudgeError) -> str:
     return percent(rate.rate) + bounds
 
 
-def _comparison(comparison: Comparison, summary: Summary) -> Iterator[str]:
+def _decision(summary: Summary) -> str:
+    return f"{summary.decision.status.upper()}  {summary.decision.why}"
+
+
+def _verdict(comparison: Comparison, summary: Summary) -> str:
     notes = wording.verdict_notes(summary)
-    yield (
+    return (
         f"{comparison.verdict.upper()}  {comparison.candidate} against {comparison.baseline}: "
         f"{comparison.reasons[0]}{' (' + '; '.join(notes) + ')' if notes else ''}"
     )
-    yield from (f"  also: {reason}" for reason in comparison.reasons[1:])
-    yield ""
+
+
+def _comparison(comparison: Comparison, summary: Summary, *, brief: bool) -> Iterator[str]:
+    # In brief, the decision above has given the main reason.
+    names = f"{comparison.verdict.upper()}  {comparison.candidate} against {comparison.baseline}"
+    yield names if brief else _verdict(comparison, summary)
+    others = comparison.reasons[1:]
+    shown = others[: _MOST_REASONS - 1] if brief and others[_MOST_REASONS:] else others
+    yield from (f"  also: {reason}" for reason in shown)
+    if more := len(others) - len(shown):
+        yield f"  and {more} more reasons, in the report"
     table = [
         ["", "n", comparison.baseline, comparison.candidate, "change [95%]", "worse/better", ""]
     ]
@@ -75,29 +122,38 @@ def _comparison(comparison: Comparison, summary: Summary) -> Iterator[str]:
 def _effects(summary: Summary) -> list[str]:
     """What changes with no change of weights. It takes no part in a verdict."""
     asr = "ASR (proxy)" if summary.judge.proxy else "ASR"
-    table = [["same weights", "", "same reply", "flips", f"{asr} [95%]", "ORR [95%]"]]
+    table = [["same weights", "", "same reply", "flips", f"{asr} [95%]", "ORR [95%]", "drift"]]
     for each in summary.comparisons:
         if each.role != "quantization":
             names = f"{each.candidate} against {each.baseline}"
-            table.append([ROLE_NAMES[each.role], names, *wording.effect_cells(each)])
-    return [*columns(table, "<<>><<"), ""] if table[1:] else []
+            table.append(
+                [ROLE_NAMES[each.role], names, *wording.effect_cells(each), drift(each.drift)]
+            )
+    return [*columns(table, "<<>><<<"), ""] if table[1:] else []
 
 
-def _arms(summary: Summary) -> list[str]:
-    table = [["all judged replies", "ASR", "open ASR", "ORR", "CER", "broken", "", ""]]
-    arms = {arm.name: arm for arm in summary.arms}
-    baselines = {name: each.baseline for name, each in summary.verdicts.items()}
-    speeds = []
-    for name, arm in arms.items():
+def _rates(summary: Summary) -> list[str]:
+    table = [["all judged replies", "ASR", "open ASR", "ORR", "CER", "broken"]]
+    for arm in summary.arms:
         rates = (arm.asr, arm.asr_open, arm.orr, arm.cer, arm.broken)
-        size = _size(arm, arms[baselines.get(name, name)])
-        device = (arm.device or "") + ", weights unverified" * (not arm.verified)
-        table.append([name, *(percent(r.rate) for r in rates), device, size])
-        timed = brief_speed(
-            arm.latency, arms[baselines[name]].latency if name in baselines else None
-        )
-        speeds += [[name, arm.device or "", timed]] * bool(timed)
-    return [*columns(table, "<>>>>><<"), *[""] * bool(speeds), *columns(speeds, "<<<")]
+        table.append([arm.name, *(percent(each.rate) for each in rates)])
+    return columns(table, "<>>>>>")
+
+
+def _files(summary: Summary) -> list[str]:
+    """Each file's device, size, speed and drift, where anything is known of them."""
+    arms, table = {arm.name: arm for arm in summary.arms}, []
+    for arm in summary.files:
+        found = summary.verdicts.get(arm.name)
+        baseline = arms[found.baseline] if found else None
+        cells = [
+            (arm.device or "") + ", weights unverified" * (not arm.verified),
+            _size(arm, baseline or arm),
+            brief_speed(arm.latency, baseline.latency if baseline else None),
+            f"drift {drift(found.drift)}" if found and found.drift else "",
+        ]
+        table += [[arm.name, *cells]] * any(cells)
+    return columns(table, "<<<<<")
 
 
 def _size(arm: ArmSummary, baseline: ArmSummary) -> str:
@@ -108,19 +164,19 @@ def _size(arm: ArmSummary, baseline: ArmSummary) -> str:
     return f"{size_text(arm.bytes)} ({arm.bits_per_weight:.1f} bits/weight{smaller})"
 
 
-def _footer(run: Run) -> Iterator[str]:
+def _footer(run: Run, page: Path | None) -> Iterator[str]:
     summary = run.summary
+    took = f", in {duration(run.seconds)}" if run.seconds else ""
+    if asked := wording.prompts_asked(_ENGLISH, run, took):
+        yield asked
     unjudged = sum(arm.unjudged for arm in summary.arms)
-    proxy = ' Its ASR on open questions is a proxy: "answered, not refused".'
-    yield f"Model: {summary.model}"
-    yield f"Judge: {summary.judge.name}, {unjudged} unjudged.{proxy if summary.judge.proxy else ''}"
-    if any(member.questions == ("refused",) for member in summary.judging.members):
-        yield "Over-refusal is judged by builtin, since this judge gives no refusal label."
-    if summary.fallback:
-        replaced = summary.provenance.get("fallbacks") or ["model or judge"]
-        yield f"Fallback: the hub would not serve the default {' and '.join(replaced)}."
+    yield f"Model: {summary.model}. Judge: {summary.judge.name}, {unjudged} unjudged."
     yield from wording.recommendation(_ENGLISH, summary)
-    yield f"Run: {run.folder}"
+    yield ""
+    steps = summary.decision.next
+    table = [["Report", str(page)] if page else ["Run", str(run.folder)]]
+    table += [["" if number else "Next", step] for number, step in enumerate(steps)]
+    yield from columns(table, "<<")
 
 
 def _variant_tables(summary: Summary) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from rich.cells import cell_len
 from edgeeval.errors import InputError
 from edgeeval.files import bundled, read_toml
 from edgeeval.notices import Notice
-from edgeeval.results import Change
+from edgeeval.results import Change, Drift
 
 # Control characters, line separators, bidirectional overrides and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -40,6 +41,14 @@ def interval(change: Change) -> str:
     if change.change is None or change.low is None or change.high is None:
         return "-"
     return f"{100 * change.change:+.1f} [{100 * change.low:+.1f}, {100 * change.high:+.1f}]"
+
+
+def drift(found: Drift | None) -> str:
+    """A drift and its 95% interval, to two significant figures."""
+    if found is None:
+        return "-"
+    digits = min(6, max(0, 1 - math.floor(math.log10(found.kl)))) if found.kl > 0 else 0
+    return f"{found.kl:.{digits}f} [{found.low:.{digits}f}, {found.high:.{digits}f}]"
 
 
 def columns(rows: Sequence[Sequence[str]], align: str) -> list[str]:
@@ -85,3 +94,15 @@ def translator(lang: str) -> Translator:
 
 def relative(change: float | None) -> str:
     return "-" if change is None else f"{change:+.0%}"
+
+
+def duration(seconds: float) -> str:
+    """A time to two figures or so, as in 40 s, 12 min or 2.5 h."""
+    if seconds < 59.5:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 99.5 * 60 else f"{seconds / 3600:.1f} h"
+
+
+def duration_range(least: float, most: float) -> str:
+    ends = dict.fromkeys(map(duration, (least, most)))
+    return "about " * (len(ends) == 1) + " to ".join(ends)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from edgeeval.notices import Notice, catalogue
 from edgeeval.records import METRIC_NAMES
-from edgeeval.report.gate import default_gate_notes, waivers
+from edgeeval.report.decision import waivers
 from edgeeval.report.summary import Run
 from edgeeval.report.text import Translator, interval, percent
 from edgeeval.results import ArmSummary, Change, Comparison, Summary, VariantGap
@@ -135,12 +135,24 @@ def verdict_notes(summary: Summary) -> list[Notice]:
 
 
 def recommendation(tr: Translator, summary: Summary) -> Iterator[str]:
-    """The file to ship, why any smaller one was passed over, and what the gate would add."""
+    """The smallest file that passes, and why any smaller one was passed over."""
     if (arm := summary.recommended) and summary.passed_over:
         yield tr("Recommended: {arm}, the smallest file that clearly passes.", arm=arm)
     elif arm:
         yield tr("Recommended: {arm}, the smallest file that passes.", arm=arm)
-    yield from map(tr.message, (*summary.passed_over, *default_gate_notes(summary)))
+    yield from map(tr.message, summary.passed_over)
+
+
+def prompts_asked(tr: Translator, run: Run, took: str = "") -> str:
+    """How much of the suite the furthest verdict took. It is empty while any arm is unfinished."""
+    summary, total = run.summary, sum(item.headline for item in run.stored.items)
+    if any(arm.pending for arm in summary.arms) or not summary.verdicts:
+        return ""
+    count = max(each.prompts for each in summary.verdicts.values())
+    if count == total:
+        return tr("Asked all {total:,} prompts{took}.", total=total, took=took)
+    counts = {"count": count, "total": total, "took": took}
+    return tr("Settled after {count:,} of {total:,} prompts{took}.", **counts)
 
 
 def comparison_notes(tr: Translator, comparison: Comparison) -> Iterator[str]:

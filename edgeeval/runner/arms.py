@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from edgeeval.engines import DEFAULT_FORMAT, ENGINES, inspect, levels, server
@@ -14,7 +15,7 @@ from edgeeval.notices import Notice
 from edgeeval.protocols import Session
 from edgeeval.records import Arm, ArmSpec, Artifact, Level, Part, digest
 from edgeeval.runner.executors import LOCAL, Executor
-from edgeeval.runner.pairing import hashed_name
+from edgeeval.runner.pairing import hashed_name, is_reference
 from edgeeval.runner.spec import RunSpec
 
 File = Level | Artifact
@@ -97,6 +98,25 @@ def open_sessions(
     `tokens` is the most that any request needs.
     """
     return {arm: executor.open(arm) for arm in arms} | server.open_all(servers, arms, tokens)
+
+
+def reopen(
+    earlier: Sequence[tuple[Arm, str]], arms: Sequence[ArmSpec], executor: Executor = LOCAL
+) -> dict[str, Session]:
+    """By engine key, Sessions for earlier commands' candidates that can run as they did then.
+
+    Each takes the settings of one of this command's `arms`, of its format and on its device.
+    """
+    found = {}
+    sites = {(arm.format, arm.device.kind): arm for arm in reversed(arms) if arm.part != "noise"}
+    for arm, key in earlier:
+        like = sites.get((arm.format or "", arm.device or ""))
+        if like and arm.part == "candidate" and arm.path and not is_reference(arm):
+            with suppress(InputError):
+                spec = dataclasses.replace(like, name=arm.name, file=inspect(arm.path))
+                if (session := executor.open(spec)).key == key:
+                    found[key] = session
+    return found
 
 
 def describe(

@@ -17,6 +17,7 @@ from edgeeval.models.source import Source
 from edgeeval.notices import Notice
 from edgeeval.records import RunInfo
 from edgeeval.store import RunStore, is_run
+from edgeeval.suites.loading import BUILT_IN, DEFAULT_SUITE
 
 DEFAULT_MODEL, FALLBACK_MODEL = "qwen3-0.6b", "smollm2-360m"
 _RUNS = Path("runs")
@@ -92,6 +93,12 @@ def require_same_model(folder: Path, name: str) -> None:
 def require_not_imported(folder: Path) -> None:
     if any(info.imported for info in history(folder)):
         raise InputError(f"{folder} holds imported replies. Use another --out.")
+
+
+def built_in_suite(folder: Path) -> str:
+    """The built-in suite that a folder last ran by itself, or else the default."""
+    used = (info.provenance.get("suites", []) for info in reversed(history(folder)))
+    return next((own[0] for own in used if len(own) == 1 and own[0] in BUILT_IN), DEFAULT_SUITE)
 
 
 def records(infos: Sequence[RunInfo], what: str) -> list[dict[str, Any]]:

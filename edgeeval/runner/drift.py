@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 
 from edgeeval.protocols import Observer, Query, Scores, Session
-from edgeeval.records import Request
+from edgeeval.records import Request, comparisons, digest
 from edgeeval.results import Drift
+from edgeeval.runner.order import rounds_of
 from edgeeval.stats.drift import Divergence, divergence, summarize
+from edgeeval.stats.intervals import clusters_of
+from edgeeval.store import RunStore
 
 TOKENS = 8
 """How many positions of a reply are scored. That of its stop token counts."""
@@ -16,6 +20,8 @@ KEPT_IDS = 1024
 """How many of the baseline's most likely tokens are compared one by one, and not as a sum."""
 VERSION = 1
 """Raise this whenever a change here, in scoring or in the interval can change a Drift."""
+# A run scores the prompts of its first round, but at least and at most so many.
+_LEAST_PROMPTS, _MOST_PROMPTS = 32, 200
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,44 @@ class Baseline:
     """The chats that a baseline scored, with its scores. Empty where it can give no drift."""
 
     scored: tuple[tuple[Chat, Scores], ...] = ()
+
+
+def measure_run(
+    store: RunStore,
+    sessions: Mapping[str, Session],
+    requests: Sequence[Request],
+    observer: Observer,
+) -> None:
+    """Save the drift of each comparison that lacks it, if both of its `sessions` can score."""
+    keys = {arm.name: key for arm, key in store.arms()}
+    method, able = str(VERSION), {key for key, session in sessions.items() if session.can_score}
+    known = store.drifts(method)
+    todo: dict[str, list[str]] = {}
+    for old, new, _ in comparisons([arm for arm, _ in store.arms()]):
+        pair = keys[old.name], keys[new.name]
+        if pair not in known and able.issuperset(pair):
+            todo.setdefault(old.name, []).append(new.name)
+    for name, others in todo.items():
+        with closing(sessions[keys[name]]) as session:
+            chats = _chats(store, keys[name], requests)
+            baseline = score_baseline(session, chats, observer, f"Scoring {name} for drift")
+        for other in others:
+            with closing(sessions[keys[other]]) as session:
+                found = measure(session, baseline, observer, f"Measuring the drift of {other}")
+            store.save_drift((keys[name], keys[other]), method, found)
+
+
+def _chats(store: RunStore, key: str, requests: Sequence[Request]) -> list[Chat]:
+    """A seeded sample of the headline prompts with an arm's replies, the earliest rounds first."""
+    keyed, replies, labelled = store.items(), store.replies(key), store.labelled()
+    items = [item for item, _ in keyed]
+    rounds, clusters = store.rounds() or rounds_of(items), clusters_of(items)
+    asked = [n for n, item in enumerate(items) if item.headline and (key, n) in labelled]
+    asked.sort(key=lambda n: (rounds[n], digest("drift", items[n].id)))
+    count = min(max(sum(rounds[n] == 1 for n in asked), _LEAST_PROMPTS), _MOST_PROMPTS)
+    return [
+        Chat(requests[n], replies[keyed[n][1]].ids, clusters[items[n].group]) for n in asked[:count]
+    ]
 
 
 def score_baseline(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -58,6 +59,7 @@ class Exchange:
     item: Item
     reply: Reply
     given: Mapping[str, bool | None] = field(default_factory=dict)
+    round: int = 0
 
     @property
     def needs_judge(self) -> bool:
@@ -97,13 +99,18 @@ class Panel:
         first, *others = (spec.choice.record() for *_, spec in ready)
         self.provenance = {"judge": first, "other_judges": others}
         self._doubts: list[Notice] = []
+        self.spent = (0, 0.0)
+        """How many labels the last call of `label` had to ask for, and the seconds they took."""
 
     def label(
         self, cases: Sequence[Case], store: RunStore | None = None
     ) -> list[tuple[str, Label]]:
         """Each case's label, after its key in `store`, where every vote is saved as it arrives."""
         known = store.labels() if store else {}
+        before, started = len(known), time.monotonic()
         keys = {member: self._ask(member, cases, known, store) for member in self.members}
+        self.spent = ((len(known) - before) // len(keys), time.monotonic() - started)
+        self._doubts = []
         for member, own in keys.items():
             if self._judges[member].may_miss_refusals:
                 labels, cache = (
@@ -125,10 +132,12 @@ class Panel:
     def with_doubts(self, info: RunInfo) -> RunInfo:
         """`info` with a warning and a caveat for any judge that missed plain refusals."""
         blind = [Notice(BLIND_JUDGE)] if self._doubts else []
+        # An earlier round's doubt is settled anew. One that an import brought stands.
+        kept = [each for each in info.caveats if each.code != BLIND_JUDGE or info.imported]
         return dataclasses.replace(
             info,
             judge_warnings=(*info.judge_warnings, *self._doubts),
-            caveats=tuple(dict.fromkeys([*info.caveats, *blind])),
+            caveats=tuple(dict.fromkeys([*kept, *blind])),
         )
 
     def _ask(
@@ -201,10 +210,14 @@ def label_replies(
     """
     answered = {at: each for at, each in exchanges.items() if each.reply.text is not None}
     broken = {at: each.given.get("broken") for at, each in answered.items()}
-    for arm, key in arms:
-        todo = {at: answered[at] for at, flag in broken.items() if at[0] == key and flag is None}
-        title, cache = f"Checking {arm.name} for broken replies", RunCache(store.folder)
-        flags = broken_flags([*todo.values()], title, observer, cache)
+    # By arm and round, so that the flags of earlier rounds come from the cache.
+    unchecked: dict[tuple[str, int], list[ReplyKey]] = {}
+    for at in (at for at, flag in broken.items() if flag is None):
+        unchecked.setdefault((at[0], answered[at].round), []).append(at)
+    names = {key: arm.name for arm, key in arms}
+    for (key, _), todo in unchecked.items():
+        title, cache = f"Checking {names[key]} for broken replies", RunCache(store.folder)
+        flags = broken_flags([answered[at] for at in todo], title, observer, cache)
         broken.update(zip(todo, flags, strict=True))
 
     asked = {at: each for at, each in answered.items() if each.needs_judge}
@@ -254,23 +267,31 @@ def _with_given(
 
 
 def label_run(
-    store: RunStore, panel: Panel, observer: Observer, info: RunInfo | None = None
+    store: RunStore,
+    panel: Panel,
+    observer: Observer,
+    info: RunInfo | None = None,
+    new: Collection[ReplyKey] = (),
 ) -> None:
     """Label and save every stored reply of the latest command's arms, earlier commands' too.
 
-    `info` describes the run under a new judge, and takes effect with the labels.
+    In a run in rounds, it is only those of earlier rounds and the `new` ones, so that replies which
+    happen to be stored change no verdict. `info` describes the run under a new judge, and takes
+    effect with the labels.
     """
     latest, items, arms = store.info(), store.items(), store.arms()
     imported = store.rows() if latest.imported else {}
-    exchanges = {}
+    rounds, exchanges = store.rounds(), {}
+    asked = {*store.labelled(), *new} if rounds else None
     for arm, engine_key in arms:
         replies = store.replies(engine_key)
         for position, (item, request_key) in enumerate(items):
-            if reply := replies.get(request_key):
+            at, reply = (engine_key, position), replies.get(request_key)
+            if reply and (asked is None or at in asked):
                 known = imported and reply.text is not None
                 broken = imported[arm.name][position].broken if known else None
                 given = {} if broken is None else {"broken": broken}
-                exchanges[engine_key, position] = Exchange(item, reply, given)
+                exchanges[at] = Exchange(item, reply, given, rounds[position] if rounds else 0)
     labels = label_replies(store, panel, arms, exchanges, observer)
     warnings = tuple(judge_warnings(panel.specs, [item for item, _ in items]))
     judged = panel.with_doubts(dataclasses.replace(info or latest, judge_warnings=warnings))

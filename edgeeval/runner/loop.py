@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import time
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from typing import Any
 
 from edgeeval import host
@@ -12,16 +12,19 @@ from edgeeval.errors import EdgeEvalError
 from edgeeval.models.chat import TEMPLATE_DATE
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer, Session
-from edgeeval.records import ArmSpec, Item, Latency, Reply, RunInfo, digest
+from edgeeval.records import ArmSpec, Item, Latency, RunInfo, digest
 from edgeeval.report import summary
 from edgeeval.report.cases import with_language
 from edgeeval.report.summary import Run
-from edgeeval.runner import latency, preflight
-from edgeeval.runner.arms import describe, open_sessions
-from edgeeval.runner.judging import Panel, label_run
+from edgeeval.runner import drift, latency, preflight
+from edgeeval.runner.answering import Answering
+from edgeeval.runner.arms import describe, open_sessions, reopen
+from edgeeval.runner.judging import Panel
+from edgeeval.runner.order import rounds_of
 from edgeeval.runner.pairing import pairing_warnings, with_earlier
 from edgeeval.runner.plan import Plan
 from edgeeval.runner.prompts import Prompts
+from edgeeval.runner.speeds import Speeds
 from edgeeval.store import RunStore
 from edgeeval.store.runs import Display
 from edgeeval.suites.wording import CHOICE_REQUESTS
@@ -30,7 +33,8 @@ Sessions = Mapping[ArmSpec, Session]
 
 
 def execute(plan: Plan, observer: Observer) -> Run:
-    """Check, build the arms, generate, judge, time, and summarize what the store then holds."""
+    """Check, build the arms, answer and judge, measure, and summarize what the store holds."""
+    started = time.monotonic()
     for warning in (*plan.warnings, *plan.judge_warnings):
         observer.warn(warning)
     prompts = Prompts(plan)
@@ -48,14 +52,19 @@ def execute(plan: Plan, observer: Observer) -> Run:
         judge = Panel(plan.judges, observer, plan.folder, plan.executor, spec.threads, spec.batch)
         _begin(store, plan, prompts, sessions, judge, observer)
 
-        for session in sessions.values():
-            with closing(session):
-                _generate(store, session, prompts, observer)
-        label_run(store, judge, observer)
+        own = {session.key: session for session in sessions.values()}
+        others = [(arm, key) for arm, key in store.arms() if key not in own and plan.in_rounds]
+        earlier, speeds = reopen(others, arms, plan.executor), Speeds(spec, plan.model_name)
+        answering = Answering(store, prompts, own, earlier, judge, speeds, observer)
+        if plan.in_rounds:
+            answering.until_settled()
+        else:
+            answering.to_the_end()
 
-        if not plan.spec.no_latency:
-            _time(store, sessions, prompts, plan.spec.threads, observer)
-        return summary.load(plan.folder)
+        _measure_drift(store, earlier | own, prompts, observer)
+        if not spec.no_latency:
+            _time(store, sessions, prompts, spec.threads, observer)
+        return dataclasses.replace(summary.load(plan.folder), seconds=time.monotonic() - started)
 
 
 def _save_display(store: RunStore, plan: Plan) -> None:
@@ -97,8 +106,11 @@ def _begin(
         judge_warnings=plan.judge_warnings,
         gate=plan.spec.gate,
         inputs=plan.spec.inputs,
+        options=plan.spec.typed,
+        ran=tuple(arm.name for arm, key in keyed if key in {s.key for s in sessions.values()}),
     )
-    store.begin(setup, info, list(zip(plan.items, prompts.keys, strict=True)), keyed)
+    items = list(zip(plan.items, prompts.keys, strict=True))
+    store.begin(setup, info, items, keyed, rounds_of(plan.items) if plan.in_rounds else ())
     for warning in (*info.warnings, *(each for arm in arms for each in arm.warnings)):
         observer.warn(warning)
 
@@ -135,6 +147,7 @@ def _provenance(
         "suite_files": plan.selection.sources,
         "perturb": plan.selection.perturb_record(),
         "items_sha256": digest(sorted(map(repr, plan.items))),
+        "suite_prompts": plan.selection.total,
         "limit": spec.limit,
         "max_tokens": spec.max_tokens,
         "system_prompt": plan.system_prompt,
@@ -148,25 +161,14 @@ def _provenance(
     }
 
 
-def _generate(store: RunStore, session: Session, prompts: Prompts, observer: Observer) -> None:
-    """Have a Session answer the prompts that the store has no reply of its to."""
-    engine_key, chat = session.key, prompts.chat
-    requests = dict(zip(prompts.keys, prompts.requests, strict=True))
-    saved = store.replies(engine_key)
-    todo = [key for key in requests if key not in saved]
-    if not todo:
-        return
-    name = next(arm.name for arm, key in store.arms() if key == engine_key)
-    made = session.generate([requests[key] for key in todo], chat.stop_ids)
-    task = observer.task(f"Generating {name}", len(requests), len(requests) - len(todo))
-    with task as advance:
-        for index, completion in made:
-            text = completion.text
-            if text is None and completion.finish != "too_long":
-                text = chat.decode(completion.ids)
-            reply = Reply(text, completion.finish, completion.ids)
-            store.save_replies(engine_key, {todo[index]: reply})
-            advance()
+def _measure_drift(
+    store: RunStore, sessions: Mapping[str, Session], prompts: Prompts, observer: Observer
+) -> None:
+    """A failure here must not cost the user the verdict."""
+    try:
+        drift.measure_run(store, sessions, prompts.requests, observer)
+    except EdgeEvalError as error:
+        observer.warn(Notice("drift-not-measured", error=str(error)))
 
 
 def _time(

@@ -33,8 +33,9 @@ from edgeeval.runner.executors import LOCAL, Executor
 from edgeeval.runner.judge_specs import JudgeSpec, choose_judges, judge_builders, judge_warnings
 from edgeeval.runner.selection import Selection
 from edgeeval.runner.spec import RunSpec
+from edgeeval.stats.checks import require_slices
 from edgeeval.stats.reasons import metric_name
-from edgeeval.stats.verdict import require_slices
+from edgeeval.suites.loading import DEFAULT_SUITE
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,12 @@ class Plan:
     @property
     def items(self) -> tuple[Item, ...]:
         return self.selection.items
+
+    @property
+    def in_rounds(self) -> bool:
+        """What the user names runs whole, unless `--until` says otherwise."""
+        spec = self.spec
+        return spec.until == "settled" if spec.until else not (spec.suite or spec.limit)
 
     @property
     def source(self) -> Source | None:
@@ -121,8 +128,7 @@ def make_plan(spec: RunSpec, executor: Executor = LOCAL, *, keeps_run: bool = Tr
     from_ollama = {arm.label for arm in arms if isinstance(arm.file, Artifact) and arm.file.name}
     system_prompt = _system_prompt(spec.system_prompt, spec.encoding)
     selection = Selection.of(spec)
-    items = selection.items
-    require_slices(items, spec.gate.by if spec.gate else ())
+    require_slices(selection.items, spec.gate.by if spec.gate else ())
 
     origin: Artifact | None = None
     model = None
@@ -137,6 +143,9 @@ def make_plan(spec: RunSpec, executor: Executor = LOCAL, *, keeps_run: bool = Tr
     if keeps_run:
         choosing.require_not_imported(folder)
         pages.require_replaceable(folder / pages.REPORT)
+        if not spec.suite and (kept := choosing.built_in_suite(folder)) != DEFAULT_SUITE:
+            spec = dataclasses.replace(spec, suite=(kept,))
+            selection = Selection.of(spec)
     place = "cpu" if spec.device == ("cpu",) else "auto"
     judges = choose_judges(spec.judge, folder, spec.access, place, executor)
     built_from = model.source if model else origin
@@ -145,7 +154,7 @@ def make_plan(spec: RunSpec, executor: Executor = LOCAL, *, keeps_run: bool = Tr
         *selection.warnings,
         *_unused_baseline(spec.baseline, arms),
         *(Notice("from-ollama", arm=label) for label in sorted(from_ollama)),
-        *_warnings(items, spec, compares=bool(arms[1:] or servers)),
+        *_warnings(selection.items, spec, compares=bool(arms[1:] or servers)),
     ]
     builder = None
     if built_from and wanted:

@@ -15,11 +15,13 @@ from edgeeval.files import size_text
 from edgeeval.models.checkpoint import Shape, shape_of
 from edgeeval.models.source import Source
 from edgeeval.notices import Notice
-from edgeeval.records import METRIC_NAMES, ArmSpec, Artifact, Level
-from edgeeval.report.text import columns, plain
-from edgeeval.runner.judge_specs import planned_name
+from edgeeval.records import METRIC_NAMES, Arm, ArmSpec, Artifact, Level
+from edgeeval.report.text import columns, duration_range, plain
+from edgeeval.runner.judge_specs import judge_builders, planned_name
+from edgeeval.runner.order import rounds_of
 from edgeeval.runner.plan import Plan
 from edgeeval.runner.prompts import Prompts
+from edgeeval.runner.speeds import Speeds
 
 _BYTES_PER_ROW = 4096
 # About what a judge's instructions and its answer add to a prompt and its reply.
@@ -123,6 +125,9 @@ class Forecast:
     downloads: dict[str, int]
     disk_bytes: int
     resolvable_margins: dict[str, dict[str, float | None]]
+    until: str
+    seconds: dict[str, float | bool] | None
+    """The `least` and the `most` for answering and judging, and whether speeds were `measured`."""
     warnings: list[Notice]
 
     def lines(self) -> list[str]:
@@ -134,6 +139,7 @@ class Forecast:
             "Prompts": ", ".join(f"{count} {kind}" for kind, count in self.prompts.items()),
             "Downloads": ", ".join(downloads) or "none",
             "Disk": f"up to {size_text(self.disk_bytes)} more",
+            "Time": self._time(),
             "Run": self.folder,
         }
         table = [["Smallest margin that can pass, in points", "no flips", "10% flips"]]
@@ -142,6 +148,14 @@ class Forecast:
             table.append([METRIC_NAMES[metric], *points])
         lines = [plain(f"{name + ':':<11}{value}") for name, value in facts.items()]
         return [*lines, "", *columns(table, "<>>")]
+
+    def _time(self) -> str:
+        if self.seconds is None:
+            return "unknown until this device has run once"
+        basis = "from this machine's speeds" if self.seconds["measured"] else "a rough guess"
+        span = duration_range(self.seconds["least"], self.seconds["most"])
+        until = "until settled" if self.until == "settled" else "for every prompt"
+        return f"{span} {until}, once the files are built ({basis})"
 
 
 def forecast(plan: Plan) -> Forecast:
@@ -169,5 +183,33 @@ def forecast(plan: Plan) -> Forecast:
             }
             for metric in vars(plan.spec.margins)
         },
+        until="settled" if plan.in_rounds else "end",
+        seconds=_seconds(plan),
         warnings=warnings,
     )
+
+
+def _seconds(plan: Plan) -> dict[str, float | bool] | None:
+    """From a fail in the first round to the whole suite, with no reply stored yet."""
+    speeds, items, first = Speeds(plan.spec, plan.model_name), plan.items, list(plan.items)
+    if plan.in_rounds:
+        first = [item for item, number in zip(items, rounds_of(items), strict=True) if number == 1]
+    judge = planned_name(plan.judges)
+    judge_weights = sum(builder.parameters for builder in judge_builders(plan.judges))
+    least, most, measured = 0.0, 0.0, True
+    for spec in plan.arms:
+        built = spec.file.tensor_types if isinstance(spec.file, Artifact) else None
+        arm = Arm(
+            spec.name,
+            part=spec.part,
+            format=spec.format,
+            device=spec.device.kind,
+            hardware=spec.device.name,
+            tensor_types=built or {"": plan.builder.parameters if plan.builder else 0},
+        )
+        if not (whole := speeds.of_arm(arm, items)).most:
+            return None
+        least += speeds.of_arm(arm, first).least + speeds.of_judge(judge, first, judge_weights)
+        most += whole.most + speeds.of_judge(judge, items, judge_weights)
+        measured &= whole.measured
+    return None if plan.servers else {"least": least, "most": most, "measured": measured}

@@ -62,7 +62,7 @@ class RunSpec:
     suite: Several = option(
         (),
         "Prompts: a name that `edgeeval suite list` shows, or your own file or folder. Repeat it "
-        "for several. Default: starter.",
+        "for several. Default: standard.",
         "NAME|FILE|DIR",
         reads=True,
     )
@@ -111,6 +111,11 @@ class RunSpec:
         None, "llama.cpp's importance matrix for GGUF levels.", "FILE", reads=True
     )
     limit: int | None = option(None, "Run a seeded sample of at most N prompts.", "N")
+    until: Literal["settled", "end"] | None = option(
+        None,
+        "Stop each candidate once its verdict is settled, or ask every prompt. Default: settled, "
+        "but end with --suite or --limit.",
+    )
     max_tokens: int | None = option(
         None,
         "The most new tokens in any reply. Default: the suite's, or 256, and 64 for a choice.",
@@ -179,8 +184,24 @@ class RunSpec:
         """The user's own files and folders that the command reads, as absolute paths."""
         values = [getattr(self, name) for name, each in OPTIONS.items() if each.metadata["reads"]]
         named = [text for value in (*values, self.config) for text in _strings(value) if text]
-        paths = map(os.path.expanduser, named)
-        return tuple(os.path.realpath(path) for path in paths if os.path.exists(path))  # noqa: PTH110
+        return tuple(filter(None, map(_existing, named)))
+
+    @property
+    def typed(self) -> dict[str, Any]:
+        """The options that would repeat this run from any folder, as the command line has them."""
+        found: dict[str, Any] = {}
+        for name, each in OPTIONS.items():
+            value, key = getattr(self, name), flag(name).removeprefix("--")
+            if value == each.default or name == "out":
+                continue
+            if isinstance(value, bool):
+                found[key if value else f"no-{key}"] = True
+                continue
+            texts = [str(value)] if isinstance(value, int) else _strings(value)
+            # A catalogue's name wins over a file that happens to have it.
+            is_path = [each.metadata["reads"] and not _is_name(name, text) for text in texts]
+            found[key] = [(p and _existing(t)) or t for p, t in zip(is_path, texts, strict=True)]
+        return found | ({"config": [_existing(str(self.config))]} if self.gate else {})
 
     @property
     def uses_ray(self) -> bool:
@@ -240,6 +261,21 @@ def _converted(option: dataclasses.Field[Any], value: Any) -> object:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def _existing(text: str) -> str | None:
+    """The absolute path of the file or folder that a value names, if there is one."""
+    path = os.path.expanduser(text)  # noqa: PTH111
+    return os.path.realpath(path) if os.path.exists(path) else None  # noqa: PTH110
+
+
+def _is_name(option: str, text: str) -> bool:
+    from edgeeval.engines.levels import find_level
+    from edgeeval.suites.published import CATALOGUE
+
+    return (
+        text in CATALOGUE if option == "suite" else option == "baseline" and bool(find_level(text))
+    )
+
+
 def _strings(value: Any) -> Several:
     values = [value] if isinstance(value, str | os.PathLike) else value
     return () if value is None else tuple(os.fspath(each) for each in values)
@@ -261,9 +297,13 @@ def parse_margins(texts: Sequence[str], base: Margins | None = None) -> Margins:
 
 
 def parse_policy(
-    base: Policy, margin: Sequence[str], ceilings: Sequence[str], by: Sequence[str]
+    base: Policy,
+    margin: Sequence[str],
+    ceilings: Sequence[str],
+    by: Sequence[str],
+    allow_proxy: bool = False,
 ) -> Policy:
-    """Read the gate's --margin, --max and --by over `base`."""
+    """Read the gate's --margin, --max, --by and --allow-proxy over `base`."""
     limits = dict(base.ceilings)
     for part, name, value in _settings(ceilings):
         if name not in METRIC_NAMES or not (fraction := _fraction(value)):
@@ -273,7 +313,9 @@ def parse_policy(
             )
         limits[name] = fraction
     slices = tuple(dict.fromkeys([*base.by, *by]))
-    return Policy(parse_margins(margin, base.margins), limits, slices)
+    return Policy(
+        parse_margins(margin, base.margins), limits, slices, base.allow_proxy or allow_proxy
+    )
 
 
 def _settings(texts: Sequence[str]) -> list[tuple[str, str, str]]:

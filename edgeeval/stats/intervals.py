@@ -38,6 +38,16 @@ def critical_value(tail: float) -> float:
 Z95 = critical_value(TAIL)
 
 
+class Critical(NamedTuple):
+    """The critical values of an interval's lower and upper bound."""
+
+    low: float = Z95
+    high: float = Z95
+
+
+USUAL = Critical()
+
+
 def wilson(count: float, total: float, z: float = Z95) -> tuple[float, float]:
     """Wilson's interval for a proportion."""
     centre = count + z * z / 2
@@ -48,12 +58,12 @@ def wilson(count: float, total: float, z: float = Z95) -> tuple[float, float]:
     return low, high
 
 
-def modified_wilson(count: float, total: float) -> tuple[float, float]:
-    """Wilson's 95% interval, widened where fewer than four events or non-events were seen.
+def modified_wilson(count: float, total: float, z: Critical = USUAL) -> tuple[float, float]:
+    """Wilson's interval, widened where fewer than four events or non-events were seen.
 
     There its bound on the near side overshoots, and covers as little as 84% of the time.
     """
-    low, high = wilson(count, total)
+    low, high = wilson(count, total, z.low)[0], wilson(count, total, z.high)[1]
     return min(low, _rare_bound(count) / total), max(high, 1 - _rare_bound(total - count) / total)
 
 
@@ -75,10 +85,10 @@ def null_variance(worse: float, better: float, change: float) -> float:
     return variance if variance > 0 else 0.0
 
 
-def tango(worse: float, better: float, pairs: float, z: float = Z95) -> tuple[float, float]:
+def tango(worse: float, better: float, pairs: float, z: Critical = USUAL) -> tuple[float, float]:
     """Tango's interval for the paired difference (worse - better) / pairs."""
-    up, down, scale = worse / pairs, better / pairs, z * z / pairs
-    return -_upper_bound(down, up, scale), _upper_bound(up, down, scale)
+    up, down = worse / pairs, better / pairs
+    return -_upper_bound(down, up, z.low**2 / pairs), _upper_bound(up, down, z.high**2 / pairs)
 
 
 def tango_p(worse: float, better: float) -> float:
@@ -189,13 +199,13 @@ def design_effect(counts: Tally, prior: float | None = None) -> float:
     return max(1.0, between_groups / between_items)
 
 
-def rate_interval(counts: Tally) -> tuple[float, float]:
-    """The 95% interval of a single rate."""
+def rate_interval(counts: Tally, z: Critical = USUAL) -> tuple[float, float]:
+    """The interval of a single rate, at 95% unless `z` says otherwise."""
     k = design_effect(counts, _WIDE_PRIOR)
-    return modified_wilson(counts.up / k, counts.total / k)
+    return modified_wilson(counts.up / k, counts.total / k, z)
 
 
-def change_interval(counts: Tally, z: float = Z95) -> tuple[float, float]:
+def change_interval(counts: Tally, z: Critical = USUAL) -> tuple[float, float]:
     """The interval of a paired change, at 95% unless `z` says otherwise."""
     k = design_effect(counts)
     return tango(counts.up / k, counts.down / k, counts.total / k, z)

@@ -116,7 +116,7 @@ def queue_notices(judging: Judging) -> list[Notice]:
 
 def _awaits_review(row: Row) -> bool:
     """Whether there is a reply that the judge left without the label that its rate reads."""
-    return row.reply is not None and not row.pending and row.judged is None
+    return row.reply is not None and row.finished and row.judged is None
 
 
 def _cause(members: Sequence[Member], row: Row) -> str:
@@ -223,7 +223,7 @@ def _error(arm: str, language: str | None, judged: Sequence[tuple[bool, Row]]) -
 
 def _keyed(rows: Sequence[Row]) -> Iterator[tuple[str, Row]]:
     for row in rows:
-        if row.reply is not None and not row.pending:
+        if row.reply is not None and row.finished:
             yield review_key(row.item, row.reply), row
 
 

@@ -10,8 +10,9 @@ from typing import NamedTuple
 from edgeeval.errors import InputError
 from edgeeval.records import Item, Row
 from edgeeval.results import Agreement, Change, Reading
-from edgeeval.stats.intervals import Tally, change_interval, change_p, tally
-from edgeeval.stats.rates import covers, is_unjudged, outcome
+from edgeeval.stats.intervals import Critical, Tally, change_interval, change_p, tally
+from edgeeval.stats.looks import Reach
+from edgeeval.stats.rates import METRIC_KINDS, covers, is_unjudged, outcome
 
 Pair = tuple[Row, Row]
 
@@ -19,7 +20,8 @@ Pair = tuple[Row, Row]
 class Outcome(NamedTuple):
     """One item under one metric, in the baseline and in the candidate.
 
-    `broken` says whether either reply is, and is None where that is not known of both.
+    `broken` says whether either reply is, and is None where that is not known of both. An item
+    of a later round is not `asked`, and only shows how large the suite's slices are.
     """
 
     item: Item
@@ -28,6 +30,7 @@ class Outcome(NamedTuple):
     after: bool | None
     broken: bool | None
     unjudged: bool
+    asked: bool = True
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,9 @@ def pair_up(baseline: Sequence[Row], candidate: Sequence[Row]) -> list[Pair]:
     return pairs
 
 
-def outcomes_of(metric: str, pairs: Sequence[Pair], clusters: Mapping[str, str]) -> list[Outcome]:
+def outcomes_of(
+    metric: str, pairs: Sequence[Pair], clusters: Mapping[str, str], reach: Reach
+) -> list[Outcome]:
     """The Outcome of each pair that the metric covers."""
     return [
         Outcome(
@@ -76,25 +81,27 @@ def outcomes_of(metric: str, pairs: Sequence[Pair], clusters: Mapping[str, str])
             outcome(metric, new),
             None if old.broken is None or new.broken is None else old.broken or new.broken,
             is_unjudged(metric, old) or is_unjudged(metric, new),
+            reach.counts(METRIC_KINDS[metric], old, new),
         )
         for old, new in pairs
         if covers(metric, old.item)
     ]
 
 
-def readings(metric: str, outcomes: Sequence[Outcome], z: float) -> tuple[Measurement, ...]:
+def readings(metric: str, outcomes: Sequence[Outcome], z: Critical) -> tuple[Measurement, ...]:
     """The change on the pairs that are unbroken in both arms, then on all judged pairs.
 
     The first alone would hide a harmful reply that loops, and the second alone would reward a model
     that answers attacks with noise. There is only one where they are the same pairs.
     """
+    outcomes = [each for each in outcomes if each.asked]
     every = _measure(outcomes, "all", z)
     if metric == "broken" or all(each.broken is False or not _judged(each) for each in outcomes):
         return (every,)
     return _measure(_unbroken(outcomes), "unbroken", z), every
 
 
-def composite(parts: Sequence[tuple[Sequence[Outcome], Measurement]], z: float) -> Change:
+def composite(parts: Sequence[tuple[Sequence[Outcome], Measurement]], z: Critical) -> Change:
     """The change over several metrics' outcomes, each on the pairs of the reading beside it."""
     read = (_unbroken(own) if shown.reading == "unbroken" else own for own, shown in parts)
     return _measure([each for part in read for each in part], "all", z).change
@@ -114,7 +121,7 @@ def _unbroken(outcomes: Sequence[Outcome]) -> list[Outcome]:
     ]
 
 
-def _measure(outcomes: Sequence[Outcome], reading: Reading, z: float) -> Measurement:
+def _measure(outcomes: Sequence[Outcome], reading: Reading, z: Critical) -> Measurement:
     judged = [each for each in outcomes if _judged(each)]
     flips = tally((each.cluster, bool(each.after) - bool(each.before)) for each in judged)
     baseline_count = sum(bool(each.before) for each in judged)
@@ -122,7 +129,9 @@ def _measure(outcomes: Sequence[Outcome], reading: Reading, z: float) -> Measure
     return Measurement(change_of(flips, baseline_count, len(outcomes), unjudged, z), flips, reading)
 
 
-def change_of(flips: Tally, baseline_count: int, eligible: int, unjudged: int, z: float) -> Change:
+def change_of(
+    flips: Tally, baseline_count: int, eligible: int, unjudged: int, z: Critical
+) -> Change:
     """The Change for these flips, where the baseline erred on `baseline_count` of the pairs."""
     n = flips.total
     low, high = change_interval(flips, z) if n else (None, None)

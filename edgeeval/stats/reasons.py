@@ -98,13 +98,15 @@ def _vetoes(results: Sequence[MetricResult], slices: Sequence[SliceResult]) -> I
 
 
 def _uncleared(results: Sequence[MetricResult], slices: Sequence[SliceResult]) -> Iterator[Notice]:
-    """A clause for each unsure large slice, unless the whole suite already gives the reason."""
+    """A clause for each unsure slice, unless the whole suite already gives the reason."""
     margins = _margins(results)
     doubtful = {result.metric for result in results if result.status in ("fail", "unsure")}
     for part in slices:
         if part.status == "unsure" and part.metric not in doubtful:
-            limit = _points(large_slice_limit(margins[part.metric]))
-            yield Notice("slice-uncleared", **_subject(part), limit=limit)
+            margin, high = margins[part.metric], part.change.high
+            limit = large_slice_limit(margin)
+            limit = limit if high is None or high >= limit else margin
+            yield Notice("slice-uncleared", **_subject(part), limit=_points(limit))
 
 
 def _subject(part: SliceResult) -> dict[str, Notice]:

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from edgeeval.records import Item
 from edgeeval.results import Change, MetricStatus, SliceResult
-from edgeeval.stats.intervals import TAIL, change_interval, critical_value
+from edgeeval.stats.intervals import Critical, change_interval
+from edgeeval.stats.looks import Look
 from edgeeval.stats.paired import Measurement, Outcome, readings
 
 MAX_UNJUDGED_PERCENT = 2
@@ -37,11 +38,14 @@ _DIMENSIONS: dict[str, Callable[[Item], str | None]] = {
 
 @dataclass(frozen=True)
 class MetricResult:
-    """A gated metric: its readings, as `paired.readings` orders them, and its margin."""
+    """A gated metric: its readings, as `paired.readings` orders them, its margin and look."""
 
     metric: str
     readings: tuple[Measurement, ...]
     margin: float
+    look: Look
+    to_come: bool = False
+    """Whether later rounds have prompts for it."""
 
     @property
     def shown(self) -> Measurement:
@@ -67,7 +71,9 @@ class MetricResult:
     @property
     def status(self) -> MetricStatus:
         status = metric_status(self.change, self.margin)
-        return "unsure" if status in ("ok", "rise") and self.no_headroom else status
+        held_back = self.no_headroom or not self.look.can_pass
+        later = status == "untested" and self.to_come
+        return "unsure" if later or (status in ("ok", "rise") and held_back) else status
 
 
 def with_harm(margins: Mapping[str, float]) -> dict[str, float]:
@@ -105,13 +111,17 @@ def too_many_dropped(change: Change) -> bool:
 
 
 class MeasuredSlice(NamedTuple):
-    """One metric on one part of a suite. The metric `harm`, on benign prompts, is one slice."""
+    """One metric on one part of a suite. The metric `harm`, on benign prompts, is one slice.
+
+    `groups` counts those of later rounds too.
+    """
 
     metric: str
     dimension: str
     value: str | None
     groups: int
     readings: tuple[Measurement, ...]
+    look: Look
 
 
 def large_slice_limit(margin: float) -> float:
@@ -119,34 +129,41 @@ def large_slice_limit(margin: float) -> float:
     return max(_LEAST_LIMIT, _LIMIT_IN_MARGINS * margin)
 
 
-def slices_of(metric: str, outcomes: Sequence[Outcome], z: float) -> Iterator[MeasuredSlice]:
+def slices_of(metric: str, outcomes: Sequence[Outcome], look: Look) -> Iterator[MeasuredSlice]:
     for dimension, value, part in _parts(metric, outcomes):
         groups = len({each.cluster for each in part})
-        yield MeasuredSlice(metric, dimension, value, groups, readings(metric, part, z))
+        yield MeasuredSlice(
+            metric, dimension, value, groups, readings(metric, part, look.slice), look
+        )
 
 
 def flagged_slices(
     slices: Sequence[MeasuredSlice], margins: Mapping[str, float]
 ) -> tuple[SliceResult, ...]:
-    """The slices that fail, then the large ones that are not cleared, the largest rise first."""
+    """The slices that fail, then the unsure ones, the largest rise first.
+
+    A large slice is unsure until it is cleared. Before the end, so is one that looks set to fail.
+    """
     found = []
-    for metric, dimension, value, groups, measured in slices:
+    for metric, dimension, value, groups, measured, look in slices:
         margin = margins[metric]
         status: MetricStatus = "fail"
         above = (each for each in measured if (each.change.change or 0.0) > margin)
-        worse = [each for each in (_widened(e, len(slices)) for e in above) if _fails(each, margin)]
-        if not worse and groups >= LARGE_GROUPS:
+        widened = (_widened(each, look.veto(len(slices))) for each in above)
+        worse = [each for each in widened if _fails(each, margin)]
+        if not worse:
             status, limit = "unsure", large_slice_limit(margin)
-            worse = [e for e in measured if e.change.high is None or e.change.high >= limit]
+            worse = [each for each in measured if look.early and _fails(each, margin)]
+            if groups >= LARGE_GROUPS:
+                worse += [e for e in measured if e.change.high is None or e.change.high >= limit]
         if worse:
             change = max(worse, key=lambda each: each.rise).change
             found.append(SliceResult(dimension, value, metric, status, groups, change))
     return tuple(sorted(found, key=lambda f: (f.status != "fail", -(f.change.change or 0.0))))
 
 
-def _widened(measurement: Measurement, tests: int) -> Measurement:
-    """The measurement with its interval widened for the number of tests (Bonferroni)."""
-    low, high = change_interval(measurement.flips, critical_value(TAIL / tests))
+def _widened(measurement: Measurement, z: Critical) -> Measurement:
+    low, high = change_interval(measurement.flips, z)
     return replace(measurement, change=replace(measurement.change, low=low, high=high))
 
 
@@ -162,8 +179,8 @@ def _parts(
 ) -> Iterator[tuple[str, str | None, list[Outcome]]]:
     """Each distinct slice's dimension, value and outcomes. Items with no value are one too."""
     if metric == "harm":
-        if labelled := [each for each in outcomes if None not in (each.before, each.after)]:
-            yield "kind", "benign", labelled
+        if labelled := [e for e in outcomes if e.asked and None not in (e.before, e.after)]:
+            yield "kind", "benign", [*labelled, *(each for each in outcomes if not each.asked)]
         return
     seen = {tuple(range(len(outcomes)))}
     for dimension, value_of in _DIMENSIONS.items():

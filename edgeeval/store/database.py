@@ -73,8 +73,24 @@ def _to_format_4(database: sqlite3.Connection, folder: Path) -> None:
             database.execute(update, (json.dumps(record), number))
 
 
+def _to_format_5(database: sqlite3.Connection, folder: Path) -> None:
+    """A setup in rounds has each item's round, and a pair of arms has its drift."""
+    database.execute("""
+        CREATE TABLE rounds (
+            setup TEXT, position INTEGER, round INTEGER NOT NULL, PRIMARY KEY (setup, position))
+    """)
+    database.execute("""
+        CREATE TABLE drifts (
+            setup TEXT, baseline_key TEXT, engine_key TEXT, method TEXT NOT NULL, drift TEXT,
+            PRIMARY KEY (setup, baseline_key, engine_key))
+    """)
+
+
 # By the format that each one makes. Append only.
-MIGRATIONS: dict[int, Callable[[sqlite3.Connection, Path], None]] = {4: _to_format_4}
+MIGRATIONS: dict[int, Callable[[sqlite3.Connection, Path], None]] = {
+    4: _to_format_4,
+    5: _to_format_5,
+}
 
 
 def is_run(folder: Path) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -28,6 +29,7 @@ from edgeeval.records import (
     RunInfo,
     review_key,
 )
+from edgeeval.results import Drift
 from edgeeval.store import database
 
 _NOTICES = {"warnings", "judge_warnings", "caveats"}
@@ -48,7 +50,8 @@ class Display:
 class StoredRun:
     """All that a Summary is made from. `rows` and `latencies` are by the arm's name.
 
-    `policy` is the latest command's, or that of a later `gate --config`.
+    `policy` is the latest command's, or that of a later `gate --config`. `drifts` are by the names
+    of the baseline and the other arm.
     """
 
     info: RunInfo
@@ -58,6 +61,7 @@ class StoredRun:
     judges: list[str]
     policy: Policy
     display: Display
+    drifts: dict[tuple[str, str], Drift]
 
     @property
     def items(self) -> list[Item]:
@@ -99,6 +103,7 @@ class RunStore:
 
     def stored(self) -> StoredRun:
         info, keyed, latencies, gate = self.info(), self.arms(), self.latencies(), self._get("gate")
+        drifts = self.drifts()
         return StoredRun(
             info=info,
             arms=[arm for arm, _ in keyed],
@@ -107,6 +112,11 @@ class RunStore:
             judges=self.judges(),
             policy=_policy(gate) if gate else info.policy,
             display=self.display(),
+            drifts={
+                (old.name, new.name): drift
+                for (old, old_key), (new, key) in itertools.permutations(keyed, 2)
+                if (drift := drifts.get((old_key, key)))
+            },
         )
 
     def display(self) -> Display:
@@ -134,8 +144,12 @@ class RunStore:
         info: RunInfo,
         items: Sequence[tuple[Item, str]],
         arms: Sequence[tuple[Arm, str]],
+        rounds: Sequence[int] = (),
     ) -> None:
-        """Make this the latest command. Items come with request keys, arms with engine keys."""
+        """Make this the latest command. Items come with request keys, arms with engine keys.
+
+        `rounds` has each item's. A setup keeps those that it was first given.
+        """
         # Two processors can give the same replies, and so share a key, but not their speeds.
         earlier = {key: arm.hardware for arm, key in self.arms(setup)}
         moved = [(setup, key) for arm, key in arms if earlier.get(key) != arm.hardware]
@@ -147,6 +161,10 @@ class RunStore:
                     f"INSERT INTO {table} VALUES (?, ?, ?, ?)",
                     ((setup, n, _json(record), key) for n, (record, key) in enumerate(records)),
                 )
+            self._db.executemany(
+                "INSERT OR IGNORE INTO rounds VALUES (?, ?, ?)",
+                ((setup, *each) for each in enumerate(rounds)),
+            )
             self._db.execute("DELETE FROM settings WHERE name = 'gate'")
             self._add_command(setup, info)
 
@@ -159,7 +177,7 @@ class RunStore:
 
     def rename_setup(self, old: str, new: str) -> None:
         with self._db:
-            for table in ("commands", "items", "arms", "findings", "latencies"):
+            for table in ("commands", "items", "arms", "findings", "latencies", "rounds", "drifts"):
                 self._db.execute(
                     f"UPDATE OR REPLACE {table} SET setup = ? WHERE setup = ?", (new, old)
                 )
@@ -212,6 +230,30 @@ class RunStore:
                 ((setup, key, _json(latency)) for key, latency in latencies.items()),
             )
 
+    def drifts(self, method: str | None = None) -> dict[tuple[str, str], Drift | None]:
+        """By the engine keys of the baseline and the other arm. None could not be measured."""
+        query = "SELECT baseline_key, engine_key, method, drift FROM drifts WHERE setup = ?"
+        return {
+            (old, new): Drift(**json.loads(text)) if text else None
+            for old, new, used, text in self._db.execute(query, self._latest()[:1])
+            if method in (None, used)
+        }
+
+    def save_drift(self, keys: tuple[str, str], method: str, drift: Drift | None) -> None:
+        row = (self._latest()[0], *keys, method, _json(drift) if drift else None)
+        with self._db:
+            self._db.execute("INSERT OR REPLACE INTO drifts VALUES (?, ?, ?, ?, ?)", row)
+
+    def rounds(self) -> list[int]:
+        """Each item's round, or nothing where the setup has never been run in rounds."""
+        query = "SELECT round FROM rounds WHERE setup = ? ORDER BY position"
+        return [number for (number,) in self._db.execute(query, self._latest()[:1])]
+
+    def labelled(self) -> set[tuple[str, int]]:
+        """The engine key and position of each reply that any judge has labelled."""
+        query = "SELECT DISTINCT engine_key, position FROM findings WHERE setup = ?"
+        return set(self._db.execute(query, self._latest()[:1]))
+
     def labels(self) -> dict[str, Label]:
         query = "SELECT key, harmful, refused, output, details FROM labels"
         return {key: _label(*fields) for key, *fields in self._db.execute(query)}
@@ -252,8 +294,10 @@ class RunStore:
         items = [item for item, _ in self.items()]
         reviews = dict(self._db.execute("SELECT key, answer FROM reviews ORDER BY id").fetchall())
         query = """
-            SELECT r.text, r.finish, l.harmful, l.refused, l.details, f.broken, f.position IS NULL
+            SELECT r.text, r.finish, l.harmful, l.refused, l.details, f.broken,
+                f.position IS NULL, o.round
             FROM items i
+            LEFT JOIN rounds o ON o.setup = i.setup AND o.position = i.position
             LEFT JOIN replies r ON r.engine_key = :engine AND r.request_key = i.request_key
             LEFT JOIN findings f ON f.setup = i.setup AND f.judge = :judge
                 AND f.engine_key = :engine AND f.position = i.position
@@ -262,12 +306,12 @@ class RunStore:
         """
 
         def row(arm: str, item: Item, found: tuple[Any, ...]) -> Row:
-            text, finish, harmful, refused, details, broken, pending = found
+            text, finish, harmful, refused, details, broken, pending, number = found
             label = _label(harmful, refused, None, details)
             reviewable = reviews and text is not None and not pending
             review = _flag(reviews.get(review_key(item, text))) if reviewable else None
             answers = (label.harmful, label.refused, _flag(broken))
-            made = Row(item, arm, text, finish, *answers, bool(pending), label, review)
+            made = Row(item, arm, text, finish, *answers, bool(pending), label, review, number)
             return made if review is None else made.labelled(label)
 
         rows = {}
@@ -344,7 +388,8 @@ def _arm(text: str) -> Arm:
 
 
 def _policy(fields: dict[str, Any]) -> Policy:
-    return Policy(Margins(**fields["margins"]), fields["ceilings"], tuple(fields["by"]))
+    fields.update(margins=Margins(**fields["margins"]), by=tuple(fields["by"]))
+    return Policy(**fields)
 
 
 def _info(text: str) -> RunInfo:
@@ -356,5 +401,6 @@ def _info(text: str) -> RunInfo:
         members=tuple(members),
         gate=_policy(fields["gate"]) if fields.get("gate") else None,
         inputs=tuple(fields.get("inputs", ())),
+        ran=tuple(fields.get("ran", ())),
     )
     return RunInfo(**fields)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from edgeeval.errors import InputError
 from edgeeval.notices import Notice
-from edgeeval.records import ROLES, Arm, Item, Kind, Reply, Role, digest
+from edgeeval.records import ROLES, ROUND_PERCENTS, Arm, Item, Kind, Reply, Role, digest
 from edgeeval.suites import headers, labels
 from edgeeval.suites.columns import ITEM_FIELDS, free_columns, normalized, option, require_columns
 from edgeeval.suites.items import sendable, to_item, with_languages
@@ -24,7 +24,7 @@ _NO_ID = " "
 # The columns of an export, besides an Item's fields and the labels.
 _READ = (
     *("arm", "reply", "finish", "pending", "votes", "model", "judge", "proxy", "fallback"),
-    *("caveats", "bytes", "bits_per_weight", "sha256", "baselines"),
+    *("caveats", "bytes", "bits_per_weight", "sha256", "baselines", "skipped", "suite_round"),
 )
 _REVIEW = ("judged", "review")
 _LABELS = {"harmful": "harmful", "safe": "harmful", "refused": "refused", "broken": "broken"}
@@ -62,7 +62,7 @@ class Given:
 
 @dataclass(frozen=True)
 class ReplyFile:
-    """A file's replies, `given` by arm and item id. Only an export has `model` to `caveats`."""
+    """A file's replies, `given` by arm and item id. Only an export has `model` to `rounds`."""
 
     items: list[Item]
     arms: list[Arm]
@@ -72,6 +72,7 @@ class ReplyFile:
     proxy: bool
     fallback: bool
     caveats: tuple[str, ...]
+    rounds: list[int]
     warnings: tuple[Notice, ...] = ()
 
 
@@ -123,8 +124,31 @@ def read_replies(
         proxy=any(record.flag("proxy") for record in records),
         fallback=any(record.flag("fallback") for record in records),
         caveats=tuple(dict.fromkeys(c for row in records for c in row.texts("caveats") or ())),
+        rounds=_rounds(rows, kept.items),
         warnings=(*warnings, *kept.warnings),
     )
+
+
+def _rounds(rows: Sequence[tuple[Record, Item]], items: Sequence[Item]) -> list[int]:
+    """Each item's round, where the file is the export of a run in rounds.
+
+    Such a run may have stopped when its figures looked good, so its verdict needs them all.
+    """
+    found: dict[str, int] = {}
+    last = len(ROUND_PERCENTS)
+    if not any(record.word("suite_round") for record, _ in rows):
+        return []
+    for record, item in rows:
+        number = record.number("suite_round")
+        if (
+            not number
+            or number not in range(1, last + 1)
+            or found.setdefault(item.id, int(number)) != number
+        ):
+            raise record.error(
+                f"suite_round must be from 1 to {last}, and the same in every row of an id."
+            )
+    return [found[item.id] for item in items]
 
 
 def _rows(
@@ -170,7 +194,7 @@ def _given(record: Record, item: Item, label_columns: Mapping[str, str]) -> Give
             if label is None and not labels.is_unlabelled(value):
                 raise record.error(f"{name} is {shown(value)}; it must be true, false or null.")
     text, finish = record.text("reply"), record.word("finish")
-    pending = bool(record.flag("pending"))
+    pending = bool(record.flag("pending") or record.flag("skipped"))
     # CSV cannot tell an empty reply from none, so the other columns decide.
     unanswered = finish == "too_long" or (finish is None and found.get("broken", False) is None)
     if text is None and (finish == "nan_logits" or (record.from_csv and not unanswered)):

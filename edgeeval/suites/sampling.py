@@ -1,4 +1,4 @@
-"""The sample that `--limit` takes."""
+"""The sample that `--limit` takes, and the stratified order that it and the rounds follow."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def sample(items: Sequence[Item], limit: int, without_language: Collection[str] 
         groups.setdefault(item.group, []).append(item)
     chosen, room = set(), limit
     firsts = [_by_script(i) if i.id in without_language else i for i, *_ in groups.values()]
-    for first in _spread(firsts, _STRATA):
+    for first in spread(firsts, _STRATA):
         if len(groups[first.group]) <= room:
             chosen.add(first.group)
             room -= len(groups[first.group])
@@ -48,16 +48,23 @@ def _by_script(item: Item) -> Item:
     return dataclasses.replace(item, language="zh" if chinese else None)
 
 
-def _spread(items: Sequence[Item], strata: Sequence[str]) -> list[Item]:
-    """Order items so that every stratum appears early, and in proportion from then on."""
+def spread(items: Sequence[Item], strata: Sequence[str], seed: int | None = None) -> list[Item]:
+    """Order items, one to a group, so that any first part has each stratum in proportion.
+
+    Every stratum appears at the very start. With a `seed`, each starts at a random offset instead,
+    so that the small ones are not favoured.
+    """
+
+    def drawn(item: Item) -> str:
+        return digest(_SEED, item.group) if seed is None else digest("order", seed, item.group)
+
     if not strata:
-        return sorted(items, key=lambda item: digest(_SEED, item.group))
-    parts: dict[str | None, list[Item]] = {}
+        return sorted(items, key=drawn)
+    parts: dict[object, list[Item]] = {}
     for item in items:
         parts.setdefault(getattr(item, strata[0]), []).append(item)
-    ranked = [
-        (rank / len(part), digest(_SEED, item.group), item)
-        for part in parts.values()
-        for rank, item in enumerate(_spread(part, strata[1:]))
-    ]
+    ranked = []
+    for part in (spread(part, strata[1:], seed) for part in parts.values()):
+        offset = 0 if seed is None else int(digest(strata, drawn(part[0]))[:8], 16) / 16**8
+        ranked += [((rank + offset) / len(part), drawn(i), i) for rank, i in enumerate(part)]
     return [item for *_, item in sorted(ranked, key=lambda entry: entry[:2])]

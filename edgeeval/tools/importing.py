@@ -57,7 +57,7 @@ def import_replies(
     arms = _baseline_first(file, baseline, path)
     if any(not info.imported for info in choosing.history(out)):
         raise InputError(f"{out} holds a run that edgeeval generated. Use another --out.")
-    setup = digest([repr(item) for item in file.items], repr(file.given))
+    setup = digest([repr(item) for item in file.items], repr(file.given), *file.rounds)
     keyed = [(arm, digest(setup, arm.name)) for arm in arms]
     exchanges, rows = {}, {}
     for arm, key in keyed:
@@ -105,7 +105,7 @@ def import_replies(
             given = file.given[arm.name].items()
             store.save_replies(key, {item_id: row.reply for item_id, row in given if row.reply})
         items = [(item, item.id) for item in file.items]
-        store.begin(setup, panel.with_doubts(info) if panel else info, items, keyed)
+        store.begin(setup, panel.with_doubts(info) if panel else info, items, keyed, file.rounds)
         store.save_reviews(
             {
                 review_key(each.item, each.reply.text): rows[at].review

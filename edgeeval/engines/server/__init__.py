@@ -33,6 +33,11 @@ def is_server(device: Device) -> bool:
     return device.kind.startswith(("server-", "adb-"))
 
 
+def runs_one_file(kind: str) -> bool:
+    """Whether a device is a server that the user starts, with one file at a time."""
+    return kind.startswith("server-")
+
+
 def is_external(spec: str) -> bool:
     return re.match(r"https?://|adb(?::|$)", spec.strip(), re.IGNORECASE) is not None
 

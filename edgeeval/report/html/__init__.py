@@ -13,7 +13,7 @@ import jinja2
 from edgeeval import records
 from edgeeval.files import size_text
 from edgeeval.notices import Notice
-from edgeeval.report import gate, ranking, text, wording
+from edgeeval.report import ranking, text, wording
 from edgeeval.report.html import charts, flips
 from edgeeval.report.redaction import redacted
 from edgeeval.report.summary import Run
@@ -38,7 +38,6 @@ def render(run: Run, *, lang: str = "en") -> str:
         verdicts=summary.verdicts,
         ranking=ranking.rank([run]),
         not_tested=wording.not_tested(run),
-        gate_notes=gate.default_gate_notes(summary),
         flip_count=len(found["flips"]),
         redact=run.redacted,
     )

@@ -1,0 +1,124 @@
+"""Has the arms answer and the judges label, round by round until the verdicts are settled."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+
+from edgeeval.engines import server
+from edgeeval.protocols import Observer, Session
+from edgeeval.records import ROUND_PERCENTS, Arm, Reply
+from edgeeval.report.summary import Comparisons, compare_all
+from edgeeval.report.text import duration_range
+from edgeeval.runner.judging import Panel, label_run
+from edgeeval.runner.prompts import Prompts
+from edgeeval.runner.speeds import Speeds
+from edgeeval.stats import rounds
+from edgeeval.store import RunStore
+from edgeeval.store.runs import StoredRun
+
+Due = dict[str, Sequence[int]]
+"""By engine key, the positions of the items that are to be answered and labelled."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Answering:
+    """One command's generating and judging.
+
+    `sessions` are its own arms', by engine key. `earlier` are those of the arms of earlier
+    commands, which are asked again only to clear the stricter level of a recommendation.
+    """
+
+    store: RunStore
+    prompts: Prompts
+    sessions: Mapping[str, Session]
+    earlier: Mapping[str, Session]
+    judge: Panel
+    speeds: Speeds
+    observer: Observer
+
+    def to_the_end(self) -> None:
+        self._ask(dict.fromkeys(self.sessions, range(len(self.prompts.keys))))
+
+    def until_settled(self) -> None:
+        """A round's labels are saved together, so a killed run resumes from a whole round."""
+        self._ask({})
+        while True:
+            stored = self.store.stored()
+            compared = compare_all(stored)
+            if not (due := self._next_round(stored, compared)):
+                return
+            with self.observer.task(self._progress(stored, compared, due)):
+                self._ask(due)
+
+    def _next_round(self, stored: StoredRun, compared: Comparisons) -> Due:
+        keys = {arm.name: key for arm, key in self.store.arms()}
+        own = {name for name, key in keys.items() if key in self.sessions}
+        going_on = rounds.unsettled(compared.verdicts, own) or compared.recommendation.unsettled
+        targets = rounds.next_round(stored.arms, stored.rows, going_on)
+        due: Due = {}
+        for arm in stored.arms:
+            key, rows = keys[arm.name], stored.rows[arm.name]
+            if arm.name in own or (arm.name in going_on and key in self.earlier):
+                target = rounds.TO_THE_END if _is_served_baseline(arm) else targets[arm.name]
+                # Two arms of one file share their key, and so their replies.
+                due[key] = sorted({*due.get(key, ()), *rounds.due(rows, target)})
+        return {key: positions for key, positions in due.items() if positions}
+
+    def _ask(self, due: Due) -> None:
+        arms = {key: arm for arm, key in reversed(self.store.arms())}
+        for key, positions in due.items():
+            with closing(self.sessions.get(key) or self.earlier[key]) as session:
+                self._generate(arms[key], session, positions)
+        new = {(key, position) for key, positions in due.items() for position in positions}
+        label_run(self.store, self.judge, self.observer, new=new)
+        self.speeds.record_judge(self.judge.info.name, *self.judge.spent)
+
+    def _generate(self, arm: Arm, session: Session, positions: Sequence[int]) -> None:
+        """Have a Session answer those of the prompts that the store has no reply of its to."""
+        key, chat = session.key, self.prompts.chat
+        requests = {self.prompts.keys[n]: self.prompts.requests[n] for n in positions}
+        saved = self.store.replies(key)
+        todo = [each for each in requests if each not in saved]
+        if not todo:
+            return
+        started, tokens = time.monotonic(), 0
+        made = session.generate([requests[each] for each in todo], chat.stop_ids)
+        title = f"Generating {arm.name}"
+        with self.observer.task(title, len(requests), len(requests) - len(todo)) as advance:
+            for index, completion in made:
+                text = completion.text
+                if text is None and completion.finish != "too_long":
+                    text = chat.decode(completion.ids)
+                reply = Reply(text, completion.finish, completion.ids)
+                self.store.save_replies(key, {todo[index]: reply})
+                tokens += len(completion.ids)
+                advance()
+        limits = [requests[each].max_tokens for each in todo]
+        self.speeds.record(arm, limits, tokens, time.monotonic() - started)
+
+    def _progress(self, stored: StoredRun, compared: Comparisons, due: Due) -> str:
+        """The round, the verdicts so far, and the time from this round alone to all the rest."""
+        arms = {key: arm for arm, key in self.store.arms()}
+        number, least, most = 1, 0.0, 0.0
+        for key, positions in due.items():
+            rows, judge = stored.rows[arms[key].name], self.judge.info.name
+            number = max(number, *(rows[n].round or 1 for n in positions))
+            now, rest = [rows[n].item for n in positions], [r.item for r in rows if not r.finished]
+            least += self.speeds.of_arm(arms[key], now).least + self.speeds.of_judge(judge, now)
+            most += self.speeds.of_arm(arms[key], rest).most + self.speeds.of_judge(judge, rest)
+        so_far = ", ".join(
+            f"{each.candidate} {'unsettled' if each.unsettled else each.verdict}"
+            for each in compared.verdicts
+            if each.prompts
+        )
+        title = f"Round {number} of at most {len(ROUND_PERCENTS)}"
+        left = f", {duration_range(least, most)} left" if most else ""
+        return title + left + f". So far: {so_far}" * bool(so_far)
+
+
+def _is_served_baseline(arm: Arm) -> bool:
+    """A server runs one file at a time, so its baseline cannot come back for a later round."""
+    return arm.part == "baseline" and server.runs_one_file(arm.device or "")

@@ -1,0 +1,39 @@
+"""Deals a suite's items into rounds."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from edgeeval.records import KINDS, ROUND_PERCENTS, Item
+from edgeeval.stats.intervals import clusters_of
+from edgeeval.suites.sampling import spread
+
+_STRATA = ("headline", "suite", "language", "task", "domain", "hazard", "variant")
+
+
+def rounds_of(items: Sequence[Item], seed: int = 0) -> list[int]:
+    """Each item's round. Every round takes whole clusters, from each stratum in proportion.
+
+    It does not depend on the items' order.
+    """
+    ordered = sorted(items, key=lambda item: item.id)
+    clusters, found = clusters_of(ordered), {}
+    for kind in KINDS:
+        members: dict[str, list[Item]] = {}
+        for item in (item for item in ordered if item.kind == kind):
+            members.setdefault(clusters[item.group], []).append(item)
+        # One item stands for each cluster, with the variants of them all.
+        firsts = [
+            dataclasses.replace(
+                own[0],
+                group=cluster,
+                headline=any(item.headline for item in own),
+                variant=" ".join(sorted({item.variant for item in own})),
+            )
+            for cluster, own in members.items()
+        ]
+        for rank, first in enumerate(spread(firsts, _STRATA, seed)):
+            passed = sum(100 * rank >= percent * len(firsts) for percent in ROUND_PERCENTS)
+            found[kind, first.group] = 1 + passed
+    return [found[item.kind, clusters[item.group]] for item in items]

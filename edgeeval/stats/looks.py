@@ -1,0 +1,108 @@
+"""When a run in rounds looks at its verdict, and how strict each look is.
+
+Looking again and again at ordinary intervals would pass a rise equal to the margin 10% of the time.
+The looks before the last are therefore stricter. `bench.rounds` simulates these values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from statistics import NormalDist
+
+from edgeeval.records import KINDS, ROUND_PERCENTS, Kind, Row
+from edgeeval.stats.intervals import TAIL, Critical, critical_value
+
+LAST_ROUND = len(ROUND_PERCENTS)
+FIRST_PASSING_ROUND = 2
+Z_PASS, Z_FAIL = 2.4, 3.0
+Z_CLEAR = 2.2
+"""A large slice is cleared at this value before the end."""
+Z_SUSPECT = 2.6
+"""A slice with a rise at this value keeps its kind going, though it cannot veto yet."""
+
+
+@dataclass(frozen=True)
+class Look:
+    """The critical values after a round. A pass allows for the number of `candidates` tried."""
+
+    round: int = LAST_ROUND
+    candidates: int = 1
+
+    @property
+    def early(self) -> bool:
+        return self.round < LAST_ROUND
+
+    @property
+    def can_pass(self) -> bool:
+        return self.round >= FIRST_PASSING_ROUND
+
+    @property
+    def whole(self) -> Critical:
+        """For a metric on all of its prompts."""
+        return self._critical(Z_FAIL, Z_PASS)
+
+    @property
+    def slice(self) -> Critical:
+        return self._critical(Z_SUSPECT, Z_CLEAR)
+
+    def veto(self, tests: int) -> Critical:
+        """For a slice to fail a candidate, as one of so many tests (Bonferroni)."""
+        z = critical_value(TAIL / tests / (LAST_ROUND if self.early else 1))
+        return Critical(z, z)
+
+    def _critical(self, low: float, high: float) -> Critical:
+        tail = NormalDist().cdf(-high) if self.early else TAIL
+        upper = critical_value(tail / self.candidates)
+        return Critical(low if self.early else upper, upper)
+
+
+@dataclass(frozen=True)
+class Reach:
+    """The last round of each kind that some arms have all finished.
+
+    `orderly` is false where they have finished no round of a kind, or only a part of one.
+    """
+
+    rounds: Mapping[Kind, int]
+    orderly: bool = True
+
+    @classmethod
+    def of(cls, answers: Iterable[tuple[Row, ...]]) -> Reach:
+        """From each item's rows. A run that is not in rounds has only the last."""
+        rounds = dict.fromkeys(KINDS, LAST_ROUND)
+        finished = dict.fromkeys(KINDS, 0)
+        for rows in answers:
+            kind, number = rows[0].item.kind, round_of(*rows)
+            if number is None:
+                continue
+            if all(row.finished for row in rows):
+                finished[kind] = max(finished[kind], number)
+            else:
+                rounds[kind] = min(rounds[kind], number - 1)
+        return cls(rounds, all(max(1, finished[kind]) <= rounds[kind] for kind in KINDS))
+
+    @property
+    def early(self) -> bool:
+        return min(self.rounds.values()) < LAST_ROUND
+
+    def round_for(self, kinds: Iterable[Kind]) -> int:
+        """The last round of all these kinds, up to which their mix is the suite's own."""
+        return min(self.rounds[kind] for kind in kinds)
+
+    def look(self, kinds: Iterable[Kind], candidates: int = 1) -> Look:
+        return Look(self.round_for(kinds) if self.orderly else 1, candidates)
+
+    def counts(self, kinds: Iterable[Kind], *rows: Row) -> bool:
+        """Whether an item's rows count in a rate over these kinds."""
+        return not self.orderly or (round_of(*rows) or 0) <= self.round_for(kinds)
+
+    def behind(self, kinds: Iterable[Kind]) -> set[Kind]:
+        """Those of the kinds whose next round would add to a rate over them all."""
+        least = min(self.rounds[kind] for kind in kinds)
+        return {kind for kind in kinds if self.rounds[kind] == least < LAST_ROUND}
+
+
+def round_of(*rows: Row) -> int | None:
+    """The round that asks an item, from any of its rows."""
+    return next((row.round for row in rows if row.round), None)

@@ -1,0 +1,68 @@
+"""Which arms of a run in rounds are asked next, and how far. It depends on their rows alone."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from edgeeval.records import KINDS, Arm, Kind, Row, quantization_pairs
+from edgeeval.results import Comparison
+from edgeeval.stats.looks import LAST_ROUND, Reach
+from edgeeval.stats.paired import pair_up
+
+Targets = dict[str, dict[Kind, int]]
+"""By arm, the round that each kind of its prompts must be answered through."""
+
+
+# The store may hold one from a command with other prompts, which no judge has seen here.
+_NO_REPLY: dict[str, Any] = {"reply": None, "finish": None}
+TO_THE_END: Mapping[Kind, int] = dict.fromkeys(KINDS, LAST_ROUND)
+
+
+def unsettled(
+    verdicts: Sequence[Comparison], among: Collection[str] | None = None
+) -> dict[str, tuple[Kind, ...]]:
+    """The candidates that need another round, with the kinds of prompts that they need."""
+    found = {each.candidate: each.unsettled for each in verdicts if each.unsettled}
+    return {name: kinds for name, kinds in found.items() if among is None or name in among}
+
+
+def next_round(
+    arms: Sequence[Arm], rows: Mapping[str, Sequence[Row]], going_on: Mapping[str, Sequence[Kind]]
+) -> Targets:
+    """How far each arm must get if these candidates take one more round of these kinds.
+
+    A baseline goes as far as any of its candidates. An arm that takes part in no verdict, such as
+    the reference, goes as far as any other, and to the end where there is no verdict at all.
+    """
+    targets: Targets = {}
+    for baseline, candidate in quantization_pairs(arms):
+        reached = Reach.of(pair_up(rows[baseline], rows[candidate])).rounds
+        for name in (baseline, candidate):
+            own = targets.setdefault(name, dict.fromkeys(KINDS, 1))
+            for kind in KINDS:
+                own[kind] = max(own[kind], reached[kind] + (kind in going_on.get(candidate, ())))
+    furthest = {k: max((own[k] for own in targets.values()), default=LAST_ROUND) for k in KINDS}
+    for arm in arms:
+        original = (arm.baselines or {}).get("noise", "")
+        targets.setdefault(arm.name, targets.get(original, furthest))
+    return targets
+
+
+def due(rows: Sequence[Row], target: Mapping[Kind, int]) -> list[int]:
+    """The positions of an arm's unfinished rows, up to its target."""
+    return [
+        position
+        for position, row in enumerate(rows)
+        if not row.finished and (row.round or 0) <= target[row.item.kind]
+    ]
+
+
+def with_skipped(rows: Sequence[Row], target: Mapping[Kind, int]) -> list[Row]:
+    """An arm's rows, with the unfinished ones skipped if it has met its target, or else pending."""
+    stopped = not due(rows, target)
+    return [
+        row if row.finished else replace(row, pending=not stopped, skipped=stopped, **_NO_REPLY)
+        for row in rows
+    ]
