@@ -76,8 +76,8 @@ def _libraries() -> Path:
     folder = Path(str(importlib.metadata.distribution("llama-cpp-python").locate_file("lib")))
     if sys.platform != "linux" or not (folder / _COMMON).is_file():
         raise InputError(
-            f"llama.cpp's programs are built on Linux, against {folder / _COMMON}, which a source "
-            "install of llama-cpp-python leaves there. Without it, use "
+            f"llama.cpp's programs are built on Linux, against {folder / _COMMON}, which `make` "
+            f"does not compile. Run `{llama.REINSTALL}`, or use "
             "--only llama-cpp-python transformers."
         )
     return folder
