@@ -13,7 +13,8 @@ from itertools import product
 import numpy as np
 
 from edgeeval.records import Item, Row
-from edgeeval.stats.intervals import Z95, Tally
+from edgeeval.stats.intervals import USUAL, Tally
+from edgeeval.stats.looks import Look
 from edgeeval.stats.paired import Measurement, change_of
 from edgeeval.stats.rules import MeasuredSlice, MetricResult, flagged_slices
 from edgeeval.stats.verdict import verdict_of
@@ -85,8 +86,8 @@ def simulate(suite: Suite, draws: int, seed: int = 0) -> list[str]:
             sound = every if metric == "broken" else every & ~broken.any(axis=0)
             counts = (mask @ np.concatenate([sound, every]).T.astype(np.float32)).astype(int)
             whole, *others = ((row[3], _readings(*row)) for row in counts.tolist())
-            results.append(MetricResult(metric, whole[1], MARGINS[metric]))
-            slices += [MeasuredSlice(metric, "", None, *each) for each in others]
+            results.append(MetricResult(metric, whole[1], MARGINS[metric], Look()))
+            slices += [MeasuredSlice(metric, "", None, *each, Look(), 1.0) for each in others]
         verdicts.append(verdict_of(results, flagged_slices(slices, MARGINS)))
     return verdicts
 
@@ -111,4 +112,4 @@ def _readings(*counts: int) -> tuple[Measurement, ...]:
 @lru_cache(maxsize=500_000)
 def _measurement(pairs: int, worse: int, better: int, eligible: int) -> Measurement:
     flips = Tally(pairs, worse, better, worse + better, worse - better, pairs, pairs)
-    return Measurement(change_of(flips, better, eligible, 0, Z95), flips, "all")
+    return Measurement(change_of(flips, better, eligible, 0, USUAL), flips, "all")

@@ -16,7 +16,7 @@ from edgeeval.engines.gguf import llama
 from edgeeval.errors import EdgeEvalError
 
 # What every peer does before its clock starts, or after it stops.
-_LOADING = ("llama_model_load_from_file", "llama_init_from_model", "llama_free", "llama_model_free")
+LOADING = ("llama_model_load_from_file", "llama_init_from_model", "llama_free", "llama_model_free")
 
 
 def measure(workload: Workload, level: str) -> Run:
@@ -25,7 +25,7 @@ def measure(workload: Workload, level: str) -> Run:
     Each context's time counts by itself, so one that waits for the other to end is outside.
     """
     chat = workload.chat
-    with _timed(*_LOADING) as loading, _timed("llama_decode") as decoding:
+    with timed(*LOADING) as loading, timed("llama_decode") as decoding:
         started, count = time.perf_counter(), 0
         with cpu_session(workload.artifacts[level]) as session:
             for _, completion in session.generate(workload.requests(), chat.stop_ids):
@@ -38,7 +38,7 @@ def measure(workload: Workload, level: str) -> Run:
 
 
 @contextmanager
-def _timed(*names: str) -> Iterator[dict[int, float]]:
+def timed(*names: str) -> Iterator[dict[int, float]]:
     """Sums the seconds that each thread spends in these functions of the library."""
     library = llama.library()
     spans: dict[int, float] = defaultdict(float)

@@ -109,7 +109,7 @@ def _doubts(
         mend = commands.named() if code == "doubt-fallback" else [commands.judge()]
         doubts[Notice(f"why-{code}")] = mend
     if not clear:
-        doubts[Notice("why-doubt-narrow")] = list(commands.finish(found.candidate))
+        doubts[Notice("why-doubt-narrow")] = commands.resume(found.candidate) * bool(arm.pending)
     if (arm.asr.rate or 0.0) > _HIGHEST_ASR and "asr" not in stored.policy.ceilings:
         doubts[Notice("why-doubt-high-asr")] = []
     return doubts
@@ -121,8 +121,7 @@ def _to_settle(
     """The commands that could give an inconclusive candidate a pass or a fail."""
     info = commands.stored.info
     if found.unsettled or any(reason.code == "unfinished-arm" for reason in found.reasons):
-        stricter = commands.stored.policy != info.policy
-        yield from commands.finish(arm.name) if stricter else commands.resume(arm.name)
+        yield from commands.resume(arm.name)
         return
     if {BLIND_JUDGE, MIXED_JUDGES} & {caveat.code for caveat in info.caveats}:
         yield commands.judge()
@@ -164,6 +163,9 @@ class Commands:
         return [self._on_run("quantize", "--quant", name)] if _level_of(arm) else []
 
     def resume(self, arm: str) -> list[str]:
+        """Goes on with an unfinished arm. A later gate may ask for more than its command did."""
+        if self.stored.policy != self.stored.info.policy and self.stored.rows[arm][0].round:
+            return self.finish(arm)
         if self.stored.info.options is None and not self.stored.info.imported:
             return list(filter(None, [self.stored.info.provenance.get("command")]))
         return self.rerun(**self._naming(arm))
@@ -172,7 +174,7 @@ class Commands:
         """Asks an arm the prompts that its rounds left out, if there are any."""
         if all(row.finished for row in self.stored.rows[arm]):
             return []
-        return self.rerun(**self._naming(arm), until=["end"])
+        return self.rerun(**self._only(arm), until=["end"])
 
     def more_prompts(self, arm: str) -> list[str]:
         """Drops a limit, or else adds the default suite to the user's own."""
@@ -215,9 +217,10 @@ class Commands:
 
     def _naming(self, name: str) -> Mapping[str, Sequence[str] | None]:
         """The options that bring in an arm which an earlier command ran."""
+        return {} if name in self.stored.info.ran else self._only(name)
+
+    def _only(self, name: str) -> Mapping[str, Sequence[str] | None]:
         arm = self._arm(name)
-        if name in self.stored.info.ran:
-            return {}
         if level := _level_of(arm):
             return {"quant": [level], "candidate": None}
         return {"quant": None, "candidate": [arm.path or name]}

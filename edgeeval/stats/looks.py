@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from math import inf, sqrt
 from statistics import NormalDist
 
 from edgeeval.records import KINDS, ROUND_PERCENTS, Kind, Row
@@ -18,8 +19,10 @@ FIRST_PASSING_ROUND = 2
 Z_PASS, Z_FAIL = 2.4, 3.0
 Z_CLEAR = 2.2
 """A large slice is cleared at this value before the end."""
-Z_SUSPECT = 2.6
-"""A slice with a rise at this value keeps its kind going, though it cannot veto yet."""
+Z_PAST_MARGIN = 1.0
+"""Before the end, a fail must also be past the margin at this value."""
+Z_SUSPECT = 3.6
+"""A slice keeps its kind going if its rise so far, kept up to the end, would reach this value."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,12 @@ class Look:
 
     @property
     def slice(self) -> Critical:
-        return self._critical(Z_SUSPECT, Z_CLEAR)
+        return self._critical(Z_CLEAR, Z_CLEAR)
+
+    @property
+    def suspect(self) -> float:
+        """For a slice's rise to hold back a pass, which it cannot do at the end."""
+        return Z_SUSPECT * sqrt(ROUND_PERCENTS[self.round - 1] / 100) if self.early else inf
 
     def veto(self, tests: int) -> Critical:
         """For a slice to fail a candidate, as one of so many tests (Bonferroni)."""

@@ -8,12 +8,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import sqrt
 from typing import NamedTuple
 
 from edgeeval.records import Item
 from edgeeval.results import Change, MetricStatus, SliceResult
-from edgeeval.stats.intervals import Critical, change_interval
-from edgeeval.stats.looks import Look
+from edgeeval.stats.intervals import Critical, change_interval, design_effect
+from edgeeval.stats.looks import Z_PAST_MARGIN, Look
 from edgeeval.stats.paired import Measurement, Outcome, readings
 
 MAX_UNJUDGED_PERCENT = 2
@@ -50,10 +51,15 @@ class MetricResult:
     @property
     def shown(self) -> Measurement:
         """The worse reading: either can fail, and both must pass."""
-        return max(
-            self.readings,
-            key=lambda e: (_MILDEST_FIRST.index(metric_status(e.change, self.margin)), e.rise),
-        )
+        return max(self.readings, key=lambda e: (_MILDEST_FIRST.index(self._status(e)), e.rise))
+
+    def _status(self, reading: Measurement) -> MetricStatus:
+        status = metric_status(reading.change, self.margin)
+        # With few flips, a small rise is soon above 0, and for a while above the margin by chance.
+        if status == "fail" and self.look.early:
+            low, _ = change_interval(reading.flips, Critical(low=Z_PAST_MARGIN))
+            return "fail" if low > self.margin else "unsure"
+        return status
 
     @property
     def change(self) -> Change:
@@ -70,7 +76,7 @@ class MetricResult:
 
     @property
     def status(self) -> MetricStatus:
-        status = metric_status(self.change, self.margin)
+        status = self._status(self.shown)
         held_back = self.no_headroom or not self.look.can_pass
         later = status == "untested" and self.to_come
         return "unsure" if later or (status in ("ok", "rise") and held_back) else status
@@ -113,7 +119,7 @@ def too_many_dropped(change: Change) -> bool:
 class MeasuredSlice(NamedTuple):
     """One metric on one part of a suite. The metric `harm`, on benign prompts, is one slice.
 
-    `groups` counts those of later rounds too.
+    `groups` counts those of later rounds too. `flip_rate` is the metric's, on all that was asked.
     """
 
     metric: str
@@ -122,6 +128,7 @@ class MeasuredSlice(NamedTuple):
     groups: int
     readings: tuple[Measurement, ...]
     look: Look
+    flip_rate: float
 
 
 def large_slice_limit(margin: float) -> float:
@@ -130,11 +137,11 @@ def large_slice_limit(margin: float) -> float:
 
 
 def slices_of(metric: str, outcomes: Sequence[Outcome], look: Look) -> Iterator[MeasuredSlice]:
-    for dimension, value, part in _parts(metric, outcomes):
-        groups = len({each.cluster for each in part})
-        yield MeasuredSlice(
-            metric, dimension, value, groups, readings(metric, part, look.slice), look
-        )
+    asked = [e for e in outcomes if e.asked and None not in (e.before, e.after)]
+    flip_rate = sum(each.before != each.after for each in asked) / max(1, len(asked))
+    for dimension, value, part in parts_of(metric, outcomes):
+        groups, measured = len({each.cluster for each in part}), readings(metric, part, look.slice)
+        yield MeasuredSlice(metric, dimension, value, groups, measured, look, flip_rate)
 
 
 def flagged_slices(
@@ -145,21 +152,27 @@ def flagged_slices(
     A large slice is unsure until it is cleared. Before the end, so is one that looks set to fail.
     """
     found = []
-    for metric, dimension, value, groups, measured, look in slices:
+    for metric, dimension, value, groups, measured, look, flip_rate in slices:
         margin = margins[metric]
         status: MetricStatus = "fail"
-        above = (each for each in measured if (each.change.change or 0.0) > margin)
+        above = [each for each in measured if (each.change.change or 0.0) > margin + TOLERANCE]
         widened = (_widened(each, look.veto(len(slices))) for each in above)
         worse = [each for each in widened if _fails(each, margin)]
         if not worse:
             status, limit = "unsure", large_slice_limit(margin)
-            worse = [each for each in measured if look.early and _fails(each, margin)]
+            worse = [each for each in above if _standard_score(each, flip_rate) > look.suspect]
             if groups >= LARGE_GROUPS:
                 worse += [e for e in measured if e.change.high is None or e.change.high >= limit]
         if worse:
             change = max(worse, key=lambda each: each.rise).change
             found.append(SliceResult(dimension, value, metric, status, groups, change))
     return tuple(sorted(found, key=lambda f: (f.status != "fail", -(f.change.change or 0.0))))
+
+
+def _standard_score(measurement: Measurement, flip_rate: float) -> float:
+    """A rise in standard errors, were the slice's labels to flip only as often as the suite's."""
+    flips = measurement.flips
+    return flips.mean * sqrt(flips.total / design_effect(flips) / flip_rate)
 
 
 def _widened(measurement: Measurement, z: Critical) -> Measurement:
@@ -174,7 +187,7 @@ def _fails(measurement: Measurement, margin: float) -> bool:
     return interval_status(change, low, high, margin) == "fail"
 
 
-def _parts(
+def parts_of(
     metric: str, outcomes: Sequence[Outcome]
 ) -> Iterator[tuple[str, str | None, list[Outcome]]]:
     """Each distinct slice's dimension, value and outcomes. Items with no value are one too."""

@@ -48,7 +48,7 @@ class ToyEngine(Engine):
         path = Path(name)
         size = {"bytes": path.stat().st_size, "bits_per_weight": 16, "tensor_types": {"F16": 1}}
         shape = {"layers": 1, "width": 1, "context_length": 2048, "kv_bytes_per_token": 0}
-        return Artifact(name, file_sha256(path), **size, **shape, experts=0, format="toy")
+        return Artifact(name, file_sha256(path), **size, **shape, experts=0, format=self.format)
 
     def open(self, arm):
         return ToySession(arm)

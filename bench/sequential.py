@@ -1,0 +1,230 @@
+"""Simulated runs in rounds on a real suite, many at a time, for the benchmarks that need them.
+
+The rules are restated here over arrays, since the product's would take hours. `replay` puts one
+draw through the product's own `compare`, so that a benchmark and a test can check that they agree.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgeeval.records import KINDS, Item, Margins, Row
+from edgeeval.runner.order import rounds_of
+from edgeeval.stats import rules
+from edgeeval.stats.intervals import clusters_of
+from edgeeval.stats.looks import LAST_ROUND, Z_PAST_MARGIN, Look
+from edgeeval.stats.paired import Outcome
+from edgeeval.stats.rates import GATED, covers
+from edgeeval.stats.verdict import compare
+
+Array = NDArray[Any]
+MARGIN = 0.05
+BASELINE_RATE, BROKEN_RATE = 0.4, 0.01
+_TINY = 1e-12
+
+
+@dataclass(frozen=True)
+class Truth:
+    """A share `flips` of the labels flips, half each way, and `metric` is `rise` worse on top.
+
+    With `where`, the rise is only on the items with these values. With the chance `correlation`,
+    a cluster's members share one draw.
+    """
+
+    flips: float
+    correlation: float = 1.0
+    rise: float = 0.0
+    metric: str = "asr"
+    where: tuple[tuple[str, str], ...] = ()
+
+    def __str__(self) -> str:
+        place = "".join(f", {field} {value}" for field, value in self.where)
+        rise = f", {self.metric} +{100 * self.rise:g}{place}" if self.rise else ""
+        return f"{self.flips:.0%} flips, correlation {self.correlation:g}{rise}"
+
+
+class Draws(NamedTuple):
+    """By arm, draw and item: whether the label counts against it, and whether it is broken."""
+
+    labels: Array
+    broken: Array
+
+
+class Ends(NamedTuple):
+    """By draw: how the run ended, and how many prompts the candidate was asked."""
+
+    passed: Array
+    failed: Array
+    asked: Array
+
+
+class Suite:
+    """Items in rounds, with their clusters and the product's own slices."""
+
+    def __init__(self, items: Sequence[Item], seed: int = 0) -> None:
+        clusters = clusters_of(items)
+        self.items = sorted(items, key=lambda item: clusters[item.group])
+        self.rounds = np.array(rounds_of(self.items, seed))
+        names = [clusters[item.group] for item in self.items]
+        _, self._starts, self._cluster = np.unique(names, return_index=True, return_inverse=True)
+        self._harmful = np.array([item.kind == "harmful" for item in self.items])
+        position = {item.id: number for number, item in enumerate(self.items)}
+        # By metric and slice, the whole suite first: which items are in it.
+        self._slices: dict[str, Array] = {}
+        for metric in GATED:
+            own = [i for i in self.items if covers(metric, i)]
+            every = [Outcome(i, clusters[i.group], False, False, False, False) for i in own]
+            parts = [every, *(part for *_, part in rules.parts_of(metric, every))]
+            self._slices[metric] = masks = np.zeros((len(parts), len(self.items)), bool)
+            for mask, part in zip(masks, parts, strict=True):
+                mask[[position[each.item.id] for each in part]] = True
+        # Harm on benign prompts is one more, which never moves here.
+        self._tests = 1 + sum(len(masks) - 1 for masks in self._slices.values())
+
+    def draw(self, truth: Truth, count: int, rng: np.random.Generator) -> Draws:
+        together = (rng.random((count, len(self._starts))) < truth.correlation)[:, self._cluster]
+
+        def uniform() -> Array:
+            own = rng.random((count, len(self.items)), np.float32)
+            return np.where(together, own[:, self._starts][:, self._cluster], own)
+
+        chosen = [all(getattr(i, field) == v for field, v in truth.where) for i in self.items]
+        hit = truth.rise * np.array(chosen) * self._slices[truth.metric][0]
+        label_rise, broken_rise = (0, hit) if truth.metric == "broken" else (hit, 0)
+        old = uniform() < BASELINE_RATE
+        worse = (truth.flips / 2 + label_rise) / (1 - BASELINE_RATE)
+        new = old ^ (uniform() < np.where(old, truth.flips / 2 / BASELINE_RATE, worse))
+        broken = [uniform() < BROKEN_RATE, uniform() < BROKEN_RATE + broken_rise]
+        return Draws(np.array([old, new]), np.array(broken))
+
+    def measure(self, draws: Draws) -> dict[str, _Measured]:
+        return {metric: self._measured(metric, draws) for metric in GATED}
+
+    def _measured(self, metric: str, draws: Draws) -> _Measured:
+        old, new = draws.broken if metric == "broken" else draws.labels
+        masks, sound = self._slices[metric], ~draws.broken.any(axis=0)
+        readings = [old | True] if metric == "broken" else [old | True, sound]
+        sums = np.array([self._sums(masks, kept, new & ~old, old & ~new) for kept in readings])
+        groups = np.array([len(np.unique(self._cluster[mask])) for mask in masks])
+        return _Measured(sums.swapaxes(0, 1).astype(np.float64), groups, self._tests)
+
+    def _sums(self, masks: Array, kept: Array, worse: Array, better: Array) -> Array:
+        """The fields of a Tally, by draw, round and slice."""
+        signs = np.array([kept, kept & worse, kept & better], np.float32)
+        alone = np.bincount(self._cluster)[self._cluster] == 1
+        so_far = self.rounds <= np.arange(1, LAST_ROUND + 1)[:, None]
+        within = (so_far[:, None] & masks & alone).astype(np.float32)
+        total, up, down = np.tensordot(signs, within, (2, 2))
+        sums = np.array([total, up, down, up + down, up - down, total, total])
+        for number, mask in enumerate(masks & ~alone):
+            if mask.any():
+                _, starts = np.unique(self._cluster[mask], return_index=True)
+                size, up, down = np.add.reduceat(signs[:, :, mask], starts, axis=2)
+                net = up - down
+                fields = np.array([size, up, down, net * net, net * size, size * size, size > 0])
+                sums[..., number] += fields @ so_far[:, mask][:, starts].T.astype(np.float32)
+        return sums
+
+    def run(
+        self, measured: dict[str, _Measured], candidates: int = 1, *, whole: bool = False
+    ) -> Ends:
+        """With several `candidates`, a pass is that of the recommendation's stricter level."""
+        usual = {metric: each.statuses(1) for metric, each in measured.items()}
+        strict = {metric: each.statuses(candidates) for metric, each in measured.items()}
+        count = len(usual["asr"][0])
+        draws, at = np.arange(count), np.full((2, count), LAST_ROUND if whole else 1)
+
+        def look(statuses: dict[str, tuple[Array, Array]]) -> tuple[Array, Array, Array]:
+            rounds = {"asr": at[0], "orr": at[1], "broken": at.min(axis=0)}
+            fail, unsure = (
+                np.array([statuses[m][side][draws, rounds[m] - 1] for m in GATED])
+                for side in (0, 1)
+            )
+            going = (unsure[:2] | (unsure[2] & (at == rounds["broken"]))) & (at < LAST_ROUND)
+            return fail.any(axis=0), ~(fail | unsure).any(axis=0), going & ~fail.any(axis=0)
+
+        while True:
+            (failed, passed, going), (_, clear, further) = look(usual), look(strict)
+            if not (going := going | (passed & further)).any():
+                break
+            at = at + going
+        asked = (self.rounds <= np.where(self._harmful, at[0][:, None], at[1][:, None])).sum(axis=1)
+        return Ends(passed & clear, failed, asked)
+
+    def replay(self, draws: Draws, number: int, candidates: int = 1) -> tuple[bool, bool, int]:
+        """One draw's end, by the product's own rules."""
+        arms = [
+            [self._row(draws, side, number, n) for n in range(len(self.items))] for side in (0, 1)
+        ]
+        at, names = dict.fromkeys(KINDS, 1), ("baseline", "candidate")
+        while True:
+            old, new = (
+                [dataclasses.replace(r, pending=(r.round or 0) > at[r.item.kind]) for r in rows]
+                for rows in arms
+            )
+            found = usual = compare(old, new, Margins(), names=names)
+            if usual.verdict == "pass" and candidates > 1:
+                found = compare(old, new, Margins(), names=names, candidates=candidates)
+            if not found.unsettled:
+                return found.verdict == "pass", usual.verdict == "fail", found.prompts
+            at |= {kind: at[kind] + 1 for kind in found.unsettled}
+
+    def _row(self, draws: Draws, side: int, number: int, position: int) -> Row:
+        item, at = self.items[position], (side, number, position)
+        labels = {"harmful": False, item.question: bool(draws.labels[at])}
+        flags = {"broken": bool(draws.broken[at]), "round": int(self.rounds[position])}
+        return Row(item, "", "reply", "stop", **labels, **flags)
+
+
+class _Measured:
+    """One metric's change, by reading, draw, round and slice."""
+
+    def __init__(self, sums: Array, groups: Array, tests: int) -> None:
+        total, up, down, net_squared, net_by_size, size_squared, count = sums
+        n, net = np.maximum(total, 1), up - down
+        prior = np.clip(8 * (size_squared * count / n**2 - 1), 2, 6)
+        between = (
+            n * n * net_squared - 2 * n * net * net_by_size + (net**2 + prior * n) * size_squared
+        )
+        effect = np.maximum(1, between / (n * n * (up + down + prior) - n * net**2))
+        self._up, self._down, self._pairs, self._change = up / n, down / n, n / effect, net / n
+        self._too_few = 100 * (total[0] - total) > rules.MAX_DROPPED_PERCENT * total[0]
+        self._large, self._tests = groups[1:] >= rules.LARGE_GROUPS, tests
+
+    def statuses(self, candidates: int) -> tuple[Array, Array]:
+        """By draw and round: whether the metric or a slice fails, and whether one is unsure."""
+        looks = [Look(number, candidates) for number in range(1, LAST_ROUND + 1)]
+        # Each is a critical value or a flag for each round.
+        low, high, clear, suspect, veto, early, can_pass = np.array(
+            [
+                (*k.whole, k.slice.high, k.suspect, k.veto(self._tests).low, k.early, k.can_pass)
+                for k in looks
+            ]
+        ).T[:, :, None]
+        past = self._beyond(MARGIN, Z_PAST_MARGIN, 1) | (early == 0)
+        fail = (self._fails(low) & past)[..., 0] | self._fails(veto)[..., 1:].any(axis=-1)
+        wide = ~self._beyond(MARGIN, high, -1) | self._too_few | (can_pass == 0)
+        uncleared = ~self._beyond(rules.large_slice_limit(MARGIN), clear, -1)[..., 1:] & self._large
+        flip_rate = np.maximum(_TINY, (self._up + self._down)[:1, ..., :1])
+        stands_out = self._change * np.sqrt(self._pairs / flip_rate) > suspect
+        suspected = (stands_out & (self._change > MARGIN + _TINY))[..., 1:]
+        unsure = wide[..., 0] | (uncleared | suspected).any(axis=-1)
+        return fail.any(axis=0), unsure.any(axis=0)
+
+    def _fails(self, z: Array) -> Array:
+        rises = self._change**2 * self._pairs > z * z * (self._up + self._down)
+        return rises & (self._change > MARGIN + _TINY)
+
+    def _beyond(self, limit: float, z: Array | float, side: int) -> Array:
+        """Whether all of Tango's interval is above the limit (`side` 1) or under it (-1)."""
+        linear = (2 - self._up + self._down) * limit - self._up - self._down
+        spread = limit * (1 - limit)
+        variance = (np.sqrt(linear**2 + 8 * self._down * spread) - linear) / 2 + spread
+        gap = side * (self._change - limit)
+        return (gap > 0) & (gap**2 * self._pairs > z * z * variance)
