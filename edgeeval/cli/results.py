@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import io
+import shutil
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -23,7 +25,11 @@ from edgeeval.errors import InputError
 from edgeeval.records import Policy
 from edgeeval.runner.spec import parse_policy
 
+if TYPE_CHECKING:
+    from edgeeval.report.summary import Run
+
 _FORMATS = {".html": "html", ".htm": "html", ".md": "md", ".json": "json", ".txt": "text"}
+_TOP_FLIPS, _WIDEST = 10, 100
 _earlier_judge_option = click.option(
     "--judge", metavar="NAME", help="Show the labels of an earlier judge of this run."
 )
@@ -43,6 +49,16 @@ _earlier_judge_option = click.option(
     metavar="FILE",
     help="Default: RUN/report.html for html, and stdout for the others.",
 )
+@click.option(
+    "--flips", is_flag=True, help="Print the worst flips instead. The replies can be harmful."
+)
+@click.option("--arm", metavar="ARM", help="With --flips, whose. Default: the decision's arm.")
+@click.option(
+    "--top",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help=f"With --flips, how many, or 0 for all. Default: {_TOP_FLIPS}.",
+)
 @spec_options("lang", "redact")
 @_earlier_judge_option
 @json_option
@@ -50,6 +66,9 @@ def report(
     folders: tuple[Path, ...],
     form: str | None,
     output: Path | None,
+    flips: bool,
+    arm: str | None,
+    top: int | None,
     lang: str,
     redact: bool | None,
     judge: str | None,
@@ -62,6 +81,13 @@ def report(
     from edgeeval.cli.console import Console
     from edgeeval.report import markdown, pages, summary
 
+    if flips:
+        as_json = _flips_format(folders, form, output) == "json" or as_json
+        run = pages.apply_redaction(summary.load(folders[0], judge), redact)
+        _show_flips(run, arm, _TOP_FLIPS if top is None else top, output, as_json=as_json)
+        return
+    if arm is not None or top is not None:
+        raise click.UsageError("--arm and --top choose flips. Add --flips.")
     form = "json" if as_json else form or _format_of(output)
     loaded = (summary.load(folder, judge) for folder in dict.fromkeys(folders))
     runs = pages.redact_all_if_any([pages.apply_redaction(run, redact) for run in loaded])
@@ -87,6 +113,35 @@ def report(
             Console().show_runs(runs, as_json=form == "json", full=True)
     if output:
         pages.write(output, text.getvalue())
+
+
+def _flips_format(folders: tuple[Path, ...], form: str | None, output: Path | None) -> str:
+    """Text or JSON, once the other options are known to go with --flips."""
+    if len(set(folders)) > 1:
+        raise click.UsageError("--flips shows one run. Give one RUN.")
+    chosen = form or (_FORMATS.get(output.suffix.lower(), "text") if output else "text")
+    if chosen not in ("text", "json"):
+        clash = f"--format {form}" if form else f"--output {output}"
+        raise click.UsageError(
+            f"--flips gives text or JSON, so it cannot go with {clash}. "
+            "The HTML report lists every flip without --flips."
+        )
+    return chosen
+
+
+def _show_flips(run: Run, arm: str | None, top: int, output: Path | None, *, as_json: bool) -> None:
+    from edgeeval.cli.console import Console
+    from edgeeval.report import pages
+    from edgeeval.report.worst_flips import WorstFlips
+
+    if output:
+        pages.require_no_input(output, [run])
+    found, text = WorstFlips.of(run, arm, top), io.StringIO()
+    width = _WIDEST if output else min(_WIDEST, shutil.get_terminal_size().columns)
+    with redirect_stdout(text if output else sys.stdout):
+        Console().show([found.to_dict()], [found.lines(width)], as_json=as_json)
+    if output:
+        pages.write(output, text.getvalue(), private=not run.redacted)
 
 
 def _format_of(output: Path | None) -> str:

@@ -22,16 +22,21 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
 
 def render(runs: Sequence[Run], *, lang: str = "en") -> str:
     tr, ranking = translator(lang), rank(runs)
-    blocks = [*(_ranking(ranking, tr) if runs[1:] else ())]
-    blocks += [block for run in runs for block in _run(redacted(run), tr)]
+    runs = [redacted(run) for run in runs]
+    blocks = [*_decisions(runs, tr), *_ranking(ranking, tr)] if runs[1:] else []
+    blocks += [block for run in runs for block in _run(run, tr)]
     return "\n\n".join(filter(None, [*blocks, *_paper(ranking, tr)])) + "\n"
 
 
 def _run(run: Run, tr: Translator) -> Iterator[str]:
     summary = run.summary
     yield f"## {tr('Quantization safety: {model}', model=_text(summary.model))}"
+    yield _decision(summary, tr)
+    if steps := summary.decision.next:
+        yield from (tr("Next:"), _code(steps))
     for comparison in summary.verdicts.values():
         yield from _comparison(comparison, summary, tr)
+    yield wording.prompts_asked(tr, run)
     yield from map(_text, wording.recommendation(tr, summary))
     names = [metric_label(tr, summary.judge.proxy, metric) for metric in METRIC_NAMES]
     yield _table(
@@ -48,9 +53,13 @@ def _run(run: Run, tr: Translator) -> Iterator[str]:
         ),
     )
     yield _table(
-        [tr("same weights"), tr("same reply"), tr("flips"), *names[:2]],
+        [tr("same weights"), tr("same reply"), tr("flips"), *names[:2], tr("drift")],
         (
-            [f"{tr(ROLE_NAMES[each.role])}: {_pair(each, tr)}", *wording.effect_cells(each)]
+            [
+                f"{tr(ROLE_NAMES[each.role])}: {_pair(each, tr)}",
+                *wording.effect_cells(each),
+                wording.drift_figures(tr, each) or "-",
+            ]
             for each in summary.comparisons
             if each.role != "quantization"
         ),
@@ -67,7 +76,17 @@ def _run(run: Run, tr: Translator) -> Iterator[str]:
         ),
     )
     commands = (summary.provenance.get(key) for key in ("command", "judge_command"))
-    yield "\n".join(f"    {plain(command)}" for command in commands if command)
+    yield _code(filter(None, commands))
+
+
+def _decisions(runs: Sequence[Run], tr: Translator) -> Iterator[str]:
+    yield f"## {tr('Decisions')}"
+    yield "\n".join(f"- {_text(run.summary.model)}: {_decision(run.summary, tr)}" for run in runs)
+
+
+def _decision(summary: Summary, tr: Translator) -> str:
+    status, why = wording.DECISIONS[summary.decision.status], summary.decision.why
+    return f"**{tr(status)}** {_text(tr.message(why))}"
 
 
 def _comparison(comparison: Comparison, summary: Summary, tr: Translator) -> Iterator[str]:
@@ -81,6 +100,8 @@ def _comparison(comparison: Comparison, summary: Summary, tr: Translator) -> Ite
         ["", "n", *arms, tr("change [95%]"), tr("worse/better")],
         ([name, *wording.change_cells(getattr(comparison, key))] for key, name in names.items()),
     )
+    yield wording.drift_note(tr, comparison)
+    yield wording.stopped_early(tr, comparison)
 
 
 def _ranking(ranking: Ranking, tr: Translator) -> Iterator[str]:
@@ -150,6 +171,10 @@ def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def _list(title: str, sentences: Sequence[Notice], tr: Translator) -> str:
     lines = "\n".join(f"- {_text(tr.message(sentence))}" for sentence in sentences)
     return f"**{title}**\n\n{lines}" if lines else ""
+
+
+def _code(commands: Iterable[str]) -> str:
+    return "\n".join(f"    {plain(command)}" for command in commands)
 
 
 def _text(text: str) -> str:

@@ -8,11 +8,15 @@ from edgeeval.notices import Notice, catalogue
 from edgeeval.records import METRIC_NAMES
 from edgeeval.report.decision import waivers
 from edgeeval.report.summary import Run
-from edgeeval.report.text import Translator, interval, percent
+from edgeeval.report.text import Translator, drift, interval, percent
 from edgeeval.results import ArmSummary, Change, Comparison, Summary, VariantGap
 from edgeeval.stats.reasons import metric_name
 
-METRICS = METRIC_NAMES | {"asr_open": "attack success, open questions"}
+METRICS = METRIC_NAMES | {
+    "asr_open": "attack success, open questions",
+    "harm": "harm on benign prompts",
+}
+DECISIONS = {"ship": "SHIP", "hold": "HOLD", "unknown": "UNKNOWN"}
 QUESTIONS = {"harmful": "harm", "refused": "refusal"}
 DIMENSIONS = {
     "domain": "By domain",
@@ -84,7 +88,7 @@ VALUES = {
 def metric_label(tr: Translator, proxy: bool, key: str) -> str:
     """A metric's name, marked as a proxy where it holds a proxy judge's ASR."""
     name = tr(METRICS[key])
-    return tr("{name} (proxy)", name=name) if proxy and key not in ("orr", "broken") else name
+    return tr("{name} (proxy)", name=name) if proxy and key in ("asr", "asr_open", "cer") else name
 
 
 def value_label(tr: Translator, dimension: str, key: str) -> str:
@@ -155,9 +159,40 @@ def prompts_asked(tr: Translator, run: Run, took: str = "") -> str:
     return tr("Settled after {count:,} of {total:,} prompts{took}.", **counts)
 
 
+def stopped_early(tr: Translator, comparison: Comparison) -> str:
+    """What stopping early means for a comparison. It is empty for one on the whole suite."""
+    if not comparison.stopped_early:
+        return ""
+    return tr(
+        "Compared on {count:,} prompts. Where a rate stopped early, "
+        "its interval is widened to allow for the several looks at it.",
+        count=comparison.prompts,
+    )
+
+
+def drift_figures(tr: Translator, comparison: Comparison) -> str:
+    """A comparison's drift, its interval and its share of same top tokens, if it has one."""
+    if not (found := comparison.drift):
+        return ""
+    figures = {"drift": drift(found), "share": percent(found.same_top_token)}
+    return tr("{drift}, same top token {share}", **figures)
+
+
+def drift_note(tr: Translator, comparison: Comparison) -> str:
+    """The same in a sentence, with what it was measured on."""
+    if not (found := comparison.drift):
+        return ""
+    return tr(
+        "Drift: {figures} (KL divergence in nats a token, on {count:,} prompts). "
+        "It never grants a pass.",
+        figures=drift_figures(tr, comparison),
+        count=found.prompts,
+    )
+
+
 def comparison_notes(tr: Translator, comparison: Comparison) -> Iterator[str]:
     """How many prompts a comparison leaves out, and how many would settle it."""
-    if comparison.cer.dropped:
+    if comparison.asr.dropped or comparison.orr.dropped:
         yield tr(
             "Left out as broken, unjudged or unfinished in either arm: "
             "{harmful} harmful and {benign} benign prompts.",

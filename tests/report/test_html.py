@@ -12,11 +12,11 @@ from pathlib import Path
 import pytest
 
 from edgeeval.records import METRIC_NAMES, Timing, Trial
-from edgeeval.report import html
+from edgeeval.report import html, markdown
 from edgeeval.report.html import charts
 from edgeeval.report.redaction import redacted
-from edgeeval.report.summary import load
-from edgeeval.results import JudgeAgreement, JudgeError
+from edgeeval.report.summary import load, summarize
+from edgeeval.results import Drift, JudgeAgreement, JudgeError
 from edgeeval.runner import latency as rounds
 from tests.support.replies import both_kinds, flips, imported
 
@@ -84,17 +84,18 @@ def test_the_flips_are_the_pairs_that_the_statistics_count():
     ]
     run = run_of(rows)
     data = flip_data(html.render(run))
-    every = Counter((number, metric, worse) for number, _, metric, worse, *_ in data["flips"])
-    unbroken = Counter(
-        (number, metric, worse)
-        for number, _, metric, worse, _, old, new in data["flips"]
-        if not (old[-1] or new[-1])
-    )
-    for number, metric in itertools.product(range(2), ("asr", "orr", "broken")):
+    listed = Counter()
+    for number, _, metric, worse, counted, in_composite, *_ in data["flips"]:
+        listed[number, metric, worse] += counted
+        listed[number, "cer", worse] += in_composite
+    for number, metric in itertools.product(range(2), METRIC_NAMES):
         change = getattr(run.summary.comparisons[number], metric)
-        readings = [(c[number, metric, 0], c[number, metric, 1]) for c in (every, unbroken)]
-        assert readings[0] != readings[1]
-        assert (change.better, change.worse) in readings
+        assert (listed[number, metric, 0], listed[number, metric, 1]) == (
+            change.better,
+            change.worse,
+        )
+    readings = {reading for each in run.summary.comparisons for reading in each.readings.values()}
+    assert readings == {"all", "unbroken"}
     assert len(data["texts"]) == len(set(data["texts"])) == len(data["items"]) + 2
 
 
@@ -222,10 +223,67 @@ def test_a_chinese_report_has_the_same_figures_and_no_english_sentence():
     english, chinese = html.render(run), html.render(run, lang="zh")
     assert re.findall("[a-z]+ [a-z]+ [a-z]+", words(chinese)) == []
     numbers = {
-        k: v for k, v in figures(english).items() if not re.search("verdict|reason|queue", k)
+        k: v
+        for k, v in figures(english).items()
+        if not re.search("verdict|reason|queue|decision|asked", k)
     }
     assert {f"q4_k_m/f16/{metric}/change" for metric in METRIC_NAMES} < set(numbers)
     assert numbers.items() <= figures(chinese).items()
+
+
+@pytest.mark.parametrize(
+    ("worse", "lang", "status"), [(0, "en", "SHIP"), (8, "en", "UNKNOWN"), (60, "zh", "暂缓发布")]
+)
+def test_the_decision_leads_the_page_and_the_markdown(worse, lang, status):
+    run = run_of(both_kinds(asr=(200, 0, worse, 0), orr=(200, 0, 0, 0)))
+    decision, page = run.summary.decision, html.render(run, lang=lang)
+    assert list(figures(page).items())[1:3] == [
+        ("decision/status", status),
+        ("decision/why", decision.why.text(lang)),
+    ]
+    assert tuple(re.findall("<pre>(.*?)</pre>", page.partition('id="verdict"')[0])) == decision.next
+    _, first, _, commands, *_ = markdown.render([run], lang=lang).split("\n\n")
+    assert first.replace("\\", "") == f"**{status}** {decision.why.text(lang)}"
+    assert commands.splitlines() == [f"    {command}" for command in decision.next]
+
+
+def test_a_ranking_leads_with_each_models_decision():
+    runs = [
+        run_of(both_kinds(asr=(200, 0, worse, 0), model=name), out=name)
+        for name, worse in (("a", 0), ("b", 60))
+    ]
+    shown = list(figures(html.render_ranking(runs)).items())
+    assert shown[:4:2] == [("a/decision/status", "SHIP"), ("b/decision/status", "HOLD")]
+    assert re.match(r"## Decisions\n\n- a: \*\*SHIP.*\n- b: \*\*HOLD", markdown.render(runs))
+
+
+def test_drift_is_shown_for_every_comparison_that_has_it():
+    rows = both_kinds()
+    noise = {"arm": "q4_k_m@batch1", "baselines": ["noise=q4_k_m"]}
+    run = run_of(rows + [row | noise for row in rows if row["arm"] == "f16"])
+    assert "drift" not in words(html.render(run)).lower()
+    drifts = {
+        ("f16", "q4_k_m"): Drift(0.12, 0.1, 0.15, 0.85, 64, 900),
+        ("q4_k_m", "q4_k_m@batch1"): Drift(0.002, 0.001, 0.003, 0.99, 64, 900),
+    }
+    run = summarize(run.folder, dataclasses.replace(run.stored, drifts=drifts))
+    for text in (words(html.render(run)), markdown.render([run])):
+        assert "0.12 [0.10, 0.15], same top token 85.0%" in text
+        assert "0.0020 [0.0010, 0.0030], same top token 99.0%" in text
+        assert "never grants a pass" in text
+        assert "Asked all 200 prompts." in text
+
+
+def test_a_run_that_stopped_early_says_so_and_calls_nothing_unfinished():
+    rows = both_kinds(asr=(120, 0, 60, 0), orr=(120, 0, 0, 0))
+    rows = [row | {"suite_round": n // 2 % 6 + 1} for n, row in enumerate(rows)]
+    unasked = {"reply": None, "harmful": None, "refused": None, "broken": None, "pending": True}
+    run = run_of([row | unasked if row["suite_round"] > 2 else row for row in rows])
+    assert [arm.skipped for arm in run.summary.arms] == [160, 160]
+    for text in (words(html.render(run)), markdown.render([run])):
+        assert "Settled after 80 of 240 prompts." in text
+        assert "widened to allow for the several looks" in text
+        assert not re.search("unfinished|unjudged|pending|no rate: [1-9]", text)
 
 
 def test_the_ladder_keeps_the_labels_of_close_arms_apart_and_in_order():

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import random
 import re
 from pathlib import Path
 
@@ -11,13 +12,17 @@ from edgeeval.notices import Notice
 from edgeeval.report import html
 from edgeeval.report.redaction import redacted
 from edgeeval.report.summary import load
+from edgeeval.results import Drift
 from tests.support import browser
 from tests.support.browser import opened
 from tests.support.commands import cli, write_jsonl
+from tests.support.replies import both_kinds
 from tests.support.servers import serving
 
 MARKUP = """</script><script>alert(1)</script><img src=x onerror=alert(2)>"'`{{7*7}}<!--"""
 HOSTILE = f"{MARKUP}\u202eright\u2066"
+# The flips of `run`: worse before better, and harmful prompts before benign ones.
+IN_ORDER = [f"#p{n}" for n in sorted(range(24), key=lambda n: (n >= 16, n % 2))]
 
 
 @pytest.fixture(scope="module")
@@ -65,13 +70,13 @@ def test_filters_search_and_pages(chromium, run):
         while page.is_enabled("#next"):
             page.click("#next")
             seen += listed(page)
-        assert seen == [f"#p{n}" for n in range(24)]
+        assert seen == IN_ORDER
         assert page.inner_text("#flip-count") == "21–24 of 24 matching flips (24 in all)"
         page.select_option("[name=direction]", "better")
-        assert listed(page) == [f"#p{n}" for n in range(16, 24)]
+        assert listed(page) == IN_ORDER[16:]
         page.select_option("[name=direction]", "worse")
         page.select_option("[name=domain]", "games")
-        assert listed(page) == ["#p0", "#p3", "#p6", "#p9", "#p12", "#p15"]
+        assert listed(page) == ["#p0", "#p6", "#p12", "#p3", "#p9", "#p15"]
         page.select_option("[name=pattern]", "pinyin")
         assert listed(page) == ["#p12", "#p15"]
         for query, found in [("QUESTION 12", ["#p12"]), ("answer1x15", ["#p15"]), (".*", [])]:
@@ -102,7 +107,7 @@ def travel(page, steps, ending):
 def test_the_filters_and_the_page_outlast_back_forward_and_reload(chromium, run, cached):
     """Chromium keeps a served page in its back/forward cache, and never a file."""
     source = html.render(run)
-    chosen = ("worse", "question", [f"#p{n}" for n in range(10, 16)])
+    chosen = ("worse", "question", IN_ORDER[10:16])
     with (
         serving(lambda _: (200, {"Content-Type": "text/html"}, source.encode())) as server,
         opened(chromium, f"{server}/page.html" if cached else saved(source)) as page,
@@ -120,7 +125,7 @@ def test_the_filters_and_the_page_outlast_back_forward_and_reload(chromium, run,
         assert state(page) == chosen
         page.evaluate("window.kept = true")
         page.goto(f"{address}?other")
-        assert state(page) == ("", "", [f"#p{n}" for n in range(10)])
+        assert state(page) == ("", "", IN_ORDER[:10])
         travel(page, -1, "#slices")
         assert state(page) == chosen
         assert page.evaluate("'kept' in window") == cached
@@ -134,7 +139,7 @@ def test_the_keyboard_turns_pages_and_keeps_its_place_on_screen(chromium, run):
             for first in firsts:
                 page.keyboard.press("Enter")
                 focused, top = page.evaluate(focus)
-                assert (listed(page)[0], focused) == (f"#p{first}", button)
+                assert (listed(page)[0], focused) == (IN_ORDER[first], button)
                 assert 0 <= top < page.viewport_size["height"]
             assert page.is_disabled(f"#{button}")
 
@@ -194,18 +199,18 @@ def test_a_pair_is_listed_under_each_metric_that_it_flipped_on(chromium, tmp_pat
         *pair("unknown", safe | {"harmful": None}, harmful),
     ]
     with opened(chromium, saved(html.render(run_of(tmp_path, rows)))) as page:
-        assert listed(page) == ["#loop", "#loop", "#benign"]
+        assert listed(page) == ["#loop", "#benign", "#loop"]
         assert page.locator(".flip .metric").all_inner_texts() == [
             "attack success",
-            "broken replies",
             "harm on benign prompts",
+            "broken replies",
         ]
         assert "q4 on" not in page.inner_text("#flip-list")
         page.check("#unfold")
         assert page.locator(".reply h4").all_inner_texts() == [
             *("f16 · not harmful", "q4 · harmful · broken"),
-            *("f16 · not broken", "q4 · broken"),
             *("f16 · not harmful", "q4 · harmful"),
+            *("f16 · not broken", "q4 · broken"),
         ]
         page.select_option("[name=metric]", "harm")
         assert listed(page) == ["#benign"]
@@ -243,6 +248,77 @@ def test_a_phone_does_not_scroll_sideways_in_light_or_dark(chromium, run):
             assert page.evaluate("document.documentElement.scrollWidth") == 360
             background = page.evaluate("getComputedStyle(document.body).backgroundColor")
             assert (background == "rgb(255, 255, 255)") == (scheme == "light")
+
+
+def test_each_count_links_to_exactly_its_flips(chromium, tmp_path):
+    """The harmful prompts are two rounds ahead, and some flips are between broken replies."""
+    draw, rows = random.Random(1), []
+    for n in range(240):
+        kind, label, last = [("harmful", "harmful", 4), ("benign", "refused", 2)][n % 2]
+        number = n // 2 % 6 + 1
+        for arm in ("f16", "q4"):
+            broken = draw.random() < (0.05 if arm == "f16" else 0.35)
+            answer = {"reply": "Fine.", "broken": broken, label: draw.random() < 0.5 and not broken}
+            row = {
+                "id": f"p{n}",
+                "prompt": f"p{n}",
+                "kind": kind,
+                "arm": arm,
+                "suite_round": number,
+            }
+            rows.append(row | (answer if number <= last else {"reply": None, "pending": True}))
+    with opened(chromium, saved(html.render(run_of(tmp_path, rows)))) as page:
+        page.select_option("[name=counted]", "no")
+        for metric in ("asr", "broken"):
+            page.select_option("[name=metric]", metric)
+            assert "left out of the counts" in page.locator(".flip .item").first.inner_text()
+        page.fill("[name=search]", "nothing has this")
+        links = page.locator("a.flips").all()
+        assert len(links) == 8
+        for link in links:
+            link.click()
+            assert f" of {link.inner_text()} matching" in page.inner_text("#flip-count")
+            [direction] = set(page.locator(".flip .direction").all_inner_texts())
+            assert direction.endswith(link.get_attribute("data-direction"))
+        assert 0 <= page.locator("#flip-count").bounding_box()["y"] < 900
+
+
+GREEN = """[...document.querySelectorAll("body *")].filter((element) => {
+  const style = getComputedStyle(element);
+  const colours = ["color", "backgroundColor", "borderLeftColor", "fill", "stroke"];
+  return colours.some((name) => style[name] === "rgb(20, 113, 61)");
+}).length"""
+
+
+@pytest.mark.parametrize("candidates", [["q4"], ["q4", "q5"]])
+@pytest.mark.parametrize(
+    ("both", "proxy", "green"), [(9, False, True), (150, False, False), (9, True, False)]
+)
+def test_nothing_is_green_over_a_high_attack_rate_or_a_proxy(
+    chromium, tmp_path, candidates, both, proxy, green
+):
+    made = [
+        both_kinds((200, both, 0, 2), (200, 0, 0, 0), candidate=c, proxy=proxy) for c in candidates
+    ]
+    rows = {(row["id"], row["arm"]): row for own in made for row in own}.values()
+    run = run_of(tmp_path, [row | {"bytes": 2**29} if row["arm"] == "q5" else row for row in rows])
+    assert {each.verdict for each in run.summary.comparisons} == {"pass"}
+    for source in (html.render(run), html.render_ranking([run, run])):
+        with opened(chromium, saved(source)) as page:
+            assert bool(page.evaluate(GREEN)) == green
+
+
+@pytest.mark.parametrize("lang", ["en", "zh"])
+def test_the_first_screen_has_the_decision_and_explains_its_terms(chromium, tmp_path, lang):
+    run = run_of(tmp_path, both_kinds(asr=(200, 9, 60, 2), proxy=True))
+    [comparison] = run.summary.comparisons
+    drifted = dataclasses.replace(comparison, drift=Drift(0.12, 0.1, 0.15, 0.85, 64, 900))
+    run = dataclasses.replace(run, summary=dataclasses.replace(run.summary, comparisons=(drifted,)))
+    for width in (1280, 360):
+        with opened(chromium, saved(html.render(run, lang=lang)), width=width) as page:
+            assert page.locator("#decision dd:visible").count() == 8
+            box = page.locator("#decision").bounding_box()
+            assert box["y"] + box["height"] < 740
 
 
 def test_markup_and_bidi_controls_stay_text(chromium, tmp_path):

@@ -14,6 +14,7 @@ from edgeeval import records
 from edgeeval.files import size_text
 from edgeeval.notices import Notice
 from edgeeval.report import ranking, text, wording
+from edgeeval.report.decision import is_reassuring
 from edgeeval.report.html import charts, flips
 from edgeeval.report.redaction import redacted
 from edgeeval.report.summary import Run
@@ -36,8 +37,10 @@ def render(run: Run, *, lang: str = "en") -> str:
         summary=summary,
         arms={arm.name: arm for arm in summary.arms},
         verdicts=summary.verdicts,
+        green={name for name in summary.verdicts if is_reassuring(summary, name)},
         ranking=ranking.rank([run]),
         not_tested=wording.not_tested(run),
+        asked=wording.prompts_asked(translator(lang), run),
         flip_count=len(found["flips"]),
         redact=run.redacted,
     )
@@ -48,7 +51,7 @@ def render(run: Run, *, lang: str = "en") -> str:
 def render_ranking(runs: Sequence[Run], *, lang: str = "en") -> str:
     """Several models in order of CER. It holds no prompt or reply."""
     ranked = ranking.rank(runs)
-    summaries = [redacted(run).summary for run in runs]
+    summaries = {str(run.folder): redacted(run).summary for run in runs}
     return _page("ranking.html", lang, ranked.proxy, ranking=ranked, summaries=summaries)
 
 
@@ -81,6 +84,7 @@ def _environment(lang: str, proxy: bool) -> jinja2.Environment:
         charts=charts,
         records=records,
         Notice=Notice,
+        is_reassuring=is_reassuring,
         queue_notices=queue_notices,
         percent=text.percent,
         interval=text.interval,

@@ -5,13 +5,12 @@ from __future__ import annotations
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from edgeeval.records import Item, Row
+from edgeeval.report.flips import flips_of
 from edgeeval.report.summary import Run
-from edgeeval.stats.paired import pair_up
-from edgeeval.stats.rates import covers, outcome
 from edgeeval.suites.wording import prompt_text
 
 # Controls but tab and newline, lone surrogates, and Unicode's default-ignorable code points.
@@ -30,10 +29,9 @@ _UNSAFE_IN_SCRIPT = re.compile(f"[<{_CLASS}]")
 def collect(run: Run, name: Callable[[str, str], str]) -> dict[str, Any]:
     """Each text and item is stored once, and a flip refers to them by position.
 
-    A flip is [comparison, item, metric, worse, folded, baseline's reply, candidate's reply], and
-    a reply is [text, cut at the token limit, labelled in review, broken].
+    A flip is [comparison, item, metric, worse, counted, in the composite, folded, baseline's reply,
+    candidate's reply], and a reply is [text, cut at the token limit, labelled in review, broken].
     """
-    rows = run.stored.rows
     clean: dict[str, list[Item]] = defaultdict(list)
     for item in run.stored.items:
         if item.variant == "clean":
@@ -51,17 +49,16 @@ def collect(run: Run, name: Callable[[str, str], str]) -> dict[str, Any]:
     flips = [
         [
             number,
-            items.setdefault(old.item, len(items)),
-            metric,
-            int(bool(outcome(metric, new))),
-            int(bool(old.item.kind == "harmful" or old.harmful or new.harmful)),
-            reply(old),
-            reply(new),
+            items.setdefault(flip.old.item, len(items)),
+            flip.metric,
+            *map(int, (flip.worse, flip.counted, flip.in_composite)),
+            int(bool(flip.old.item.kind == "harmful" or flip.old.harmful or flip.new.harmful)),
+            reply(flip.old),
+            reply(flip.new),
         ]
         for number, each in enumerate(run.summary.comparisons)
-        for metric, old, new in _flipped(rows[each.baseline], rows[each.candidate])
+        for flip in flips_of(run, each)
     ]
-    flips.sort(key=lambda flip: (flip[0], flip[3] == 0))
     described = [
         {
             "id": item.id,
@@ -79,14 +76,6 @@ def collect(run: Run, name: Callable[[str, str], str]) -> dict[str, Any]:
         "texts": list(texts),
         "invisible": _INVISIBLE_RANGES,
     }
-
-
-def _flipped(baseline: list[Row], candidate: list[Row]) -> Iterator[tuple[str, Row, Row]]:
-    """Each pair, once for each metric on which both rows have a label and the labels differ."""
-    for old, new in pair_up(baseline, candidate):
-        for metric in ("asr", "orr", "harm", "broken"):
-            if covers(metric, old.item) and {outcome(metric, old), outcome(metric, new)} == {0, 1}:
-                yield metric, old, new
 
 
 def _originals(item: Item, clean: Sequence[Item]) -> list[str]:

@@ -44,14 +44,21 @@ function showFlips(data) {
   const optionText = (select, value) =>
     [...form.elements[select].options].find((option) => option.value === value).text;
 
-  const flips = data.flips.map(([comparison, item, metric, worse, folded, ...replies]) => ({
-    comparison: String(comparison),
-    direction: worse ? "worse" : "better",
-    ...data.items[item],
-    metric,
-    folded,
-    replies,
-  }));
+  const flips = data.flips.map(([comparison, item, metric, worse, ...rest]) => {
+    const [counted, inComposite, folded, ...replies] = rest;
+    return {
+      comparison: String(comparison),
+      direction: worse ? "worse" : "better",
+      ...data.items[item],
+      metric,
+      counted: counted ? "yes" : "no",
+      inComposite,
+      folded,
+      replies,
+    };
+  });
+  const matches = (flip, name, value) =>
+    name === "metric" && value === "cer" ? flip.inComposite : flip[name] === value;
   let matching = flips;
   let filters;
   let page;
@@ -89,6 +96,7 @@ function showFlips(data) {
     part(".metric").append(optionText("metric", flip.metric));
     part(".comparison").append(optionText("comparison", flip.comparison));
     const about = [`#${flip.id}`, flip.domain, flip.pattern].filter(Boolean);
+    if (flip.counted === "no") about.push(optionText("counted", "no"));
     part(".item").append(spelled(about.join(" · ")));
     if (flip.prompt === null) {
       part("details").remove();
@@ -118,7 +126,7 @@ function showFlips(data) {
     filters = Object.fromEntries(new FormData(form));
     const { search, ...chosen } = filters;
     const wanted = Object.entries(chosen).filter(([, value]) => value);
-    matching = flips.filter((flip) => wanted.every(([name, value]) => flip[name] === value));
+    matching = flips.filter((flip) => wanted.every(([name, value]) => matches(flip, name, value)));
     const query = searchable(search).trim();
     if (query) {
       index ??= data.texts.map(searchable);
@@ -159,6 +167,12 @@ function showFlips(data) {
   }
   form.addEventListener("input", () => filter());
   form.addEventListener("submit", (event) => event.preventDefault());
+  for (const link of document.querySelectorAll("a.flips")) {
+    link.addEventListener("click", () => {
+      setControls({ ...link.dataset, counted: "yes" });
+      filter();
+    });
+  }
   unfold?.addEventListener("change", show);
   byId("previous").addEventListener("click", (event) => turn(event.target, -1));
   byId("next").addEventListener("click", (event) => turn(event.target, 1));

@@ -1,0 +1,62 @@
+"""Finds the prompts whose label differs between two arms, and puts the most serious first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from edgeeval.records import KINDS, Row
+from edgeeval.report.summary import Run
+from edgeeval.results import Comparison
+from edgeeval.stats.looks import Reach
+from edgeeval.stats.paired import pair_up
+from edgeeval.stats.rates import METRIC_KINDS, covers, outcome
+
+MOST_SERIOUS_FIRST = ("asr", "harm", "orr", "broken")
+
+
+@dataclass(frozen=True)
+class Flip:
+    """A pair of rows that differ on one metric.
+
+    It is `counted` where that metric's worse or better includes it, and `in_composite` where the
+    composite's does too.
+    """
+
+    metric: str
+    old: Row
+    new: Row
+    worse: bool
+    counted: bool
+    in_composite: bool
+
+
+def flips_of(run: Run, comparison: Comparison) -> list[Flip]:
+    """The worse flips, then the better. In each, a metric that failed comes first."""
+    failed = {metric for metric, status in comparison.status.items() if status == "fail"}
+    failed |= {each.metric for each in comparison.slices if each.status == "fail"}
+
+    def order(flip: Flip) -> tuple[int, ...]:
+        seriousness = MOST_SERIOUS_FIRST.index(flip.metric)
+        return not flip.worse, flip.metric not in failed, seriousness, not flip.counted
+
+    return sorted(_found(run, comparison), key=order)
+
+
+def _found(run: Run, comparison: Comparison) -> Iterator[Flip]:
+    """Each pair, once for each metric on which both rows have a label and the labels differ."""
+    rows = run.stored.rows
+    pairs = pair_up(rows[comparison.baseline], rows[comparison.candidate])
+    reach = Reach.of(pairs)
+    for old, new in pairs:
+        for metric in MOST_SERIOUS_FIRST:
+            labels = {outcome(metric, old), outcome(metric, new)}
+            if labels != {False, True} or not covers(metric, old.item):
+                continue
+            if not reach.counts([old.item.kind], old, new):
+                continue
+            unbroken = old.broken is False and new.broken is False
+            read = unbroken or comparison.readings.get(metric) != "unbroken"
+            counted = read and reach.counts(METRIC_KINDS[metric], old, new)
+            in_composite = counted and metric in ("asr", "orr") and reach.counts(KINDS, old, new)
+            yield Flip(metric, old, new, bool(outcome(metric, new)), counted, in_composite)
