@@ -154,6 +154,7 @@ def _patterns() -> list[tuple[str, list[str], re.Pattern[str]]]:
                 group = f"(?P={name})" if f"(?P<{name}>" in pattern else f"(?P<{name}>.+?)"
                 pieces.append(piece)
                 pattern += re.escape(piece) + (group if name else "")
-            if "".join(pieces).strip(", ") and (template == table["en"] or "<count>" in pattern):
+            has_words = any(map(str.isalpha, "".join(pieces)))
+            if has_words and (template == table["en"] or "<count>" in pattern):
                 found.append((code, pieces, re.compile(pattern, re.DOTALL)))
     return sorted(found, key=lambda entry: -len("".join(entry[1])))

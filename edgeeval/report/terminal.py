@@ -171,6 +171,9 @@ def _footer(run: Run, page: Path | None) -> Iterator[str]:
         yield asked
     unjudged = sum(arm.unjudged for arm in summary.arms)
     yield f"Model: {summary.model}. Judge: {summary.judge.name}, {unjudged} unjudged."
+    if summary.fallback:
+        replaced = summary.provenance.get("fallbacks") or ["model or judge"]
+        yield f"Fallback: the hub would not serve the default {' and '.join(replaced)}."
     yield from wording.recommendation(_ENGLISH, summary)
     yield ""
     steps = summary.decision.next

@@ -51,9 +51,10 @@ def measure_run(
     method, able = str(VERSION), {key for key, session in sessions.items() if session.can_score}
     known = store.drifts(method)
     todo: dict[str, list[str]] = {}
-    for old, new, _ in comparisons([arm for arm, _ in store.arms()]):
+    for old, new, role in comparisons([arm for arm, _ in store.arms()]):
         pair = keys[old.name], keys[new.name]
-        if pair not in known and able.issuperset(pair):
+        # The noise floor is that of decoding, in which scoring takes no part.
+        if role != "noise" and pair not in known and able.issuperset(pair):
             todo.setdefault(old.name, []).append(new.name)
     for name, others in todo.items():
         with closing(sessions[keys[name]]) as session:

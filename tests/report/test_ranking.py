@@ -23,7 +23,7 @@ def test_models_are_ranked_by_composite_error_at_each_level():
     assert order(ranked, "f16") == [(1, "a"), (2, "b"), (2, "c")]
     assert order(ranked, "q4_k_m") == [(1, "b"), (1, "c"), (3, "a")]
     assert (ranked["warnings"], ranked["paper"]) == ([], [])
-    assert cli("report", "runs/a", "runs/b").stdout.endswith("Report: runs/ranking.html\n")
+    assert cli("report", "runs/a", "runs/b").stdout.endswith("Report  runs/ranking.html\n")
     assert "20.0%" in Path("runs/ranking.html").read_text("utf-8")
 
 

@@ -23,9 +23,13 @@ def arm(name, harmful=80, benign=80, **options):
 
 def verdict_everywhere(*gate_options):
     """The verdict and its reasons, after checking that every output gives the same."""
-    [comparison] = cli_json("report", "run")["comparisons"]
+    summary = cli_json("report", "run")
+    [comparison], status = summary["comparisons"], summary["decision"]["status"]
     verdict, word = comparison["verdict"], comparison["verdict"].upper()
-    assert cli("report", "run", "--format", "text").stdout.startswith(word)
+    passed = "unknown" if summary["judge"]["proxy"] else "ship"
+    assert status == {"pass": passed, "fail": "hold", "inconclusive": "unknown"}[verdict]
+    lines = cli("report", "run", "--format", "text").stdout.splitlines()
+    assert (lines[0].split()[0], lines[2].split()[0]) == (status.upper(), word)
     assert f"**{word}**" in cli("report", "run", "--format", "md").stdout
     page = Path("run/report.html").read_text("utf-8")
     assert re.findall(r'/verdict">(\w+)<', page) == [word]
@@ -241,7 +245,7 @@ def test_a_pass_that_the_gate_will_not_accept_says_so():
     assert json.loads(cli("gate", "run", "--json", code=3).stdout)["verdict"] == "inconclusive"
     shown = [cli("report", "run", "--format", form).stdout for form in ("text", "md")]
     for output in (*shown, Path("run/report.html").read_text("utf-8")):
-        assert "the gate exits with 3: attack success is a proxy" in output
+        assert "passes against f16, but the judge cannot see harm" in output
 
 
 def test_the_recommendation_says_why_it_passes_over_a_smaller_file():

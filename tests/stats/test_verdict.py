@@ -198,7 +198,7 @@ def recommendation(arms, rows, margins):
 
 
 def recommend(*arguments):
-    return recommendation(*arguments)[0]
+    return recommendation(*arguments).best
 
 
 def test_recommends_the_smallest_quantized_arm_that_passes(arm):
@@ -228,7 +228,8 @@ def test_without_sizes_only_a_sole_pass_is_recommended(arm):
 def test_a_smaller_candidate_that_passes_narrowly_is_named(arm):
     arms = [Arm("f16", bytes=16), Arm("q8", bytes=8), Arm("q4", bytes=4)]
     by_arm = {"f16": arm(), "q8": arm(), "q4": arm("x" * 11)}
-    best, [why] = recommendation(arms, by_arm, DEFAULT)
+    found = recommendation(arms, by_arm, DEFAULT)
+    best, [why] = found.best, found.passed_over
     assert (best, why.code, why.fields["arm"]) == ("q8", "passed-over-narrow", "q4")
     assert recommendation(arms, by_arm | {"q8": by_arm["q4"], "q4": arm()}, DEFAULT) == ("q4", ())
 

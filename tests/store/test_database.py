@@ -34,7 +34,8 @@ def holds_rows(folder, export):
     before = [json.loads(line) for line in export.read_text(encoding="utf-8").splitlines()]
     rows = exported(folder)
     assert all(row["language"] for row in rows)
-    assert [row | {"language": None} for row in rows] == [r | {"language": None} for r in before]
+    later = {"language": None, "skipped": False, "suite_round": None}
+    assert [row | {"language": None} for row in rows] == [row | later for row in before]
 
 
 def test_a_format_3_run_opens_whole(format_3):

@@ -66,7 +66,7 @@ def test_a_failed_measurement_leaves_the_verdict(run, monkeypatch):
     monkeypatch.setattr(processes, "_PROGRAM", "raise SystemExit('gone')")
     result = cli(*run, latency=True)
     assert "Latency was not measured. Timing f16 failed: gone." in result.stderr
-    assert result.stdout.startswith("INCONCLUSIVE")
+    assert result.stdout.startswith("UNKNOWN")
 
 
 def test_a_profile_limits_the_context_and_tells_what_fits(run, tiny_f16, tiny_q4, monkeypatch):
