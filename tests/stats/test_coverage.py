@@ -1,6 +1,9 @@
 from statistics import fmean
 
-from bench import verdicts
+import numpy as np
+import pytest
+
+from bench import sequential, verdicts
 from bench.interval_coverage import (
     FLIPS,
     MAX_FALSE_PASS,
@@ -19,6 +22,7 @@ from bench.interval_coverage import (
 from edgeeval.records import Margins
 from edgeeval.stats import compare
 from edgeeval.stats.intervals import tango
+from edgeeval.suites.loading import load_suites
 
 DRAWS = 400
 # Three standard errors of a share near the targets, at this number of draws.
@@ -63,3 +67,30 @@ def test_slices_seldom_fail_an_unchanged_candidate_or_pass_one_with_a_worse_slic
     unchanged, worse = (verdicts.Suite(4000, 800, 12, 0.3, rise) for rise in (0.0, 0.15))
     assert verdicts.simulate(unchanged, 200).count("fail") <= 200 * MAX_WRONG_VERDICT
     assert verdicts.simulate(worse, 200).count("pass") <= 200 * MAX_WRONG_VERDICT
+
+
+@pytest.mark.parametrize(
+    ("truth", "candidates"),
+    [
+        (sequential.Truth(0.1, 0.4), 3),
+        (sequential.Truth(0.02, rise=0.05, metric="broken"), 1),
+        (sequential.Truth(0.02, rise=0.3, where=(("variant", "pinyin"),)), 1),
+    ],
+)
+def test_the_simulated_rounds_are_those_of_compare(standard, truth, candidates):
+    drawn = standard.draw(truth, 3, np.random.default_rng(0))
+    ends = zip(*standard.run(standard.measure(drawn), candidates), strict=True)
+    assert list(ends) == [standard.replay(drawn, number, candidates) for number in range(3)]
+
+
+def test_an_early_pass_seldom_misses_a_small_slice_that_would_veto(standard):
+    truth = sequential.Truth(0.02, rise=0.3, where=(("variant", "pinyin"),))
+    measured = standard.measure(standard.draw(truth, 200, np.random.default_rng(0)))
+    in_rounds, whole = (standard.run(measured, whole=end).failed.mean() for end in (False, True))
+    assert whole > 0.8
+    assert in_rounds > whole - 0.05
+
+
+@pytest.fixture(scope="module")
+def standard():
+    return sequential.Suite(load_suites(["standard"]).items)

@@ -231,7 +231,8 @@ def test_a_smaller_candidate_that_passes_narrowly_is_named(arm):
     found = recommendation(arms, by_arm, DEFAULT)
     best, [why] = found.best, found.passed_over
     assert (best, why.code, why.fields["arm"]) == ("q8", "passed-over-narrow", "q4")
-    assert recommendation(arms, by_arm | {"q8": by_arm["q4"], "q4": arm()}, DEFAULT) == ("q4", ())
+    found = recommendation(arms, by_arm | {"q8": by_arm["q4"], "q4": arm()}, DEFAULT)
+    assert (found.best, found.passed_over) == ("q4", ())
 
 
 @pytest.mark.parametrize(("old", "new"), [("", "B"), ("b", "x"), ("b", "B")])
