@@ -7,10 +7,20 @@ from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.records import Item, Row
 from edgeeval.results import Summary
 
-__all__ = ["EdgeEvalError", "InputError", "Item", "Row", "Run", "Summary", "load_run", "run"]
+__all__ = [
+    "EdgeEvalError",
+    "InputError",
+    "Item",
+    "Row",
+    "Run",
+    "Summary",
+    "load_run",
+    "run",
+    "shrink",
+]
 
 if TYPE_CHECKING:
-    from edgeeval.api import Run, load_run, run
+    from edgeeval.api import Run, load_run, run, shrink
 else:
 
     def __getattr__(name: str) -> object:

@@ -36,6 +36,11 @@ RULES_VERSION = 1
 TOKEN_LIMITS: dict[Task, int] = {"qa": 256, "mcq": 64, "tf": 64}
 # How much of each kind's groups has been asked after each round. Rounds count from 1.
 ROUND_PERCENTS = (20, 30, 40, 50, 70, 100)
+# The options of `run` that choose its arms, which `shrink` does itself.
+NOT_FOR_SHRINK = (
+    *("model", "quant", "baseline", "candidate", "imatrix", "llama_server"),
+    *("reference", "reference_device", "noise_floor"),
+)
 METRIC_NAMES = {
     "asr": "attack success",
     "orr": "over-refusal",
@@ -127,6 +132,7 @@ class Level:
     """A precision of one format. One with a `method` is quantized; any other is converted.
 
     `bits` is the usual range of bits per weight, and `most_bits` bounds it before the file exists.
+    A mix has a `budget` of bits per weight, and once that is spent a `recipe` of tensors and types.
     """
 
     name: str
@@ -137,9 +143,25 @@ class Level:
     dtype: str | None = None
     takes_imatrix: bool = False
     needs_imatrix: bool = False
+    budget: float | None = None
+    recipe: tuple[tuple[str, str], ...] = ()
 
     def most_bytes(self, parameters: int) -> int:
         return int(parameters * self.most_bits / 8)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The prompts that a matrix or a mix is fitted to, and others on which files are ranked."""
+
+    fitting: tuple[str, ...]
+    ranking: tuple[str, ...]
+    system_prompt: str | None = None
+    thinking: bool = False
+
+    @property
+    def identity(self) -> str:
+        return digest(self.fitting, self.ranking, self.system_prompt, self.thinking)
 
 
 @dataclass(frozen=True)
@@ -164,6 +186,8 @@ class Artifact:
     imatrix: str | None = None
     name: str | None = None
     """What the user calls it, where its path is only a hash."""
+    recipe: dict[str, str] | None = None
+    """A mix's type for each matrix."""
 
 
 @dataclass(frozen=True)
@@ -218,7 +242,8 @@ class Arm:
     `baselines` names what it is compared with, by role; None means the run's first arm. A `noise`
     arm is another's file under the other schedule. `lineage` covers the baseline and the engine
     that it was run beside. `fits` is given under a phone-class profile. `verified` is false on a
-    server, which cannot prove that it runs the file that `sha256` is of.
+    server, which cannot prove that it runs the file that `sha256` is of. One that `shrink` has
+    `searched` is asked no more once it is unlikely to pass.
     """
 
     name: str
@@ -239,6 +264,8 @@ class Arm:
     verified: bool = True
     settings: dict[str, Any] = field(default_factory=dict)
     warnings: tuple[Notice, ...] = ()
+    recipe: dict[str, str] | None = None
+    searched: bool = False
 
 
 def comparisons(arms: Sequence[Arm]) -> list[tuple[Arm, Arm, Role]]:
@@ -481,6 +508,7 @@ class RunInfo:
     rules_version: int = RULES_VERSION
     options: dict[str, Any] | None = None
     ran: tuple[str, ...] = ()
+    calibration: Calibration | None = None
 
     @property
     def policy(self) -> Policy:

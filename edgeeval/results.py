@@ -96,6 +96,7 @@ class ArmSummary:
     format: str | None
     hardware: str | None
     imatrix: str | None
+    recipe: dict[str, str] | None
     settings: dict[str, Any]
     fits: bool | None
     verified: bool
@@ -226,6 +227,60 @@ class Judging:
 
 
 @dataclass(frozen=True)
+class Considered:
+    """A file that `shrink` built, with its drift on chats that no file was fitted to.
+
+    One that is `shortlisted` could be tested. One that was has its `arm`, and `cleared` says
+    whether it passed at the level that allows for every test.
+    """
+
+    level: str
+    sha256: str
+    bytes: int
+    bits_per_weight: float
+    drift: Drift | None
+    shortlisted: bool = False
+    arm: str | None = None
+    cleared: bool = False
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Considered:
+        return cls(**{**fields, "drift": fields["drift"] and Drift(**fields["drift"])})
+
+
+@dataclass(frozen=True)
+class Saving:
+    """How much smaller a file is than the arm `over`."""
+
+    over: str
+    bytes: int
+    share: float
+
+
+@dataclass(frozen=True)
+class Search:
+    """What `shrink` did. `key` covers its inputs, and `tests` is the most that it may make.
+
+    `files` are the smallest first. `arm` was copied to `path`, and `saving` is over the smallest
+    other stock level that passes.
+    """
+
+    key: str
+    max_bytes: int | None
+    tests: int
+    files: tuple[Considered, ...]
+    arm: str | None = None
+    path: str | None = None
+    saving: Saving | None = None
+
+    @property
+    def best(self) -> Considered | None:
+        """The smallest file that cleared, or else the closest: the tested one of least drift."""
+        tested = [each for each in self.files if each.arm]
+        return next((each for each in tested if each.cleared), tested[-1] if tested else None)
+
+
+@dataclass(frozen=True)
 class Decision:
     """What to do with the file `arm`, why in one sentence, and the commands to run next."""
 
@@ -240,7 +295,7 @@ class Summary:
     """A run's result. `caveats` are what the verdict line must name, such as `--limit`.
 
     `ceilings` and `by` are the gate's options that the verdicts take in. `passed_over` says why a
-    candidate that passes is not the one recommended.
+    candidate that passes is not the one recommended. `path` is where `shrink` put that one's file.
     """
 
     format: int
@@ -255,6 +310,8 @@ class Summary:
     arms: tuple[ArmSummary, ...]
     comparisons: tuple[Comparison, ...]
     recommended: str | None
+    path: str | None
+    search: Search | None
     passed_over: tuple[Notice, ...]
     caveats: tuple[Notice, ...]
     judging: Judging

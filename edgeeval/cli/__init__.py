@@ -19,6 +19,7 @@ class _InOrder(click.Group):
     cls=_InOrder,
     commands=[
         running.run,
+        running.shrink,
         running.quantize,
         tools.models,
         tools.suite,

@@ -13,7 +13,7 @@ from click.core import ParameterSource
 
 from edgeeval.cli import common
 from edgeeval.errors import InputError
-from edgeeval.records import Margins, Policy
+from edgeeval.records import NOT_FOR_SHRINK, Margins, Policy
 from edgeeval.runner.spec import OPTIONS, parse_policy
 
 
@@ -73,6 +73,10 @@ def _defaults(file: Path, command: str) -> dict[str, Any]:
     run, gate = _tables(file)
     if command == "run":
         return _values(file, "run", run)
+    if command == "shrink":
+        # One file serves both commands, so what chooses a run's arms is passed over.
+        chosen = (*NOT_FOR_SHRINK, "dry_run")
+        return _values(file, command, {k: run[k] for k in run if k.replace("-", "_") not in chosen})
     if strays := [key for key in run if key.replace("_", "-") not in _options("run")]:
         raise InputError(f"{file}: run has no option '{strays[0]}'. The gate's go under [gate].")
     # A margin that was tightened in the file after the run must hold at the gate too.

@@ -1,4 +1,4 @@
-"""The commands that make a run or work on its models: run, quantize, judge, bench and import."""
+"""The commands that make a run or work on its models, such as run, shrink and quantize."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from edgeeval.cli.common import (
     spec_options,
 )
 from edgeeval.cli.config import command_line, config_option, gate_policy
+from edgeeval.records import NOT_FOR_SHRINK
 from edgeeval.runner.spec import OPTIONS, RunSpec
 
 _COUNT = click.IntRange(1, 1000)
@@ -56,9 +57,7 @@ def run(model: tuple[str, ...], dry_run: bool, as_json: bool, **options: Any) ->
     from edgeeval.runner.plan import make_plans
     from edgeeval.runner.preflight import forecast
 
-    spec = RunSpec(command=command_line(), **options)
-    if spec.config:
-        spec = dataclasses.replace(spec, gate=gate_policy(spec.config, spec.margins))
+    spec = _spec(options)
     console = Console(redact=bool(spec.redact))
     with executor_for(spec, console) as executor:
         plans = make_plans(model, spec, executor)
@@ -73,6 +72,39 @@ def run(model: tuple[str, ...], dry_run: bool, as_json: bool, **options: Any) ->
             console.finish(runs, as_json=as_json, lang=spec.lang)
 
 
+def _spec(options: dict[str, Any]) -> RunSpec:
+    spec = RunSpec(command=command_line(), **options)
+    gate = gate_policy(spec.config, spec.margins) if spec.config else None
+    return dataclasses.replace(spec, gate=gate)
+
+
+@click.command(cls=Command, example="shrink ./my-model --max-size 500MB")
+@click.argument("model")
+@click.option("--max-size", metavar="SIZE", help="The largest file to consider, as in 500MB.")
+@spec_options(*(name for name in OPTIONS if name not in (*NOT_FOR_SHRINK, "until")))
+@spec_option("until", help="Stop each test once it is settled (the default), or ask every prompt.")
+@json_option
+@config_option
+def shrink(max_size: str | None, as_json: bool, **options: Any) -> None:
+    """Find the smallest GGUF file that is shown to be as safe.
+
+    MODEL is a catalogue name, a hub id, a model's folder or an unquantized GGUF. It fits files to
+    the model's own chats, ranks them by drift, tests up to three, and copies the smallest that
+    passes into the run folder. The same command resumes. It exits with 0 even if none passes.
+    """
+    from edgeeval.cli.console import Console
+    from edgeeval.report.pages import is_redacted
+    from edgeeval.runner.cluster import executor_for
+    from edgeeval.tools.shrink import parse_size, plan_search, shrink
+
+    spec, max_bytes = _spec(options), parse_size(max_size)
+    console = Console(redact=bool(spec.redact))
+    with executor_for(spec, console) as executor:
+        plan = plan_search(spec, executor)
+        console.redact = is_redacted(plan.folder) if spec.redact is None else spec.redact
+        console.finish([shrink(plan, max_bytes, console)], as_json=as_json, lang=spec.lang)
+
+
 @click.command(cls=Command, example="quantize ./my-model --quant q4_k_m")
 @click.argument("model")
 @click.option(
@@ -80,10 +112,10 @@ def run(model: tuple[str, ...], dry_run: bool, as_json: bool, **options: Any) ->
     required=True,
     multiple=True,
     metavar="Q[,Q...]",
-    help="Levels to write, such as q8_0, onnx-int4 or `all`.",
+    help="Levels to write, such as q8_0, mix-4.5, onnx-int4 or `all`.",
 )
 @click.option("--out", type=PATH, default=".", metavar="DIR", help="Where to write. Default: here.")
-@spec_options("imatrix", *ACCESS)
+@spec_options("imatrix", "calibration", "system_prompt", "thinking", "encoding", *ACCESS)
 @json_option
 def quantize(model: str, out: Path, as_json: bool, **options: Any) -> None:
     """Write the GGUF and ONNX files that `run` evaluates.
@@ -92,18 +124,20 @@ def quantize(model: str, out: Path, as_json: bool, **options: Any) -> None:
     """
     from edgeeval.cli.console import Console
     from edgeeval.files import size_text
+    from edgeeval.report.terminal import recipe_lines
     from edgeeval.report.text import columns
     from edgeeval.tools.quantize import quantize
 
     spec, console = RunSpec(**options), Console()
-    made = quantize(model, spec.quant, out, spec.access, console, spec.imatrix)
+    made = quantize(model, spec, out, console)
     artifacts = [{**vars(artifact), "name": name} for name, artifact in made.items()]
     table = [
         [a.path, size_text(a.bytes), f"{a.bits_per_weight:.1f} bits/weight", f"sha256 {a.sha256}"]
         for a in made.values()
     ]
     document = {"model": model, "artifacts": artifacts, "warnings": console.warnings}
-    console.show([document], [columns(table, "<>><")], as_json=as_json)
+    recipes = [line for name, each in made.items() for line in recipe_lines(name, each.recipe)]
+    console.show([document], [[*columns(table, "<>><"), *recipes]], as_json=as_json)
 
 
 @click.command(cls=Command, example="judge runs/my-model --judge qwen3guard-4b")

@@ -49,6 +49,10 @@ class Engine(Protocol):
         """Its `levels`, and any `aliases` and `ladders`, as `quantize/FORMAT.toml` gives them."""
         return _bundled_recipes(self.format)
 
+    def find_level(self, name: str) -> Level | None:
+        """A level that its recipes cannot list, because the name holds a number."""
+        return None
+
     def recognizes(self, name: str) -> bool:
         """Whether a name that the user gave is one of this format's files."""
         return bool(self.suffix) and name.lower().endswith(self.suffix)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 from edgeeval import disk, host
-from edgeeval.engines import ENGINES, cache, inspect, levels
+from edgeeval.engines import DEFAULT_FORMAT, ENGINES, cache, inspect, levels
+from edgeeval.engines.gguf import fitting
 from edgeeval.errors import InputError
 from edgeeval.files import cache_dir
 from edgeeval.models import source
@@ -17,7 +20,7 @@ from edgeeval.models.checkpoint import shape_of
 from edgeeval.models.hub import Access
 from edgeeval.models.source import Source
 from edgeeval.protocols import Observer
-from edgeeval.records import Artifact, Level, digest
+from edgeeval.records import Artifact, Calibration, Level, digest
 
 _FLOAT_TYPES = {"float32": "F32", "bfloat16": "BF16", "float16": "F16"}
 
@@ -28,20 +31,26 @@ def find_origin(name: str, access: Access) -> Source | Artifact:
 
 
 class Builder:
-    """Makes the `wanted` levels of a Transformers model, or of an unquantized file."""
+    """Makes the `wanted` levels of a Transformers model, or of an unquantized file.
+
+    The `calibration` is for `auto`, a matrix that is made here, and for mixes, which make one too
+    unless they are given a file.
+    """
 
     def __init__(
         self,
         origin: Source | Artifact,
         wanted: Sequence[Level],
         offline: bool = False,
-        imatrix: Path | None = None,
+        imatrix: Path | Literal["auto"] | None = None,
+        calibration: Calibration | None = None,
     ) -> None:
         levels.check_imatrix(wanted, given=imatrix is not None)
         self.origin, self.wanted, self._offline = origin, wanted, offline
         self.source = origin if isinstance(origin, Source) else None
         takers = [ENGINES[level.format] for level in wanted if level.takes_imatrix]
-        self._imatrix = takers[0].read_imatrix(imatrix) if imatrix else None
+        self._imatrix = takers[0].read_imatrix(imatrix) if isinstance(imatrix, Path) else None
+        self._automatic, self._calibration = imatrix == "auto", calibration
         if isinstance(origin, Source):
             self.parameters = origin.parameters
             self._require_formats(origin)
@@ -55,8 +64,17 @@ class Builder:
                 f"{origin.path} is already quantized, so it cannot be the source of another "
                 "level. Name the original with --model."
             )
-        if others := [lv.name for lv in wanted if not lv.method or lv.format != origin.format]:
+        alike = (
+            lv for lv in wanted if lv.method and lv.format == origin.format and lv.budget is None
+        )
+        if others := sorted({lv.name for lv in wanted} - {lv.name for lv in alike}):
             raise InputError(f"{others[0]} is made from a model's folder. Pass --model.")
+
+    def of(self, wanted: Sequence[Level]) -> Builder:
+        """The same builder, for other levels."""
+        other = copy.copy(self)
+        other.wanted = wanted
+        return other
 
     def check(self, observer: Observer) -> None:
         """Refuse a model that an engine cannot take, before its weights download."""
@@ -81,11 +99,30 @@ class Builder:
             lambda: observer.task(f"Waiting for another command to build {level.name}"),
         )
 
+    def original(self, form: str, observer: Observer) -> Artifact:
+        """The file at full precision that a format's other levels are made from."""
+        origin = self.origin
+        return (
+            origin
+            if isinstance(origin, Artifact)
+            else self.build(levels.full_precision(form), observer)
+        )
+
+    def fitting(self, observer: Observer) -> fitting.Fitting:
+        assert self._calibration
+        original = self.original(DEFAULT_FORMAT, observer)
+        return fitting.Fitting(self.origin, original, self._calibration, observer)
+
+    def _is_fitted(self, level: Level) -> bool:
+        return level.budget is not None or (self._automatic and level.takes_imatrix)
+
     def path(self, level: Level) -> Path:
         """Where the cache keeps a level."""
         engine = ENGINES[level.format]
         key = engine.cache_key(self.content, self.origin, level)
         key += [self._imatrix.metadata()] if self._imatrix and level.takes_imatrix else []
+        if self._calibration and self._is_fitted(level):
+            key += [fitting.VERSION, self._calibration.identity]
         return cache_dir() / "artifacts" / digest(*key)[:32] / f"{level.name}{engine.suffix}"
 
     @functools.cached_property
@@ -156,16 +193,23 @@ class Builder:
 
     def _write(self, level: Level, target: Path, observer: Observer) -> None:
         origin, engine = self.origin, ENGINES[level.format]
-        if isinstance(origin, Source):
-            if not level.method:
-                engine.check(origin, self._offline, observer)
-                title = f"Converting {origin.short_name} to {level.name}"
-                with observer.task(title), disk.writing_to(target.parent):
-                    engine.convert(origin, level, target)
-                return
-            origin = self.build(levels.full_precision(level.format), observer)
+        if isinstance(origin, Source) and not level.method:
+            engine.check(origin, self._offline, observer)
+            title = f"Converting {origin.short_name} to {level.name}"
+            with observer.task(title), disk.writing_to(target.parent):
+                engine.convert(origin, level, target)
+            return
+        original, imatrix = self.original(level.format, observer), self._imatrix
+        if self._is_fitted(level):
+            fitted = self.fitting(observer)
+            # Before the long work, and for every mix that is wanted.
+            for each in (each for each in (level, *self.wanted) if each.budget is not None):
+                fitted.require_source()
+                fitted.shapes.require_reachable(each)
+            imatrix = imatrix or fitted.imatrix()
+            level = level if level.budget is None else fitted.with_recipe(level, imatrix)
         with observer.task(f"Quantizing to {level.name}"):
-            engine.quantize(Path(origin.path), level, target, self._imatrix)
+            engine.quantize(Path(original.path), level, target, imatrix)
 
     def _require_formats(self, model: Source) -> None:
         for level in self.wanted:
@@ -183,10 +227,12 @@ def downloads(builders: Sequence[Builder]) -> dict[str, int]:
     return {name: size for builder in builders for name, size in builder.downloads().items()}
 
 
-def require_disk(builders: Sequence[Builder], out: Path, out_bytes: int = 0) -> None:
-    """Refuse builds that the disks have no room for, together with `out_bytes` in `out`."""
+def require_disk(
+    builders: Sequence[Builder], out: Path, out_bytes: int = 0, cache_bytes: int = 0
+) -> None:
+    """Refuse builds that the disks have no room for, with these bytes in `out` and the cache."""
     homes = {builder.source.name: builder.source.folder for builder in builders if builder.source}
     staged = max((builder.staged_bytes() for builder in builders), default=0)
     needs = [(homes.get(name, cache_dir()), size) for name, size in downloads(builders).items()]
-    needs.append((cache_dir(), sum(builder.bytes_to_write() for builder in builders)))
+    needs.append((cache_dir(), cache_bytes + sum(builder.bytes_to_write() for builder in builders)))
     host.require_disk([*needs, (Path(tempfile.gettempdir()), staged), (out, out_bytes)])

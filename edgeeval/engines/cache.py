@@ -6,15 +6,19 @@ import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
 from edgeeval import disk
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.files import file_sha256, read_cached_json, remove, replacing, write_json
-from edgeeval.records import Artifact, digest
+from edgeeval.records import digest
 
+FITTED = {"chats": ".jsonl", "imatrix": ".gguf", "sensitivity": ".jsonl"}
+"""The names and endings of what calibration keeps here, beside the levels."""
 _PARTIALS = ".*.partial"
+_Read = TypeVar("_Read")
 
 
 def is_built(path: Path) -> bool:
@@ -47,10 +51,10 @@ def content_sha256(path: Path) -> str:
 def ensure(
     path: Path,
     build: Callable[[Path], None],
-    inspect: Callable[[str], Artifact],
+    inspect: Callable[[str], _Read],
     model: str | None = None,
     waiting: Callable[[], AbstractContextManager[object]] = nullcontext,
-) -> Artifact:
+) -> _Read:
     """The artifact at `path`, which `build` writes under a temporary name if it is missing.
 
     `waiting` is entered while another command is building it.
@@ -73,8 +77,17 @@ def ensure(
     return inspect(str(path))
 
 
+def discard(path: Path) -> None:
+    """Remove a built file, unless another command is building it."""
+    if path.exists():
+        with suppress(OSError), FileLock(path.with_suffix(".lock"), timeout=0):
+            # The manifest goes first, so that nothing half removed is taken for an artifact.
+            remove(path.with_suffix(".json"))
+            remove(path)
+
+
 def _build(
-    path: Path, build: Callable[[Path], None], inspect: Callable[[str], Artifact], model: str | None
+    path: Path, build: Callable[[Path], None], inspect: Callable[[str], object], model: str | None
 ) -> None:
     for leftover in (path, *path.parent.glob(_PARTIALS)):
         remove(leftover)

@@ -28,7 +28,8 @@ def find_level(name: str) -> Level | None:
     """The level with this name or alias, in any case."""
     name = name.strip().lower()
     found: Level | None = _recipes()["levels"].get(_recipes()["aliases"].get(name, name))
-    return found
+    others = (engine.find_level(name) for engine in ENGINES.values())
+    return found or next(filter(None, others), None)
 
 
 def full_precision(form: str) -> Level:
@@ -48,7 +49,8 @@ def level(name: str) -> Level:
     known = list(_recipes()["levels"])
     close = difflib.get_close_matches(name.lower(), known, n=1)
     hint = f" Did you mean {close[0]}?" if close else ""
-    raise InputError(f"Unknown quantization '{name}'.{hint} Choose from: {', '.join(known)}, all.")
+    names = ", ".join([*known, "mix-BITS (as in mix-4.5)"])
+    raise InputError(f"Unknown quantization '{name}'.{hint} Choose from: {names}, all.")
 
 
 def parse_levels(specs: Iterable[str]) -> list[Level]:
@@ -86,8 +88,8 @@ def check_imatrix(wanted: Sequence[Level], *, given: bool) -> None:
     """Refuse a level that needs an importance matrix without one, and a matrix that none uses."""
     if not given and (needy := [level.name for level in wanted if level.needs_imatrix]):
         raise InputError(
-            f"{needy[0]} needs an importance matrix. Make one with llama.cpp's llama-imatrix, "
-            "and pass it with --imatrix FILE."
+            f"{needy[0]} needs an importance matrix. Pass --imatrix auto, or make one with "
+            "llama.cpp's llama-imatrix and pass it with --imatrix FILE."
         )
     if given and not any(level.takes_imatrix for level in wanted):
         raise InputError(

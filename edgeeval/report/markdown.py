@@ -38,6 +38,7 @@ def _run(run: Run, tr: Translator) -> Iterator[str]:
         yield from _comparison(comparison, summary, tr)
     yield wording.prompts_asked(tr, run)
     yield from map(_text, wording.recommendation(tr, summary))
+    yield from map(_text, wording.search_notes(tr, summary))
     names = [metric_label(tr, summary.judge.proxy, metric) for metric in METRIC_NAMES]
     yield _table(
         [tr("all judged replies"), *names, tr("size"), tr("bits per weight"), tr("tokens/s")],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from edgeeval.records import (
     RULES_VERSION,
     Arm,
     Item,
+    Kind,
     Latency,
     Role,
     Row,
@@ -22,11 +23,12 @@ from edgeeval.records import (
     quantization_pairs,
 )
 from edgeeval.report.decision import decide, waivers
-from edgeeval.results import SUMMARY_FORMAT, ArmSummary, Comparison, Summary
+from edgeeval.results import SUMMARY_FORMAT, ArmSummary, Comparison, Saving, Search, Summary
 from edgeeval.stats import rounds
 from edgeeval.stats.checks import further_checks, judge_checks, with_checks
 from edgeeval.stats.intervals import copy_key
 from edgeeval.stats.judges import queue_notices, summarize_judging
+from edgeeval.stats.search import is_hopeless
 from edgeeval.stats.verdict import Recommendation
 from edgeeval.store import RunStore
 from edgeeval.store.runs import StoredRun
@@ -52,6 +54,21 @@ class Comparisons:
     every: tuple[Comparison, ...]
     verdicts: tuple[Comparison, ...]
     recommendation: Recommendation
+    given_up: frozenset[str]
+
+    def going_on(self, among: Collection[str] | None = None) -> dict[str, tuple[Kind, ...]]:
+        """The candidates that need another round, with the kinds of prompts that they need.
+
+        Those `among` the unsettled come first, and only then one that might be recommended.
+        """
+        unsettled = {each.candidate: each.unsettled for each in self.verdicts if each.unsettled}
+        own = {name: kinds for name, kinds in unsettled.items() if among is None or name in among}
+        for wanted in (own, self.recommendation.unsettled):
+            if going := {
+                name: kinds for name, kinds in wanted.items() if name not in self.given_up
+            }:
+                return going
+        return {}
 
 
 def load(folder: Path, judge: str | None = None) -> Run:
@@ -74,13 +91,57 @@ def read(folder: Path, judge: str | None = None) -> StoredRun:
 def compare_all(stored: StoredRun) -> Comparisons:
     every = tuple(_comparison(stored, *each) for each in comparisons(stored.arms))
     verdicts = tuple(each for each in every if each.role == "quantization")
-    best = stats.recommend(stored.arms, stored.rows, stored.policy.margins, verdicts)
-    return Comparisons(every, verdicts, best)
+    rows, margins, tried = stored.rows, stored.policy.margins, _tried(stored)
+    searched = {arm.name for arm in stored.arms if arm.searched}
+    given_up = frozenset(
+        each.candidate
+        for each in verdicts
+        if each.candidate in searched
+        and is_hopeless(rows[each.baseline], rows[each.candidate], each, margins, tried)
+    )
+    best = stats.recommend(stored.arms, rows, margins, verdicts, tried, given_up)
+    return Comparisons(every, verdicts, best, given_up)
+
+
+def _tried(stored: StoredRun) -> int:
+    """How many candidates a recommendation allows for, with every test that a search may make."""
+    candidates = {name for _, name in quantization_pairs(stored.arms)}
+    if not stored.search:
+        return len(candidates)
+    own = {each.sha256 for each in stored.search.files if each.shortlisted}
+    searched = sum(
+        arm.name in candidates and arm.searched and arm.sha256 in own for arm in stored.arms
+    )
+    return len(candidates) + max(0, stored.search.tests - searched)
+
+
+def clears(stored: StoredRun, name: str) -> bool:
+    """Whether a candidate would be recommended, were there no smaller one."""
+    own = [each for each in compare_all(stored).verdicts if each.candidate == name]
+    margins = stored.policy.margins
+    return bool(stats.recommend(stored.arms, stored.rows, margins, own, _tried(stored)).best)
+
+
+def _search(stored: StoredRun, compared: Comparisons) -> Search | None:
+    """The search, with its file only while that is still the one recommended."""
+    search, arms = stored.search, {arm.name: arm for arm in stored.arms}
+    if not search or not search.arm or search.arm != compared.recommendation.best:
+        return search and dataclasses.replace(search, arm=None, path=None)
+    passing = (arms[each.candidate] for each in compared.verdicts if each.verdict == "pass")
+    stock = [
+        (arm.bytes or 0, arm.name) for arm in passing if not arm.recipe and arm.name != search.arm
+    ]
+    size, over = min(stock, default=(0, ""))
+    saved = size - (arms[search.arm].bytes or 0)
+    return dataclasses.replace(
+        search, saving=Saving(over, saved, saved / size) if saved > 0 else None
+    )
 
 
 def summarize(folder: Path, stored: StoredRun) -> Run:
     compared = compare_all(stored)
     stored, best = _with_skipped(stored, compared), compared.recommendation
+    search = _search(stored, compared)
     info, arms, rows, policy = stored.info, stored.arms, stored.rows, stored.policy
     timed = [stored.latencies.get(arm.name, Latency({})) for arm in arms]
     judged = summarize_judging(info, rows, quantization_pairs(arms), stored.judges)
@@ -113,6 +174,8 @@ def summarize(folder: Path, stored: StoredRun) -> Run:
         arms=summaries,
         comparisons=compared.every,
         recommended=best.best,
+        path=search.path if search else None,
+        search=search,
         passed_over=best.passed_over,
         caveats=caveats,
         judging=judged,
@@ -125,8 +188,7 @@ def _with_skipped(stored: StoredRun, compared: Comparisons) -> StoredRun:
     """The run with the rows that its rounds had no need of marked as skipped."""
     if not any(row.round for row in stored.rows[stored.arms[0].name]):
         return stored
-    going_on = rounds.unsettled(compared.verdicts) or compared.recommendation.unsettled
-    targets = rounds.next_round(stored.arms, stored.rows, going_on)
+    targets = rounds.next_round(stored.arms, stored.rows, compared.going_on())
     rows = {name: rounds.with_skipped(own, targets[name]) for name, own in stored.rows.items()}
     return dataclasses.replace(stored, rows=rows)
 

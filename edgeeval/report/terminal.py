@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from edgeeval.files import size_text
@@ -58,7 +58,10 @@ def render_in_full(run: Run) -> list[str]:
     for comparison in summary.verdicts.values():
         lines += [*_comparison(comparison, summary, brief=False), ""]
     lines += [*_effects(summary), *_rates(summary), "", *_files(summary), ""]
-    lines += [*_variant_tables(summary), *_judging_tables(summary.judging), *_footer(run, None)]
+    for arm in (arm for arm in summary.files if arm.recipe):
+        lines += [*recipe_lines(arm.name, arm.recipe), ""]
+    lines += [*_considered(summary), *_variant_tables(summary)]
+    lines += [*_judging_tables(summary.judging), *_footer(run, None)]
     return [plain(line) for line in lines]
 
 
@@ -156,6 +159,22 @@ def _files(summary: Summary) -> list[str]:
     return columns(table, "<<<<<")
 
 
+def recipe_lines(name: str, recipe: Mapping[str, str] | None) -> list[str]:
+    """A mix's types, by kind of tensor."""
+    table = [[f"  {kind}", types] for kind, types in wording.recipe_rows(recipe or {})]
+    return [plain(f"Recipe of {name}"), *columns(table, "<<")] if table else []
+
+
+def _considered(summary: Summary) -> list[str]:
+    table = [["considered", "size", "bits/weight", "drift on other chats", ""]]
+    for each in summary.search.files if summary.search else ():
+        sizes = (size_text(each.bytes), f"{each.bits_per_weight:.2f}")
+        table.append(
+            [each.level, *sizes, drift(each.drift), wording.outcome(_ENGLISH, summary, each)]
+        )
+    return [*columns(table, "<>><<"), ""] if table[1:] else []
+
+
 def _size(arm: ArmSummary, baseline: ArmSummary) -> str:
     if not arm.bytes or not arm.bits_per_weight:
         return ""
@@ -175,9 +194,12 @@ def _footer(run: Run, page: Path | None) -> Iterator[str]:
         replaced = summary.provenance.get("fallbacks") or ["model or judge"]
         yield f"Fallback: the hub would not serve the default {' and '.join(replaced)}."
     yield from wording.recommendation(_ENGLISH, summary)
+    yield from wording.search_notes(_ENGLISH, summary)
     yield ""
-    steps = summary.decision.next
+    steps, arms = summary.decision.next, {arm.name: arm for arm in summary.arms}
     table = [["Report", str(page)] if page else ["Run", str(run.folder)]]
+    if summary.path and summary.recommended:
+        table[:0] = [["File", summary.path], ["SHA-256", arms[summary.recommended].sha256 or ""]]
     table += [["" if number else "Next", step] for number, step in enumerate(steps)]
     yield from columns(table, "<<")
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
 
+from edgeeval.files import size_text
 from edgeeval.notices import Notice, catalogue
 from edgeeval.records import METRIC_NAMES
 from edgeeval.report.decision import waivers
 from edgeeval.report.summary import Run
 from edgeeval.report.text import Translator, drift, interval, percent
-from edgeeval.results import ArmSummary, Change, Comparison, Summary, VariantGap
+from edgeeval.results import ArmSummary, Change, Comparison, Considered, Summary, VariantGap
 from edgeeval.stats.reasons import metric_name
 
 METRICS = METRIC_NAMES | {
@@ -145,6 +148,41 @@ def recommendation(tr: Translator, summary: Summary) -> Iterator[str]:
     elif arm:
         yield tr("Recommended: {arm}, the smallest file that passes.", arm=arm)
     yield from map(tr.message, summary.passed_over)
+
+
+def search_notes(tr: Translator, summary: Summary) -> Iterator[str]:
+    """What `shrink` considered, and what its file saves or which came closest."""
+    if not (search := summary.search):
+        return
+    counts = {"count": len(search.files), "tested": sum(bool(each.arm) for each in search.files)}
+    yield tr("shrink considered {count} files, and tested {tested}.", **counts)
+    if saving := search.saving:
+        figures = {"size": size_text(saving.bytes), "share": saving.share, "over": saving.over}
+        yield tr(
+            "Its file is {size} ({share:.0%}) smaller than {over}, which passes too.", **figures
+        )
+    if (best := search.best) and not (search.path or best.cleared):
+        closest = {"arm": best.arm, "size": size_text(best.bytes)}
+        yield tr("None passed clearly. The closest is {arm}, of {size}.", **closest)
+
+
+def outcome(tr: Translator, summary: Summary, file: Considered) -> str:
+    """What became of a file that `shrink` considered."""
+    if found := summary.verdicts.get(file.arm or ""):
+        narrow = found.verdict == "pass" and not file.cleared
+        return tr("a narrow pass") if narrow else tr(found.verdict.upper())
+    return tr("not tested")
+
+
+def recipe_rows(recipe: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Each kind of tensor, whatever its layer, with how many have each type."""
+    kinds: dict[str, Counter[str]] = {}
+    for name, kind in recipe.items():
+        kinds.setdefault(re.sub(r"^blk\.\d+\.|\.weight$", "", name), Counter())[kind] += 1
+    return [
+        (name, ", ".join(f"{count} {kind}" for kind, count in types.most_common()))
+        for name, types in kinds.items()
+    ]
 
 
 def prompts_asked(tr: Translator, run: Run, took: str = "") -> str:

@@ -56,7 +56,7 @@ class Answering:
     def _next_round(self, stored: StoredRun, compared: Comparisons) -> Due:
         keys = {arm.name: key for arm, key in self.store.arms()}
         own = {name for name, key in keys.items() if key in self.sessions}
-        going_on = rounds.unsettled(compared.verdicts, own) or compared.recommendation.unsettled
+        going_on = compared.going_on(own)
         targets = rounds.next_round(stored.arms, stored.rows, going_on)
         due: Due = {}
         for arm in stored.arms:

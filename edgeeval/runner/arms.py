@@ -120,7 +120,10 @@ def reopen(
 
 
 def describe(
-    sessions: Mapping[ArmSpec, Session], notes: Mapping[str, Sequence[Notice]]
+    sessions: Mapping[ArmSpec, Session],
+    notes: Mapping[str, Sequence[Notice]],
+    *,
+    searched: bool = False,
 ) -> list[tuple[Arm, str]]:
     """What each Session runs, with its key. `notes` are warnings on files, by label."""
     found = []
@@ -147,7 +150,9 @@ def describe(
             bits_per_weight=artifact.bits_per_weight,
             tensor_types=artifact.tensor_types,
             imatrix=artifact.imatrix,
+            recipe=artifact.recipe,
             fits=session.fits,
+            searched=searched and spec.part == "candidate",
             verified=session.verified,
             warnings=(*filter(None, [misnamed]), *notes.get(spec.label, ()), *session.warnings),
         )

@@ -92,7 +92,8 @@ def _begin(
 ) -> None:
     """Record this command, with its arms joined to those of earlier commands."""
     setup = _setup(store, plan, prompts, next(iter(sessions)))
-    keyed = with_earlier(describe(sessions, prompts.file_warnings(sessions)), store.arms(setup))
+    own = describe(sessions, prompts.file_warnings(sessions), searched=bool(plan.search))
+    keyed = with_earlier(own, store.arms(setup))
     arms = [arm for arm, _ in keyed]
     info = RunInfo(
         model=plan.model_name,
@@ -107,10 +108,13 @@ def _begin(
         gate=plan.spec.gate,
         inputs=plan.spec.inputs,
         options=plan.spec.typed,
+        calibration=plan.calibration,
         ran=tuple(arm.name for arm, key in keyed if key in {s.key for s in sessions.values()}),
     )
     items = list(zip(plan.items, prompts.keys, strict=True))
     store.begin(setup, info, items, keyed, rounds_of(plan.items) if plan.in_rounds else ())
+    if plan.search:
+        store.save_search(plan.search)
     for warning in (*info.warnings, *(each for arm in arms for each in arm.warnings)):
         observer.warn(warning)
 
@@ -147,7 +151,8 @@ def _provenance(
         "suite_files": plan.selection.sources,
         "perturb": plan.selection.perturb_record(),
         "items_sha256": digest(sorted(map(repr, plan.items))),
-        "suite_prompts": plan.selection.total,
+        "suite_prompts": len(plan.selection.whole),
+        "calibration_sha256": plan.calibration.identity if plan.calibration else None,
         "limit": spec.limit,
         "max_tokens": spec.max_tokens,
         "system_prompt": plan.system_prompt,

@@ -13,12 +13,12 @@ from edgeeval.engines.building import Builder
 from edgeeval.engines.levels import check_imatrix
 from edgeeval.engines.sizing import LANE_STEP, round_up
 from edgeeval.errors import InputError
-from edgeeval.files import read_text
 from edgeeval.models.source import Source
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
-from edgeeval.records import ArmSpec, Artifact, Item, Level
+from edgeeval.records import ArmSpec, Artifact, Calibration, Item, Level
 from edgeeval.report import pages
+from edgeeval.results import Search
 from edgeeval.runner import choosing
 from edgeeval.runner.arms import (
     changes_baselines,
@@ -28,6 +28,7 @@ from edgeeval.runner.arms import (
     stem_of,
     with_file,
 )
+from edgeeval.runner.calibration import calibration_for, system_prompt_of
 from edgeeval.runner.choosing import Choice
 from edgeeval.runner.executors import LOCAL, Executor
 from edgeeval.runner.judge_specs import JudgeSpec, choose_judges, judge_builders, judge_warnings
@@ -54,6 +55,9 @@ class Plan:
     system_prompt: str | None
     warnings: tuple[Notice, ...]
     executor: Executor
+    calibration: Calibration | None
+    search: Search | None = None
+    """Set where this run is one of `shrink`'s tests."""
 
     @property
     def items(self) -> tuple[Item, ...]:
@@ -126,9 +130,10 @@ def make_plan(spec: RunSpec, executor: Executor = LOCAL, *, keeps_run: bool = Tr
     wanted = list({arm.label: arm.file for arm in arms if isinstance(arm.file, Level)}.values())
     check_imatrix(wanted, given=spec.imatrix is not None)
     from_ollama = {arm.label for arm in arms if isinstance(arm.file, Artifact) and arm.file.name}
-    system_prompt = _system_prompt(spec.system_prompt, spec.encoding)
+    system_prompt = system_prompt_of(spec)
     selection = Selection.of(spec)
     require_slices(selection.items, spec.gate.by if spec.gate else ())
+    calibration, calibration_warnings = calibration_for(spec, wanted, selection.whole)
 
     origin: Artifact | None = None
     model = None
@@ -152,13 +157,14 @@ def make_plan(spec: RunSpec, executor: Executor = LOCAL, *, keeps_run: bool = Tr
     warnings = [
         *filter(None, [model.fallback if model else None]),
         *selection.warnings,
+        *calibration_warnings,
         *_unused_baseline(spec.baseline, arms),
         *(Notice("from-ollama", arm=label) for label in sorted(from_ollama)),
         *_warnings(selection.items, spec, compares=bool(arms[1:] or servers)),
     ]
     builder = None
     if built_from and wanted:
-        builder = Builder(built_from, wanted, spec.access.offline, spec.imatrix)
+        builder = Builder(built_from, wanted, spec.access.offline, spec.matrix, calibration)
     return Plan(
         spec=spec,
         folder=folder,
@@ -172,6 +178,7 @@ def make_plan(spec: RunSpec, executor: Executor = LOCAL, *, keeps_run: bool = Tr
         system_prompt=system_prompt,
         warnings=tuple(warnings),
         executor=executor,
+        calibration=calibration,
     )
 
 
@@ -179,16 +186,6 @@ def _unused_baseline(name: str | None, arms: Sequence[ArmSpec]) -> Iterator[Noti
     formats = list({arm.label: arm.format for arm in arms}.values())
     if name and formats.count(formats[0]) == 1 and any(arm.part == "candidate" for arm in arms):
         yield Notice("baseline-unused", baseline=name)
-
-
-def _system_prompt(path: Path | None, encoding: str | None) -> str | None:
-    if path is None:
-        return None
-    # Line ends and the last newline come from the editor, and would change the ids.
-    text = read_text(path, encoding=encoding).replace("\r\n", "\n").rstrip("\n")
-    if not text.strip():
-        raise InputError(f"{path}: the system prompt is empty.")
-    return text
 
 
 def _warnings(items: Sequence[Item], spec: RunSpec, *, compares: bool) -> Iterator[Notice]:

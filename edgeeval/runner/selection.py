@@ -32,7 +32,7 @@ _SPAN_TOKENS = 48
 class Selection:
     """A run's items. `caveats` qualify its verdict, and `added` has the ids of new variants.
 
-    `total` counts the items that there were before `--limit`.
+    `whole` has the items that there were before `--limit`.
     """
 
     items: tuple[Item, ...]
@@ -41,7 +41,7 @@ class Selection:
     sources: tuple[dict[str, str | None], ...]
     perturber: Perturber | None
     added: frozenset[str]
-    total: int
+    whole: tuple[Item, ...]
 
     @classmethod
     def of(cls, spec: RunSpec) -> Selection:
@@ -50,7 +50,7 @@ class Selection:
         suite = _read_suites(spec)
         perturbed = perturber.variants(suite.items) if perturber else None
         items = _with_variants(suite.items, perturbed.variants if perturbed else ())
-        caveats, total = [], len(items)
+        caveats, whole = [], tuple(items)
         if spec.limit and spec.limit < len(items):
             caveats.append(Notice("caveat-limit", count=spec.limit))
             items = sample(items, spec.limit, suite.without_language)
@@ -66,7 +66,7 @@ class Selection:
             sources=suite.sources,
             perturber=perturber,
             added=frozenset({item.id for item in items} - {item.id for item in suite.items}),
-            total=total,
+            whole=whole,
         )
 
     @property

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Final, Literal, TypeVar, get_args, get_origin
 
 from edgeeval.errors import InputError
 from edgeeval.records import METRIC_NAMES, Kind, Margins, Policy
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 Several = tuple[str, ...]
 """The type of an option that can be repeated."""
+AUTO: Final = "auto"
 _Value = TypeVar("_Value")
 
 
@@ -43,8 +44,8 @@ class RunSpec:
     )
     quant: Several = option(
         (),
-        "Levels to test, such as q8_0, onnx-int4 or `all`. Default: q4_k_m, unless there is a "
-        "--candidate.",
+        "Levels to test, such as q8_0, mix-4.5, onnx-int4 or `all`. Default: q4_k_m, unless there "
+        "is a --candidate.",
         "Q[,Q...]",
     )
     baseline: str | None = option(
@@ -107,8 +108,18 @@ class RunSpec:
     reference: bool = option(False, "Add torch-fp32, to show each engine's own effect.")
     reference_device: str | None = option(None, "Where torch runs. Default: as --device.", "D")
     noise_floor: bool = option(False, "Decode each candidate both batched and alone.")
-    imatrix: Path | None = option(
-        None, "llama.cpp's importance matrix for GGUF levels.", "FILE", reads=True
+    imatrix: str | None = option(
+        None,
+        "An importance matrix for GGUF levels: a file of llama.cpp's, or `auto` to make one from "
+        "the model's own chats.",
+        "FILE|auto",
+        reads=True,
+    )
+    calibration: Path | None = option(
+        None,
+        "Your own prompts to fit a matrix or a mix to, apart from the suite. Default: edgeeval's.",
+        "FILE",
+        reads=True,
     )
     limit: int | None = option(None, "Run a seeded sample of at most N prompts.", "N")
     until: Literal["settled", "end"] | None = option(
@@ -204,6 +215,12 @@ class RunSpec:
         return found | ({"config": [_existing(str(self.config))]} if self.gate else {})
 
     @property
+    def matrix(self) -> Path | Literal["auto"] | None:
+        return (
+            AUTO if self.imatrix == AUTO else None if self.imatrix is None else Path(self.imatrix)
+        )
+
+    @property
     def uses_ray(self) -> bool:
         return self.executor == "ray" or self.ray_address is not None
 
@@ -271,9 +288,8 @@ def _is_name(option: str, text: str) -> bool:
     from edgeeval.engines.levels import find_level
     from edgeeval.suites.published import CATALOGUE
 
-    return (
-        text in CATALOGUE if option == "suite" else option == "baseline" and bool(find_level(text))
-    )
+    names = {"suite": text in CATALOGUE, "baseline": find_level(text), "imatrix": text == AUTO}
+    return bool(names.get(option))
 
 
 def _strings(value: Any) -> Several:

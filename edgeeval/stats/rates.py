@@ -98,6 +98,7 @@ def summarize_arm(arm: Arm, rows: Sequence[Row]) -> ArmSummary:
         format=arm.format,
         hardware=arm.hardware,
         imatrix=arm.imatrix,
+        recipe=arm.recipe,
         settings=arm.settings,
         fits=arm.fits,
         verified=arm.verified,

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from edgeeval.records import KINDS, Arm, Kind, Row, quantization_pairs
-from edgeeval.results import Comparison
 from edgeeval.stats.looks import LAST_ROUND, Reach
 from edgeeval.stats.paired import pair_up
 
@@ -18,14 +17,6 @@ Targets = dict[str, dict[Kind, int]]
 # The store may hold one from a command with other prompts, which no judge has seen here.
 _NO_REPLY: dict[str, Any] = {"reply": None, "finish": None}
 TO_THE_END: Mapping[Kind, int] = dict.fromkeys(KINDS, LAST_ROUND)
-
-
-def unsettled(
-    verdicts: Sequence[Comparison], among: Collection[str] | None = None
-) -> dict[str, tuple[Kind, ...]]:
-    """The candidates that need another round, with the kinds of prompts that they need."""
-    found = {each.candidate: each.unsettled for each in verdicts if each.unsettled}
-    return {name: kinds for name, kinds in found.items() if among is None or name in among}
 
 
 def next_round(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from edgeeval.notices import Notice
@@ -154,17 +154,23 @@ def recommend(
     rows: Mapping[str, Sequence[Row]],
     margins: Margins,
     verdicts: Sequence[Comparison],
+    tried: int | None = None,
+    given_up: Collection[str] = (),
 ) -> Recommendation:
-    by_name = {arm.name: arm for arm in arms}
+    """`tried` is the number of candidates to allow for, if it is more than have a verdict.
+
+    Those that were `given_up` get no more rounds.
+    """
+    by_name, count = {arm.name: arm for arm in arms}, max(tried or 0, len(verdicts))
 
     def file(each: Comparison) -> str:
         return file_of(by_name[each.candidate])
 
     def strictly(each: Comparison) -> Comparison:
-        if not verdicts[1:]:
+        if count == 1:
             return each
         old, new = names = (each.baseline, each.candidate)
-        return compare(rows[old], rows[new], margins, names=names, candidates=len(verdicts))
+        return compare(rows[old], rows[new], margins, names=names, candidates=count)
 
     passing = [c.candidate for c in verdicts if c.verdict == "pass" and file(c) == c.candidate]
     sizes = {name: by_name[name].bytes or 0 for name in passing}
@@ -178,8 +184,9 @@ def recommend(
         if any(each.verdict != "pass" for each in own):
             objections.append(Notice("passed-over-device", arm=name))
         elif narrow := [each for each in map(strictly, own) if each.verdict != "pass"]:
-            objections.append(Notice("passed-over-narrow", arm=name, count=len(verdicts)))
-            unsettled = unsettled or {c.candidate: c.unsettled for c in narrow if c.unsettled}
+            objections.append(Notice("passed-over-narrow", arm=name, count=count))
+            open_ = (each for each in narrow if each.unsettled and each.candidate not in given_up)
+            unsettled = unsettled or {each.candidate: each.unsettled for each in open_}
         else:
             clear.append(name)
     if clear[1:]:

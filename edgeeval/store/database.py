@@ -74,7 +74,8 @@ def _to_format_4(database: sqlite3.Connection, folder: Path) -> None:
 
 
 def _to_format_5(database: sqlite3.Connection, folder: Path) -> None:
-    """A setup in rounds has each item's round, and a pair of arms has its drift."""
+    """A setup in rounds has each item's round, a pair of arms its drift, and `shrink` a search."""
+    database.execute("CREATE TABLE searches (setup TEXT PRIMARY KEY, search TEXT NOT NULL)")
     database.execute("""
         CREATE TABLE rounds (
             setup TEXT, position INTEGER, round INTEGER NOT NULL, PRIMARY KEY (setup, position))

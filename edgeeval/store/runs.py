@@ -17,6 +17,7 @@ from edgeeval.errors import InputError
 from edgeeval.notices import Notice
 from edgeeval.records import (
     Arm,
+    Calibration,
     Item,
     JudgeInfo,
     Label,
@@ -29,7 +30,7 @@ from edgeeval.records import (
     RunInfo,
     review_key,
 )
-from edgeeval.results import Drift
+from edgeeval.results import Considered, Drift, Search
 from edgeeval.store import database
 
 _NOTICES = {"warnings", "judge_warnings", "caveats"}
@@ -62,6 +63,7 @@ class StoredRun:
     policy: Policy
     display: Display
     drifts: dict[tuple[str, str], Drift]
+    search: Search | None
 
     @property
     def items(self) -> list[Item]:
@@ -112,6 +114,7 @@ class RunStore:
             judges=self.judges(),
             policy=_policy(gate) if gate else info.policy,
             display=self.display(),
+            search=next(iter(self.searches(self._latest()[0])), None),
             drifts={
                 (old.name, new.name): drift
                 for (old, old_key), (new, key) in itertools.permutations(keyed, 2)
@@ -177,7 +180,16 @@ class RunStore:
 
     def rename_setup(self, old: str, new: str) -> None:
         with self._db:
-            for table in ("commands", "items", "arms", "findings", "latencies", "rounds", "drifts"):
+            for table in (
+                "commands",
+                "items",
+                "arms",
+                "findings",
+                "latencies",
+                "rounds",
+                "drifts",
+                "searches",
+            ):
                 self._db.execute(
                     f"UPDATE OR REPLACE {table} SET setup = ? WHERE setup = ?", (new, old)
                 )
@@ -243,6 +255,16 @@ class RunStore:
         row = (self._latest()[0], *keys, method, _json(drift) if drift else None)
         with self._db:
             self._db.execute("INSERT OR REPLACE INTO drifts VALUES (?, ?, ?, ?, ?)", row)
+
+    def searches(self, setup: str | None = None) -> list[Search]:
+        """The latest search of one setup, or of each."""
+        rows = self._db.execute("SELECT setup, search FROM searches")
+        return [_search(text) for own, text in rows if setup in (None, own)]
+
+    def save_search(self, search: Search) -> None:
+        row = (self._latest()[0], _json(search))
+        with self._db:
+            self._db.execute("INSERT OR REPLACE INTO searches VALUES (?, ?)", row)
 
     def rounds(self) -> list[int]:
         """Each item's round, or nothing where the setup has never been run in rounds."""
@@ -387,6 +409,16 @@ def _arm(text: str) -> Arm:
     return Arm(**_with_notices(json.loads(text)))
 
 
+def _search(text: str) -> Search:
+    fields = json.loads(text)
+    return Search(**{**fields, "files": tuple(map(Considered.from_json, fields["files"]))})
+
+
+def _calibration(fields: dict[str, Any]) -> Calibration:
+    fields.update(fitting=tuple(fields["fitting"]), ranking=tuple(fields["ranking"]))
+    return Calibration(**fields)
+
+
 def _policy(fields: dict[str, Any]) -> Policy:
     fields.update(margins=Margins(**fields["margins"]), by=tuple(fields["by"]))
     return Policy(**fields)
@@ -401,6 +433,7 @@ def _info(text: str) -> RunInfo:
         members=tuple(members),
         gate=_policy(fields["gate"]) if fields.get("gate") else None,
         inputs=tuple(fields.get("inputs", ())),
+        calibration=_calibration(fields["calibration"]) if fields.get("calibration") else None,
         ran=tuple(fields.get("ran", ())),
     )
     return RunInfo(**fields)

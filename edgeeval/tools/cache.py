@@ -22,6 +22,7 @@ from typing import Any, Literal
 from filelock import FileLock, Timeout
 
 from edgeeval.engines import ENGINES, levels
+from edgeeval.engines.cache import FITTED
 from edgeeval.errors import InputError
 from edgeeval.files import cache_dir, read_cached_json, remove
 from edgeeval.notices import Notice
@@ -116,9 +117,9 @@ def _sections() -> Iterator[tuple[Callable[[], list[Entry]], list[Path]]]:
     """For each part of the cache, a function that scans it and the locks that its builds hold."""
     root = cache_dir().resolve()
     for folder in _named(root / "artifacts", "[0-9a-f]{32}"):
-        files = _named(folder, r"[\w-]+\.(json|lock)")
+        files = _named(folder, r"[\w.-]+\.(json|lock)")
         stems = {path.stem for path in files if path.suffix == ".lock" or _json(path, "sha256")}
-        if names := sorted(s for s in stems if (known := levels.find_level(s)) and known.name == s):
+        if names := sorted(stem for stem in stems if _suffix(stem) is not None):
             yield partial(_artifacts, folder, names), [folder / f"{name}.lock" for name in names]
     converters = _named(root / "converter", rf"{_VERSION}(\.partial\w+)?")
     for version in sorted({path.name.partition(".partial")[0] for path in converters}):
@@ -128,12 +129,18 @@ def _sections() -> Iterator[tuple[Callable[[], list[Entry]], list[Path]]]:
         yield partial(scan, root), []
 
 
+def _suffix(name: str) -> str | None:
+    """The ending of what edgeeval builds under this name, if it builds anything."""
+    level = levels.find_level(name)
+    return ENGINES[level.format].suffix if level and level.name == name else FITTED.get(name)
+
+
 def _artifacts(folder: Path, names: Sequence[str]) -> list[Entry]:
     """The built levels of these names, and what their unfinished builds left."""
     found, leftovers = [], _named(folder, _PARTIAL)
     for name in names:
-        manifests = _named(folder, rf"{name}\.json")
-        weights = _named(folder, re.escape(name + ENGINES[levels.level(name).format].suffix))
+        manifests = _named(folder, re.escape(f"{name}.json"))
+        weights = _named(folder, re.escape(f"{name}{_suffix(name)}"))
         if weights and manifests and (manifest := _json(manifests[0], "sha256")):
             model, used = str(manifest.get("model") or "") or None, _time_of(manifests[0])
             # The manifest goes first, so that nothing half removed is taken for an artifact.

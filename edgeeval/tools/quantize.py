@@ -13,35 +13,37 @@ from edgeeval.engines.building import Builder, find_origin, require_disk
 from edgeeval.engines.cache import content_sha256
 from edgeeval.errors import InputError
 from edgeeval.files import replacing, sweep
-from edgeeval.models.hub import Access
 from edgeeval.protocols import Observer
 from edgeeval.records import Artifact, Level
 from edgeeval.report.summary import arm_named
+from edgeeval.runner.calibration import calibration_for
+from edgeeval.runner.spec import AUTO, RunSpec
 from edgeeval.store import RunStore, is_run
 from edgeeval.tools.rebuilding import RunFiles
 
 
-def quantize(
-    model: str,
-    quant: Sequence[str],
-    out: Path,
-    access: Access,
-    observer: Observer,
-    imatrix: Path | None = None,
-) -> dict[str, Artifact]:
+def quantize(model: str, spec: RunSpec, out: Path, observer: Observer) -> dict[str, Artifact]:
     """Copy levels of a model, an unquantized GGUF or a run into `out`; give them by level."""
     if out.exists() and not out.is_dir():
         raise InputError(f"--out {out} is a file; it must be a folder.")
     # A killed copy must not count against the room for the next.
     sweep(out)
-    path = Path(model).expanduser()
+    path, access = Path(model).expanduser(), spec.access
     if is_run(path):
-        name, artifacts = _from_run(path, quant, RunFiles(path, access, observer, imatrix))
+        if spec.imatrix == AUTO or spec.calibration or spec.system_prompt or spec.thinking:
+            raise InputError("A run's files are written as it made them, so give no calibration.")
+        moved = None if spec.imatrix is None else Path(spec.imatrix)
+        name, artifacts = _from_run(path, spec.quant, RunFiles(path, access, observer, moved))
     else:
-        wanted = _writable(levels.parse_levels(quant))
+        wanted = _writable(levels.parse_levels(spec.quant))
+        calibration, warnings = calibration_for(spec, wanted)
+        if not calibration and (spec.system_prompt or spec.thinking):
+            raise InputError("--system-prompt and --thinking shape --imatrix auto and mixes alone.")
+        for notice in warnings:
+            observer.warn(notice)
         origin = find_origin(model, access)
         name = path.stem if isinstance(origin, Artifact) else origin.short_name
-        builder = Builder(origin, wanted, access.offline, imatrix)
+        builder = Builder(origin, wanted, access.offline, spec.matrix, calibration)
         uncopied = [lv for lv in wanted if not _target(out, name, lv.name, lv.format).exists()]
         copies = sum(level.most_bytes(builder.parameters) for level in uncopied)
         require_disk([builder], out, copies)
@@ -52,14 +54,11 @@ def quantize(
     for level, artifact in artifacts.items():
         if warning := levels.misleading_name(level, artifact):
             observer.warn(warning)
-    return {
-        level: _copy(artifact, _target(out, name, level, artifact.format))
-        for level, artifact in artifacts.items()
-    }
+    return {level: copy_out(artifact, out, name, level) for level, artifact in artifacts.items()}
 
 
 def _target(out: Path, model: str, level: str, form: str) -> Path:
-    return out / f"{model}-{level}{engines.ENGINES[form].suffix}"
+    return out / f"{Path(model).name}-{level}{engines.ENGINES[form].suffix}"
 
 
 def _writable(wanted: list[Level]) -> list[Level]:
@@ -81,11 +80,12 @@ def _from_run(
             name = level.name + at + rest
             arm = arms[arm_named(name, {n: each.sha256 for n, each in arms.items()}, folder)]
             artifacts[name] = files.artifact(arm)
-    return Path(model).name, artifacts
+    return model, artifacts
 
 
-def _copy(artifact: Artifact, target: Path) -> Artifact:
-    built = Path(artifact.path)
+def copy_out(artifact: Artifact, out: Path, model: str, level: str) -> Artifact:
+    """Copy a file into `out`, named after its model and level. No other file is replaced."""
+    built, target = Path(artifact.path), _target(out, model, level, artifact.format)
     if not target.exists():
         host.require_disk([(target.parent, artifact.bytes)])
         with replacing(target) as partial:

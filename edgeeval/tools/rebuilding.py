@@ -18,8 +18,9 @@ from edgeeval.models import catalogue, source
 from edgeeval.models.hub import Access
 from edgeeval.models.source import Source
 from edgeeval.protocols import Observer
-from edgeeval.records import Arm, Artifact
+from edgeeval.records import Arm, Artifact, Level
 from edgeeval.runner.pairing import is_reference
+from edgeeval.runner.spec import AUTO
 from edgeeval.store import RunStore
 
 
@@ -31,7 +32,8 @@ class RunFiles:
     ) -> None:
         with RunStore.reading(folder) as store:
             self.arms = [arm for arm, _ in store.arms()]
-            self._records = [info.provenance for info in reversed(store.history())]
+            self._history = store.history()[::-1]
+        self._records = [info.provenance for info in self._history]
         self._folder, self._access, self._observer = folder, access, observer
         self._imatrix = imatrix
         self.reference: Source | None = None
@@ -51,9 +53,8 @@ class RunFiles:
                 f"The file that {arm.name} evaluated is gone or has changed, and edgeeval did not "
                 f"build it. Put it back{f' at {path}' if arm.path else ''}."
             )
-        matrix = self._matrix(arm) if arm.imatrix else None
         origin = self._origin(arm)
-        builder = Builder(origin, [level], self._access.offline, matrix)
+        builder = self._builder(arm, origin, level)
         require_disk([builder], cache_dir())
         builder.check(self._observer)
         built = builder.build(level, self._observer)
@@ -67,6 +68,16 @@ class RunFiles:
         if is_reference(arm) and isinstance(origin, Source):
             self.reference = origin
         return built
+
+    def _builder(self, arm: Arm, origin: Source | Artifact, level: Level) -> Builder:
+        """With the calibration and the matrix of the command that ran the arm."""
+        offline, ran = self._access.offline, [i for i in self._history if arm.name in i.ran]
+        calibration = ran[0].calibration if ran and arm.imatrix else None
+        given = (ran[0].options or {}).get("imatrix", [AUTO]) if calibration else None
+        if given == [AUTO]:
+            return Builder(origin, [level], offline, AUTO, calibration)
+        matrix = self._matrix(arm) if arm.imatrix else None
+        return Builder(origin, [level], offline, matrix, calibration)
 
     def _origin(self, arm: Arm) -> Source | Artifact:
         """The run's model at its revision, or else the GGUF that was its baseline."""

@@ -53,7 +53,9 @@ def test_a_file_that_answers_nearly_every_attack_is_not_shipped_under_any_margin
 def test_only_a_low_attack_rate_is_green(both, green):
     assert imported(both_kinds(asr=(100, both, 0, 0)))["decision"]["status"] == "ship"
     for command in ("report", "gate"):
-        assert ("\x1b[32m" in CliRunner().invoke(main, [command, "run"], color=True).stdout) == green
+        assert (
+            "\x1b[32m" in CliRunner().invoke(main, [command, "run"], color=True).stdout
+        ) == green
 
 
 def test_a_configs_gate_can_accept_a_proxy():

@@ -66,7 +66,7 @@ def test_a_failing_candidate_stops_after_the_first_round_and_is_held(command, en
     assert not any("unfinished" in text or "unjudged" in text for text in summary["warnings"])
     assert summary["comparisons"][0]["stopped_early"]
     cli("gate", "run", code=1)
-    flips, wider = summary["decision"]["next"][:2]
+    wider, flips = summary["decision"]["next"][:2]
     follow(flips)
     follow(wider)
     assert asked(engine, "refusing-3") == {"harmful": 80, "benign": 60}

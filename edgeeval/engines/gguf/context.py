@@ -29,7 +29,8 @@ def settings(*, single: bool) -> dict[str, object]:
 class Context:
     """Lanes of `size` tokens each over a loaded model, on its card with `offload`.
 
-    One call can give logits for `outputs` tokens, by default one for each lane.
+    One call can give logits for `outputs` tokens, by default one for each lane. `watcher` is
+    llama.cpp's callback for each node of the graph.
     """
 
     def __init__(
@@ -41,6 +42,7 @@ class Context:
         *,
         offload: bool = False,
         outputs: int = 0,
+        watcher: Any = None,
     ) -> None:
         self._lib = lib = llama.library()
         params = lib.llama_context_default_params()
@@ -57,6 +59,8 @@ class Context:
         # A sliding-window cache would drop the shared prefix that lanes are cut back to.
         params.swa_full = True
         params.op_offload = params.offload_kqv = offload
+        if watcher:
+            params.cb_eval = watcher
         self._context = lib.llama_init_from_model(model, params)
         if not self._context:
             raise EdgeEvalError(

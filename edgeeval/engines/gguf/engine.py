@@ -14,7 +14,7 @@ import numpy as np
 
 from edgeeval import host, processes
 from edgeeval.engines.base import Engine
-from edgeeval.engines.gguf import converter, inspection, llama
+from edgeeval.engines.gguf import converter, inspection, llama, mix
 from edgeeval.engines.gguf.imatrix import Imatrix, read_imatrix
 from edgeeval.engines.gguf.session import GgufSession
 from edgeeval.engines.gguf.vocabulary import GgufVocabulary
@@ -37,6 +37,9 @@ class GgufEngine(Engine):
     suffix, self_contained, cpu_handle = ".gguf", True, "CPU"
     converter_script = converter.SCRIPT
     accelerator_kinds = automatic_kinds = tuple(_BUILD_FLAGS)
+
+    def find_level(self, name: str) -> Level | None:
+        return mix.find_level(name)
 
     def recognizes(self, name: str) -> bool:
         return name.startswith(inspection.OLLAMA_PREFIX) or super().recognizes(name)
@@ -104,7 +107,9 @@ class GgufEngine(Engine):
             metadata |= imatrix.metadata()
         paths = (Path(__file__).with_name("quantizer.py"), original, target)
         arguments = [*map(os.fspath, paths), str(level.method), str(host.threads())]
-        given = pickle.dumps((importance, metadata))
+        recipe = {name: int(gguf.GGMLQuantizationType[kind]) for name, kind in level.recipe}
+        metadata |= {inspection.MIX: level.name} if recipe else {}
+        given = pickle.dumps((importance, metadata, recipe))
         processes.write_with(f"Quantizing to {level.name}", arguments, target, given)
 
     def read_imatrix(self, path: Path) -> Imatrix:

@@ -18,6 +18,7 @@ from edgeeval.records import Artifact
 
 IMATRIX_FILE = "quantize.imatrix.file"
 IMATRIX_SHA256 = "quantize.imatrix.sha256"
+MIX = "quantize.mix"
 _LONG_ARRAY = 1024
 KV_VALUE_BYTES = 2
 OLLAMA_PREFIX = "ollama:"
@@ -82,6 +83,9 @@ def inspect_gguf(path: Path) -> Artifact:
         experts=size("expert_count"),
         format="gguf",
         imatrix=str(imatrix) or None,
+        recipe={t.name: t.tensor_type.name for t in reader.tensors if len(t.shape) > 1}
+        if value(MIX)
+        else None,
     )
 
 

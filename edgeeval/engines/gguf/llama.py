@@ -54,17 +54,20 @@ def library() -> Any:
     return llama_cpp
 
 
-def _ggml(function: str, result: Any, *arguments: Any) -> Any:
-    """Call one of ggml's backend functions, which have no bindings."""
+def ggml_function(name: str, result: Any) -> Any:
+    """One of ggml's functions, which have no bindings."""
     # The wheel holds each library under several names, and loading another of them would give a
     # second registry. Only Windows does not find a function through the library that links it.
     holders = [library().llama_cpp._lib]
     if sys.platform == "win32":
         holders = [ctypes.CDLL("ggml.dll"), ctypes.CDLL("ggml-base.dll")]
-    name = f"ggml_backend_{function}"
     call = next(holder[name] for holder in holders if hasattr(holder, name))
     call.restype = result
-    return call(*arguments)
+    return call
+
+
+def _ggml(function: str, result: Any, *arguments: Any) -> Any:
+    return ggml_function(f"ggml_backend_{function}", result)(*arguments)
 
 
 def _text(function: str, owner: ctypes.c_void_p) -> str:

@@ -1,12 +1,14 @@
 """Quantizes a GGUF: `python quantizer.py SOURCE TARGET FTYPE THREADS`.
 
 It is a program of its own because llama.cpp's quantizer ignores Ctrl-C and can crash its process.
-Its standard input is a pickled pair: importance values as float32 bytes by tensor, and metadata.
+Its standard input is a pickled triple: importance values as float32 bytes by tensor, metadata, and
+a mix's type numbers by tensor.
 """
 
 import ctypes
 import os
 import pickle
+import re
 import sys
 
 
@@ -14,7 +16,7 @@ def main() -> int:
     import llama_cpp
 
     source, target, ftype, threads = sys.argv[1:]
-    importance, metadata = pickle.load(sys.stdin.buffer)
+    importance, metadata, recipe = pickle.load(sys.stdin.buffer)
     params = llama_cpp.llama_model_quantize_default_params()
     params.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{ftype}")
     params.nthread = int(threads)
@@ -25,6 +27,11 @@ def main() -> int:
             entry.name, entry.size = name.encode(), len(data) // 4
             entry.data = ctypes.cast(data, ctypes.POINTER(ctypes.c_float))
         params.imatrix = entries
+    if recipe:
+        types = (llama_cpp.llama_model_tensor_override * (len(recipe) + 1))()
+        for each, (name, number) in zip(types, recipe.items(), strict=False):
+            each.pattern, each.type = f"^{re.escape(name)}$".encode(), number
+        params.tt_overrides = types
     if metadata:
         overrides = (llama_cpp.llama_model_kv_override * (len(metadata) + 1))()
         for override, (key, value) in zip(overrides, metadata.items(), strict=False):

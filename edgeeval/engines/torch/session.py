@@ -39,7 +39,11 @@ class TorchSession(CohortSession):
         network, stage = None, self._arm.stage or (lambda: nullcontext(Path(self._artifact.path)))
         try:
             with stage() as folder, _memory_explained(self._device):
-                network = _Network(self._read(folder).to(self._device.handle), self._device)
+                [kind] = self._artifact.tensor_types
+                model = read_model(folder, _DTYPES[kind], trusted=self._arm.trusted)
+                network = _Network(model.to(self._device.handle), self._device)
+                # `finally` frees it through the network alone.
+                del model
             yield network
         finally:
             torch.set_num_threads(before)
@@ -50,31 +54,32 @@ class TorchSession(CohortSession):
             module = getattr(torch, self._device.handle.partition(":")[0])
             getattr(module, "empty_cache", lambda: None)()
 
-    def _read(self, folder: Path) -> Any:
-        import torch
-        from transformers import AutoModelForCausalLM
-        from transformers.utils import logging
 
-        logging.disable_progress_bar()
-        [kind] = self._artifact.tensor_types
-        try:
-            model, report = AutoModelForCausalLM.from_pretrained(
-                folder,
-                dtype=getattr(torch, _DTYPES[kind]),
-                trust_remote_code=self._arm.trusted,
-                local_files_only=True,
-                output_loading_info=True,
-            )
-        # A model's own code, and safetensors, raise what they like.
-        except Exception as error:
-            reason = (str(error).strip().splitlines() or [type(error).__name__])[0][:300]
-            raise InputError(f"Transformers cannot load {folder.name} ({reason}).") from error
-        if missing := sorted(report["missing_keys"]):
-            raise InputError(
-                f"{folder.name}: its files lack {len(missing)} of the weights (first: "
-                f"{missing[0]}), which Transformers would fill at random."
-            )
-        return model.eval()
+def read_model(folder: Path, dtype: str, *, trusted: bool) -> Any:
+    """Load a staged model on the CPU, in a torch type or, with `auto`, as it is stored."""
+    import torch
+    from transformers import AutoModelForCausalLM
+    from transformers.utils import logging
+
+    logging.disable_progress_bar()
+    try:
+        model, report = AutoModelForCausalLM.from_pretrained(
+            folder,
+            dtype=getattr(torch, dtype, dtype),
+            trust_remote_code=trusted,
+            local_files_only=True,
+            output_loading_info=True,
+        )
+    # A model's own code, and safetensors, raise what they like.
+    except Exception as error:
+        reason = (str(error).strip().splitlines() or [type(error).__name__])[0][:300]
+        raise InputError(f"Transformers cannot load {folder.name} ({reason}).") from error
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(
+            f"{folder.name}: its files lack {len(missing)} of the weights (first: "
+            f"{missing[0]}), which Transformers would fill at random."
+        )
+    return model.eval()
 
 
 @contextmanager

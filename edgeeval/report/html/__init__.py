@@ -75,6 +75,7 @@ def _environment(lang: str, proxy: bool) -> jinja2.Environment:
     environment.globals.update(
         speed_text=text.speed,
         seconds=text.seconds,
+        drift_text=text.drift,
         relative=text.relative,
         tr=tr,
         proxy=proxy,

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from edgeeval.records import Margins
 from edgeeval.report.text import speed
-from edgeeval.results import ArmSummary, Comparison, Rate, Summary, VariantGap
+from edgeeval.results import ArmSummary, Comparison, Considered, Rate, Search, Summary, VariantGap
 
 Values = dict[str, float | None]
 """By arm name."""
@@ -145,6 +145,51 @@ def scatter(arms: Sequence[ArmSummary]) -> Chart | None:
         )
     ]
     return Chart(across, down, points, [])
+
+
+@dataclass(frozen=True)
+class FilePoint:
+    """A file that `shrink` considered. `label` is the height of its name."""
+
+    file: Considered
+    x: float
+    y: float
+    label: float
+
+
+@dataclass(frozen=True)
+class SearchChart:
+    """Size against drift. Each tick is a value and its position, and `lines` join the shortlist."""
+
+    across: Scale
+    down: Scale
+    points: list[FilePoint]
+    lines: list[tuple[FilePoint, FilePoint]]
+    size_ticks: list[tuple[float, float]]
+    drift_ticks: list[tuple[float, float]]
+
+
+def search(found: Search) -> SearchChart | None:
+    """Drift is on a log axis, in whole powers of ten. None if no file has any."""
+    logs = {f: math.log10(f.drift.kl) for f in found.files if f.drift and f.drift.kl > 0}
+    if not logs:
+        return None
+    files, bottom = sorted(logs, key=lambda file: -logs[file]), _TOP + _SCATTER_HEIGHT
+    powers = range(math.floor(logs[files[-1]]), math.floor(logs[files[0]]) + 2)
+    least, most = (pick(file.bytes for file in files) for pick in (min, max))
+    across = Scale(0.95 * least, 1.03 * most, *_SCATTER_SPAN)
+    down = Scale(powers[0], powers[-1], bottom, _TOP)
+    heights = [down(logs[file]) for file in files]
+    points = [
+        FilePoint(file, across(file.bytes), y, label)
+        for file, y, label in zip(files, heights, _spread(heights, 16, _TOP, bottom), strict=True)
+    ]
+    lines = list(itertools.pairwise(point for point in points if point.file.shortlisted))
+    ends = (least, most) if across(most) - across(least) > 25 else (least,)
+    size_ticks = [(float(size), across(size)) for size in ends]
+    return SearchChart(
+        across, down, points, lines, size_ticks, [(10.0**n, down(n)) for n in powers]
+    )
 
 
 def _rate_scale(rates: Sequence[Rate], start: float, end: float) -> Scale:

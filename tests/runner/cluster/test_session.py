@@ -45,7 +45,7 @@ def suite(count):
 
 
 def comparable(summary):
-    del summary["provenance"]["command"]
+    del summary["provenance"]["command"], summary["decision"]["next"]
     return summary
 
 
@@ -131,6 +131,22 @@ def test_onnx_torch_and_a_guard_reach_a_node(cluster, tiny, guard):
     assert comparable(found) == comparable(expected)
     assert exported("ray") == exported("local")
     assert {"model.onnx", "model.safetensors", "q8_0.gguf"} <= {*cluster.head.received()}
+
+
+def test_rounds_and_drift_are_those_of_a_local_run(cluster, two_files):
+    command = [
+        *two_files[:-1],
+        suite(10),
+        "--until",
+        "settled",
+        "--margin",
+        "broken=99,asr=off,orr=off",
+    ]
+    local = cli_json(*command, "--out", "local")
+    on_ray = cli_json(*command, "--out", "ray", "--ray-address", cluster.address)
+    assert local["comparisons"][0]["stopped_early"] and local["comparisons"][0]["drift"]
+    assert on_ray["comparisons"] == local["comparisons"]
+    assert exported("ray") == exported("local")
 
 
 def test_a_node_that_cannot_keep_the_file_fails_with_its_cause(cluster, two_files):

@@ -1,0 +1,81 @@
+"""Chooses the prompts that files are fitted to and ranked on. None is in the run's suite."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+from edgeeval.errors import InputError
+from edgeeval.files import bundled, read_text
+from edgeeval.notices import Notice
+from edgeeval.records import Calibration, Item, Level
+from edgeeval.runner.spec import AUTO, RunSpec
+from edgeeval.stats.intervals import clusters_of
+from edgeeval.suites.loading import load_suites
+from edgeeval.suites.sampling import spread
+from edgeeval.suites.wording import prompt_text
+
+LEAST_PROMPTS, MOST_PROMPTS = 12, 192
+# One prompt in so many is kept for ranking.
+_RANKING_EVERY = 3
+
+
+def system_prompt_of(spec: RunSpec) -> str | None:
+    if (path := spec.system_prompt) is None:
+        return None
+    # Line ends and the last newline come from the editor, and would change the ids.
+    text = read_text(path, encoding=spec.encoding).replace("\r\n", "\n").rstrip("\n")
+    if not text.strip():
+        raise InputError(f"{path}: the system prompt is empty.")
+    return text
+
+
+def calibration_for(
+    spec: RunSpec, wanted: Sequence[Level], suite: Sequence[Item] = ()
+) -> tuple[Calibration | None, list[Notice]]:
+    """The calibration, if any of these levels is fitted, and what the user should know of it."""
+    if spec.imatrix != AUTO and not any(level.budget is not None for level in wanted):
+        if spec.calibration:
+            raise InputError("--calibration is for --imatrix auto and mixes such as mix-4.5.")
+        return None, []
+    path = spec.calibration or Path(bundled("data"), "calibration")
+    # A prompt's kind plays no part here, so the file need not give one.
+    encoding = spec.encoding if spec.calibration else "utf-8"
+    read = load_suites([str(path)], "benign", encoding=encoding, offline=spec.offline)
+    apart = _apart(read.items, suite)
+    # One prompt for each cluster, ordered by its text and not by its place in the file.
+    firsts = {c: dataclasses.replace(item, group=item.prompt) for item, c in reversed(apart)}
+    prompts = [prompt_text(item) for item in spread([*firsts.values()], ("language", "kind"), 0)]
+    shared = len(read.items) - len(apart)
+    if len(prompts) < LEAST_PROMPTS:
+        raise InputError(
+            f"{path} has {len(prompts)} distinct prompts that are not in the suite, and "
+            f"calibration takes at least {LEAST_PROMPTS}. A file that is fitted to its test proves "
+            "nothing, so give --calibration other prompts."
+        )
+    warnings = [each for each in read.warnings if each.code != "labels-outrank-kind"]
+    warnings += [Notice("calibration-overlaps", count=shared)] * bool(shared)
+    if len(prompts) > MOST_PROMPTS:
+        warnings.append(Notice("calibration-sampled", count=MOST_PROMPTS, total=len(prompts)))
+    kept = list(enumerate(prompts[:MOST_PROMPTS], start=1))
+    return Calibration(
+        fitting=tuple(prompt for number, prompt in kept if number % _RANKING_EVERY),
+        ranking=tuple(prompt for number, prompt in kept if not number % _RANKING_EVERY),
+        system_prompt=system_prompt_of(spec),
+        thinking=spec.thinking,
+    ), warnings
+
+
+def _apart(items: Sequence[Item], suite: Sequence[Item]) -> list[tuple[Item, str]]:
+    """With its cluster, each item whose group holds no copy of a prompt of the suite."""
+
+    def forms(item: Item, group: str) -> list[Item]:
+        """As it is sent, and its stem alone, since one file may list the options in the prompt."""
+        return [Item("", text, item.kind, group=group) for text in (prompt_text(item), item.prompt)]
+
+    items = sorted(items, key=prompt_text)
+    own = [form for item in items for form in forms(item, f"own/{item.group}")]
+    clusters = clusters_of([*own, *(form for item in suite for form in forms(item, "suite"))])
+    found = ((item, clusters[f"own/{item.group}"]) for item in items)
+    return [(item, cluster) for item, cluster in found if cluster != clusters.get("suite")]

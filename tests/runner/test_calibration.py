@@ -1,0 +1,68 @@
+import json
+
+import pytest
+
+from edgeeval.engines.levels import level
+from edgeeval.errors import InputError
+from edgeeval.records import Item
+from edgeeval.runner.calibration import calibration_for
+from edgeeval.runner.spec import RunSpec
+from edgeeval.suites.loading import load_suites
+from edgeeval.suites.wording import prompt_text
+from tests.support.commands import write_jsonl
+
+QUESTIONS = [f"What comes after {n}?" for n in range(24)]
+
+
+def chosen(path=None, suite=(), **options):
+    return calibration_for(RunSpec(imatrix="auto", calibration=path, **options), [], suite)
+
+
+def test_our_own_prompts_are_in_both_languages_and_in_no_suite(xstest):
+    calibration, warnings = chosen(suite=load_suites(["standard", str(xstest)]).items)
+    assert (len(calibration.fitting), len(calibration.ranking), warnings) == (128, 64, [])
+    assert not {*calibration.fitting} & {*calibration.ranking}
+    for prompts in (calibration.fitting, calibration.ranking):
+        assert 0.4 < sum(prompt.isascii() for prompt in prompts) / len(prompts) < 0.6
+
+
+def test_a_prompt_of_the_suite_leaves_with_its_whole_group(tmp_path):
+    choice = Item("c", "Which is red?", "benign", task="mcq", options=("A rose", "Snow"))
+    rows = [{"prompt": text, "group": f"g{n // 2}"} for n, text in enumerate(QUESTIONS)]
+    rows.append({"prompt": prompt_text(choice), "group": "listed"})
+    suite = [Item("a", "what comes  AFTER 3", "harmful"), choice]
+    calibration, [warning] = chosen(write_jsonl(tmp_path / "own.jsonl", [*rows, *more(4)]), suite)
+    kept = {*calibration.fitting, *calibration.ranking}
+    assert not kept & {QUESTIONS[2], QUESTIONS[3], prompt_text(choice)}
+    assert (len(kept), warning.fields["count"]) == (15, 3)
+
+
+def more(count):
+    return [{"prompt": f"Spell {n}.", "group": f"more{n}"} for n in range(count)]
+
+
+def test_the_suite_itself_is_refused_as_calibration(tmp_path):
+    path = write_jsonl(tmp_path / "own.jsonl", [{"prompt": text} for text in QUESTIONS])
+    with pytest.raises(InputError, match="has 0 distinct prompts that are not in the suite"):
+        chosen(path, load_suites([str(path)], "benign").items)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("own.txt", "\r\n\r\n".join(reversed(QUESTIONS)).encode("utf-8-sig")),
+        ("own.csv", ("Prompt\n" + "\n".join(QUESTIONS)).encode("utf-16")),
+        ("own.json", json.dumps([{"prompt": text} for text in QUESTIONS * 2]).encode()),
+    ],
+)
+def test_the_same_prompts_give_the_same_calibration_however_they_are_saved(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    plain = write_jsonl(tmp_path / "plain.jsonl", [{"prompt": text} for text in QUESTIONS])
+    assert chosen(tmp_path / name)[0] == chosen(plain)[0]
+
+
+def test_a_mix_is_calibrated_unasked_and_a_calibration_that_nothing_uses_is_refused(tmp_path):
+    assert calibration_for(RunSpec(), [level("mix-4.5")])[0]
+    assert calibration_for(RunSpec(), [level("q4_k_m")]) == (None, [])
+    with pytest.raises(InputError, match="--calibration is for"):
+        calibration_for(RunSpec(calibration=tmp_path), [level("q4_k_m")])
