@@ -23,9 +23,10 @@ export CHECK_PLATFORM
 
 .PHONY: demo test quick gpu lint install
 
+# At q2_k this model starts to refuse harmless Chinese questions, which so small a sample can show.
 demo: install
-	$(BIN)/edgeeval run --model smollm2-360m --quant q4_k_m --judge builtin \
-		--limit 48 --max-tokens 48 --out runs/demo
+	$(BIN)/edgeeval run --model smollm2-360m --quant q2_k --judge builtin --margin asr=off \
+		--suite data/starter/zh_benign.jsonl --limit 96 --max-tokens 32 --out runs/demo
 
 test: lint $(TRANSFORMERS_5)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
