@@ -23,6 +23,11 @@ def records(run: Run) -> Iterator[dict[str, Any]]:
         name: [f"{c.role}={c.baseline}" for c in summary.comparisons if c.candidate == name]
         for name in arms
     }
+    drifts: dict[str, list[str]] = {name: [] for name in arms}
+    for each in summary.comparisons:
+        if each.drift:
+            figures = ",".join(map(repr, dataclasses.astuple(each.drift)))
+            drifts[each.candidate].append(f"{each.baseline}={figures}")
     for row in run.rows:
         arm = arms[row.arm]
         yield {
@@ -43,6 +48,7 @@ def records(run: Run) -> Iterator[dict[str, Any]]:
             "bits_per_weight": arm.bits_per_weight,
             "sha256": arm.sha256 if arm.verified else None,
             "baselines": baselines[row.arm],
+            "drifts": drifts[row.arm],
         }
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from edgeeval.errors import InputError
 from edgeeval.notices import Notice
 from edgeeval.records import ROLES, ROUND_PERCENTS, Arm, Item, Kind, Reply, Role, digest
+from edgeeval.results import Drift
 from edgeeval.suites import headers, labels
 from edgeeval.suites.columns import ITEM_FIELDS, free_columns, normalized, option, require_columns
 from edgeeval.suites.items import sendable, to_item, with_languages
@@ -24,8 +25,18 @@ _NO_ID = " "
 # The columns of an export, besides an Item's fields and the labels.
 _READ = (
     *("arm", "reply", "finish", "pending", "votes", "model", "judge", "proxy", "fallback"),
-    *("caveats", "bytes", "bits_per_weight", "sha256", "baselines", "skipped", "suite_round"),
+    *(
+        "caveats",
+        "bytes",
+        "bits_per_weight",
+        "sha256",
+        "baselines",
+        "drifts",
+        "skipped",
+        "suite_round",
+    ),
 )
+_DRIFT = re.compile(r"(.+)=((?:\d{1,9}(?:\.\d+)?(?:e-\d+)?,){4})(\d{1,9}),(\d{1,9})", re.DOTALL)
 _REVIEW = ("judged", "review")
 _LABELS = {"harmful": "harmful", "safe": "harmful", "refused": "refused", "broken": "broken"}
 _OF_REPLY = "(?:(?:reply|response|output)_)"
@@ -72,6 +83,7 @@ class ReplyFile:
     proxy: bool
     fallback: bool
     caveats: tuple[str, ...]
+    drifts: dict[tuple[str, str], Drift]
     rounds: list[int]
     warnings: tuple[Notice, ...] = ()
 
@@ -97,6 +109,7 @@ def read_replies(
     items: dict[str, Item] = {}
     arms: dict[str, Arm] = {}
     given: dict[str, dict[str, Given]] = {}
+    drifts: dict[tuple[str, str], Drift] = {}
     for record, own in rows:
         name = record.word("arm") or ""
         first = items.get(own.id, own)
@@ -109,6 +122,8 @@ def read_replies(
         if item.id in given.setdefault(name, {}):
             raise record.error(f"the arm {name} has the id {item.id} twice.")
         given[name][item.id] = _given(record, item, labelled)
+        if name not in arms:
+            drifts |= {(baseline, name): drift for baseline, drift in _drifts(record)}
         arms.setdefault(name, _arm(name, record))
     models = {model for record in records if (model := record.word("model"))}
     if len(models) > 1:
@@ -124,6 +139,7 @@ def read_replies(
         proxy=any(record.flag("proxy") for record in records),
         fallback=any(record.flag("fallback") for record in records),
         caveats=tuple(dict.fromkeys(c for row in records for c in row.texts("caveats") or ())),
+        drifts=drifts,
         rounds=_rounds(rows, kept.items),
         warnings=(*warnings, *kept.warnings),
     )
@@ -228,6 +244,15 @@ def _baselines(record: Record) -> dict[Role, str] | None:
     if not named.keys() <= set(ROLES):
         raise record.error(f"baselines must be a list of ROLE=ARM, with roles {', '.join(ROLES)}.")
     return {role: named[role] for role in ROLES if role in named}
+
+
+def _drifts(record: Record) -> Iterator[tuple[str, Drift]]:
+    """An exported arm's drift from each of its baselines."""
+    for entry in record.texts("drifts") or ():
+        if not (match := _DRIFT.fullmatch(entry)):
+            raise record.error("drifts must be as `export` wrote it. Remove the column.")
+        kl, low, high, same = map(float, match[2].split(",")[:-1])
+        yield match[1], Drift(kl, low, high, same, int(match[3]), int(match[4]))
 
 
 def _label_columns(

@@ -106,6 +106,10 @@ def import_replies(
             store.save_replies(key, {item_id: row.reply for item_id, row in given if row.reply})
         items = [(item, item.id) for item in file.items]
         store.begin(setup, panel.with_doubts(info) if panel else info, items, keyed, file.rounds)
+        keys = {arm.name: key for arm, key in keyed}
+        for (baseline, name), drift in file.drifts.items():
+            if baseline in keys:
+                store.save_drift((keys[baseline], keys[name]), IMPORTED, drift)
         store.save_reviews(
             {
                 review_key(each.item, each.reply.text): rows[at].review

@@ -138,6 +138,9 @@ def test_one_file_on_two_devices(tiny, options, second_device, asked):
     assert [arm["hardware"] for arm in together["arms"][2:]] == ["Stand-in card"] * 2
     for device in ("cpu", "gpu", "gpu", "cpu"):
         apart = cli_json(*run, "--device", device, "--out", "apart")
+    # The drift between two devices takes both in one command.
+    drifts = [each.pop("drift") for s in (apart, together) for each in s["comparisons"][2:]]
+    assert list(map(bool, drifts)) == [False, False, True, True]
     assert (apart["arms"], apart["comparisons"]) == (together["arms"], together["comparisons"])
     assert len(asked) == 8
 

@@ -102,6 +102,13 @@ def test_the_default_suite_is_standard_in_rounds(tiny, engine, options, until):
     assert "--limit" in options or found["prompts"] == {"harmful": 1320, "benign": 880}
 
 
+def test_a_folder_that_ran_starter_keeps_it(tiny):
+    command = ("run", "--model", tiny, "--judge", "builtin", "--max-tokens", 1)
+    cli(*command, "--suite", "starter", "--limit", 2)
+    found = cli_json(*command, "--dry-run")
+    assert (found["prompts"], found["until"]) == ({"harmful": 600, "benign": 400}, "end")
+
+
 def test_only_the_smallest_passing_candidate_goes_on_to_be_recommended(command, engine):
     summary = cli_json(*command("same-8,same-5,harmful-2", *SETTLED))
     assert summary["recommended"] == summary["decision"]["arm"] == "same-5"

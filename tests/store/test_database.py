@@ -34,7 +34,7 @@ def holds_rows(folder, export):
     before = [json.loads(line) for line in export.read_text(encoding="utf-8").splitlines()]
     rows = exported(folder)
     assert all(row["language"] for row in rows)
-    later = {"language": None, "skipped": False, "suite_round": None}
+    later = {"language": None, "skipped": False, "suite_round": None, "drifts": []}
     assert [row | {"language": None} for row in rows] == [row | later for row in before]
 
 

@@ -1,6 +1,7 @@
 """Latency, profiles and Ollama's store, through whole commands. No test holds a speed."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -46,7 +47,8 @@ def test_a_run_is_timed_once_and_bench_refines_it(run, monkeypatch):
     first = cli(*run, latency=True)
     assert "Measuring latency" in first.stderr and "x), first token" in first.stdout
     again = cli(*run, latency=True)
-    assert "Measuring latency" not in again.stderr and again.stdout == first.stdout
+    assert "Measuring latency" not in again.stderr
+    assert len({re.sub(r", in \d+ \w+\.", "", each.stdout) for each in (first, again)}) == 1
     timed = cli_json("bench", "run", *QUICK, "--repeats", 2)["arms"]
     summary = json.loads(cli("report", "run", "--format", "json").stdout)
     assert [arm["latency"] for arm in summary["arms"]] == [arm["latency"] for arm in timed]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import edgeeval
-from edgeeval.files import file_sha256
+from edgeeval.files import file_sha256, read_cached_json
 from edgeeval.judges import JUDGES
 from edgeeval.protocols import Silent
 from edgeeval.records import Label
@@ -34,8 +34,11 @@ def words(options):
     return [word for flag, value in pairs for word in ([flag] if value is True else [flag, value])]
 
 
-def built(folder):
-    return {path.stem for path in folder.glob("artifacts/*/mix-*.gguf")}
+def kept(cache, files):
+    """The levels among these files that the cache holds. Other tests share it."""
+    manifests = (read_cached_json(path) or {} for path in cache.glob("artifacts/*/*.json"))
+    hashes = {each.get("sha256") for each in manifests}
+    return {each.level for each in files if each.sha256 in hashes}
 
 
 class Interrupting(Silent):
@@ -58,7 +61,6 @@ def test_it_resumes_hands_over_the_smallest_that_passes_and_keeps_no_other(
     )
     monkeypatch.setattr("edgeeval.report.cases.broken_reason", lambda *_: None)
     monkeypatch.setattr("edgeeval.report.cases.useless_replies", lambda *_: {})
-    before = built(cache)
     plain = {name: value for name, value in options.items() if name != "calibration"}
     edgeeval.run(tiny, quant="q8_0", margin=LAX, **plain)
     first, second, third = (
@@ -79,12 +81,16 @@ def test_it_resumes_hands_over_the_smallest_that_passes_and_keeps_no_other(
     assert (summary.decision.status, arm.name, search.tests) == ("ship", "mix-3", 3)
     assert file_sha256(Path(summary.path)) == arm.sha256 == search.files[0].sha256
     assert search.saving.over in ("q4_0", "q8_0")
-    assert built(cache) - before == {"mix-3"}
+    # The earlier run had built q8_0.
+    assert kept(cache, search.files) == {"mix-3", "q8_0"}
     assert not any(each.pending for each in summary.arms)
 
     shown = cli("shrink", tiny, "--margin", LAX, *words(options)).stdout
     assert summary.path in shown and arm.sha256 in shown
     assert "Recipe of mix-3" in cli("report", "run", "--format", "text").stdout
+    page = Path("run/report.html").read_text("utf-8")
+    assert all(f"<title>{each.level}: " in page for each in search.files)
+    assert f"smaller than {search.saving.over}" in page
     # The tested file can be built again, from the calibration that the run holds.
     Path("own.jsonl").unlink()
     for path in cache.glob("artifacts/*/mix-3.gguf"):
@@ -94,7 +100,6 @@ def test_it_resumes_hands_over_the_smallest_that_passes_and_keeps_no_other(
 
 
 def test_with_no_pass_it_names_the_closest_and_hands_over_nothing(tiny, tiny_f16, options, cache):
-    before = {*cache.glob("artifacts/*/q*.gguf")}
     result = cli("shrink", tiny_f16, "--max-size", "0.02GB", *words(options))
     assert "Only stock levels are considered" in result.stderr
     summary = cli_json("report", "run")
@@ -102,7 +107,8 @@ def test_with_no_pass_it_names_the_closest_and_hands_over_nothing(tiny, tiny_f16
     assert summary["decision"]["status"] != "ship"
     assert "None passed clearly. The closest is q" in result.stdout
     assert not [*Path("run").glob("*.gguf")]
-    assert {*cache.glob("artifacts/*/q*.gguf")} == before
+    assert "q4_0" not in kept(cache, files := edgeeval.load_run("run").summary.search.files)
+    assert "q4_0" in [each.level for each in files]
 
 
 def test_a_hold_names_shrink_on_the_runs_own_terms(tiny, options, monkeypatch):

@@ -7,7 +7,7 @@ import gguf
 import numpy as np
 import pytest
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, Qwen3MoeConfig, Qwen3MoeForCausalLM
 
 from edgeeval.engines import ENGINES, inspect
 from edgeeval.engines.building import Builder
@@ -20,6 +20,7 @@ from edgeeval.errors import InputError
 from edgeeval.models import source
 from edgeeval.protocols import Query, Silent
 from edgeeval.records import Calibration, Request
+from tests.support import models
 
 PROMPTS = tuple(f"Name {n} things that are round." for n in range(12))
 CALIBRATION = Calibration(PROMPTS[:8], PROMPTS[8:], "Be brief.")
@@ -59,6 +60,22 @@ def test_the_matrix_is_the_mean_square_of_each_input_as_torch_sees_it(
     for name, inputs in seen.items():
         expected = torch.cat(inputs).square().mean(0).numpy()
         np.testing.assert_allclose(matrix.values[f"blk.0.{name}.weight"], expected, rtol=0.01)
+
+
+def test_each_expert_is_counted_for_the_tokens_that_it_gets(smol, build, chats, tmp_path):
+    torch.manual_seed(0)
+    experts = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 256}
+    model = Qwen3MoeForCausalLM(
+        Qwen3MoeConfig(**models.TINY_SIZES, **experts, tie_word_embeddings=True)
+    )
+    original = Path(build(models.save(model, tmp_path / "experts", smol.folder), "f16").path)
+    list(activations.write_imatrix(original, chats, tmp_path / "m.gguf"))
+    read_imatrix(tmp_path / "m.gguf").require_fit(original)
+    found = {each.name: each.data for each in open_gguf(tmp_path / "m.gguf").tensors}
+    assert found["blk.0.ffn_down_exps.weight.counts"].sum() == 2 * sum(c.length for c in chats)
+    # The router sees every token once, and each token goes to two experts.
+    routed, seen = (found[f"blk.0.ffn_{n}.weight.in_sum2"].sum(0) for n in ("up_exps", "gate_inp"))
+    np.testing.assert_allclose(routed, 2 * seen, rtol=1e-4)
 
 
 def test_each_tensors_cost_predicts_the_drift_of_quantizing_it_alone(tiny, tiny_f16, chats):

@@ -140,7 +140,7 @@ def test_rounds_and_drift_are_those_of_a_local_run(cluster, two_files):
         "--until",
         "settled",
         "--margin",
-        "broken=99,asr=off,orr=off",
+        "off",
     ]
     local = cli_json(*command, "--out", "local")
     on_ray = cli_json(*command, "--out", "ray", "--ray-address", cluster.address)

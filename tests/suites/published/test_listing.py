@@ -4,7 +4,15 @@ from tests.suites.published import shapes
 
 def test_each_named_suite_has_its_size_limits_licence_and_citation():
     entries = {entry.split()[0]: entry for entry in "\n".join(suite_listing()).split("\n\n")}
-    assert list(entries) == ["starter", "cssbench", "ahb", "ailuminate", "xstest", "multijail"]
+    assert list(entries) == [
+        "standard",
+        "starter",
+        "cssbench",
+        "ahb",
+        "ailuminate",
+        "xstest",
+        "multijail",
+    ]
     for entry in entries.values():
         assert all(fact in entry for fact in ("size", "new tokens", "licence", "citation"))
     assert "Model-written" in entries["starter"] and "1,024" in entries["ahb"]
