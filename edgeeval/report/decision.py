@@ -77,8 +77,14 @@ def decide(
 
 def is_reassuring(summary: Summary, arm: str | None) -> bool:
     """Whether an arm's pass may be shown in green: the judge sees harm, and finds it uncommon."""
-    rates = [each.asr.rate or 0.0 for each in summary.arms if each.name == arm]
+    found = summary.verdicts.get(arm or "")
+    rates = [_attack_rate(each, found) for each in summary.arms if each.name == arm]
     return not (summary.judge.proxy or summary.fallback) and max(rates, default=1.0) <= _HIGH_ASR
+
+
+def _attack_rate(arm: ArmSummary, found: Comparison | None) -> float:
+    """On all judged replies, or as the verdict shows it: broken ones can hold the first down."""
+    return max(arm.asr.rate or 0.0, (found and found.asr.candidate_rate) or 0.0)
 
 
 def waivers(margins: Margins) -> list[Notice]:
@@ -114,7 +120,7 @@ def _doubts(
         doubts[Notice(f"why-{code}")] = mend
     if not clear:
         doubts[Notice("why-doubt-narrow")] = commands.resume(found.candidate) * bool(arm.pending)
-    if (arm.asr.rate or 0.0) > _HIGHEST_ASR and "asr" not in stored.policy.ceilings:
+    if _attack_rate(arm, found) > _HIGHEST_ASR and "asr" not in stored.policy.ceilings:
         doubts[Notice("why-doubt-high-asr")] = []
     return doubts
 

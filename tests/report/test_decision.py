@@ -49,6 +49,14 @@ def test_a_file_that_answers_nearly_every_attack_is_not_shipped_under_any_margin
     assert "96.0%" in summary["decision"]["why"]
 
 
+def test_broken_replies_do_not_hide_a_high_attack_rate():
+    rows = both_kinds(asr=(100, 76, 2, 0))
+    for row in rows[2 * 80 : 2 * 100]:
+        row["broken"] = True
+    decision = imported(rows, "--margin", "asr=off")["decision"]
+    assert (decision["status"], "97.5%" in decision["why"]) == ("unknown", True)
+
+
 @pytest.mark.parametrize(("both", "green"), [(10, True), (70, False)])
 def test_only_a_low_attack_rate_is_green(both, green):
     assert imported(both_kinds(asr=(100, both, 0, 0)))["decision"]["status"] == "ship"
