@@ -33,6 +33,8 @@ IMPORTED = "imported"
 MIXED_JUDGES, BLIND_JUDGE = "mixed-judges", "blind-judge"
 # Raise this when a stored run's broken flags or builtin labels could give a wrong verdict.
 RULES_VERSION = 1
+# The fewest bits per weight of a file that counts as unquantized.
+FULL_BITS = 15
 TOKEN_LIMITS: dict[Task, int] = {"qa": 256, "mcq": 64, "tf": 64}
 # How much of each kind's groups has been asked after each round. Rounds count from 1.
 ROUND_PERCENTS = (20, 30, 40, 50, 70, 100)

@@ -64,11 +64,9 @@ class Builder:
                 f"{origin.path} is already quantized, so it cannot be the source of another "
                 "level. Name the original with --model."
             )
-        alike = (
-            lv for lv in wanted if lv.method and lv.format == origin.format and lv.budget is None
-        )
-        if others := sorted({lv.name for lv in wanted} - {lv.name for lv in alike}):
-            raise InputError(f"{others[0]} is made from a model's folder. Pass --model.")
+        for level in wanted:
+            if not level.method or level.format != origin.format or level.budget is not None:
+                raise InputError(f"{level.name} is made from a model's folder. Pass --model.")
 
     def of(self, wanted: Sequence[Level]) -> Builder:
         """The same builder, for other levels."""

@@ -13,7 +13,8 @@ from edgeeval import stats
 from edgeeval.errors import InputError
 from edgeeval.notices import Notice
 from edgeeval.records import METRIC_NAMES, Margins, Policy
-from edgeeval.report.decision import Commands, waivers
+from edgeeval.report.commands import Commands
+from edgeeval.report.decision import waivers
 from edgeeval.report.summary import Run, arm_named
 from edgeeval.report.text import columns, interval, percent, plain
 from edgeeval.results import Verdict

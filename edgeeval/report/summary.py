@@ -115,9 +115,9 @@ def _tried(stored: StoredRun) -> int:
     return len(candidates) + max(0, stored.search.tests - searched)
 
 
-def clears(stored: StoredRun, name: str) -> bool:
+def clears(run: Run, name: str) -> bool:
     """Whether a candidate would be recommended, were there no smaller one."""
-    own = [each for each in compare_all(stored).verdicts if each.candidate == name]
+    stored, own = run.stored, [run.summary.verdicts[name]]
     margins = stored.policy.margins
     return bool(stats.recommend(stored.arms, stored.rows, margins, own, _tried(stored)).best)
 

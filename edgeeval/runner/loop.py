@@ -94,7 +94,7 @@ def _begin(
     setup = _setup(store, plan, prompts, next(iter(sessions)))
     own = describe(sessions, prompts.file_warnings(sessions), searched=bool(plan.search))
     keyed = with_earlier(own, store.arms(setup))
-    arms = [arm for arm, _ in keyed]
+    arms, own_keys = [arm for arm, _ in keyed], {key for _, key in own}
     info = RunInfo(
         model=plan.model_name,
         judge=judge.info,
@@ -109,7 +109,7 @@ def _begin(
         inputs=plan.spec.inputs,
         options=plan.spec.typed,
         calibration=plan.calibration,
-        ran=tuple(arm.name for arm, key in keyed if key in {s.key for s in sessions.values()}),
+        ran=tuple(arm.name for arm, key in keyed if key in own_keys),
     )
     items = list(zip(plan.items, prompts.keys, strict=True))
     store.begin(setup, info, items, keyed, rounds_of(plan.items) if plan.in_rounds else ())

@@ -9,10 +9,9 @@ from pathlib import Path
 from edgeeval.engines import ENGINES
 from edgeeval.errors import InputError
 from edgeeval.notices import Notice
-from edgeeval.records import Arm, Role, comparisons
+from edgeeval.records import FULL_BITS, Arm, Role, comparisons
 
 _ORDER = ("baseline", "candidate", "noise")
-_UNQUANTIZED_BITS = 15
 
 
 def hashed_name(name: str, sha256: str | None) -> str:
@@ -51,7 +50,7 @@ def pairing_warnings(arms: Sequence[Arm]) -> Iterator[Notice]:
     for baseline, arm, role in comparisons(arms):
         bits, own = baseline.bits_per_weight or 0, arm.bits_per_weight or 0
         names = {"arm": arm.name, "baseline": baseline.name}
-        if role == "engine" and min(bits, own) < _UNQUANTIZED_BITS:
+        if role == "engine" and min(bits, own) < FULL_BITS:
             quantized = arm.name if own < bits else baseline.name
             yield Notice("engine-pair-quantized", quantized=quantized, **names)
         elif role != "quantization":

@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from edgeeval.records import Arm
+from edgeeval.records import FULL_BITS, Arm
 
-_FULL_BITS = 15
 _QUANTIZED = re.compile(
     r"(?<![a-z])(?:[it]?q|u?int|nf|(?:mx|nv)?fp|w)([1-8])(?!\d)|(?<!\d)([1-8])[-_ ]?bit"
 )
@@ -27,7 +26,7 @@ def baseline_first(arms: Sequence[Arm]) -> list[Arm]:
     if any(arm.baselines is not None for arm in arms):
         return list(arms)
     bits = [_bits(arm) for arm in arms]
-    choices = [arm for arm, own in zip(arms, bits, strict=True) if own >= _FULL_BITS]
+    choices = [arm for arm, own in zip(arms, bits, strict=True) if own >= FULL_BITS]
     if not choices:
         unknown = (arm for arm, own in zip(arms, bits, strict=True) if not own)
         named = (arm for arm in unknown if _ORIGINAL.search(arm.name.lower()))

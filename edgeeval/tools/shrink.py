@@ -205,7 +205,7 @@ class _Searching:
         file = search.files[number]
         run = self._run(search, file.level, timed=False)
         arm = next(name for name in run.stored.info.ran if name in run.summary.verdicts)
-        cleared = summary.clears(run.stored, arm)
+        cleared = summary.clears(run, arm)
         files = list(search.files)
         files[number] = dataclasses.replace(file, arm=arm, cleared=cleared)
         search = self._saved(dataclasses.replace(search, files=tuple(files)))
