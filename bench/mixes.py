@@ -100,9 +100,9 @@ def files(
     yield SAME_SIZE, mixed(1, costs), imatrix
     yield SMALLER, mixed(1 - LESS_SIZE, costs), imatrix
     yield "q4_k_m with the matrix", stock, imatrix
-    yield "mix by output error", mixed(1, output_errors(fitting.original, costs, imatrix)), imatrix
     for seed in range(args.random):
         yield f"random mix {seed + 1}", mixed(1, shuffled(costs, shapes, seed)), imatrix
+    yield "mix by output error", mixed(1, output_errors(fitting.original, costs, imatrix)), imatrix
 
 
 def scored_baseline(builder: Builder, original: Artifact, args: argparse.Namespace) -> Any:
