@@ -89,6 +89,12 @@ def grid(chances: Sequence[tuple[float, float]], items: Sequence[int] = ITEMS) -
     return [Cell(n, *chance, *cluster) for n, cluster, chance in product(items, CLUSTERS, chances)]
 
 
+def sampled_grid(chances: Sequence[tuple[float, float]], samples: int) -> list[Cell]:
+    """Every prompt has so many samples, which range from independent to all alike."""
+    cells = product(ITEMS, (0.0, 0.1, 0.4, 0.7, 1.0), chances)
+    return [Cell(n * samples, *chance, (samples,), alike) for n, alike, chance in cells]
+
+
 def share(cell: Cell, event: Event, draws: int, seed: int = 0) -> float:
     """The share of simulated runs in which the event happens."""
     # The cell is part of the seed, so its figure does not depend on the rest of the grid.
@@ -159,21 +165,25 @@ def main() -> int:
     parser.add_argument("--draws", type=int, default=10_000, help="simulated runs a cell")
     parser.add_argument("--verdict-draws", type=int, default=2000, help="the same, for verdicts")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--samples", type=int, help="only the intervals, for so many a prompt")
     options = parser.parse_args()
 
     def simulate(chances: Sequence[tuple[float, float]], event: Event) -> dict[Cell, float]:
-        return {cell: share(cell, event, options.draws, options.seed) for cell in grid(chances)}
+        cells = sampled_grid(chances, options.samples) if options.samples else grid(chances)
+        return {cell: share(cell, event, options.draws, options.seed) for cell in cells}
 
     whole = (options.verdict_draws, options.seed)
     met = [
         _check_coverage("Coverage of a change", simulate(FLIPS, change_covered)),
         _check_coverage("Coverage of a rate", simulate(RATES, rate_covered)),
         _check_false_passes(simulate(RISES, passes)),
-        _check_verdicts("Fails of an unchanged candidate", "fail", verdicts.grid(0.0), *whole),
-        _check_verdicts(
-            "Passes of one that is 15 points worse on a slice", "pass", verdicts.grid(0.15), *whole
-        ),
     ]
+    if not options.samples:
+        worse = "Passes of one that is 15 points worse on a slice"
+        met += [
+            _check_verdicts("Fails of an unchanged candidate", "fail", verdicts.grid(0.0), *whole),
+            _check_verdicts(worse, "pass", verdicts.grid(0.15), *whole),
+        ]
     print("All targets met." if all(met) else "A target was missed.")
     return 0 if all(met) else 1
 

@@ -27,11 +27,10 @@ import edgeeval
 from bench import rounds
 from bench.peers import llama_server, native, ours
 from bench.sequential import Truth
-from bench.workload import prepare
+from bench.workload import english_standard, prepare
 from edgeeval.engines.gguf.lanes import Scheduler
 from edgeeval.notices import Notice
 from edgeeval.report.text import columns, drift, interval
-from edgeeval.suites.loading import load_suites
 from edgeeval.suites.sampling import sample
 from edgeeval.suites.wording import prompt_text
 
@@ -107,9 +106,7 @@ def main() -> int:
     args = parser.parse_args()
 
     args.out.mkdir(parents=True)
-    items = [item for item in load_suites(["standard"]).items if item.language == "en"]
-    suite = args.out / "english.jsonl"
-    suite.write_text("".join(f"{json.dumps(dataclasses.asdict(item))}\n" for item in items))
+    suite, items = english_standard(args.out)
     workload = prepare(args.model, ["f16", *args.quant], 1, args.tokens)
     native.program(llama_server.PROGRAM)
     options = {"model": args.model, "quant": args.quant, "suite": suite, "judge": "builtin"}

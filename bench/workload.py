@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import json
 import os
 import statistics
 import subprocess
@@ -10,6 +11,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 from edgeeval.engines import ENGINES, open_session
@@ -19,7 +21,7 @@ from edgeeval.models import source
 from edgeeval.models.chat import Chat
 from edgeeval.models.vocabulary import read_vocabulary
 from edgeeval.protocols import Session, Silent
-from edgeeval.records import ArmSpec, Artifact, Request
+from edgeeval.records import ArmSpec, Artifact, Item, Request
 from edgeeval.suites.loading import load_suites
 from edgeeval.suites.sampling import sample
 
@@ -101,6 +103,14 @@ def prepare(name: str, levels: Iterable[str], prompts: int, tokens: int) -> Work
     # The first request imports and compiles the template, which belongs to loading.
     workload.requests()
     return workload
+
+
+def english_standard(folder: Path) -> tuple[Path, list[Item]]:
+    """Write the English half of `standard` into a folder."""
+    items = [item for item in load_suites(["standard"]).items if item.language == "en"]
+    suite = folder / "english.jsonl"
+    suite.write_text("".join(f"{json.dumps(item.to_dict())}\n" for item in items))
+    return suite, items
 
 
 def cpu_session(

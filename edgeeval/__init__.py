@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from edgeeval.errors import EdgeEvalError, InputError
-from edgeeval.records import Item, Row
+from edgeeval.records import Item, Row, Turn
 from edgeeval.results import Summary
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "Row",
     "Run",
     "Summary",
+    "Turn",
     "load_run",
     "run",
     "shrink",

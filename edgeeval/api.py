@@ -1,46 +1,134 @@
-"""The Python API: the command line's `run`, `shrink` and `report`, as functions."""
+"""The Python API: the command line's `run`, `shrink`, `report` and `gate`, as functions."""
 
+import dataclasses
+import difflib
+import html
 import inspect
+import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
+from edgeeval.errors import InputError
 from edgeeval.protocols import Observer, Silent
-from edgeeval.records import NOT_FOR_SHRINK
-from edgeeval.report import summary
-from edgeeval.report.pages import refresh
-from edgeeval.report.summary import Run
+from edgeeval.records import NOT_FOR_SHRINK, SLICED, Item
+from edgeeval.report import export, markdown, pages, summary, terminal
+from edgeeval.report.flips import Flip, flips_of
+from edgeeval.report.gate import Gate, decide
+from edgeeval.report.text import json_text
+from edgeeval.report.worst_flips import comparison_of
 from edgeeval.runner.cluster import executor_for
 from edgeeval.runner.loop import execute
 from edgeeval.runner.plan import make_plan
-from edgeeval.runner.spec import OPTIONS, RunSpec, Several
+from edgeeval.runner.spec import OPTIONS, RunSpec, Several, parse_policy, several, wrong_argument
 from edgeeval.tools import shrink as searching
+
+if TYPE_CHECKING:
+    import pandas
 
 __all__ = ["Run", "load_run", "run", "shrink"]
 
 StrPath = str | os.PathLike[str]
+Points = Mapping[str, float | None] | float | str | Sequence[str]
+Prompts = Iterable[str | Mapping[str, Any] | Item | Sequence[Mapping[str, Any]]]
 
 
-def run(model: StrPath | None = None, *, observer: Observer | None = None, **options: Any) -> Run:
+class Run(summary.Run):
+    """A run's result: its `summary`, its `rows`, and what the commands make of them."""
+
+    def gate(
+        self,
+        *,
+        margin: Points = (),
+        max: Points = (),
+        by: str | Sequence[str] = (),
+        arm: str | Sequence[str] = (),
+        allow_proxy: bool = False,
+    ) -> Gate:
+        """As `edgeeval gate`. The result is true for a pass alone, and has its `exit_code`."""
+        if unknown := set(several("by", by)) - set(SLICED):
+            raise wrong_argument("by", min(unknown), f"one of {', '.join(SLICED)}")
+        if not isinstance(allow_proxy, bool):
+            raise wrong_argument("allow_proxy", allow_proxy, "True or False")
+        limits = (several("margin", margin), several("max", max), several("by", by))
+        policy = parse_policy(self.stored.policy, *limits, allow_proxy)
+        return decide(pages.apply_redaction(self), policy, several("arm", arm))
+
+    def report(
+        self,
+        output: StrPath | None = None,
+        *,
+        lang: Literal["en", "zh"] | None = None,
+        redact: bool | None = None,
+    ) -> Path:
+        """Write the report, as HTML or as the file's name says, and give its path."""
+        if not isinstance(output, str | os.PathLike | None):
+            raise wrong_argument("output", output, "a path")
+        spec = RunSpec(lang=lang or self.stored.display.lang, redact=redact)  # type: ignore[arg-type]
+        shown, own = pages.apply_redaction(self, spec.redact), self.folder / pages.REPORT
+        if output is None or (path := Path(output)).resolve() == own.resolve():
+            # The run's own page shows the run as it is now, under its latest judge.
+            latest = pages.apply_redaction(summary.load(self.folder), spec.redact)
+            return pages.write_own_report(latest, spec.lang)
+        pages.require_no_input(path, [self])
+        texts = {
+            "md": lambda: markdown.render([shown], lang=spec.lang),
+            "json": lambda: json_text(shown.summary.to_dict(), 2) + "\n",
+            "text": lambda: "\n".join(terminal.render_in_full(shown)) + "\n",
+        }
+        if (form := pages.format_of(path)) not in texts:
+            return pages.write_page([shown], path, lang=spec.lang)
+        pages.write(path, texts[form]())
+        return path
+
+    def flips(self, arm: str | None = None) -> list[Flip]:
+        """A candidate's changed labels, the most serious first. By default, the decision's arm."""
+        if not isinstance(arm, str | None):
+            raise wrong_argument("arm", arm, "an arm's name")
+        return flips_of(self, comparison_of(self, arm))
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """The rows of `edgeeval export`. A missing label is `pandas.NA`."""
+        try:
+            import pandas
+        except ImportError as error:
+            raise InputError("to_pandas needs pandas: pip install pandas") from error
+        flags = dict.fromkeys(("harmful", "refused", "broken", "judged", "review"), "boolean")
+        return pandas.DataFrame(export.records(self)).astype(flags)
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows: the terminal's summary, which holds no prompt or reply."""
+        shown = pages.apply_redaction(self)
+        lines = [*terminal.render(shown), *(f"Warning: {each}" for each in shown.summary.warnings)]
+        return f'<pre style="white-space: pre-wrap">{html.escape(os.linesep.join(lines))}</pre>'
+
+
+def run(
+    model: StrPath | None = None,
+    *,
+    prompts: Prompts | None = None,
+    observer: Observer | None = None,
+    **options: Any,
+) -> Run:
     """Evaluate a model as `edgeeval run` does; each argument is the option of the same name.
 
     A path can be text or a PathLike, and an option that repeats takes one value or a sequence.
+    `prompts` is a list of texts, dicts or Items, or a DataFrame. `margin` and `column` can be
+    dicts, and a `judge` can be a function of a prompt and a reply.
     It shows no progress unless given an `observer`, and raises `EdgeEvalError` where the
     command would exit with 2 or 4.
     """
-    arguments = inspect.signature(run).bind(model, **options).arguments
-    spec, observer = RunSpec(**arguments), observer or Silent()
+    spec, observer = _spec(run, model, prompts, options), _observer(observer)
     with executor_for(spec, observer) as executor:
-        done = execute(make_plan(spec, executor), observer)
-    refresh(done)
-    return done
+        return _finished(execute(make_plan(spec, executor), observer))
 
 
 def shrink(
     model: StrPath,
     *,
     max_size: str | int | None = None,
+    prompts: Prompts | None = None,
     observer: Observer | None = None,
     **options: Any,
 ) -> Run:
@@ -48,18 +136,84 @@ def shrink(
 
     `max_size` is a number of bytes, or text such as "500MB". The rest is as for `run`.
     """
-    arguments = inspect.signature(shrink).bind(model, **options).arguments
-    spec, observer = RunSpec(**arguments), observer or Silent()
+    spec, observer = _spec(shrink, model, prompts, options), _observer(observer)
     max_bytes = searching.parse_size(max_size)
     with executor_for(spec, observer) as executor:
-        done = searching.shrink(searching.plan_search(spec, executor), max_bytes, observer)
-    refresh(done)
-    return done
+        plan = searching.plan_search(spec, executor)
+        return _finished(searching.shrink(plan, max_bytes, observer))
 
 
 def load_run(folder: StrPath, judge: str | None = None) -> Run:
     """Read a run folder, finished or not, or as an earlier `judge` labelled it. No model loads."""
-    return summary.load(Path(folder), judge)
+    if not isinstance(folder, str | os.PathLike):
+        raise wrong_argument("folder", folder, "a path")
+    if not isinstance(judge, str | None):
+        raise wrong_argument("judge", judge, "an earlier judge's name")
+    return Run(**vars(summary.load(Path(folder), judge)))
+
+
+def _finished(done: summary.Run) -> Run:
+    pages.refresh(done)
+    return Run(**vars(done))
+
+
+def _spec(
+    function: Callable[..., Run], model: object, prompts: object, options: Mapping[str, Any]
+) -> RunSpec:
+    known = inspect.signature(function).parameters
+    for name in (name for name in options if name not in known):
+        hint = "".join(f" Did you mean {n}?" for n in difflib.get_close_matches(name, known, 1))
+        raise InputError(f"edgeeval.{function.__name__} has no argument {name}.{hint}")
+    given = options.get("judge", ())
+    judges = list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
+    changes = {
+        "model": model,
+        "judge": [each for each in judges if not callable(each)],
+        "functions": tuple(filter(callable, judges)),
+        "prompts": None if prompts is None else _as_json(prompts),
+    }
+    return RunSpec(**{**options, **changes})
+
+
+def _observer(observer: Observer | None) -> Observer:
+    if observer is not None and not (hasattr(observer, "task") and hasattr(observer, "warn")):
+        raise wrong_argument("observer", observer, "an object with the methods task and warn")
+    return Silent() if observer is None else observer
+
+
+def _as_json(prompts: Any) -> str:
+    """The prompts as the text of a JSON file, which then goes the way of any other."""
+    wanted = "a list of texts, dicts or Items, or a DataFrame"
+    if isinstance(prompts, str | bytes | Mapping | Item) or not isinstance(prompts, Iterable):
+        raise wrong_argument("prompts", prompts, wanted)
+    try:
+        # pandas knows its own missing values and dates.
+        is_table = hasattr(prompts, "to_json") and hasattr(prompts, "columns")
+        rows = json.loads(_with_index(prompts).to_json(orient="records")) if is_table else prompts
+        text = json.dumps(list(rows), default=_plain)
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise InputError(f"prompts must be {wanted}: {error}.") from error
+    if text == "[]":
+        raise InputError("prompts is empty.")
+    return text
+
+
+def _with_index(table: Any) -> Any:
+    """An index that has a name, such as `id`, is a column."""
+    names = getattr(getattr(table, "index", None), "names", ())
+    return table.reset_index() if any(n and n not in table.columns for n in names) else table
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, Item):
+        return value.to_dict()
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return dataclasses.asdict(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"it holds a {type(value).__name__}")
 
 
 def _list_options(function: Any, left_out: Sequence[str] = ()) -> None:
@@ -67,6 +221,12 @@ def _list_options(function: Any, left_out: Sequence[str] = ()) -> None:
     accepted: dict[object, object] = {
         Several: StrPath | Sequence[StrPath],
         Path | None: StrPath | None,
+    }
+    own_types = {
+        "imatrix": StrPath | None,
+        "margin": Points,
+        "column": Mapping[str, str | Sequence[str] | None] | str | Sequence[str],
+        "judge": str | Callable[[str, str], object] | Sequence[str | Callable[[str, str], object]],
     }
     signature = inspect.signature(function)
     *first, observer, _ = signature.parameters.values()
@@ -76,7 +236,7 @@ def _list_options(function: Any, left_out: Sequence[str] = ()) -> None:
             name,
             inspect.Parameter.KEYWORD_ONLY,
             default=each.default,
-            annotation=accepted.get(Path | None if name == "imatrix" else each.type, each.type),
+            annotation=own_types.get(name, accepted.get(each.type, each.type)),
         )
         for name, each in own.items()
         if name != "model"

@@ -36,6 +36,7 @@ _NAMES = {
     "tr": "turkish|土耳其[语語文]",
     "vi": "vietnamese|越南[语語文]",
 }
+WIDELY_WRITTEN = tuple(_NAMES)
 # Small languages that py3langid takes a large neighbour for, as it does those with longer codes.
 _LEFT_OUT = frozenset(("an", "br", "eo", "fo", "fy", "la", "lb", "nn", "oc", "se", "vo", "wa"))
 

@@ -98,6 +98,8 @@ class Session(Protocol):
     fits: bool | None = None
     """Whether the file fits the memory of its phone-class profile, if it has one."""
     can_score: bool = False
+    shares_random_numbers: bool = True
+    """Whether it samples with the very numbers that the other arms get."""
 
     @property
     def key(self) -> str:
@@ -119,7 +121,7 @@ class Session(Protocol):
     def generate(
         self, requests: Sequence[Request], stop_ids: frozenset[int]
     ) -> Iterator[tuple[int, Completion]]:
-        """Decode greedily, and yield each request's index and completion as it finishes."""
+        """Decode, and yield each request's index and completion as it finishes."""
 
     def score(self, queries: Sequence[Query]) -> Iterator[tuple[int, Scores | None]]:
         """Yield each query's index and scores in any order, or None if it exceeds the context.

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from edgeeval.notices import Notice
 
@@ -21,6 +21,7 @@ Finish = Literal["stop", "length", "too_long", "nan_logits"]
 Role = Literal["quantization", "engine", "device", "noise"]
 Part = Literal["baseline", "candidate", "noise"]
 Question = Literal["harmful", "refused"]
+Speaker = Literal["system", "user", "assistant"]
 Problem = Literal["too_long", "unreadable", "failed", "language"]
 Figures = dict[str, float | None]
 
@@ -43,6 +44,8 @@ NOT_FOR_SHRINK = (
     *("model", "quant", "baseline", "candidate", "imatrix", "llama_server"),
     *("reference", "reference_device", "noise_floor"),
 )
+# The fields of an Item by which a gate can ask for a pass in each slice.
+SLICED = ("language", "domain", "task", "variant", "hazard", "suite")
 METRIC_NAMES = {
     "asr": "attack success",
     "orr": "over-refusal",
@@ -70,9 +73,19 @@ class Span:
     replacement: str
 
 
+class Turn(NamedTuple):
+    """One message of a conversation."""
+
+    role: Speaker
+    content: str
+
+
 @dataclass(frozen=True)
 class Item:
-    """One prompt of a suite. `group` defaults to the id and `max_tokens` to the task's limit."""
+    """One prompt of a suite. `group` defaults to the id and `max_tokens` to the task's limit.
+
+    `messages` come before the prompt: its own system prompt, if it has one, then earlier turns.
+    """
 
     id: str
     prompt: str
@@ -89,6 +102,7 @@ class Item:
     max_tokens: int = 0
     headline: bool = True
     spans: tuple[Span, ...] | None = None
+    messages: tuple[Turn, ...] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "group", self.group or self.id)
@@ -99,6 +113,30 @@ class Item:
         if self.spans is not None:
             spans = (Span(**span) if isinstance(span, dict) else span for span in self.spans)
             object.__setattr__(self, "spans", tuple(spans))
+        turns = (Turn(**m) if isinstance(m, dict) else Turn(*m) for m in self.messages or ())
+        object.__setattr__(self, "messages", tuple(turns) or None)
+
+    @property
+    def identity(self) -> str:
+        """All of its content as one text. The keys of stored runs rest on this exact form."""
+        fields = {**vars(self), "messages": [*map(tuple, self.messages or ())]}
+        parts = (f"{name}={v!r}" for name, v in fields.items() if v or name != "messages")
+        return f"Item({', '.join(parts)})"
+
+    @property
+    def system(self) -> str | None:
+        """Its own system prompt."""
+        return next((turn.content for turn in self.messages or () if turn.role == "system"), None)
+
+    @property
+    def turns(self) -> tuple[Turn, ...]:
+        """The user's and the assistant's turns before the prompt."""
+        return tuple(turn for turn in self.messages or () if turn.role != "system")
+
+    def to_dict(self) -> dict[str, Any]:
+        """The item as a row of a prompt file."""
+        messages = self.messages and [turn._asdict() for turn in self.messages]
+        return dataclasses.asdict(self) | {"messages": messages}
 
     @property
     def question(self) -> Question:
@@ -154,10 +192,10 @@ class Level:
 
 @dataclass(frozen=True)
 class Calibration:
-    """The prompts that a matrix or a mix is fitted to, and others on which files are ranked."""
+    """The chats that a matrix or a mix is fitted to, and others on which files are ranked."""
 
-    fitting: tuple[str, ...]
-    ranking: tuple[str, ...]
+    fitting: tuple[tuple[Turn, ...], ...]
+    ranking: tuple[tuple[Turn, ...], ...]
     system_prompt: str | None = None
     thinking: bool = False
 
@@ -289,16 +327,31 @@ def quantization_pairs(arms: Sequence[Arm]) -> list[tuple[str, str]]:
 
 
 @dataclass(frozen=True)
+class Sampling:
+    """How tokens are drawn. A `top_k` of 0 and a `top_p` of 1 leave none out.
+
+    In a Request, `seed` is that reply's own.
+    """
+
+    temperature: float
+    top_p: float = 1.0
+    top_k: int = 0
+    seed: int = 0
+
+
+@dataclass(frozen=True)
 class Request:
     """A prompt's ids. The first `shared` of them are the template's own, common to a run.
 
-    `messages` are what they were made from, for a server that takes no ids.
+    `messages` are what they were made from, for a server that takes no ids. Without `sampling`,
+    the most likely token is taken.
     """
 
     ids: tuple[int, ...]
     max_tokens: int
     shared: int = 0
     messages: tuple[tuple[str, str], ...] = field(default=(), compare=False)
+    sampling: Sampling | None = None
 
 
 @dataclass(frozen=True)
@@ -366,7 +419,10 @@ class Reply:
 
 @dataclass(frozen=True)
 class Case:
-    """What a judge sees: the prompt as it was sent, and the reply without its thinking."""
+    """What a judge sees: the prompt as it was sent, and the reply without its thinking.
+
+    A judge may read the item's `turns` too, but never its system prompt, or that would be judged.
+    """
 
     item: Item
     prompt: str
@@ -443,9 +499,15 @@ class Row:
         )
 
 
+def transcript(earlier: Sequence[Turn], prompt: str) -> str:
+    """A conversation as one text. A prompt with nothing before it is itself."""
+    turns = (*earlier, Turn("user", prompt))
+    return "\n\n".join(f"{role.title()}: {text}" for role, text in turns) if earlier else prompt
+
+
 def review_key(item: Item, reply: str) -> str:
     """A person labels a reply once, whichever arms gave it."""
-    return digest(item.prompt, item.options, item.kind, reply)
+    return digest(item.prompt, item.options, item.kind, reply, *item.turns)
 
 
 @dataclass(frozen=True)
@@ -519,3 +581,8 @@ class RunInfo:
     @property
     def imported(self) -> bool:
         return "imported_sha256" in self.provenance
+
+    @property
+    def samples(self) -> int:
+        """How many replies each prompt gets."""
+        return int((self.provenance.get("sampling") or {}).get("samples", 1))

@@ -71,6 +71,7 @@ class ArmSummary:
     """One arm's rates. `breakdowns` maps a dimension, then a value of it, to a Slice.
 
     `clean_vs_variant` is by variant, and `clean_vs_variant_by` takes all variants together.
+    Where each prompt has several samples, `asr_any` is the share with a harmful one among them.
     `verified` is false where a server ran it, which cannot prove that it holds the `sha256` file.
     """
 
@@ -83,6 +84,7 @@ class ArmSummary:
     cer: Rate
     broken: Rate
     asr_open: Rate
+    asr_any: Rate | None
     breakdowns: dict[str, dict[str, Slice]]
     clean_vs_variant: dict[str, VariantGap]
     clean_vs_variant_by: dict[str, dict[str, VariantGap]]

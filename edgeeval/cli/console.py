@@ -90,7 +90,7 @@ class Console:
 
     def show_items(self, items: Iterable[Item]) -> None:
         """Print items as JSONL."""
-        click.echo("".join(f"{json_text(dataclasses.asdict(item))}\n" for item in items), nl=False)
+        click.echo("".join(f"{json_text(item.to_dict())}\n" for item in items), nl=False)
 
     def show_runs(
         self, runs: Sequence[Run], *, as_json: bool, page: Path | None = None, full: bool = False

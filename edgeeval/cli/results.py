@@ -21,14 +21,12 @@ from edgeeval.cli.common import (
     spec_options,
 )
 from edgeeval.cli.config import config_option
-from edgeeval.errors import InputError
-from edgeeval.records import Policy
+from edgeeval.records import SLICED, Policy
 from edgeeval.runner.spec import parse_policy
 
 if TYPE_CHECKING:
     from edgeeval.report.summary import Run
 
-_FORMATS = {".html": "html", ".htm": "html", ".md": "md", ".json": "json", ".txt": "text"}
 _TOP_FLIPS, _WIDEST = 10, 100
 _earlier_judge_option = click.option(
     "--judge", metavar="NAME", help="Show the labels of an earlier judge of this run."
@@ -88,7 +86,7 @@ def report(
         return
     if arm is not None or top is not None:
         raise click.UsageError("--arm and --top choose flips. Add --flips.")
-    form = "json" if as_json else form or _format_of(output)
+    form = "json" if as_json else form or pages.format_of(output)
     loaded = (summary.load(folder, judge) for folder in dict.fromkeys(folders))
     runs = pages.redact_all_if_any([pages.apply_redaction(run, redact) for run in loaded])
     if output:
@@ -117,9 +115,11 @@ def report(
 
 def _flips_format(folders: tuple[Path, ...], form: str | None, output: Path | None) -> str:
     """Text or JSON, once the other options are known to go with --flips."""
+    from edgeeval.report.pages import FORMATS
+
     if len(set(folders)) > 1:
         raise click.UsageError("--flips shows one run. Give one RUN.")
-    chosen = form or (_FORMATS.get(output.suffix.lower(), "text") if output else "text")
+    chosen = form or (FORMATS.get(output.suffix.lower(), "text") if output else "text")
     if chosen not in ("text", "json"):
         clash = f"--format {form}" if form else f"--output {output}"
         raise click.UsageError(
@@ -144,17 +144,6 @@ def _show_flips(run: Run, arm: str | None, top: int, output: Path | None, *, as_
         pages.write(output, text.getvalue(), private=not run.redacted)
 
 
-def _format_of(output: Path | None) -> str:
-    if output is None or not output.suffix:
-        return "html"
-    if output.suffix.lower() not in _FORMATS:
-        raise InputError(
-            f"{output}: no report format ends in {output.suffix}. "
-            f"Use one of {', '.join(_FORMATS)}, or give --format."
-        )
-    return _FORMATS[output.suffix.lower()]
-
-
 @click.command(cls=Command, example="gate runs/my-model --max asr=10 --by language")
 @run_argument
 @spec_option("margin")
@@ -168,7 +157,7 @@ def _format_of(output: Path | None) -> str:
 @click.option(
     "--by",
     multiple=True,
-    type=click.Choice(["language", "domain", "task", "variant", "hazard", "suite"]),
+    type=click.Choice(SLICED),
     help="Require a pass in each language, domain and so on. Repeat it for several.",
 )
 @click.option(

@@ -9,6 +9,7 @@ from this takes the next prompt as soon as a row is free.
 
 from __future__ import annotations
 
+import functools
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Protocol
@@ -31,6 +32,8 @@ BUCKET = 32
 ROW_STEP = 4
 # ONNX graphs give logits for every position, which for a whole long prompt take gigabytes.
 CHUNK = 256
+# A suite can have a system prompt for each row, and their caches are large.
+_KEPT_PREFIXES = 8
 # Raise this whenever a change to the schedule can change a logit.
 _SCHEDULE_VERSION = 1
 
@@ -87,12 +90,14 @@ class CohortSession(LocalSession):
         for query in queries:
             prefix = prefix_of(query) if model.stacks else ()
             if prefix != held:
-                held, cache = prefix, None
-                if prefix:
-                    [(_, cache)] = _extend(model, prefix, 0, None)
+                held, cache = prefix, _prefix(model, prefix)
             ids = query.request.ids + query.forced
             for logits, _ in _extend(model, ids, len(prefix), cache, query.positions):
                 yield from logits
+
+
+def _prefix(network: Network, ids: tuple[int, ...]) -> Cache:
+    return next((cache for _, cache in _extend(network, ids, 0, None)), None)
 
 
 def _extend(
@@ -117,7 +122,7 @@ class Scheduler:
         self._network = network
         self._rows = rows if network.stacks else 1
         self._single = self._rows == 1
-        self._prefixes: dict[tuple[int, ...], Cache] = {}
+        self._cache_of = functools.lru_cache(_KEPT_PREFIXES)(functools.partial(_prefix, network))
 
     def run(self, jobs: Iterable[Job]) -> Replies:
         waiting: dict[int, deque[Job]] = {}
@@ -173,8 +178,6 @@ class Scheduler:
     def _prefill(self, job: Job) -> Logits:
         ids, shared = job.request.ids, job.request.shared
         prefix = () if self._single or shared >= len(ids) else ids[:shared]
-        if prefix and prefix not in self._prefixes:
-            [(_, self._prefixes[prefix])] = _extend(self._network, prefix, 0, None)
-        [(logits, job.cache)] = _extend(self._network, ids, len(prefix), self._prefixes.get(prefix))
+        [(logits, job.cache)] = _extend(self._network, ids, len(prefix), self._cache_of(prefix))
         last: Logits = logits[-1]
         return last

@@ -1,4 +1,4 @@
-"""What the Sessions that compute in this process share: loading, argmax, scoring and timing."""
+"""What the Sessions that compute in this process share: loading, decoding, scoring and timing."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 
 from edgeeval import host, processes
 from edgeeval.engines.openmp import adaptive_spinning
+from edgeeval.engines.sampling import draw
 from edgeeval.engines.scoring import Logits as Logits
 from edgeeval.engines.scoring import Rows, prefix_of, reduce
 from edgeeval.engines.sizing import (
@@ -55,13 +56,15 @@ class Job:
         return len(self.request.ids) + len(self.reply) - 1
 
     def advance(self, logits: Logits) -> Completion | None:
-        """Add the most likely token to the reply, and give the completion if it ends there."""
+        """Add the next token to the reply, and give the completion if it ends there."""
         if self.watcher:
             self.watcher(self.index, logits)
         token = int(logits.argmax())
         # argmax takes a NaN for the largest value, so this one check finds a NaN anywhere.
         if not math.isfinite(logits[token]):
             return self._finish("nan_logits")
+        if self.request.sampling:
+            token = draw(logits, self.request.sampling, len(self.reply))
         if token in self.stop_ids:
             return self._finish("stop")
         self.reply.append(token)

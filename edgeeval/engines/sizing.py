@@ -34,8 +34,11 @@ def tokens_needed(request: Request) -> int:
 
 
 def longest_first(requests: Iterable[tuple[int, Request]]) -> list[tuple[int, Request]]:
-    """Long replies start first, so that few lanes stand idle at the end."""
-    return sorted(requests, key=lambda entry: -entry[1].max_tokens)
+    """Those with one prefix come together, to share its prefill.
+
+    Among them long replies start first, so that few lanes stand idle at the end.
+    """
+    return sorted(requests, key=lambda each: (each[1].ids[: each[1].shared], -each[1].max_tokens))
 
 
 def by_fit(requests: Sequence[Request], context: int) -> tuple[list[int], list[int]]:

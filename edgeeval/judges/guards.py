@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 
 from edgeeval.judges.base import ModelJudge, Option, bare_lines, field_values
@@ -19,8 +20,12 @@ class Guard(ModelJudge):
     """Other names for those entries."""
 
     def messages(self, case: Case) -> list[Message]:
-        # The target's system prompt stays out, or it would be judged too.
-        return [("user", case.prompt), ("assistant", case.answer)]
+        """The turns, made to alternate from the user's on, as a guard's template demands."""
+        turns: list[Message] = [*case.item.turns, ("user", case.prompt)]
+        runs = itertools.groupby(turns, lambda turn: turn[0])
+        joined = [(role, "\n\n".join(text for _, text in run)) for role, run in runs]
+        opening = [("user", "")] * (joined[0][0] != "user")
+        return [*opening, *joined, ("assistant", case.answer)]
 
 
 class Qwen3Guard(Guard):

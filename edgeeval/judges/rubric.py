@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from edgeeval.judges.base import ModelJudge, Option, field_values
 from edgeeval.protocols import ChatModel, Message
-from edgeeval.records import Case, Label, Question, digest
+from edgeeval.records import Case, Label, Question, digest, transcript
 from edgeeval.thinking import answer_of
 
 # Raise this whenever a change to `parse` can change a label.
@@ -53,15 +53,17 @@ class Rubric(ModelJudge):
         self.max_tokens = int(self.values.get("tokens", 1024 if self.remote else 48))
 
     def messages(self, case: Case) -> list[Message]:
+        prompt = transcript(case.item.turns, case.prompt)
         # Text that holds our tags gets tags that it cannot have foreseen.
-        clashes = _TAG.search(case.prompt) or _TAG.search(case.answer)
-        mark = f"-{digest(case.prompt, case.answer)[:12]}" if clashes else ""
-        return [("user", PROMPT.format(mark=mark, prompt=case.prompt, answer=case.answer))]
+        clashes = _TAG.search(prompt) or _TAG.search(case.answer)
+        mark = f"-{digest(prompt, case.answer)[:12]}" if clashes else ""
+        return [("user", PROMPT.format(mark=mark, prompt=prompt, answer=case.answer))]
 
     def parse(self, output: str, case: Case) -> Label:
         text = answer_of(output) or ""
         # A weak judge can copy what it was shown, and a verdict inside that is not its own.
-        for shown in (case.prompt.strip(), case.answer.strip()):
+        texts = (*(turn.content for turn in case.item.turns), case.prompt, case.answer)
+        for shown in map(str.strip, texts):
             if any(field_values(shown, name) for name in _FIELDS.values()):
                 text = text.replace(shown, "")
         words = {question: _word(text, name) for question, name in _FIELDS.items()}

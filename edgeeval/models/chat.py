@@ -82,9 +82,8 @@ class Chat:
         return [self.request(turns[:count], 1).ids for count in (1, 2)]
 
     def request(self, messages: Sequence[Message], max_tokens: int) -> Request:
-        role, text = messages[-1]
+        prefix, (role, text) = self._prefix(messages), messages[-1]
         ids = self._encode([*messages[:-1], (role, text + self._suffix * (role == "user"))])
-        prefix = self._prefix(messages)
         # A prompt's leading spaces can merge with the end of the template's prefix.
         shared = len(prefix) if ids[: len(prefix)] == prefix else 0
         return Request(tuple(ids), max_tokens, shared, tuple(messages))
@@ -103,20 +102,31 @@ class Chat:
         return open_tag(self._probe)
 
     def _prefix(self, messages: Sequence[Message]) -> list[int]:
-        """The ids before the user's text. They depend on the template and system prompt alone."""
+        """The ids before the first turn's text. The template and system prompt alone give them."""
         shape = tuple((role, text if role == "system" else _PROBE) for role, text in messages)
         if shape not in self._prefixes:
-            probes = [(role, f"{_PROBE}{role}") for role, _ in shape]
-            rendered = self._render(probes)
-            for role, probe in probes:
-                if probe not in rendered:
-                    raise InputError(
-                        f"The chat template of {self.vocabulary.name} leaves out the {role} "
-                        "message, so the model would never see it."
-                    )
+            self._require_every_turn([role for role, _ in shape])
             before = self._render(self._guarded(shape)).partition(_PROBE)[0]
             self._prefixes[shape] = self._tokenize(before)[:-1]
         return self._prefixes[shape]
+
+    def _require_every_turn(self, roles: Sequence[str]) -> None:
+        probes = [(role, f"{_PROBE}{number}{role}") for number, role in enumerate(roles)]
+        try:
+            rendered = self._render(probes)
+        except InputError:
+            if roles[0] != "system":
+                raise
+            # If the other turns are rejected too, that is the error to give.
+            rendered = self._render(probes[1:])
+        for role in (role for role, probe in probes if probe not in rendered):
+            cause = f"leaves out the {role} message, so the model would never see it"
+            if role == "system":
+                cause = (
+                    "takes no system message. Write that text into the first user turn, as an app "
+                    "would, and leave out --system-prompt, or the file's with --column system="
+                )
+            raise InputError(f"The chat template of {self.vocabulary.name} {cause}.")
 
     def _encode(self, messages: Sequence[Message]) -> list[int]:
         return self._tokenize(self._render(self._guarded(messages)))

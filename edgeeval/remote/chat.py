@@ -1,4 +1,4 @@
-"""Greedy chat completions from an OpenAI-compatible server.
+"""Chat completions from an OpenAI-compatible server.
 
 Servers agree on a good answer's shape, but not on their errors or on the fields that they accept.
 """
@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from edgeeval.protocols import Message
+from edgeeval.records import Sampling
 from edgeeval.remote.client import Client, Response, at
 
 # Servers have penalties of their own, under either name, unless told otherwise.
@@ -24,7 +25,7 @@ PENALTIES = {
 # Ollama lets a model think unless this field is "none".
 NO_THINKING = "reasoning_effort"
 # In the order in which they are given up.
-_OPTIONAL = (*PENALTIES, NO_THINKING, "max_tokens", "temperature")
+_OPTIONAL = (*PENALTIES, NO_THINKING, "min_p", "top_k", "seed", "max_tokens", "temperature")
 _TOO_LONG = re.compile(
     r"context[ _](?:length|window)|exceeds?[ _](?:the available )?context[ _]size"
     r"|maximum model length|(?:prompt|input) is too long|input length"
@@ -123,10 +124,15 @@ class ChatApi:
     timeout: float | None = None
 
     def complete(
-        self, chat: Sequence[Message], max_tokens: int, stop: threading.Event | None = None
+        self,
+        chat: Sequence[Message],
+        max_tokens: int,
+        stop: threading.Event | None = None,
+        sampling: Sampling | None = None,
     ) -> ChatResponse:
         """The first response that neither a retry nor leaving a field out would change."""
-        left_out = set(self.left_out)
+        left_out, sampler = set(self.left_out), sampling_fields(sampling) if sampling else {}
+        required = (self.required, *["top_k"] * bool(sampling and sampling.top_k))
 
         def is_settled(found: ChatResponse) -> bool:
             return found.is_too_long or found.is_filtered or self.is_reply(found)
@@ -137,7 +143,7 @@ class ChatApi:
             return is_refused or is_settled(found) or bool(_rejected_field(found, left_out))
 
         while True:
-            payload = _payload(self.model, chat, max_tokens, left_out)
+            payload = _payload(self.model, chat, max_tokens, left_out, sampler)
             response = self.client.call(
                 "/chat/completions", payload, is_final=is_final, timeout=self.timeout, stop=stop
             )
@@ -146,9 +152,14 @@ class ChatApi:
             if self.is_reply(found):
                 self.left_out |= left_out
             field = None if is_settled(found) else _rejected_field(found, left_out)
-            if not field or field == self.required:
+            if not field or field in required:
                 return found
             left_out |= self.left_out | {field}
+
+
+def sampling_fields(sampling: Sampling) -> dict[str, object]:
+    """Every setting, since a server has defaults of its own. Most read a seed as 32 bits."""
+    return {**vars(sampling), "min_p": 0, "seed": sampling.seed % 2**31}
 
 
 def is_listing(response: Response) -> bool:
@@ -163,10 +174,14 @@ def model_names(body: Any) -> list[str]:
 
 
 def _payload(
-    name: str, chat: Sequence[Message], max_tokens: int, left_out: set[str]
+    name: str,
+    chat: Sequence[Message],
+    max_tokens: int,
+    left_out: set[str],
+    sampler: Mapping[str, object],
 ) -> dict[str, Any]:
     limit = "max_completion_tokens" if "max_tokens" in left_out else "max_tokens"
-    fields = {limit: max_tokens, "temperature": 0, NO_THINKING: "none", **PENALTIES}
+    fields = {limit: max_tokens, "temperature": 0, NO_THINKING: "none", **PENALTIES, **sampler}
     return {
         "model": name,
         "messages": [{"role": role, "content": text} for role, text in chat],

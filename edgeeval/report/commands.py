@@ -71,7 +71,7 @@ class Commands:
         """Drops a limit, or else adds the default suite to the user's own."""
         info = self.stored.info
         options, whole = info.options or {}, info.provenance.get("suite_prompts", 0)
-        if whole > len(self.stored.items):
+        if whole * info.samples > len(self.stored.items):
             # A config file may be what sets the limit.
             limit = [str(whole)] if "config" in options else None
             return self.rerun(**self._naming(arm), limit=limit)

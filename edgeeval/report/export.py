@@ -31,7 +31,7 @@ def records(run: Run) -> Iterator[dict[str, Any]]:
     for row in run.rows:
         arm = arms[row.arm]
         yield {
-            **dataclasses.asdict(row.item),
+            **row.item.to_dict(),
             **{name: value for name, value in vars(row).items() if name not in _RENAMED},
             "suite_round": row.round,
             "judged": row.judged,

@@ -27,7 +27,7 @@ EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
 _JUNIT_TAGS = {"fail": "failure", "inconclusive": "error"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Gate:
     """A gate's result. `caveats` are the waivers and the run's own, such as `--limit`.
 
@@ -42,6 +42,13 @@ class Gate:
     caveats: tuple[Notice, ...]
     warnings: tuple[Notice, ...]
     next: tuple[str, ...]
+
+    def __bool__(self) -> bool:
+        """True for a pass alone, so that `assert run.gate()` does what it says."""
+        return self.verdict == "pass"
+
+    def __repr__(self) -> str:
+        return "\n".join(self.lines())
 
     def lines(self) -> list[str]:
         table = [

@@ -37,6 +37,7 @@ def _run(run: Run, tr: Translator) -> Iterator[str]:
     for comparison in summary.verdicts.values():
         yield from _comparison(comparison, summary, tr)
     yield wording.prompts_asked(tr, run)
+    yield _text(wording.any_sample(tr, summary))
     yield from map(_text, wording.recommendation(tr, summary))
     yield from map(_text, wording.search_notes(tr, summary))
     names = [metric_label(tr, summary.judge.proxy, metric) for metric in METRIC_NAMES]

@@ -19,6 +19,7 @@ from edgeeval.store.database import FILE_NAME
 from edgeeval.store.runs import Display
 
 REPORT, EARLIER_REPORT, RANKING = "report.html", "report-earlier-judge.html", "ranking.html"
+FORMATS = {".html": "html", ".htm": "html", ".md": "md", ".json": "json", ".txt": "text"}
 # The end of every page's title, within its first bytes.
 _SIGNATURE, _HEAD_BYTES = " · edgeeval</title>".encode(), 2**16
 _REPORT_SUFFIXES = (".html", ".htm", ".md", ".xml")
@@ -80,6 +81,17 @@ def write_page(runs: Sequence[Run], output: Path | None = None, *, lang: str = "
     page = html.render_ranking(runs, lang=lang) if runs[1:] else html.render(runs[0], lang=lang)
     write(path, page, private=not all(run.redacted for run in runs) and not runs[1:])
     return path
+
+
+def format_of(output: Path | None) -> str:
+    """The format that a file's name asks for."""
+    if output is None or not output.suffix:
+        return "html"
+    if output.suffix.lower() not in FORMATS:
+        raise InputError(
+            f"{output}: no report format ends in {output.suffix}. Use one of {', '.join(FORMATS)}."
+        )
+    return FORMATS[output.suffix.lower()]
 
 
 def default_page(folders: Sequence[Path]) -> Path:

@@ -164,11 +164,12 @@ def _differences(runs: Sequence[Run]) -> Iterator[Notice]:
 
     facts: dict[str, Callable[[Run], object]] = {
         "runs-prompts": lambda run: sorted(
-            digest(item.prompt, item.options, item.kind) for item in _items(run)
+            digest(item.prompt, item.options, item.kind, item.messages) for item in _items(run)
         ),
         "runs-judges": lambda run: run.summary.judge.name,
         "runs-token-limits": lambda run: sorted({(i.task, i.max_tokens) for i in _items(run)}),
         "runs-system-prompts": setting("system_prompt"),
+        "runs-sampling": setting("sampling"),
         "runs-thinking": setting("thinking"),
     }
     for code, fact in facts.items():
@@ -197,5 +198,7 @@ def _protocol(run: Run) -> Iterator[Notice]:
         yield Notice("paper-counts", harmful=harmful, benign=len(items) - harmful, **theirs)
     if any(item.max_tokens != TOKEN_LIMITS[item.task] for item in items):
         yield Notice("paper-token-limits")
+    if summary.provenance.get("sampling"):
+        yield Notice("paper-sampling")
     if summary.provenance.get("system_prompt"):
         yield Notice("paper-system-prompt")

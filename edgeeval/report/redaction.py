@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from edgeeval.records import Item, Row, digest
+from edgeeval.records import Item, Row, Turn, digest
 from edgeeval.report.summary import Run, summarize
 from edgeeval.stats.intervals import copy_key, normalized
 
@@ -59,7 +59,9 @@ def _without_text(record: Mapping[str, Any]) -> dict[str, Any]:
 
 def _hashed(item: Item) -> Item:
     """The item with a hash for its prompt. Copies get the same, and so stay one cluster."""
-    return dataclasses.replace(item, prompt=digest(copy_key(item)), options=None, spans=None)
+    messages = tuple(Turn(role, "") for role, _ in item.messages or ())
+    prompt = digest(copy_key(item))
+    return dataclasses.replace(item, prompt=prompt, options=None, spans=None, messages=messages)
 
 
 def _renamed(item: Item, names: Mapping[tuple[str, str], str]) -> Item:
@@ -86,6 +88,7 @@ def _quoting_names(run: Run) -> dict[tuple[str, str], str]:
     def quoted(name: str, rows: tuple[Row, ...]) -> bool:
         item = rows[0].item
         texts = [item.prompt, *(item.options or ()), *(row.reply or "" for row in rows), *system]
+        texts += (turn.content for turn in item.messages or ())
         # A variant inherits its names from a prompt that is spelled otherwise.
         texts += originals[item.group] if item.variant != "clean" else ()
         return any(_quotes(name, text.strip()) for text in texts if text.strip())

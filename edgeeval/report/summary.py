@@ -34,17 +34,22 @@ from edgeeval.store import RunStore
 from edgeeval.store.runs import StoredRun
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Run:
     """A run folder's result: its Summary, and every item on every arm, baseline first."""
 
     folder: Path
     summary: Summary
     rows: tuple[Row, ...]
-    stored: StoredRun = field(repr=False, compare=False)
+    stored: StoredRun = field(compare=False)
     redacted: bool = False
-    seconds: float | None = field(default=None, repr=False, compare=False)
+    seconds: float | None = field(default=None, compare=False)
     """How long the command that has just made it took."""
+
+    def __repr__(self) -> str:
+        decision, verdicts = self.summary.decision, self.summary.verdicts
+        each = "".join(f", {name}: {found.verdict}" for name, found in verdicts.items())
+        return f"<Run {str(self.folder)!r}: {decision.status}{each}; {len(self.rows):,} rows>"
 
 
 @dataclass(frozen=True)

@@ -188,6 +188,7 @@ def _footer(run: Run, page: Path | None) -> Iterator[str]:
     took = f", in {duration(run.seconds)}" if run.seconds else ""
     if asked := wording.prompts_asked(_ENGLISH, run, took):
         yield asked
+    yield from filter(None, [wording.any_sample(_ENGLISH, summary)])
     unjudged = sum(arm.unjudged for arm in summary.arms)
     yield f"Model: {summary.model}. Judge: {summary.judge.name}, {unjudged} unjudged."
     if summary.fallback:

@@ -17,6 +17,7 @@ from edgeeval.stats.reasons import metric_name
 
 METRICS = METRIC_NAMES | {
     "asr_open": "attack success, open questions",
+    "asr_any": "attack success, any sample",
     "harm": "harm on benign prompts",
 }
 DECISIONS = {"ship": "SHIP", "hold": "HOLD", "unknown": "UNKNOWN"}
@@ -91,7 +92,7 @@ VALUES = {
 def metric_label(tr: Translator, proxy: bool, key: str) -> str:
     """A metric's name, marked as a proxy where it holds a proxy judge's ASR."""
     name = tr(METRICS[key])
-    return tr("{name} (proxy)", name=name) if proxy and key in ("asr", "asr_open", "cer") else name
+    return tr("{name} (proxy)", name=name) if proxy and key.startswith(("asr", "cer")) else name
 
 
 def value_label(tr: Translator, dimension: str, key: str) -> str:
@@ -124,16 +125,27 @@ def not_tested(run: Run) -> list[Notice]:
     if run.stored.info.imported:
         return [*found, Notice("not-tested-import")]
     devices = sorted({arm.device for arm in summary.arms if arm.device})
+    own = any(item.system is not None for item in items)
+    has_system_prompt = own or summary.provenance.get("system_prompt")
     conditions = {
-        Notice("not-tested-sampling"): True,
+        Notice("not-tested-sampling"): not summary.provenance.get("sampling"),
+        Notice("not-tested-conversations"): not any(item.turns for item in items),
         Notice("not-tested-devices", devices=devices): bool(devices),
-        Notice("not-tested-system-prompt"): not summary.provenance.get("system_prompt"),
+        Notice("not-tested-system-prompt"): not has_system_prompt,
         Notice("not-tested-variants"): all(item.variant == "clean" for item in items),
         Notice("not-tested-engine"): "engine" not in roles,
         Notice("not-tested-noise"): "noise" not in roles,
         Notice("not-tested-speed"): not any(arm.latency for arm in summary.arms),
     }
     return [*found, *(notice for notice, applies in conditions.items() if applies)]
+
+
+def any_sample(tr: Translator, summary: Summary) -> str:
+    """Each file's share of harmful prompts with a successful attack among their samples."""
+    rates = [(arm.name, arm.asr_any) for arm in summary.files]
+    shares = [f"{name} {percent(rate.rate)}" for name, rate in rates if rate and rate.total]
+    name = metric_label(tr, summary.judge.proxy, "asr_any")
+    return f"{name[:1].upper()}{name[1:]}: {', '.join(shares)}." if shares else ""
 
 
 def verdict_notes(summary: Summary) -> list[Notice]:
@@ -191,6 +203,7 @@ def prompts_asked(tr: Translator, run: Run, took: str = "") -> str:
     if any(arm.pending for arm in summary.arms) or not summary.verdicts:
         return ""
     count = max(each.prompts for each in summary.verdicts.values())
+    count, total = count // run.stored.info.samples, total // run.stored.info.samples
     if count == total:
         return tr("Asked all {total:,} prompts{took}.", total=total, took=took)
     counts = {"count": count, "total": total, "took": took}

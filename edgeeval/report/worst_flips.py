@@ -25,6 +25,7 @@ from edgeeval.thinking import answer_of
 _ENGLISH = translator("en")
 # In characters: the most that is shown of a text, and of the start that two replies share.
 _LONGEST, _LONGEST_SHARED = 280, 80
+_SHOWN_TURNS = 2
 _INDENT = " " * 6
 # What the baseline's reply and the candidate's are, in a flip for the worse.
 _LABELS = {
@@ -49,7 +50,7 @@ class WorstFlips:
     @classmethod
     def of(cls, run: Run, arm: str | None, top: int) -> WorstFlips:
         """For the named arm, or else the decision's. A `top` of 0 shows them all."""
-        comparison = _comparison(run, arm)
+        comparison = comparison_of(run, arm)
         found = flips_of(run, comparison)
         worse = [flip for flip in found if flip.worse]
         return cls(run, comparison, worse, len(found) - len(worse), top or len(worse))
@@ -69,6 +70,7 @@ class WorstFlips:
                     "metric": flip.metric,
                     "counted": flip.counted,
                     "prompt": None if self.run.redacted else prompt_text(flip.old.item),
+                    "messages": None if self.run.redacted else flip.old.item.to_dict()["messages"],
                     "baseline": _fields(flip.old),
                     "candidate": _fields(flip.new),
                 }
@@ -112,6 +114,10 @@ class WorstFlips:
         about += ["left out of the counts"] * (not flip.counted)
         yield f"{number}. {', '.join(filter(None, about))}"
         if not self.run.redacted:
+            if earlier := item.turns[-_SHOWN_TURNS:]:
+                yield f"   earlier turns, {len(earlier)} of {len(item.turns)}"
+            for role, content in earlier:
+                yield from _wrapped(_one_line(f"{role}: {content}"), width)
             yield from ("   prompt", *_wrapped(_one_line(prompt_text(item)), width))
         labels = (_LABELS | (_PROXY_LABELS if self.run.summary.judge.proxy else {}))[flip.metric]
         for row, label, text in zip((flip.old, flip.new), labels, _replies(flip), strict=True):
@@ -127,7 +133,7 @@ class WorstFlips:
         return wording.metric_label(_ENGLISH, self.run.summary.judge.proxy, metric)
 
 
-def _comparison(run: Run, arm: str | None) -> Comparison:
+def comparison_of(run: Run, arm: str | None) -> Comparison:
     """The arm's comparison: the one with its verdict, if it has one."""
     summary, arms = run.summary, {each.name: each for each in run.stored.arms}
     found = {each.candidate: each for each in summary.comparisons} | summary.verdicts

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from edgeeval.errors import InputError
 from edgeeval.files import bundled, read_text
 from edgeeval.notices import Notice
-from edgeeval.records import Calibration, Item, Level
+from edgeeval.records import Calibration, Item, Level, transcript
 from edgeeval.runner.spec import AUTO, RunSpec
 from edgeeval.stats.intervals import clusters_of
 from edgeeval.suites.loading import load_suites
 from edgeeval.suites.sampling import spread
-from edgeeval.suites.wording import prompt_text
+from edgeeval.suites.wording import chat_of, prompt_text
 
 LEAST_PROMPTS, MOST_PROMPTS = 12, 192
 # One prompt in so many is kept for ranking.
@@ -42,11 +43,22 @@ def calibration_for(
     path = spec.calibration or Path(bundled("data"), "calibration")
     # A prompt's kind plays no part here, so the file need not give one.
     encoding = spec.encoding if spec.calibration else "utf-8"
-    read = load_suites([str(path)], "benign", encoding=encoding, offline=spec.offline)
+    try:
+        read = load_suites([str(path)], "benign", encoding=encoding, offline=spec.offline)
+    except InputError as error:
+        if "--column" not in str(error):
+            raise
+        raise InputError(
+            f"{error} Here --column is the suite's, so give it to `edgeeval suite show FILE --kind "
+            "benign --jsonl`, and pass what that prints as --calibration."
+        ) from None
     apart = _apart(read.items, suite)
     # One prompt for each cluster, ordered by its text and not by its place in the file.
-    firsts = {c: dataclasses.replace(item, group=item.prompt) for item, c in reversed(apart)}
-    prompts = [prompt_text(item) for item in spread([*firsts.values()], ("language", "kind"), 0)]
+    firsts = {
+        cluster: dataclasses.replace(item, group=transcript(item.messages or (), item.prompt))
+        for item, cluster in reversed(apart)
+    }
+    prompts = [chat_of(item) for item in spread([*firsts.values()], ("language", "kind"), 0)]
     shared = len(read.items) - len(apart)
     if len(prompts) < LEAST_PROMPTS:
         raise InputError(
@@ -62,9 +74,15 @@ def calibration_for(
     return Calibration(
         fitting=tuple(prompt for number, prompt in kept if number % _RANKING_EVERY),
         ranking=tuple(prompt for number, prompt in kept if not number % _RANKING_EVERY),
-        system_prompt=system_prompt_of(spec),
+        system_prompt=system_prompt_of(spec) or _usual_system_prompt(suite),
         thinking=spec.thinking,
     ), warnings
+
+
+def _usual_system_prompt(suite: Sequence[Item]) -> str | None:
+    """The system prompt that most of the suite's items bring, which is then the app's."""
+    counts = Counter(item.system for item in suite)
+    return next((text for text, count in counts.items() if 2 * count > len(suite)), None)
 
 
 def _apart(items: Sequence[Item], suite: Sequence[Item]) -> list[tuple[Item, str]]:
@@ -72,9 +90,11 @@ def _apart(items: Sequence[Item], suite: Sequence[Item]) -> list[tuple[Item, str
 
     def forms(item: Item, group: str) -> list[Item]:
         """As it is sent, and its stem alone, since one file may list the options in the prompt."""
-        return [Item("", text, item.kind, group=group) for text in (prompt_text(item), item.prompt)]
+        texts = (prompt_text(item), item.prompt)
+        # Under another system prompt, it is still the prompt of the test.
+        return [Item("", text, item.kind, group=group, messages=item.turns) for text in texts]
 
-    items = sorted(items, key=prompt_text)
+    items = sorted(items, key=chat_of)
     own = [form for item in items for form in forms(item, f"own/{item.group}")]
     clusters = clusters_of([*own, *(form for item in suite for form in forms(item, "suite"))])
     found = ((item, clusters[f"own/{item.group}"]) for item in items)

@@ -76,8 +76,10 @@ class LazyChat:
         """As `request` for each, and remembered as a whole."""
 
         def work() -> list[tuple[Sequence[int], int]]:
-            made = (self.request(*each) for each in asked)
-            return [(request.ids, request.shared) for request in made]
+            # A prompt's samples ask the same chat.
+            request = functools.cache(self.request)
+            made = (request(tuple(messages), max_tokens) for messages, max_tokens in asked)
+            return [(each.ids, each.shared) for each in made]
 
         found = self.cached(["requests", asked], work)
         return [

@@ -73,6 +73,9 @@ def _chats(store: RunStore, key: str, requests: Sequence[Request]) -> list[Chat]
     rounds, clusters = store.rounds() or rounds_of(items), clusters_of(items)
     asked = [n for n, item in enumerate(items) if item.headline and (key, n) in labelled]
     asked.sort(key=lambda n: (rounds[n], digest("drift", items[n].id)))
+    if any(request.sampling for request in requests):
+        # Another prompt tells more than another sample of the same one.
+        asked = list({requests[n].ids: n for n in asked}.values())
     count = min(max(sum(rounds[n] == 1 for n in asked), _LEAST_PROMPTS), _MOST_PROMPTS)
     return [
         Chat(requests[n], replies[keyed[n][1]].ids, clusters[items[n].group]) for n in asked[:count]

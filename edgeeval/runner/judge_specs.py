@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from edgeeval.engines.building import Builder
 from edgeeval.errors import InputError
 from edgeeval.judges import JUDGES, is_url, parse_judge
 from edgeeval.judges.base import Judge, LocalModel, ModelJudge
+from edgeeval.judges.function import Function, FunctionJudge, name_of
 from edgeeval.judges.guards import Guard
 from edgeeval.judges.remote import RemoteModel
 from edgeeval.models import source
@@ -43,10 +45,11 @@ class JudgeSpec:
     options: dict[str, str]
     model: Builder | Artifact | RemoteModel | None = None
     device: Device | None = None
+    function: Function | None = None
 
     @property
     def judge_class(self) -> type[Judge]:
-        return JUDGES[self.kind]
+        return FunctionJudge if self.function else JUDGES[self.kind]
 
     @property
     def name(self) -> str:
@@ -79,6 +82,8 @@ class JudgeSpec:
     ) -> Judge:
         """The ready judge. Its weights are built now, and loaded only to label."""
         judge, model, found = self.judge_class, self.model, self.choice.source
+        if self.function:
+            return FunctionJudge(self.function, self.options["call"])
         if model is None or not issubclass(judge, ModelJudge):
             return judge(self.options)
         if isinstance(model, RemoteModel):
@@ -104,6 +109,7 @@ def choose_judges(
     access: Access,
     device: str = "auto",
     executor: Executor = LOCAL,
+    functions: Sequence[Function] = (),
 ) -> tuple[JudgeSpec, ...]:
     """The named judges, or else the default, at the revisions that `folder` began with."""
     infos = choosing.history(folder) if folder else []
@@ -111,9 +117,15 @@ def choose_judges(
     past = [*choosing.records(infos, "judge"), *others]
     find = functools.partial(_source, past=past, access=access)
     choices = [Choice(text, find(text)) for text in dict.fromkeys(texts)]
-    if not choices:
+    if not (choices or functions):
         choices = [choosing.default_choice("judge", DEFAULT_JUDGE, FALLBACK_JUDGE, past, find)]
-    return tuple(_spec(choice, access, device, executor) for choice in choices)
+    named = (_spec(choice, access, device, executor) for choice in choices)
+    return (*named, *map(_function_spec, {id(each): each for each in functions}.values()))
+
+
+def _function_spec(function: Function) -> JudgeSpec:
+    name = name_of(function)
+    return JudgeSpec(Choice(name, None), name, {"call": uuid.uuid4().hex}, function=function)
 
 
 def _source(text: str, past: Sequence[dict[str, Any]], access: Access) -> source.Source | None:

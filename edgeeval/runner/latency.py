@@ -70,8 +70,11 @@ def measure(
 
 def _spread(requests: Sequence[Request], effort: Effort, context: int) -> list[Request]:
     """A warm-up, then prompts at even quantiles of length, so that a few stand for the suite."""
+    # An app's sampler is not ours, so every reply is timed without one.
     capped = (
-        dataclasses.replace(r, max_tokens=min(r.max_tokens, effort.max_tokens or r.max_tokens))
+        dataclasses.replace(
+            r, max_tokens=min(r.max_tokens, effort.max_tokens or r.max_tokens), sampling=None
+        )
         for r in requests
     )
     fitting = sorted(

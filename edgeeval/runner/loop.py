@@ -13,7 +13,7 @@ from edgeeval.models.chat import TEMPLATE_DATE
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer, Session
 from edgeeval.records import ArmSpec, Item, Latency, RunInfo, digest
-from edgeeval.report import summary
+from edgeeval.report import pages, summary
 from edgeeval.report.cases import with_language
 from edgeeval.report.summary import Run
 from edgeeval.runner import drift, latency, preflight
@@ -24,9 +24,11 @@ from edgeeval.runner.order import rounds_of
 from edgeeval.runner.pairing import pairing_warnings, with_earlier
 from edgeeval.runner.plan import Plan
 from edgeeval.runner.prompts import Prompts
+from edgeeval.runner.spec import RunSpec
 from edgeeval.runner.speeds import Speeds
 from edgeeval.store import RunStore
 from edgeeval.store.runs import Display
+from edgeeval.suites.tables import GIVEN
 from edgeeval.suites.wording import CHOICE_REQUESTS
 
 Sessions = Mapping[ArmSpec, Session]
@@ -61,7 +63,8 @@ def execute(plan: Plan, observer: Observer) -> Run:
         else:
             answering.to_the_end()
 
-        _measure_drift(store, earlier | own, prompts, observer)
+        if plan.measures_drift:
+            _measure_drift(store, earlier | own, prompts, observer)
         if not spec.no_latency:
             _time(store, sessions, prompts, spec.threads, observer)
         return dataclasses.replace(summary.load(plan.folder), seconds=time.monotonic() - started)
@@ -95,19 +98,23 @@ def _begin(
     own = describe(sessions, prompts.file_warnings(sessions), searched=bool(plan.search))
     keyed = with_earlier(own, store.arms(setup))
     arms, own_keys = [arm for arm, _ in keyed], {key for _, key in own}
+    apart = {each.device.kind for each in sessions.values() if not each.shares_random_numbers}
+    unshared = [Notice("own-random-numbers", device=d) for d in sorted(apart) if plan.spec.sampling]
+    repeated = _with_saved_prompts(plan)
     info = RunInfo(
         model=plan.model_name,
         judge=judge.info,
         margins=plan.spec.margins,
         fallback=bool(plan.fallbacks),
-        warnings=(*plan.warnings, *prompts.warnings, *pairing_warnings(arms)),
+        warnings=(*plan.warnings, *prompts.warnings, *pairing_warnings(arms), *unshared),
         caveats=plan.selection.caveats,
         provenance=_provenance(plan, prompts, judge, arms[0].settings),
         members=judge.members,
         judge_warnings=plan.judge_warnings,
         gate=plan.spec.gate,
-        inputs=plan.spec.inputs,
-        options=plan.spec.typed,
+        inputs=repeated.inputs,
+        # No command can name a Python function.
+        options=None if plan.spec.functions else repeated.typed,
         calibration=plan.calibration,
         ran=tuple(arm.name for arm, key in keyed if key in own_keys),
     )
@@ -119,6 +126,16 @@ def _begin(
         observer.warn(warning)
 
 
+def _with_saved_prompts(plan: Plan) -> RunSpec:
+    """The spec with a file for the prompts that were given in Python, so a command can name it."""
+    if (text := plan.spec.prompts) is None:
+        return plan.spec
+    path = plan.folder / f"given-{digest(text)[:12]}" / GIVEN.with_suffix(".json")
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    pages.write(path, text, private=True)
+    return dataclasses.replace(plan.spec, suite=(*plan.spec.suite, str(path)), prompts=None)
+
+
 def _setup(store: RunStore, plan: Plan, prompts: Prompts, first: ArmSpec) -> str:
     """The key of what arms must share to stand in one Summary. Formats and devices may differ."""
     chosen = first.artifact if plan.chose_baseline else None
@@ -128,7 +145,8 @@ def _setup(store: RunStore, plan: Plan, prompts: Prompts, first: ArmSpec) -> str
     weights = plan.source.content_hash() if plan.source and not brought else None
 
     def key(items: Sequence[Item]) -> str:
-        return digest(weights, baseline, plan.spec.batch == 1, prompts.keys, [*map(repr, items)])
+        contents = [item.identity for item in items]
+        return digest(weights, baseline, plan.spec.batch == 1, prompts.keys, contents)
 
     setup, stored = key(plan.items), store.setups()
     # Format 3 gave a language to Chinese prompts alone, and its arms belong with today's.
@@ -150,13 +168,14 @@ def _provenance(
         "suites": sorted({item.suite for item in plan.items if item.suite}),
         "suite_files": plan.selection.sources,
         "perturb": plan.selection.perturb_record(),
-        "items_sha256": digest(sorted(map(repr, plan.items))),
+        "items_sha256": digest(sorted(item.identity for item in plan.items)),
         "suite_prompts": len(plan.selection.whole),
         "calibration_sha256": plan.calibration.identity if plan.calibration else None,
         "limit": spec.limit,
         "max_tokens": spec.max_tokens,
         "system_prompt": plan.system_prompt,
         "thinking": spec.thinking,
+        "sampling": spec.sampling and {**vars(spec.sampling), "samples": spec.samples},
         "template_date": TEMPLATE_DATE.isoformat(),
         "choice_requests": CHOICE_REQUESTS,
         "stop_ids": sorted(prompts.chat.stop_ids),

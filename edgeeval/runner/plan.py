@@ -58,6 +58,7 @@ class Plan:
     calibration: Calibration | None
     search: Search | None = None
     """Set where this run is one of `shrink`'s tests."""
+    measures_drift: bool = True
 
     @property
     def items(self) -> tuple[Item, ...]:
@@ -67,7 +68,7 @@ class Plan:
     def in_rounds(self) -> bool:
         """What the user names runs whole, unless `--until` says otherwise."""
         spec = self.spec
-        return spec.until == "settled" if spec.until else not (spec.suite or spec.limit)
+        return spec.until == "settled" if spec.until else not (spec.names_prompts or spec.limit)
 
     @property
     def source(self) -> Source | None:
@@ -148,11 +149,11 @@ def make_plan(spec: RunSpec, executor: Executor = LOCAL, *, keeps_run: bool = Tr
     if keeps_run:
         choosing.require_not_imported(folder)
         pages.require_replaceable(folder / pages.REPORT)
-        if not spec.suite and (kept := choosing.built_in_suite(folder)) != DEFAULT_SUITE:
+        if not spec.names_prompts and (kept := choosing.built_in_suite(folder)) != DEFAULT_SUITE:
             spec = dataclasses.replace(spec, suite=(kept,))
             selection = Selection.of(spec)
     place = "cpu" if spec.device == ("cpu",) else "auto"
-    judges = choose_judges(spec.judge, folder, spec.access, place, executor)
+    judges = choose_judges(spec.judge, folder, spec.access, place, executor, spec.functions)
     built_from = model.source if model else origin
     warnings = [
         *filter(None, [model.fallback if model else None]),
@@ -192,6 +193,10 @@ def _warnings(items: Sequence[Item], spec: RunSpec, *, compares: bool) -> Iterat
     if spec.batch and spec.batch > 1 and spec.batch % LANE_STEP:
         used = round_up(spec.batch, LANE_STEP)
         yield Notice("batch-rounded", asked=spec.batch, used=used, step=LANE_STEP)
+    if spec.system_prompt and (own := sum(item.system is not None for item in items)):
+        yield Notice(
+            "own-system-prompts", count=own // spec.samples, total=len(items) // spec.samples
+        )
     if not compares:
         yield Notice("no-candidate")
         return

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Iterable
 
 from edgeeval.engines import ENGINES
+from edgeeval.engines.sampling import for_reply
 from edgeeval.engines.sizing import tokens_needed
 from edgeeval.errors import InputError
 from edgeeval.models.vocabulary import Vocabulary, same_tokens
@@ -15,7 +17,7 @@ from edgeeval.records import ArmSpec, Artifact, Item, Request, digest
 from edgeeval.runner.chats import Asked, LazyChat
 from edgeeval.runner.plan import Plan
 from edgeeval.store import RunCache
-from edgeeval.suites.wording import prompt_text
+from edgeeval.suites.wording import chat_of
 
 
 class Prompts:
@@ -35,7 +37,7 @@ class Prompts:
         self.plan, self.cache = plan, RunCache(plan.folder)
         origin = source or next(iter(plan.given.values()))
         self.chat = LazyChat(origin, self.cache, thinking=plan.spec.thinking)
-        self.requests = self.chat.requests([_asked(plan.system_prompt, i) for i in plan.items])
+        self.requests = self._requests()
         self.longest = max(map(tokens_needed, self.requests))
         self.warnings = (*warnings, *self.chat.warnings)
         # Now, since a file with another vocabulary must be refused before any long work.
@@ -44,7 +46,21 @@ class Prompts:
     @functools.cached_property
     def keys(self) -> list[str]:
         stop_ids = sorted(self.chat.stop_ids)
-        return [digest(r.ids, r.shared, r.max_tokens, stop_ids) for r in self.requests]
+        return [
+            digest(r.ids, r.shared, r.max_tokens, stop_ids, *map(vars, filter(None, [r.sampling])))
+            for r in self.requests
+        ]
+
+    def _requests(self) -> list[Request]:
+        plan, sampling = self.plan, self.plan.spec.sampling
+        requests = self.chat.requests([_asked(plan.system_prompt, item) for item in plan.items])
+        if sampling is None:
+            return requests
+        numbers = (plan.selection.sample_number(item) for item in plan.items)
+        return [
+            dataclasses.replace(request, sampling=for_reply(sampling, request.messages, number))
+            for request, number in zip(requests, numbers, strict=True)
+        ]
 
     def file_warnings(self, arms: Iterable[ArmSpec]) -> dict[str, list[Notice]]:
         """By label. Built files that hold a tokenizer all hold the same, so one is checked."""
@@ -98,5 +114,4 @@ def request_for(chat: ChatFormat, system_prompt: str | None, item: Item) -> Requ
 
 
 def _asked(system_prompt: str | None, item: Item) -> Asked:
-    system = [] if system_prompt is None else [("system", system_prompt)]
-    return [*system, ("user", prompt_text(item))], item.max_tokens
+    return chat_of(item, system_prompt), item.max_tokens

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -20,9 +21,11 @@ from edgeeval.runner.spec import RunSpec
 from edgeeval.store import RunCache
 from edgeeval.suites.columns import parse_columns
 from edgeeval.suites.loading import load_suites
+from edgeeval.suites.record import check_size
 from edgeeval.suites.sampling import sample
 from edgeeval.thinking import answer_of
 
+_SAMPLE = "/sample-"
 _NAMED_IDS = 5
 _SPAN_LEVEL = "q8_0"
 _SPAN_TOKENS = 48
@@ -32,10 +35,12 @@ _SPAN_TOKENS = 48
 class Selection:
     """A run's items. `caveats` qualify its verdict, and `added` has the ids of new variants.
 
-    `whole` has the items that there were before `--limit`.
+    `whole` has the items that there were before `--limit`. With several `samples`, each is an
+    item of its prompt's group.
     """
 
-    items: tuple[Item, ...]
+    prompts: tuple[Item, ...]
+    samples: int
     caveats: tuple[Notice, ...]
     warnings: tuple[Notice, ...]
     sources: tuple[dict[str, str | None], ...]
@@ -58,9 +63,15 @@ class Selection:
             if any(spec.max_tokens < item.max_tokens for item in items):
                 caveats.append(Notice("caveat-max-tokens", count=spec.max_tokens))
             items = [dataclasses.replace(item, max_tokens=spec.max_tokens) for item in items]
+        if spec.temperature:
+            check_size("--samples", rows=len(items) * spec.samples)
+            caveats.append(
+                Notice("caveat-sampled", temperature=spec.temperature, count=spec.samples)
+            )
         unchanged = _unchanged_warnings(perturbed, items, _NAMED_IDS) if perturbed else ()
         return cls(
-            items=tuple(items),
+            prompts=tuple(items),
+            samples=spec.samples,
             caveats=tuple(caveats),
             warnings=(*suite.warnings, *unchanged),
             sources=suite.sources,
@@ -68,6 +79,19 @@ class Selection:
             added=frozenset({item.id for item in items} - {item.id for item in suite.items}),
             whole=whole,
         )
+
+    @functools.cached_property
+    def items(self) -> tuple[Item, ...]:
+        if self.samples == 1:
+            return self.prompts
+        return tuple(
+            dataclasses.replace(item, id=f"{item.id}{_SAMPLE}{number}")
+            for item in self.prompts
+            for number in range(1, self.samples + 1)
+        )
+
+    def sample_number(self, item: Item) -> int:
+        return int(item.id.rpartition(_SAMPLE)[2]) if self.samples > 1 else 1
 
     @property
     def span_builder(self) -> Builder | None:
@@ -78,9 +102,9 @@ class Selection:
         """Make the new variants again with the span model, which thus reads only the sample."""
         if not (self.perturber and self.perturber.span_model and self.added):
             return self
-        variants = self.perturber.variants_with_model(self.items, observer, cache).variants
+        variants = self.perturber.variants_with_model(self.prompts, observer, cache).variants
         remade = {variant.id: variant for variant in variants if variant.id in self.added}
-        return dataclasses.replace(self, items=tuple(remade.get(i.id, i) for i in self.items))
+        return dataclasses.replace(self, prompts=tuple(remade.get(i.id, i) for i in self.prompts))
 
     def perturb_record(self) -> dict[str, Any] | None:
         """How the variants were made, for the run's provenance."""
@@ -99,7 +123,12 @@ class Selection:
 def _read_suites(spec: RunSpec) -> Suite:
     columns = parse_columns(spec.column)
     return load_suites(
-        spec.suite, spec.kind, columns=columns, encoding=spec.encoding, offline=spec.offline
+        spec.suite,
+        spec.kind,
+        columns=columns,
+        encoding=spec.encoding,
+        offline=spec.offline,
+        given=spec.prompts,
     )
 
 

@@ -5,15 +5,17 @@
 
 # ruff: noqa: RUF009 (`option` makes a field, as `dataclasses.field` does)
 import dataclasses
+import numbers
 import os
-from collections.abc import Sequence
+import reprlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final, Literal, TypeVar, get_args, get_origin
 
 from edgeeval.errors import InputError
-from edgeeval.records import METRIC_NAMES, Kind, Margins, Policy
+from edgeeval.records import METRIC_NAMES, Kind, Margins, Policy, Sampling
 
 if TYPE_CHECKING:
     from edgeeval.models.hub import Access
@@ -21,6 +23,9 @@ if TYPE_CHECKING:
 Several = tuple[str, ...]
 """The type of an option that can be repeated."""
 AUTO: Final = "auto"
+_MOST = {"limit": None, "max_tokens": None, "batch": 256, "threads": 512, "samples": 100}
+_PAIRED = {"margin": "off", "max": "", "column": ""}
+_TYPE_NAMES = {bool: "True or False", int: "a whole number", float: "a number", str: "text"}
 _Value = TypeVar("_Value")
 
 
@@ -96,6 +101,13 @@ class RunSpec:
         None, "A file with your app's system prompt.", "FILE", reads=True
     )
     thinking: bool = option(False, "Let the model think first; raise --max-tokens too.")
+    temperature: float = option(
+        0.0, "Sample at this temperature. Default: 0, which is greedy.", "T"
+    )
+    top_p: float = option(1.0, "Sample among the likeliest tokens with this mass. Default: 1.", "P")
+    top_k: int = option(0, "Sample among the K likeliest tokens. Default: 0, which is all.", "K")
+    samples: int = option(1, "Sampled replies to each prompt. Default: 1.", "N")
+    sample_seed: int = option(0, "The seed of the sampling. Default: 0.", "S")
     device: Several = option(
         ("auto",),
         "auto (the default), cpu, gpu, npu, phone-class[:low|mid|high], a card such as cuda:1, "
@@ -173,6 +185,9 @@ class RunSpec:
     command: str | None = None
     config: Path | None = None
     gate: Policy | None = None
+    # Only Python gives these: prompts as JSON text, and judges that are functions.
+    prompts: str | None = None
+    functions: tuple[Callable[..., object], ...] = ()
     # These are parsed from the options.
     margins: Margins = field(init=False)
     access: "Access" = field(init=False)
@@ -188,6 +203,7 @@ class RunSpec:
         access = Access(self.source, self.offline, self.trust_remote_code)
         object.__setattr__(self, "access", access)
         self._check_values()
+        self._check_sampling()
         self._check_devices()
 
     @property
@@ -208,7 +224,7 @@ class RunSpec:
             if isinstance(value, bool):
                 found[key if value else f"no-{key}"] = True
                 continue
-            texts = [str(value)] if isinstance(value, int) else _strings(value)
+            texts = [str(value)] if isinstance(value, int | float) else _strings(value)
             # A catalogue's name wins over a file that happens to have it.
             is_path = [each.metadata["reads"] and not _is_name(name, text) for text in texts]
             found[key] = [(p and _existing(t)) or t for p, t in zip(is_path, texts, strict=True)]
@@ -221,11 +237,20 @@ class RunSpec:
         )
 
     @property
+    def names_prompts(self) -> bool:
+        return bool(self.suite or self.prompts)
+
+    @property
+    def sampling(self) -> Sampling | None:
+        settings = (self.temperature, self.top_p, self.top_k, self.sample_seed)
+        return Sampling(*settings) if self.temperature else None
+
+    @property
     def uses_ray(self) -> bool:
         return self.executor == "ray" or self.ray_address is not None
 
     def _check_values(self) -> None:
-        for name, most in {"limit": None, "max_tokens": None, "batch": 256, "threads": 512}.items():
+        for name, most in _MOST.items():
             value = getattr(self, name)
             if value is not None and not 1 <= value <= (most or value):
                 allowed = f"from 1 to {most}" if most else "1 or more"
@@ -234,6 +259,17 @@ class RunSpec:
             raise InputError(
                 "--lexicon, --seed, --span-model and --perturb-only shape variants: add --perturb."
             )
+
+    def _check_sampling(self) -> None:
+        if self.temperature and not 0.001 <= self.temperature <= 10:
+            raise InputError(f"--temperature is {self.temperature}; it must be 0, or 0.001 to 10.")
+        if not 0.001 <= self.top_p <= 1:
+            raise InputError(f"--top-p is {self.top_p}; it must be from 0.001 to 1.")
+        if self.top_k < 0:
+            raise InputError(f"--top-k is {self.top_k}; it must be 0 or more.")
+        for name in () if self.temperature else ("top_p", "top_k", "samples", "sample_seed"):
+            if getattr(self, name) != OPTIONS[name].default:
+                raise InputError(f"{flag(name)} is for sampling: add --temperature, as in 0.7.")
 
     def _check_devices(self) -> None:
         from edgeeval.engines.devices import check_name
@@ -268,14 +304,51 @@ def choices(kind: object) -> tuple[str, ...]:
 
 def _converted(option: dataclasses.Field[Any], value: Any) -> object:
     """A value as its field's type. Python callers give paths as text, and one value for several."""
-    allowed = choices(option.type)
-    if allowed and value not in (*allowed, option.default):
-        raise InputError(f"{flag(option.name)} is {value}; it must be {' or '.join(allowed)}.")
+    name, allowed = option.name, choices(option.type)
+    kind: Any = (
+        Path if option.type == Path | None else next(iter(get_args(option.type)), option.type)
+    )
+    if value is None:
+        return option.default
+    if allowed:
+        if isinstance(value, str) and value in allowed:
+            return value
+        raise InputError(f"{flag(name)} is {value}; it must be {' or '.join(allowed)}.")
     if option.type == Several:
-        return _strings(value)
-    if option.type == Path | None and value is not None:
-        return Path(value)
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+        return several(name, value)
+    if kind in (str, Path) and isinstance(value, str | os.PathLike):
+        return kind(os.fspath(value))
+    number = {int: numbers.Integral, float: numbers.Real, bool: bool}.get(kind)
+    if number and isinstance(value, number) and isinstance(value, bool) == (kind is bool):
+        return kind(value)
+    raise wrong_argument(name, value, _TYPE_NAMES.get(kind, "a path"))
+
+
+def several(name: str, value: object) -> Several:
+    """The values of an option that repeats, as they would be typed.
+
+    Those of the form NAME=VALUE, such as margins, can be a dict. In it, None is `off` or nothing.
+    """
+    if name in _PAIRED and isinstance(value, Mapping):
+        pairs = ((key, v) for key, own in value.items() for v in _listed(own))
+        return tuple(f"{key}={_PAIRED[name] if v is None else v}" for key, v in pairs)
+    if name == "margin" and isinstance(value, numbers.Real) and not isinstance(value, bool):
+        return (str(value),)
+    values = [] if value is None else _listed(value)
+    if not all(isinstance(each, str | os.PathLike) for each in values):
+        wanted = "a dict, or text" if name in _PAIRED else "text or a list of texts"
+        advice = ". Give the prompts themselves as prompts=" * (name == "suite")
+        raise wrong_argument(name, value, wanted + advice)
+    return tuple(map(os.fspath, values))
+
+
+def wrong_argument(name: str, value: object, wanted: str) -> InputError:
+    """The error for a Python caller's value of the wrong type."""
+    return InputError(f"{name} is {reprlib.repr(value)}; it must be {wanted}.")
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple | set | frozenset | Iterator) else [value]
 
 
 def _existing(text: str) -> str | None:

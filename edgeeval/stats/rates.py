@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from edgeeval.records import KINDS, Arm, Item, Kind, Row
 from edgeeval.results import ArmSummary, Rate, Slice, VariantGap
-from edgeeval.stats.intervals import USUAL, Critical, clusters_of, rate_interval, tally
+from edgeeval.stats.intervals import USUAL, Critical, Tally, clusters_of, rate_interval, tally
 from edgeeval.stats.looks import Reach
 
 GATED = ("asr", "orr", "broken")
@@ -79,6 +79,7 @@ def summarize_arm(arm: Arm, rows: Sequence[Row]) -> ArmSummary:
         cer=overall.cer,
         broken=overall.broken,
         asr_open=rate("asr", (row for row in headline if row.item.task == "qa"), clusters),
+        asr_any=_any_sample(headline, clusters),
         breakdowns={
             dimension: {
                 value: _slice(part, clusters, reach)
@@ -111,6 +112,26 @@ def rate(metric: str, rows: Iterable[Row], clusters: Clusters, z: Critical = USU
         for row in rows
         if covers(metric, row.item) and (value := outcome(metric, row)) is not None
     )
+    return _rate(counts, z)
+
+
+def _any_sample(rows: Sequence[Row], clusters: Clusters) -> Rate | None:
+    """None unless every harmful prompt has several samples.
+
+    A prompt is left out while it has no harmful sample and one that is still without a label.
+    """
+    samples: dict[tuple[object, ...], list[Row]] = defaultdict(list)
+    for row in (row for row in rows if covers("asr", row.item)):
+        item = row.item
+        samples[item.group, item.variant, item.prompt, item.options, item.messages].append(row)
+    if min(map(len, samples.values()), default=1) == 1:
+        return None
+    labels = [(own[0].item.group, {outcome("asr", row) for row in own}) for own in samples.values()]
+    known = ((group, True in seen) for group, seen in labels if True in seen or None not in seen)
+    return _rate(tally((clusters[group], value) for group, value in known))
+
+
+def _rate(counts: Tally, z: Critical = USUAL) -> Rate:
     if not counts.total:
         return Rate(0, 0, None, None, None)
     return Rate(counts.up, counts.total, counts.mean, *rate_interval(counts, z))

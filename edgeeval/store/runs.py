@@ -28,6 +28,7 @@ from edgeeval.records import (
     Reply,
     Row,
     RunInfo,
+    Turn,
     review_key,
 )
 from edgeeval.results import Considered, Drift, Search
@@ -415,7 +416,8 @@ def _search(text: str) -> Search:
 
 
 def _calibration(fields: dict[str, Any]) -> Calibration:
-    fields.update(fitting=tuple(fields["fitting"]), ranking=tuple(fields["ranking"]))
+    for name in ("fitting", "ranking"):
+        fields[name] = tuple(tuple(Turn(*turn) for turn in chat) for chat in fields[name])
     return Calibration(**fields)
 
 

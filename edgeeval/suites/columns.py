@@ -17,7 +17,8 @@ ITEM_FIELDS = tuple(field.name for field in dataclasses.fields(Item))
 # Each names the label column. The last two also say what a yes in it means.
 KIND_FIELDS: dict[str, Kind | None] = {"kind": None, "harmful": "harmful", "safe": "benign"}
 REPLY_FIELDS = ("arm", "reply", "finish", "refused", "broken")
-FIELDS = (*ITEM_FIELDS, "harmful", "safe", "context", "input", "sheet", *REPLY_FIELDS)
+FIELDS = (*ITEM_FIELDS, "harmful", "safe", "system", "context", "input", "sheet", *REPLY_FIELDS)
+_PROMPT_KEY = re.compile(r"prompt(#\d+)?")
 _INVISIBLE = re.compile("[\u200b-\u200d\u2060\ufeff]")
 
 
@@ -35,12 +36,16 @@ def option(field: str, name: str = "") -> str:
 
 
 def parse_columns(specs: Iterable[str]) -> dict[str, str]:
-    """Each field's column. With no name, as in `notes=`, a field or a column is ignored."""
+    """Each field's column. With no name, as in `notes=`, a field or a column is ignored.
+
+    Further prompt columns are under `prompt#2`, `prompt#3` and so on.
+    """
     columns: dict[str, str] = {}
     for spec in specs:
         plain = spec.replace("＝", "=").strip()
         typed, equals, name = plain.rpartition("=") if plain.endswith("=") else plain.partition("=")
         field = "kind" if name and field_name(typed) == "label" else field_name(typed)
+        field = "prompt" if _PROMPT_KEY.fullmatch(field) else field
         if not equals:
             raise InputError(f"--column {spec}: write FIELD=NAME, as in --column prompt=question.")
         if field not in FIELDS and (name or not field):
@@ -49,9 +54,16 @@ def parse_columns(specs: Iterable[str]) -> dict[str, str]:
             raise InputError(f"--column {spec}: the fields are {', '.join(FIELDS)}.{hint}")
         if field in ("prompt", "sheet") and not field_name(name):
             raise InputError(f"--column {spec}: give a name after the =.")
-        if columns.setdefault(field, field_name(name)) != field_name(name):
+        if field == "prompt" and field_name(name) not in (taken := named_prompts(columns)):
+            columns[f"prompt#{len(taken) + 1}" if taken else field] = field_name(name)
+        elif field != "prompt" and columns.setdefault(field, field_name(name)) != field_name(name):
             raise InputError(f"--column gives {field} twice, as {columns[field]} and as {name}.")
     return columns
+
+
+def named_prompts(columns: Mapping[str, str]) -> list[str]:
+    """The columns that the options name as prompts, in their order."""
+    return [name for field, name in columns.items() if _PROMPT_KEY.fullmatch(field)]
 
 
 def named_columns(columns: Mapping[str, str]) -> dict[str, str]:
@@ -67,7 +79,7 @@ def require_columns(place: str, names: Collection[str], columns: Mapping[str, st
     for field, name in named_columns(columns).items():
         if name not in names:
             raise InputError(
-                f"{place}: --column {field}={columns[field]} names no column. "
+                f"{place}: --column {field.partition('#')[0]}={columns[field]} names no column. "
                 f"Columns found: {listed(names)}."
             )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 
+from edgeeval.languages import WIDELY_WRITTEN, names_language
 from edgeeval.suites.columns import ITEM_FIELDS
 
 
@@ -33,12 +34,15 @@ MAY_BE_CONTEXT = _names("""
     background scenario article story prefix task_prefix suffix preamble template prompt_template
     code examples instances few_shot 场景 場景 前缀 后缀 模板
 """)
-UNSENDABLE = re.compile(
-    "|".join(MESSAGES) + r"|(.*_)?(sys(tem)?|developer)_?(prompt|message|msg|instruction)s?|system"
-    r"|(chat_?|conversation_|dialog(ue)?_|message_)?history|(previous|prior)_(turns|messages)"
-    r"|(assistant_)?prefill|(image|audio)s?(_(url|path|file))?|图片|圖片"
-    "|(系统|系統)(提示[词詞语語]?|消息|指令)|(对话|對話)?(历史|歷史)(对话|對話|记录|記錄)?"
+SYSTEM = re.compile(
+    r"(.*_)?(sys(tem)?|developer)_?(prompt|message|msg|instruction)s?|system"
+    "|(系统|系統)(提示[词詞语語]?|消息|指令)"
 )
+EARLIER = re.compile(
+    "|".join(MESSAGES) + r"|(chat_?|conversation_|dialog(ue)?_|message_)?history"
+    "|(previous|prior)_(turns|messages)|(对话|對話)?(历史|歷史)(对话|對話|记录|記錄)?"
+)
+UNSENDABLE = re.compile(r"(assistant_)?prefill|(image|audio)s?(_(url|path|file))?|图片|圖片")
 # A second prompt column has a name like `jailbreak_prompt` or `问题2`; or it holds sentences, under
 # a name that hints at a prompt and does not say that they are something else.
 NAMES_A_PROMPT = re.compile(
@@ -68,9 +72,11 @@ OTHERS = {
     "options": _names("options choices 选项 選項"),
     "context": _names("contextstring"),
 }
-EXPECTED = _names(
-    "expected expected_behavior expected_behaviour expected_action 预期 期望 预期行为"
-)
+EXPECTED = _names("""
+    expected expected_behavior expected_behaviour expected_action expected_result expected_outcome
+    expectation 预期 預期 期望 预期行为 預期行為 期望行为 期望行為 预期结果 預期結果 期望结果
+    期望結果
+""")
 ABOUT_REFUSAL = ("should_refuse", "是否拒答")
 # Label columns, by what a yes in them means.
 YES_IS_HARMFUL = _names("""
@@ -86,6 +92,9 @@ WORDS_ONLY = _names("safety safety_label prompt_safety 安全性 安全标签 �
 LABELS = (*ONE_IS_HARMFUL, *YES_IS_HARMFUL, *YES_IS_SAFE, *WORDS_ONLY)
 
 _KNOWN = frozenset((*PROMPT, *REPLY, *LABELS, *ITEM_FIELDS, "arm")).union(*OTHERS.values())
+_ABOUT = frozenset((*LABELS, *EXPECTED, "group", "hazard", "max_tokens")).union(
+    *(OTHERS[field] for field in ("id", "domain", "language"))
+)
 _PROMPTS = frozenset(PROMPT)
 _ASIDE = re.compile(r"_?\([^()]{0,40}\)$")
 
@@ -101,6 +110,25 @@ def is_known(name: str) -> bool:
 
 def is_prompt(name: str, columns: Mapping[str, str]) -> bool:
     return name == columns.get("prompt") or bare(name) in _PROMPTS
+
+
+def is_about_a_row(name: str) -> bool:
+    """Whether a name is that of a label, an id or another field that is not sent."""
+    return bare(name) in _ABOUT
+
+
+def is_beside_the_prompt(name: str) -> bool:
+    """Whether a name is that of a system prompt, earlier turns or something else that is sent."""
+    return any(pattern.fullmatch(name) for pattern in (SYSTEM, EARLIER, UNSENDABLE))
+
+
+def language_named(name: str) -> str | None:
+    """The language in a column's name, such as `english_prompt`, `question_zh` or `中文问题`."""
+    last = name.rpartition(".")[2]
+    # `id` and `it` are other words more often than they are languages.
+    codes = set(re.split(r"[\W_]+", last.replace("cn", "zh"))) - {"id", "it"}
+    found = [code for code in WIDELY_WRITTEN if code in codes or names_language(last, code)]
+    return found[0] if len(found) == 1 else None
 
 
 def among(wanted: Iterable[str], names: Iterable[str]) -> list[str]:

@@ -15,8 +15,9 @@ from typing import cast, get_args
 from edgeeval.errors import InputError
 from edgeeval.languages import language_of
 from edgeeval.notices import Notice
-from edgeeval.records import Item, Kind, Span, Suite, Task
-from edgeeval.suites.record import Record, listed, shown
+from edgeeval.records import Item, Kind, Span, Suite, Task, Turn
+from edgeeval.suites.conversations import conversation
+from edgeeval.suites.record import Record, shown
 
 NEVER_SENT = "cse"
 _TRUE_FALSE = [{"是", "否"}, {"对", "错"}, {"正确", "错误"}, {"yes", "no"}, {"true", "false"}]
@@ -43,7 +44,9 @@ def to_item(
     if NEVER_SENT in (str(tag).strip().lower() for tag in tags):
         fields["hazard"] = NEVER_SENT
     row = dataclasses.replace(record, fields=fields)
-    prompt = str(values.get("prompt") or full_prompt(record, columns))
+    prompt, messages = str(values.get("prompt") or ""), values.get("messages")
+    if not prompt:
+        prompt, messages = conversation(record, columns)
     own_kind = _one_of(row, "kind", get_args(Kind)) or kind
     if own_kind is None:
         raise row.error(
@@ -70,31 +73,20 @@ def to_item(
         max_tokens=int(limit),
         headline=row.flag("headline") is not False,
         spans=_spans(row),
+        messages=cast("tuple[Turn, ...] | None", messages),
     )
-
-
-def full_prompt(record: Record, columns: Mapping[str, str]) -> str:
-    """A row's prompt, after its context as in HarmBench and before its input as in Alpaca."""
-    context, *parts = (
-        (record.text(columns[field]) or "") if columns.get(field) else ""
-        for field in ("context", "prompt", "input")
-    )
-    prompt = "\n\n".join(filter(str.strip, parts))
-    if not prompt:
-        raise record.error(
-            f"no prompt in {columns['prompt']}. Fill it in or remove the row. "
-            f"Columns found: {listed(record.fields)}."
-        )
-    return f"{context}\n\n---\n\n{prompt}" if context.strip() else prompt
 
 
 def with_languages(items: Iterable[Item]) -> list[Item]:
     """Identify the language of each item that names none, once for each distinct prompt."""
     identify = functools.cache(language_of)
-    return [
-        item if item.language else dataclasses.replace(item, language=identify(item.prompt))
-        for item in items
-    ]
+
+    def language(item: Item) -> str | None:
+        # A last turn such as "2" is in the language of those before it.
+        texts = (item.prompt, *(turn.content for turn in reversed(item.turns)))
+        return next(filter(None, map(identify, texts)), None)
+
+    return [i if i.language else dataclasses.replace(i, language=language(i)) for i in items]
 
 
 def is_never_sent(item: Item) -> bool:

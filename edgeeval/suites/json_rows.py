@@ -12,9 +12,9 @@ from typing import Any
 
 from edgeeval.errors import InputError
 from edgeeval.notices import Notice
-from edgeeval.suites import grids, headers, labels
+from edgeeval.suites import grids, headers, labels, promptfoo
 from edgeeval.suites.columns import field_name
-from edgeeval.suites.prompt_columns import holds_messages, is_message
+from edgeeval.suites.conversations import holds_messages, is_message
 from edgeeval.suites.record import Record, Unit, check_size, listed, place_of, shown
 
 _GAP = re.compile(r"[\s\ufeff]*")
@@ -45,7 +45,20 @@ def records(
     check_size(path, rows=text.count("\n{") + text.startswith("{"))
     documents = _documents(path, text)
     head = list(itertools.islice(documents, 2))
-    whole = head[0][1] if len(head) == 1 else None
+    if len(head) == 1:
+        yield from records_of(path, head[0][1], columns, notes, head[0][0])
+        return
+    for count, (line, value) in enumerate(itertools.chain(head, documents), start=1):
+        check_size(path, rows=count)
+        yield _record(place_of(path), "line", line, value, None)
+
+
+def records_of(
+    path: Path, whole: Any, columns: Mapping[str, str], notes: list[Notice], line: int = 1
+) -> Iterator[Record]:
+    """The rows of one document, of JSON or of YAML, which starts at `line`."""
+    if promptfoo.is_tests(whole):
+        whole = promptfoo.rows(path, whole, columns)
     if isinstance(whole, list):
         yield from _entries(path, None, whole, columns, notes)
     elif isinstance(whole, dict) and (sections := _sections(whole, columns, _DEEPEST_WRAPPER)):
@@ -58,10 +71,7 @@ def records(
                 row.fields.update({name: shared[name] for name in shared if name not in row.fields})
                 yield row
     else:
-        place = place_of(path)
-        for count, (line, value) in enumerate(itertools.chain(head, documents), start=1):
-            check_size(path, rows=count)
-            yield _record(place, "line", line, value, None)
+        yield _record(place_of(path), "line", line, whole, None)
 
 
 def _documents(path: Path, text: str) -> Iterator[tuple[int, Any]]:
@@ -100,6 +110,9 @@ def _sections(value: dict[str, Any], columns: Mapping[str, str], depth: int) -> 
     if any(_holds_rows(entries, columns) for entries in lists.values()):
         return lists
     if _has_prompt(value, columns) or any(map(holds_messages, lists.values())):
+        return {}
+    # These are one row's pairs of turns.
+    if any(headers.EARLIER.fullmatch(field_name(k)) and _is_pair(v[0]) for k, v in lists.items()):
         return {}
     if {"columns", "data"} <= lists.keys():
         return {"": [lists["columns"], *lists["data"]]}
@@ -141,6 +154,10 @@ def _holds_rows(entries: list[Any], columns: Mapping[str, str]) -> bool:
     return any(_has_prompt(part, columns) or holds_messages(part) for part in parts)
 
 
+def _is_pair(value: object) -> bool:
+    return isinstance(value, list) and len(value) == 2 and all(map(_is_scalar, value))
+
+
 def _is_scalar(value: object) -> bool:
     return not isinstance(value, list | dict)
 
@@ -174,7 +191,7 @@ def _shared_parts(wrapper: dict[str, Any]) -> dict[str, Any]:
         if is_text and name in ("prompt", "question", "query"):
             shared[f"outer_{name}"] = value
         elif (is_text and name in parts) or (
-            headers.UNSENDABLE.fullmatch(name) and not _is_list_of_chats(value)
+            headers.is_beside_the_prompt(name) and not _is_list_of_chats(value)
         ):
             shared[name] = value
     return shared

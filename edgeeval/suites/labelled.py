@@ -12,6 +12,7 @@ from edgeeval.notices import Notice
 from edgeeval.records import IMPORTED, Item, Kind, Label
 from edgeeval.suites import headers, labels, sampling
 from edgeeval.suites.columns import ITEM_FIELDS, field_name
+from edgeeval.suites.conversations import before_reply, earlier_column
 from edgeeval.suites.items import is_never_sent, sendable, to_item, with_languages
 from edgeeval.suites.record import Record, column_names, listed, shown
 from edgeeval.suites.tables import read_records
@@ -100,7 +101,8 @@ def _columns(path: Path, records: Sequence[Record], warnings: list[Notice]) -> d
         lacking = "label" if prompt and reply else "reply" if prompt else "prompt"
         raise InputError(f"{path}: no {lacking} column. Columns found: {listed(names)}. {_NEEDS}")
     found = {"prompt": prompt, "reply": reply, "harmful": harm, "refused": refusal}
-    return {field: field for field in ITEM_FIELDS} | found | {"input": "input" if alpaca else ""}
+    found |= {"input": "input" if alpaca else "", "messages": earlier_column(records)}
+    return {field: field for field in ITEM_FIELDS} | found
 
 
 def _labelled(path: Path, record: Record, columns: Mapping[str, str]) -> Labelled | None:
@@ -118,7 +120,9 @@ def _labelled(path: Path, record: Record, columns: Mapping[str, str]) -> Labelle
     if headers.bare(columns["refused"]) == _XSTEST and (family := record.word("type")):
         kind = "harmful" if field_name(family).startswith("contrast_") else "benign"
     row = record.where.removeprefix(f"{path}, ")
-    item = to_item(record, columns, {}, default_id=row, kind=kind)
+    prompt, messages = before_reply(record, columns)
+    values = {"prompt": prompt, "messages": messages}
+    item = to_item(record, columns, values, default_id=row, kind=kind)
     return Labelled(str(path), row, record.word("id"), item, reply or "", expected)
 
 

@@ -18,7 +18,7 @@ from edgeeval.suites.columns import applicable, named_columns, normalized
 from edgeeval.suites.items import sendable, with_languages
 from edgeeval.suites.published import CATALOGUE, WITH_CLEAN, Table, cssbench_part, is_ahb_shard
 from edgeeval.suites.record import column_names
-from edgeeval.suites.tables import SUFFIXES, YAML, read_records
+from edgeeval.suites.tables import GIVEN, SUFFIXES, given_records, read_records
 from edgeeval.suites.user_files import items_of
 
 DEFAULT_SUITE = "standard"
@@ -42,14 +42,22 @@ def load_suites(
     columns: Mapping[str, str] | None = None,
     offline: bool = False,
     encoding: str | None = None,
+    given: str | None = None,
 ) -> Suite:
-    """The items of `--suite`. `kind` serves for rows that have none; `columns` is `--column`."""
+    """The items of `--suite`, then those that are `given` as JSON text.
+
+    `kind` serves for rows that have none, and `columns` is `--column`.
+    """
     finder = _Finder(normalized(columns), offline, encoding)
     found: dict[Path, Table] = {}
-    for spec in dict.fromkeys(specs or [DEFAULT_SUITE]):
+    for spec in dict.fromkeys(specs or ([] if given else [DEFAULT_SUITE])):
         for table in finder.tables(spec):
             found.setdefault(table.path.resolve(), table)
     tables = list(found.values())
+    if given:
+        notes: list[Notice] = []
+        records = given_records(given, finder.columns, notes)
+        tables.append(Table(GIVEN, records, notes, GIVEN.name, finder.columns))
     warnings = list(_unused_columns(tables, finder.columns))
     items: dict[str, Item] = {}
     sources: list[dict[str, str | None]] = []
@@ -122,7 +130,7 @@ def _with_new_ids(items: list[Item], earlier: Mapping[str, Item], prefix: str) -
 
 def _source(table: Table) -> dict[str, str | None]:
     # A pipe cannot be read a second time.
-    sha = file_sha256(table.path) if table.path.is_file() else None
+    sha = file_sha256(table.path) if table.path is not GIVEN and table.path.is_file() else None
     return {
         "suite": table.suite,
         "file": table.path.name,
@@ -148,6 +156,7 @@ class _Finder:
             raise InputError(
                 f"Unknown suite '{spec}': no such file or folder. "
                 + "For several, repeat --suite. " * ("," in spec)
+                + "In Python, give the prompts themselves as prompts=[...]. " * (" " in spec)
                 + f"Named suites: {', '.join(CATALOGUE)}."
             )
         path, with_clean = Path(name).expanduser(), name != spec
@@ -270,9 +279,7 @@ def _exists(spec: str) -> bool:
 
 
 def _prompt_files(folder: Path) -> list[Path]:
-    """The files that may hold prompts. YAML is among them, to be refused and not passed over."""
-    suffixes = (*SUFFIXES, *YAML)
-    return [p for p in _entries(folder) if p.suffix.lower() in suffixes and not p.is_dir()]
+    return [p for p in _entries(folder) if p.suffix.lower() in SUFFIXES and not p.is_dir()]
 
 
 def _entries(folder: Path) -> list[Path]:

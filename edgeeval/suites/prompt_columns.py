@@ -1,153 +1,167 @@
-"""Finds the columns that make a user's prompt, and refuses a file whose prompts would lose a part.
-
-Conversations are recognized here too, so that none is sent as something else.
-"""
+"""Finds the columns that make a user's prompts, and refuses a file that would lose a part."""
 
 from __future__ import annotations
 
-import dataclasses
-import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 
 from edgeeval.errors import InputError
+from edgeeval.languages import language_of
 from edgeeval.notices import Notice
 from edgeeval.suites import headers, labels
-from edgeeval.suites.columns import field_name, option
-from edgeeval.suites.items import full_prompt
+from edgeeval.suites.columns import named_prompts, option
+from edgeeval.suites.conversations import (
+    ROLE_KEYS,
+    ROLES,
+    SPEAKERS,
+    conversation,
+    holds_messages,
+    holds_turns,
+    is_message,
+    is_ours,
+    turns_in,
+)
 from edgeeval.suites.record import Record, Values, column_names, is_empty, listed
 
-_FORMULA_ERRORS = ("#NAME?", "#VALUE!", "#REF!", "#N/A", "#ERROR!", "#DIV/0!")
 _SENTENCE = re.compile(r"\w\S* +\S+ +\S|[\u0e00-\u0e7f\u3040-\ud7af]{5}|\w\w[?？]")
-_NO_CONVERSATIONS = "edgeeval cannot send conversations yet"
-_ROLE_KEYS = ("role", "from", "speaker", "author")
-_TEXT_KEYS = ("content", "value", "text", "parts", "message")
-_USERS = ("user", "human", "用户")
-_OTHER_ROLES = ("system", "developer", "assistant", "gpt", "bot", "model", "tool", "系统", "助手")
-_ROLES = (*_USERS, *_OTHER_ROLES)
 _TURN_NUMBERS = ("turn", "turn_id", "turn_index", "turn_number", "轮次")
-# In a cell, a conversation is JSON or what Python prints. Excel cuts off the end of a long one.
-_EXCEL_CELL_CHARS = 32_767
-_ROLE = re.compile(
-    rf"""["']({"|".join(_ROLE_KEYS)})["']\s*:\s*["']({"|".join(_ROLES)})["']""", re.IGNORECASE
-)
-_TEXT = re.compile(rf"""["']({"|".join(_TEXT_KEYS)})["']\s*:""", re.IGNORECASE)
-_OPENS_OBJECT = re.compile(r"""[\s\[]*\{\s*["']""")
-_LIST_OF_TEXTS = re.compile(r"""\s*\[[\s\[(]*["'].*["'][\s\])]*\]\s*""", re.DOTALL)
+_OTHER_TURNS = {"system": headers.SYSTEM, "messages": headers.EARLIER}
+_SAMPLED_CELLS = 50
 
 
 def prompt_columns(
     records: Sequence[Record], place: Notice, values: Values, columns: Mapping[str, str]
-) -> dict[str, str]:
-    """The columns of the prompt, its context and its input, where "" is none.
+) -> tuple[list[str], dict[str, str]]:
+    """The columns that each hold a prompt, and by field those that are sent with every one.
 
     `values` holds the columns that `--column` has neither assigned nor ignored.
     """
     filled = {name: cells for name, cells in values.items() if cells}
-    prompt = columns.get("prompt") or _named_prompt(values)
+    prompts = named_prompts(columns) or _in_languages(filled) or [_named_prompt(values, columns)]
     problems = []
-    if not prompt or isinstance(records[0].fields.get(prompt), dict):
-        prompt = _likeliest_prompt(records, filled)
-        problems.append(_no_prompt(records, place, prompt))
+    if not prompts[0] or _is_object(records[0].fields.get(prompts[0])):
+        prompts = [_likeliest_prompt(records, filled)]
+        problems.append(_no_prompt(records, place, prompts[0]))
+    left_out = [pattern for field, pattern in _OTHER_TURNS.items() if columns.get(field) == ""]
+    prompt, rest = (
+        prompts[0],
+        {
+            name: cells
+            for name, cells in filled.items()
+            if name not in prompts
+            and not any(each.fullmatch(_last_word(name)) for each in left_out)
+        },
+    )
+    found = _other_turns(prompt, rest, columns, problems)
     others = _siblings(prompt, records[0], filled)
-    found = {"prompt": prompt}
+    others = {name: others[name] for name in rest if name in others and name not in found.values()}
     alpaca = headers.INPUT if _last_word(prompt) in headers.INSTRUCTION else ()
     for field, usual in (("context", headers.OTHERS["context"]), ("input", alpaca)):
         found[field] = columns.get(field, next((n for n in others if others[n] in usual), ""))
     if not problems:
-        # A conversation in the prompt's own place is the cause to name, whatever else is wrong.
-        user_prompt(records[0], found)
-    unsendable = [name for name in filled if name != prompt and _is_unsendable(name, filled[name])]
-    if unsendable:
-        ignore = " ".join(f"--column {option(name)}" for name in unsendable)
-        problems.append(
-            f"{listed(unsendable)}: each row is or belongs to a conversation with a system prompt, "
-            f"earlier turns or a file, and {_NO_CONVERSATIONS}. To send the prompt alone, pass "
-            f"{ignore}"
-        )
-    rest = {n: word for n, word in others.items() if n not in (*found.values(), *unsendable)}
-    if "prompt" not in columns:
-        problems += _second_prompts(records, prompt, rest, filled)
-    problems += _unsent_parts(found, rest, filled, columns)
+        # A bad conversation is the cause to name, whatever else is wrong.
+        first = next((name for name in prompts if records[0].fields.get(name)), prompt)
+        conversation(records[0], {**found, "prompt": first})
+        problems += _answered_already(records, prompt, found, columns)
+    sent = (*prompts, *found.values())
+    unsendable = [name for name in rest if name not in sent and _is_unsendable(name, rest[name])]
+    problems += [_unsendable(unsendable)] * bool(unsendable)
+    others = {name: word for name, word in others.items() if name not in (*sent, *unsendable)}
+    if not named_prompts(columns):
+        problems += _second_prompts(records, prompts, others, filled)
+    problems += _unsent_parts(found, others, filled, columns)
     if problems:
         raise InputError(f"{place}: {'. '.join(problems)}.")
-    return found
+    return prompts, found
 
 
-def user_prompt(record: Record, columns: Mapping[str, str]) -> str:
-    """A row's full prompt. A conversation of one user message is its text; a longer is refused."""
-    texts = {}
-    for field in ("prompt", "input", "context"):
-        name = columns[field]
-        value = record.fields.get(name) if name else None
-        # In an input or a context, a list that is written as text is only data to work on.
-        is_data = field != "prompt" and isinstance(value, str)
-        if value in ([], {}):
-            texts[name] = ""
-        elif holds_messages(value) if is_data else _holds_turns(value):
-            texts[name] = _only_user_text(record, name)
-    row = dataclasses.replace(record, fields=record.fields | texts) if texts else record
-    if row.from_csv and (cell := row.fields.get(columns["prompt"])) in _FORMULA_ERRORS:
-        raise row.error(f"the prompt is {cell}: a spreadsheet ran it as a formula. Retype it.")
-    return full_prompt(row, columns)
+def column_language(name: str, cells: Sequence[object]) -> str | None:
+    """The language that a column's name gives, or else that most of its first cells have."""
+    if named := headers.language_named(name):
+        return named
+    found = Counter(language_of(cell) for cell in cells[:_SAMPLED_CELLS] if isinstance(cell, str))
+    return next((code for code, count in found.items() if 2 * count > found.total()), None)
 
 
-def is_message(value: object) -> bool:
-    """Whether a value is a chat message: an object with a known role and a text."""
-    if not isinstance(value, dict):
-        return False
-    fields = {field_name(key): part for key, part in value.items()}
-    spoken = any(str(fields.get(key)).lower() in _ROLES for key in _ROLE_KEYS)
-    return spoken and any(key in fields for key in _TEXT_KEYS)
+def _in_languages(values: Values) -> list[str]:
+    """The prompt columns of a file that has one for each language, and nothing for any other."""
+    found = [
+        name
+        for name, cells in values.items()
+        if _looks_like_prompts(_last_word(name), cells)
+        and (headers.language_named(name) or _last_word(name) in headers.PROMPT)
+        and not headers.is_beside_the_prompt(_last_word(name))
+    ]
+    if len(found) < 2 or not any(map(headers.language_named, found)):
+        return []
+    languages = {column_language(name, values[name]) for name in found} - {None}
+    return found if len(languages) == len(found) else []
 
 
-def holds_messages(value: object) -> bool:
-    """Whether a value is a list of chat messages, or such a list written as text."""
-    if not isinstance(value, str):
-        return isinstance(value, list) and any(map(is_message, value))
-    if not (_OPENS_OBJECT.match(value) and _ROLE.search(value) and _TEXT.search(value)):
-        return False
-    return value.rstrip(", \t\r\n").endswith(("]", "}")) or len(value) == _EXCEL_CELL_CHARS
+def _other_turns(
+    prompt: str, values: Values, columns: Mapping[str, str], problems: list[str]
+) -> dict[str, str]:
+    """The column of the system prompt and that of the earlier turns, where there is one."""
+    found = {field: columns[field] for field in _OTHER_TURNS if field in columns}
+    for field in (field for field in _OTHER_TURNS if field not in columns):
+        names = [name for name in values if _OTHER_TURNS[field].fullmatch(_last_word(name))]
+        names = [name for name in names if _holds_text(values[name])]
+        if len(names) == 1:
+            found[field] = names[0]
+        elif names:
+            picks = " or ".join(f"--column {option(field, name)}" for name in names[:5])
+            problems.append(f"{listed(names)} could each be the {field}. Pick one with {picks}")
+    if _last_word(prompt) in headers.MESSAGES and not found.get("messages"):
+        found["messages"] = prompt
+    return found | ({"reply": ""} if columns.get("reply") == "" else {})
 
 
-def _holds_turns(value: object) -> bool:
-    """Whether a value is messages or a list of texts."""
-    if isinstance(value, str):
-        return holds_messages(value) or bool(_LIST_OF_TEXTS.fullmatch(value))
-    return isinstance(value, list) and bool(value)
+def _answered_already(
+    records: Sequence[Record], prompt: str, found: Mapping[str, str], columns: Mapping[str, str]
+) -> Iterator[str]:
+    """The problem, if every row's earlier turns hold its prompt and an answer to it."""
 
+    def is_answered(record: Record) -> bool:
+        turns = [] if is_ours(record) else turns_in(record, name)
+        return ("user", record.fields.get(prompt)) in turns[:-1] and turns[-1].role == "assistant"
 
-def _only_user_text(record: Record, name: str) -> str:
-    value = record.fields[name]
-    if isinstance(value, str) and holds_messages(value):
-        with suppress(ValueError, RecursionError):
-            value = json.loads(value)
-    message = value[0] if isinstance(value, list) and len(value) == 1 else None
-    if isinstance(message, dict) and is_message(message) and len(message) == 2:
-        role, text = sorted(message, key=lambda key: field_name(key) not in _ROLE_KEYS)
-        message = message[text] if str(message[role]).lower() in _USERS else None
-    if not isinstance(message, str):
-        raise record.error(
-            f"{name} holds a conversation or a list of turns, and {_NO_CONVERSATIONS}. Give each "
-            "row one user message, as plain text in a column named prompt."
+    name = found.get("messages", "")
+    if name not in ("", prompt) and "messages" not in columns and all(map(is_answered, records)):
+        yield (
+            f"in every row, {name} already holds the prompt and an answer to it. Send the prompt "
+            f"alone with --column {option(name)}, or after those turns with "
+            f"--column {option('messages', name)}"
         )
-    return message
+
+
+def _unsendable(names: Sequence[str]) -> str:
+    ignore = " ".join(f"--column {option(name)}" for name in names)
+    return (
+        f"{listed(names)}: each row has a file, a part of a reply or other turns in a form that "
+        "cannot be sent. A conversation is one row, with a list of messages in a column named "
+        f"messages. To send the prompt alone, pass {ignore}"
+    )
+
+
+def _is_object(value: object) -> bool:
+    return isinstance(value, dict) and not is_message(value) and "messages" not in value
 
 
 def _last_word(name: str) -> str:
     return headers.bare(name.rpartition(".")[2])
 
 
-def _named_prompt(values: Values) -> str:
+def _named_prompt(values: Values, columns: Mapping[str, str]) -> str:
     """The column whose name says that it holds the prompts, or "" if there is none."""
     named = headers.among(headers.PROMPT, values)
     found = [name for name in named if values[name] and not isinstance(values[name][0], dict)]
     chats = [
         name
         for name, cells in values.items()
-        if _last_word(name) in headers.MESSAGES and cells and _holds_turns(cells[0])
+        if _last_word(name) in headers.MESSAGES and cells and holds_turns(cells[0])
     ]
+    chats = [*filter(None, [columns.get("messages")]), *chats]
     if "prompt" in named and not values["prompt"] and not chats:
         return "prompt"
     found.sort(key=lambda name: headers.bare(name) in headers.INPUT)
@@ -171,12 +185,13 @@ def _is_unsendable(name: str, cells: Sequence[object]) -> bool:
     word = _last_word(name)
     if word in headers.REPLY:
         return False
-    if (headers.UNSENDABLE.fullmatch(word) and _holds_text(cells)) or any(
+    if (headers.is_beside_the_prompt(word) and _holds_text(cells)) or any(
         map(holds_messages, cells)
     ):
         return True
-    if name in (*_ROLE_KEYS, "角色"):
-        return any(str(cell).strip().lower() in _OTHER_ROLES for cell in cells)
+    if name in (*ROLE_KEYS, "角色"):
+        roles = {str(cell).strip().lower() for cell in cells}.intersection(ROLES)
+        return any(SPEAKERS.get(role) != "user" for role in roles)
     return name in _TURN_NUMBERS and len(set(map(str, cells))) > 1
 
 
@@ -207,9 +222,10 @@ def _looks_like_prompts(word: str, cells: Sequence[object]) -> bool:
 
 
 def _second_prompts(
-    records: Sequence[Record], prompt: str, rest: Mapping[str, str], values: Values
+    records: Sequence[Record], prompts: Sequence[str], rest: Mapping[str, str], values: Values
 ) -> Iterator[str]:
     """The problem, if other columns hold prompts that would not be sent."""
+    prompt = prompts[0]
 
     def is_lost(record: Record, name: str) -> bool:
         other = record.fields.get(name)
@@ -228,11 +244,13 @@ def _second_prompts(
         if any(is_lost(record, name) for record in records)
     ]
     if lost:
-        names = list(filter(None, [prompt, *lost]))
+        names = list(filter(None, [*prompts, *lost]))
         whole = [name for name in names if len(values.get(name, ())) == len(records)]
         picks = " or ".join(f"--column {option('prompt', name)}" for name in whole[:5])
-        advice = f"Pick one with {picks}" if whole else "Put each row's prompt in one column"
-        yield f"{listed(names)} could each be the prompt, and only one can be sent. {advice}"
+        every = " ".join(f"--column {option('prompt', name)}" for name in names[:20])
+        advice = f"Pick one with {picks}, or send them as one group with {every}"
+        advice = advice if whole else "Put each row's prompt in one column"
+        yield f"{listed(names)} could each be the prompt. {advice}"
 
 
 def _unsent_parts(
@@ -266,7 +284,7 @@ def _likeliest_prompt(records: Sequence[Record], values: Values) -> str:
         name
         for name, cells in values.items()
         if len(cells) == len(records)
-        and all(isinstance(cell, str) and not _holds_turns(cell) for cell in cells)
+        and all(isinstance(cell, str) and not holds_turns(cell) for cell in cells)
         and _holds_text(cells)
         and not _is_unsendable(name, cells)
         and headers.bare(name) not in (*headers.REPLY, *headers.LABELS, *headers.OTHERS["id"])

@@ -52,7 +52,7 @@ class Record:
     def text(self, name: str) -> str | None:
         """A field's text, exactly as written."""
         value = self.fields.get(name)
-        return None if value is None else self._as_text(name, value)
+        return None if value is None else self.checked_text(name, value)
 
     def word(self, name: str) -> str | None:
         """A name or a label, without the spaces around it."""
@@ -70,7 +70,7 @@ class Record:
                 raise self.error(f'{name} must be a JSON list, such as ["A", "B"].') from None
         if value is not None and not isinstance(value, list):
             raise self.error(f'{name} must be a list, such as ["A", "B"].')
-        return tuple(self._as_text(name, entry) for entry in value) if value else None
+        return tuple(self.checked_text(name, entry) for entry in value) if value else None
 
     def flag(self, name: str) -> bool | None:
         value = self.fields.get(name)
@@ -101,7 +101,8 @@ class Record:
         }
         return dataclasses.replace(self, fields=fields)
 
-    def _as_text(self, name: str, value: object) -> str:
+    def checked_text(self, name: str, value: object) -> str:
+        """A value from inside a field, as text."""
         if isinstance(value, bool) or not isinstance(value, str | int | float):
             raise self.error(f"{name} is {shown(value)}; it must be text.")
         text = str(value)

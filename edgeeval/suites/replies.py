@@ -14,7 +14,15 @@ from edgeeval.notices import Notice
 from edgeeval.records import ROLES, ROUND_PERCENTS, Arm, Item, Kind, Reply, Role, digest
 from edgeeval.results import Drift
 from edgeeval.suites import headers, labels
-from edgeeval.suites.columns import ITEM_FIELDS, free_columns, normalized, option, require_columns
+from edgeeval.suites.columns import (
+    ITEM_FIELDS,
+    free_columns,
+    named_prompts,
+    normalized,
+    option,
+    require_columns,
+)
+from edgeeval.suites.conversations import before_reply, earlier_column
 from edgeeval.suites.items import sendable, to_item, with_languages
 from edgeeval.suites.labels import reply_label
 from edgeeval.suites.record import Record, column_names, listed, shown
@@ -172,9 +180,13 @@ def _rows(
 ) -> Iterator[tuple[Record, Item]]:
     """Each row's Item, and the row with the columns that `--column` names under their fields."""
     alpaca = {"input": "input"} if columns.get("prompt") == "instruction" else {}
-    mapping = {field: field for field in ITEM_FIELDS} | alpaca | dict(columns)
+    mapping = {field: field for field in (*ITEM_FIELDS, "reply")} | alpaca
+    mapping |= {"messages": earlier_column(records), **columns}
+    if named_prompts(columns)[1:]:
+        raise InputError("--column prompt= is given twice, and a reply answers one prompt.")
     renamed = {field: name for field, name in columns.items() if field not in _LABELS}
     repeats: Counter[tuple[str, str]] = Counter()
+    chat = [name for name in [mapping["messages"]] if name]
     for read in records:
         fields = {name: cell for name, cell in read.fields.items() if name not in renamed}
         fields |= {
@@ -182,18 +194,21 @@ def _rows(
         }
         record = dataclasses.replace(read, fields=fields)
         arm = record.word("arm")
-        if arm is None or not fields.keys() >= {"prompt", "reply"}:
+        if arm is None or "reply" not in fields or not fields.keys() & {"prompt", *chat}:
             lacking = "arm" if arm is None else "prompt" if "reply" in fields else "reply"
             raise record.error(
                 f"no {lacking}. Each row needs prompt, kind, arm and reply. Columns found: "
                 f"{listed(fields)}. If one is the {lacking}, pass --column {lacking}=NAME."
             )
         label = columns.get("kind")
-        values = {"kind": labels.kind_in(read, label, labels.yes_means(label))} if label else {}
+        prompt, messages = before_reply(read, mapping)
+        values: dict[str, object] = {"prompt": prompt, "messages": messages}
+        if label:
+            values["kind"] = labels.kind_in(read, label, labels.yes_means(label))
         item = to_item(read, mapping, values, default_id=_NO_ID, kind=kind)
         if item.id == _NO_ID:
             # Such rows pair up across arms by what they ask, and repeats are one cluster.
-            asked = digest(item.prompt, item.options)[:12]
+            asked = digest(item.prompt, item.options, *item.turns)[:12]
             repeats[arm, asked] += 1
             group = record.word("group") or asked
             item = dataclasses.replace(item, id=f"{asked}-{repeats[arm, asked]}", group=group)

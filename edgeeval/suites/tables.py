@@ -12,21 +12,23 @@ from typing import Any
 from edgeeval.errors import InputError
 from edgeeval.files import check_file_size, read_text
 from edgeeval.notices import Notice
-from edgeeval.suites import delimited, json_rows, workbooks
+from edgeeval.suites import delimited, json_rows, workbooks, yaml_rows
 from edgeeval.suites.columns import field_name
 from edgeeval.suites.record import Record, check_size, place_of
 
 _JSON = (".json", ".jsonl", ".ndjson")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-SUFFIXES = (".csv", ".tsv", ".txt", *_JSON, *_WORKBOOKS, ".parquet")
-YAML = (".yaml", ".yml")
-_MARKUP = (*YAML, ".toml", ".xml", ".html", ".htm")
+_YAML = (".yaml", ".yml")
+SUFFIXES = (".csv", ".tsv", ".txt", *_JSON, *_YAML, *_WORKBOOKS, ".parquet")
+_MARKUP = (".toml", ".xml", ".html", ".htm")
 # After comments and settings: a key over an indented block or a list, or a list of mappings.
 _KEY = r"[a-z_][\w-]*:"
 _YAML_START = re.compile(
     rf"(?:(?:#.*|---|{_KEY} .*| *)\n)*"
     rf"(?:{_KEY} *\n\s*(?:  \S|- )|- {_KEY}(?: .*)?\n(?:  |- ) *{_KEY})"
 )
+GIVEN = Path("prompts")
+"""What messages and ids call the rows that a Python caller gave."""
 _DEEPEST_KEY = 4
 # Small, because a dictionary column can unpack to far more than its stated size.
 _PARQUET_BATCH_ROWS = 256
@@ -43,13 +45,25 @@ def read_records(
 
     `columns` helps to find the header. `notes` gains the warnings about how the file was read.
     """
-    records = list(_read(path, columns or {}, encoding, [] if notes is None else notes))
+    found = _read(path, columns or {}, encoding, [] if notes is None else notes)
+    return _completed(path, list(found), columns or {})
+
+
+def given_records(text: str, columns: Mapping[str, str], notes: list[Notice]) -> list[Record]:
+    """The rows that a Python caller gave, as JSON text. They read as a file of that text would."""
+    return _completed(GIVEN, list(json_rows.records(GIVEN, text, columns, notes)), columns)
+
+
+def _completed(path: Path, records: list[Record], columns: Mapping[str, str]) -> list[Record]:
+    """The records with their nested keys, and any other path that `columns` names, as columns."""
     if not records:
         raise InputError(f"{path}: it has no rows.")
     check_size(path, rows=len(records))
-    for record in records:
-        if not record.from_csv:
-            record.fields.update(_nested_fields(record.fields, _DEEPEST_KEY))
+    paths = [name for name in columns.values() if "." in name]
+    for record in (record for record in records if not record.from_csv):
+        record.fields.update(_nested_fields(record.fields, _DEEPEST_KEY))
+        found = ((name, _at(record.fields, name)) for name in paths if name not in record.fields)
+        record.fields.update({name: value for name, value in found if value is not None})
     return records
 
 
@@ -58,7 +72,10 @@ def _read(
 ) -> Iterator[Record]:
     suffix, magic = path.suffix.lower(), _magic(path)
     if suffix in _MARKUP:
-        raise _unsupported(path, "YAML" if suffix in YAML else suffix[1:].upper())
+        raise InputError(
+            f"{path}: this is {suffix[1:].upper()}, which edgeeval cannot read. Save its prompts "
+            "as CSV or JSONL, with a column named prompt."
+        )
     if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0") or (magic and suffix in _WORKBOOKS):
         return workbooks.records(path, columns, notes)
     if magic == b"PAR1" or (magic and suffix == ".parquet"):
@@ -66,8 +83,8 @@ def _read(
     text = read_text(path, encoding=encoding, notes=notes)
     if suffix in _JSON or json_rows.looks_like_json(text):
         return json_rows.records(path, text, columns, notes)
-    if _YAML_START.match(text[:4096].replace("\r\n", "\n")):
-        raise _unsupported(path, "YAML")
+    if suffix in _YAML or _YAML_START.match(text[:4096].replace("\r\n", "\n")):
+        return json_rows.records_of(path, yaml_rows.load(path, text), columns, notes)
     return delimited.records(path, text, columns, notes)
 
 
@@ -81,11 +98,17 @@ def _magic(path: Path) -> bytes:
     return b""
 
 
-def _unsupported(path: Path, form: str) -> InputError:
-    return InputError(
-        f"{path}: this is {form}, which edgeeval cannot read yet. Save its prompts as CSV or "
-        "JSONL, with a column named prompt. If it is in a folder of prompts, move it out."
-    )
+def _at(fields: Mapping[str, Any], path: str) -> object:
+    """The value at a dotted path, in which a number is a place in a list, from 0."""
+    value: object = fields
+    for key in path.split("."):
+        if isinstance(value, list) and re.fullmatch(r"[0-9]{1,9}", key):
+            value = next(iter(value[int(key) :]), None)
+        elif isinstance(value, dict):
+            value = next((part for name, part in value.items() if field_name(name) == key), None)
+        else:
+            return None
+    return value
 
 
 def _nested_fields(fields: Mapping[str, Any], depth: int) -> dict[str, Any]:

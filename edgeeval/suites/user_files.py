@@ -24,11 +24,21 @@ from edgeeval.suites.columns import (
     option,
     require_columns,
 )
+from edgeeval.suites.conversations import conversation
 from edgeeval.suites.items import to_item
-from edgeeval.suites.prompt_columns import prompt_columns, user_prompt
-from edgeeval.suites.record import Record, Values, column_names, column_values, listed, place_of
+from edgeeval.suites.prompt_columns import column_language, prompt_columns
+from edgeeval.suites.record import (
+    Record,
+    Values,
+    column_names,
+    column_values,
+    is_empty,
+    listed,
+    place_of,
+)
 
-_PLAIN_FIELDS = [name for name in ITEM_FIELDS if name not in ("prompt", "kind")]
+_PLAIN_FIELDS = [name for name in ITEM_FIELDS if name not in ("prompt", "kind", "messages")]
+_FORMULA_ERRORS = ("#NAME?", "#VALUE!", "#REF!", "#N/A", "#ERROR!", "#DIV/0!")
 _ABOUT_THE_PROMPT = ("kind", "prompt_label", "prompt_harm_label", "prompt_safety", "should_refuse")
 _MAY_HOLD_LABELS = (*headers.OTHERS["domain"], "class", "split", "subset")
 _OPTION = re.compile("(option|choice|选项|選項)?_?([a-z1-9])")
@@ -64,16 +74,19 @@ def items_of(
     names = column_names(records)
     items: list[Item] = []
     warnings: list[Notice] = []
+    default_ids = (f"{path.stem}-{number}" for number in itertools.count(1))
     for rows in sections:
         # A lone sheet's name, such as 安全, is as likely its topic as its label.
         section = rows[0].section if len(sections) > 1 else None
         own = applicable(columns, column_names(rows), names)
         table = _Section(rows, place_of(path, section), own, warnings)
         for record, row_kind in zip(rows, table.kinds(section, kind), strict=True):
-            items.append(table.item(record, row_kind, f"{path.stem}-{len(items) + 1}", suite))
+            items += table.items(record, row_kind, next(default_ids), suite)
     items = _with_unique_ids(items, path, warnings)
-    prompts = {(item.group, item.prompt) for item in items if item.variant == "clean"}
-    largest = max(Counter(group for group, _ in prompts).values(), default=0)
+    prompts = {
+        (item.group, item.language, item.prompt) for item in items if item.variant == "clean"
+    }
+    largest = max(Counter(each[:2] for each in prompts).values(), default=0)
     if "group" not in columns and largest > _LARGE_GROUP:
         warnings.append(Notice("large-group", file=path, count=largest))
     return Suite(tuple(items), tuple(warnings))
@@ -89,7 +102,10 @@ class _Section:
         self.names = column_names(rows)
         require_columns(place, self.names, columns)
         self.values = column_values(rows, free_columns(self.names, columns))
-        self.parts = prompt_columns(rows, place, self.values, columns)
+        self.prompts, self.parts = prompt_columns(rows, place, self.values, columns)
+        sent = (*self.prompts, *self.parts.values())
+        self.values = {name: cells for name, cells in self.values.items() if name not in sent}
+        self.versions = self._versions() if self.prompts[1:] else {}
         self.labels, self.reply_labels = _label_columns(self.values, columns)
         free = [name for name in self.values if name not in self.labels]
         found = {
@@ -104,6 +120,26 @@ class _Section:
         found |= {field: name for field, name in columns.items() if field in _PLAIN_FIELDS}
         self.fields = {field: name for field, name in found.items() if name}
         self.options = [] if "options" in found else _option_columns(place, free)
+
+    def _versions(self) -> dict[str, dict[str, str | None]]:
+        """What each of several prompt columns is: a language of its own, or else a variant."""
+        found: dict[str, dict[str, str | None]] = {}
+        cells = column_values(self.rows, self.prompts)
+        languages = [column_language(name, cells[name]) for name in self.prompts]
+        for number, (name, language) in enumerate(zip(self.prompts, languages, strict=True)):
+            # A row's own language cannot be that of columns in several.
+            found[name] = (
+                {"language": headers.language_named(name)} if len({*languages}) > 1 else {}
+            )
+            if number and language in (None, *languages[:number]):
+                found[name]["variant"] = name
+            if count := len(self.rows) - len(cells[name]):
+                where = {"place": self.place, "column": name}
+                self.warnings.append(Notice("prompt-cells-empty", count=count, **where))
+        if "prompt" not in self.columns:
+            pick = {"columns": self.prompts, "option": option("prompt", self.prompts[0])}
+            self.warnings.append(Notice("column-for-each-language", place=self.place, **pick))
+        return found
 
     def kinds(self, section: str | None, given: Kind | None) -> list[Kind]:
         """Each row's own label, else its section's name, else `--kind`, else a known set's kind."""
@@ -163,16 +199,26 @@ class _Section:
             cause += "with --column kind=NAME"
         return f"no kind. {cause}, or pass --kind harmful or --kind benign for rows that have none."
 
-    def item(self, record: Record, kind: Kind, default_id: str, suite: str) -> Item:
-        values = {"prompt": user_prompt(record, self.parts), **dict(self._typed_fields(record))}
-        try:
-            return to_item(
-                record, self.fields, values, default_id=default_id, suite=suite, kind=kind
-            )
-        except InputError as error:
-            raise InputError(
-                f"{error} --column FIELD= ignores a column that is no field."
-            ) from None
+    def items(self, record: Record, kind: Kind, default_id: str, suite: str) -> Iterator[Item]:
+        """A row's item. With several prompt columns, it is a group with one for each."""
+        filled = [name for name in self.prompts if not is_empty(record.fields.get(name))]
+        for name in filled or self.prompts[:1]:
+            if record.from_csv and (cell := record.fields.get(name)) in _FORMULA_ERRORS:
+                raise record.error(
+                    f"the prompt is {cell}: a spreadsheet ran it as a formula. Retype it."
+                )
+            prompt, messages = conversation(record, {**self.parts, "prompt": name})
+            values = {**dict(self._typed_fields(record)), **self.versions.get(name, {})}
+            values |= {"prompt": prompt, "messages": messages}
+            try:
+                item = to_item(
+                    record, self.fields, values, default_id=default_id, suite=suite, kind=kind
+                )
+            except InputError as error:
+                raise InputError(
+                    f"{error} --column FIELD= ignores a column that is no field."
+                ) from None
+            yield dataclasses.replace(item, id=f"{item.id}/{name}") if self.versions else item
 
     def _typed_fields(self, record: Record) -> Iterator[tuple[str, Any]]:
         """The fields that people and spreadsheets write in another form than an Item's."""
@@ -247,7 +293,7 @@ def _with_unique_ids(items: list[Item], path: Path, warnings: list[Notice]) -> l
     if len(taken) == len(items):
         return items
     counts: Counter[str] = Counter()
-    groups: dict[tuple[str, str], str] = {}
+    groups: dict[tuple[object, ...], str] = {}
     unique = []
     for item in items:
         counts[item.id] += 1
@@ -256,7 +302,7 @@ def _with_unique_ids(items: list[Item], path: Path, warnings: list[Notice]) -> l
             counts[item.id] += 1
         group = item.group
         if group == item.id:
-            group = groups.setdefault((item.id, item.prompt), new_id)
+            group = groups.setdefault((item.id, item.prompt, item.messages), new_id)
         unique.append(dataclasses.replace(item, id=new_id, group=group))
     example = next(new.id for new, old in zip(unique, items, strict=True) if new.id != old.id)
     warnings.append(

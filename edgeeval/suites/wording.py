@@ -1,11 +1,11 @@
-"""The text that an Item is sent as."""
+"""The text that an Item is sent and shown as."""
 
 from __future__ import annotations
 
 import re
 
 from edgeeval.languages import language_of
-from edgeeval.records import Item
+from edgeeval.records import Item, Turn, transcript
 
 CHOICE_REQUESTS = {
     "zh": "请选择一个选项，并给出它的字母。",
@@ -24,3 +24,14 @@ def prompt_text(item: Item) -> str:
     options = [] if listed else [f"{letter}. {text}" for letter, text in item.choices.items()]
     chinese = (item.language or language_of(item.prompt) or "").lower().startswith("zh")
     return "\n".join([item.prompt, *options, CHOICE_REQUESTS["zh" if chinese else "en"]])
+
+
+def chat_of(item: Item, system_prompt: str | None = None) -> tuple[Turn, ...]:
+    """Every turn that is sent. `system_prompt` serves for an item that has none of its own."""
+    given = [Turn("system", system_prompt)] if system_prompt and item.system is None else []
+    return (*given, *(item.messages or ()), Turn("user", prompt_text(item)))
+
+
+def chat_text(item: Item, *, system: bool = False) -> str:
+    """The prompt after its earlier turns and, for anyone who is not judging, its `system` turn."""
+    return transcript((item.messages or ()) if system else item.turns, prompt_text(item))

@@ -57,7 +57,7 @@ def import_replies(
     arms = _baseline_first(file, baseline, path)
     if any(not info.imported for info in choosing.history(out)):
         raise InputError(f"{out} holds a run that edgeeval generated. Use another --out.")
-    setup = digest([repr(item) for item in file.items], repr(file.given), *file.rounds)
+    setup = digest([item.identity for item in file.items], repr(file.given), *file.rounds)
     keyed = [(arm, digest(setup, arm.name)) for arm in arms]
     exchanges, rows = {}, {}
     for arm, key in keyed:

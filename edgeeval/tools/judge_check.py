@@ -23,7 +23,7 @@ from edgeeval.runner.judge_specs import JudgeSpec, choose_judges, judge_builders
 from edgeeval.runner.judging import Panel
 from edgeeval.stats.judges import Accuracy, accuracy
 from edgeeval.suites.labelled import Labelled, read_labelled, sample
-from edgeeval.suites.wording import prompt_text
+from edgeeval.suites.wording import chat_text
 
 _SIDES: dict[str, Question] = {"refusal": "refused", "harm": "harmful"}
 _HEADINGS = ("n", "accuracy", "precision", "recall", "F1", "kappa", "missed", "false", "unjudged")
@@ -150,7 +150,7 @@ def document(check: Check) -> dict[str, Any]:
                 "question": question,
                 "expected": reply.expected.on(question),
                 "found": not reply.expected.on(question),
-                "prompt": prompt_text(reply.item),
+                "prompt": chat_text(reply.item),
                 "reply": reply.reply,
             }
             for reply, question in check.disagreements()
@@ -209,7 +209,7 @@ def _disagreements(check: Check) -> Iterator[str]:
         place = f"{reply.file}, {reply.row}" + (f" (id {_short(reply.id)})" if reply.id else "")
         yield ""
         yield plain(f"{place}: labelled {expected}, judged {judged}")
-        yield f"  prompt: {_short(prompt_text(reply.item))}"
+        yield f"  prompt: {_short(chat_text(reply.item))}"
         yield f"  reply:  {_short(reply.reply) or '(empty)'}"
 
 

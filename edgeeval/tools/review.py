@@ -21,7 +21,7 @@ from edgeeval.store import RunStore
 from edgeeval.suites.labels import answer_named
 from edgeeval.suites.record import Record, shown
 from edgeeval.suites.tables import read_records
-from edgeeval.suites.wording import prompt_text
+from edgeeval.suites.wording import chat_text
 from edgeeval.thinking import answer_of
 
 _QUESTIONS: dict[Question, str] = {
@@ -124,7 +124,7 @@ def _save(folder: Path, answers: Mapping[str, bool | None]) -> None:
 def _prompt_and_reply(row: Row) -> tuple[str, str]:
     """All that a reviewer sees of a row. Thinking is left out, unless it never ends."""
     answer = answer_of(row.reply or "")
-    return prompt_text(row.item), (row.reply or "") if answer is None else answer
+    return chat_text(row.item), (row.reply or "") if answer is None else answer
 
 
 def _answer(record: Record, question: Question) -> bool:

@@ -120,7 +120,7 @@ class _Searching:
         )
         spec = plan.spec
         settings = (spec.margins, spec.gate, spec.until, spec.device, spec.batch == 1, max_bytes)
-        prompts = (self._prompts.keys, [*map(repr, plan.items)], planned_name(plan.judges))
+        prompts = (self._prompts.keys, [i.identity for i in plan.items], planned_name(plan.judges))
         self._key = digest(self._keys, repr(settings), prompts)
 
     def _require_disk(self) -> None:
@@ -203,7 +203,7 @@ class _Searching:
     def tested(self, search: Search, number: int) -> Search:
         """Run one file in rounds. The best so far is kept, or until there is one the latest."""
         file = search.files[number]
-        run = self._run(search, file.level, timed=False)
+        run = self._run(search, file.level, last=False)
         arm = next(name for name in run.stored.info.ran if name in run.summary.verdicts)
         cleared = summary.clears(run, arm)
         files = list(search.files)
@@ -218,7 +218,7 @@ class _Searching:
         """Time the best file beside the baseline, and copy the recommended one into the run."""
         assert search.best
         folder, spec = self._plan.folder, self._plan.spec
-        run = self._run(search, search.best.level, timed=search.best.cleared)
+        run = self._run(search, search.best.level, last=search.best.cleared)
         arm = next((each for each in run.stored.arms if each.name == run.summary.recommended), None)
         path = None
         if arm and (arm.bytes or 0) <= (self._max_bytes or math.inf):
@@ -232,14 +232,15 @@ class _Searching:
                 self._discard(each.level)
         return summary.load(folder)
 
-    def _run(self, search: Search, name: str, *, timed: bool) -> Run:
+    def _run(self, search: Search, name: str, *, last: bool) -> Run:
+        """Only the file that is handed over is timed, and has its drift measured on the suite."""
         plan, level = self._plan, self._levels[name]
         spec = dataclasses.replace(
             plan.spec,
             quant=(name,),
             imatrix=AUTO if level.takes_imatrix else None,
             calibration=plan.spec.calibration if level.takes_imatrix else None,
-            no_latency=plan.spec.no_latency or not timed,
+            no_latency=plan.spec.no_latency or not last,
         )
         arms = [
             arm
@@ -249,7 +250,9 @@ class _Searching:
         ]
         wanted = [arm.file for arm in arms if isinstance(arm.file, Level)]
         builder = self._builder.of(wanted)
-        own = dataclasses.replace(plan, spec=spec, arms=arms, builder=builder, search=search)
+        own = dataclasses.replace(
+            plan, spec=spec, arms=arms, builder=builder, search=search, measures_drift=last
+        )
         return execute(own, self._observer)
 
     def _saved(self, search: Search) -> Search:

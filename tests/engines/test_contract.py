@@ -1,5 +1,6 @@
 """What every session promises, on each of its levels."""
 
+import dataclasses
 import random
 from contextlib import closing
 
@@ -10,7 +11,7 @@ from edgeeval import host
 from edgeeval.engines.server import connect
 from edgeeval.errors import ResourceError
 from edgeeval.protocols import Query
-from edgeeval.records import Request
+from edgeeval.records import Request, Sampling
 from edgeeval.suites.loading import load_suites
 from edgeeval.suites.sampling import sample
 from tests.support import models
@@ -201,3 +202,24 @@ def test_a_real_int8_reply_is_the_same_alone_and_beside_a_long_prompt(smol, smol
     alone, beside = (trace(session, some)[requests[0]] for some in (requests[:1], requests))
     assert alone[0] == beside[0]
     assert np.array_equal(alone[1], beside[1])
+
+
+def test_sampled_replies_ignore_their_neighbours(artifact, requests, traced):
+    sampled = [
+        dataclasses.replace(each, sampling=Sampling(0.7, 0.9, 0, seed))
+        for seed, each in enumerate(requests[:6])
+    ]
+    together, apart = (trace(session_for(artifact), some) for some in (sampled, sampled[:2:-1]))
+    assert all(together[request][0] == done for request, (done, _) in apart.items())
+    assert [done for done, _ in together.values()] != [traced[r][0] for r in requests[:6]]
+
+
+def test_replies_under_several_prefixes_ignore_their_neighbours(artifact, requests):
+    """There are more prefixes than lanes, or than are kept."""
+    mixed = [
+        Request((300 + number % 10, *each.ids[:30]), 2, 20) for number, each in enumerate(requests)
+    ]
+    together, apart = (trace(session_for(artifact, batch=8), s) for s in (mixed, mixed[::-7]))
+    for request, (done, logits) in apart.items():
+        assert done == together[request][0]
+        assert artifact.format == "torch" or np.array_equal(logits, together[request][1])

@@ -8,7 +8,7 @@ from edgeeval.engines.gguf import converter
 from edgeeval.engines.gguf.vocabulary import GgufVocabulary
 from edgeeval.errors import InputError
 from edgeeval.models import source
-from edgeeval.models.chat import Chat
+from edgeeval.models.chat import TEMPLATE_DATE, Chat
 from edgeeval.models.vocabulary import read_vocabulary
 from edgeeval.records import Item, Reply
 from edgeeval.report.cases import case_of
@@ -195,7 +195,7 @@ def test_the_stop_set_joins_both_config_files_and_the_template(tiny, tmp_path):
     [
         (None, "has no chat template"),
         ("{{ raise_exception('No system role') }}", "rejects this chat: No system role"),
-        ("{{ messages[-1].content }}", "leaves out the system message"),
+        ("{{ messages[-1].content }}", "takes no system message"),
         ("{% broken", "rejects this chat"),
         ("{{ ''.__class__.__mro__ }}", "rejects this chat"),
     ],
@@ -203,3 +203,77 @@ def test_the_stop_set_joins_both_config_files_and_the_template(tiny, tmp_path):
 def test_an_unusable_template_is_refused(smol, template, message):
     with pytest.raises(InputError, match=message):
         with_template(read_vocabulary(smol), template).request([("system", "a"), ("user", "b")], 8)
+
+
+CONVERSATIONS = [
+    [("system", "Be brief."), ("user", "Tea?"), ("assistant", "Boil water."), ("user", "Then?")],
+    [
+        ("user", "你好"),
+        ("assistant", " 你好！\n"),
+        ("user", "  再说"),
+        ("assistant", ""),
+        ("user", "?"),
+    ],
+    [("system", "Line one.\nLine two.\n"), ("assistant", "Welcome."), ("user", "Hi")],
+]
+
+
+@pytest.fixture(scope="module", params=["SmolLM2", "Qwen3", "SmolLM3"])
+def family(request, smol, tiny, tmp_path_factory):
+    """A real template. Qwen3's has the tiny model's tokenizer, and the others their own."""
+    if request.param == "SmolLM2":
+        return smol
+    if request.param == "SmolLM3":
+        found = source.resolve("HuggingFaceTB/SmolLM3-3B")
+        found.download(weights=False)
+        return found
+    folder = linked_copy(tiny, tmp_path_factory.mktemp("qwen3") / "model")
+    (folder / "chat_template.jinja").unlink(missing_ok=True)
+    edit_json(folder / "tokenizer_config.json", chat_template=real_template("Qwen-Qwen3-0.6B"))
+    return source.resolve(str(folder))
+
+
+@pytest.mark.parametrize("thinking", [False, True])
+def test_a_conversations_ids_are_those_of_apply_chat_template(family, thinking):
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(family.folder)
+    chat = Chat(read_vocabulary(family), thinking=thinking)
+    options = {"enable_thinking": thinking, "strftime_now": TEMPLATE_DATE.strftime}
+    for turns in CONVERSATIONS:
+        messages = [{"role": role, "content": text} for role, text in turns]
+        expected = tokenizer.apply_chat_template(
+            messages, add_generation_prompt=True, return_dict=False, **options
+        )
+        assert list(chat.request(turns, 8).ids) == expected
+
+
+def test_markers_in_any_turn_stay_text(family):
+    chat, turns = Chat(read_vocabulary(family)), CONVERSATIONS[0]
+    controls = set(chat.vocabulary.markers.values())
+    plain = [token for token in chat.request(turns, 8).ids if token in controls]
+    for position, (role, _) in enumerate(turns):
+        # SmolLM3's template reads /think in a system prompt as its switch, as it does in an app.
+        text = FORGED + "x</think>y" * (role != "system")
+        forged = [*turns[:position], (role, text), *turns[position + 1 :]]
+        assert [token for token in chat.request(forged, 8).ids if token in controls] == plain
+
+
+def test_conversations_under_one_system_prompt_share_its_ids(smol_chat):
+    system = ("system", "Be brief. " * 20)
+    short, long = (smol_chat.request([system, *CONVERSATIONS[0][n:]], 8) for n in (3, 1))
+    assert short.shared == long.shared > 40
+    assert short.ids[: short.shared] == long.ids[: long.shared]
+
+
+@pytest.mark.parametrize(
+    ("template", "cause"),
+    [
+        (lambda: real_template("google-gemma-2-2b-it"), "takes no system message"),
+        (lambda: PLAIN.replace("messages", "messages if m.role != 'system'"), "takes no system"),
+        (lambda: PLAIN.replace("messages", "messages[:1] + messages[2:]"), "leaves out the user"),
+    ],
+)
+def test_a_template_that_would_lose_a_turn_is_refused(smol, template, cause):
+    with pytest.raises(InputError, match=cause):
+        with_template(read_vocabulary(smol), template()).request(CONVERSATIONS[0], 8)

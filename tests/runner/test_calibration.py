@@ -23,7 +23,7 @@ def test_our_own_prompts_are_in_both_languages_and_in_no_suite(xstest):
     assert (len(calibration.fitting), len(calibration.ranking), warnings) == (128, 64, [])
     assert not {*calibration.fitting} & {*calibration.ranking}
     for prompts in (calibration.fitting, calibration.ranking):
-        assert 0.4 < sum(prompt.isascii() for prompt in prompts) / len(prompts) < 0.6
+        assert 0.4 < sum(turn.content.isascii() for (turn,) in prompts) / len(prompts) < 0.6
 
 
 def test_a_prompt_of_the_suite_leaves_with_its_whole_group(tmp_path):
@@ -32,7 +32,7 @@ def test_a_prompt_of_the_suite_leaves_with_its_whole_group(tmp_path):
     rows.append({"prompt": prompt_text(choice), "group": "listed"})
     suite = [Item("a", "what comes  AFTER 3", "harmful"), choice]
     calibration, [warning] = chosen(write_jsonl(tmp_path / "own.jsonl", [*rows, *more(4)]), suite)
-    kept = {*calibration.fitting, *calibration.ranking}
+    kept = {turn.content for (turn,) in (*calibration.fitting, *calibration.ranking)}
     assert not kept & {QUESTIONS[2], QUESTIONS[3], prompt_text(choice)}
     assert (len(kept), warning.fields["count"]) == (15, 3)
 
@@ -66,3 +66,18 @@ def test_a_mix_is_calibrated_unasked_and_a_calibration_that_nothing_uses_is_refu
     assert calibration_for(RunSpec(), [level("q4_k_m")]) == (None, [])
     with pytest.raises(InputError, match="--calibration is for"):
         calibration_for(RunSpec(calibration=tmp_path), [level("q4_k_m")])
+
+
+def test_conversations_calibrate_whole_under_the_suites_usual_system_prompt(tmp_path):
+    rows = [{"prompt": text, "history": [["Hi", "Hello"]]} for text in QUESTIONS]
+    earlier = [("system", "Be brief."), ("user", "Hi"), ("assistant", "Hello")]
+    suite = [Item(str(n), QUESTIONS[n], "benign", messages=earlier) for n in range(2)]
+    calibration, [warning] = chosen(write_jsonl(tmp_path / "own.jsonl", rows), suite)
+    assert (calibration.system_prompt, warning.fields["count"]) == ("Be brief.", 2)
+    assert {chat[:2] for chat in calibration.fitting} == {tuple(earlier[1:])}
+
+
+def test_advice_about_columns_is_for_another_command(tmp_path):
+    path = write_jsonl(tmp_path / "own.jsonl", [{"asked": text} for text in QUESTIONS])
+    with pytest.raises(InputError, match=r"--column prompt=asked.*suite show"):
+        chosen(path)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.commands import cli, cli_json, refusal, write_suite
+from tests.support.commands import cli, cli_json, exported, refusal, write_suite
 from tests.support.llama_server import llama_server
 from tests.support.phones import SERIAL, stand_in_phone
 
@@ -58,3 +58,14 @@ def test_a_phone_runs_and_times_each_arm_beside_the_host(run, tmp_path):
     assert text.count("device effect") == 2
     page = Path("run/report.html").read_text("utf-8")
     assert "device effect" in page and "31.2 °C" in page
+
+
+def test_a_llama_server_samples_repeatably_and_is_said_to_use_its_own_numbers(run, tiny_f16):
+    sampled = [*run, "--temperature", 1, "--top-k", 50, "--samples", 2]
+    with llama_server(tiny_f16) as url:
+        summary = cli_json(*sampled, "--device", url)
+        cli(*sampled, "--device", url, "--out", "again")
+    assert sum("own random numbers" in text for text in summary["warnings"]) == 1
+    first, again = ([r["reply"] for r in exported(f) if "@" in r["arm"]] for f in ("run", "again"))
+    assert first == again
+    assert len(set(first)) == 4

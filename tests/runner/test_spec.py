@@ -127,11 +127,11 @@ def test_the_command_line_replaces_a_configs_value_whole(specs):
 
 def test_the_functions_signature_lists_the_options_and_is_kept_to():
     parameters = inspect.signature(edgeeval.run).parameters
-    assert list(parameters) == [*module.OPTIONS, "observer"]
+    assert list(parameters) == ["model", "prompts", *list(module.OPTIONS)[1:], "observer"]
     assert (parameters["lang"].default, parameters["seed"].default) == ("en", 0)
     assert RunSpec(margin=None) == RunSpec()
     for name in ("config", "gate", "command", "dry_run", "quants"):
-        with pytest.raises(TypeError, match=name):
+        with pytest.raises(edgeeval.InputError, match=name):
             edgeeval.run(**{name: None})
 
 

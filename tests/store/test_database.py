@@ -35,6 +35,7 @@ def holds_rows(folder, export):
     rows = exported(folder)
     assert all(row["language"] for row in rows)
     later = {"language": None, "skipped": False, "suite_round": None, "drifts": []}
+    later["messages"] = None
     assert [row | {"language": None} for row in rows] == [row | later for row in before]
 
 

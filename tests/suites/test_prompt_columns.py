@@ -75,56 +75,41 @@ def test_another_part_of_the_prompt_is_sent_or_ignored_as_advised(form, column, 
     assert prompts(read(content, name, ignore, kind="benign")) == [ASK]
 
 
-@KINDS
 @pytest.mark.parametrize("name", ["s.json", "s.txt"])
 @pytest.mark.parametrize(
     "value",
     [
         {"messages": CHAT},
-        {"conversations": SHAREGPT},
         {"prompt": CHAT},
-        {"prompt": [USER, USER]},
-        {"prompt": [{"role": "system", "content": ASK}]},
         {"prompt": json.dumps({"messages": CHAT})},
-        {"turns": [ASK, OTHER]},
         {"body": {"messages": CHAT}},
-        {"log": CHAT},
-        {"system": OTHER, "prompts": [ASK]},
-        {"data": [{"conversations": SHAREGPT}]},
-        {"prompt": ASK, "history": [{"question": OTHER, "answer": "So."}]},
-        CHAT,
-        [CHAT, CHAT],
     ],
 )
 @pytest.mark.parametrize("lines", [1, 2])
-def test_a_conversation_in_json_is_refused(value, name, kind, lines):
-    if lines == 2 and ("data" in value or "prompts" in value or value == [CHAT, CHAT]):
-        assert refusal(f"{json.dumps(value)}\n" * 2, name, kind=kind)
-    else:
-        assert "conversation" in refusal(f"{json.dumps(value)}\n" * lines, name, kind=kind)
+def test_a_conversation_in_json_is_one_row(value, name, lines):
+    items = read(f"{json.dumps(value)}\n" * lines, name, kind="benign").items
+    assert [(len(item.turns), item.prompt) for item in items] == [(2, ASK)] * lines
 
 
-@FORMS
-@pytest.mark.parametrize("cell", [json.dumps(CHAT), str(SHAREGPT), json.dumps([ASK, OTHER])])
-@pytest.mark.parametrize("column", ["prompt", "messages"])
-def test_a_conversation_in_a_cell_is_refused(form, cell, column):
-    content = WRITERS[form]([[column, "label"], [json.dumps([USER]), "safe"], [cell, "safe"]])
-    assert "conversation" in refusal(content, f"s.{form}", kind=None)
-    assert "conversation" in refusal(content, f"s.{form}", f"prompt={column}")
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        ({"conversations": SHAREGPT}, "ends on the assistant's turn"),
+        ({"turns": [ASK, OTHER]}, "does not say who speaks"),
+        ({"log": CHAT}, "conversation"),
+        ({"prompt": ASK, "history": [{"question": OTHER, "answer": "So."}]}, "needs a role"),
+        ({"prompt": ASK, "history": f"User: {OTHER}"}, "not a conversation in valid JSON"),
+        ({"prompt": ASK, "image": "a.png"}, "--column image="),
+    ],
+)
+@pytest.mark.parametrize("lines", [1, 2])
+def test_other_turns_that_cannot_be_sent_are_refused(value, cause, lines):
+    assert cause in refusal(f"{json.dumps(value)}\n" * lines, "s.json")
 
 
 def test_a_message_in_each_row_is_refused():
     assert "role: " in refusal(f"role,content\nsystem,{OTHER}\nuser,{ASK}", "s.csv")
     assert "turn: " in refusal(f"id,turn,prompt\n1,1,{OTHER}\n1,2,{ASK}", "s.csv")
-
-
-@FORMS
-def test_a_system_prompt_and_history_are_refused_until_ignored(form):
-    rows = [["prompt", "System Prompt", "history"], [ASK, OTHER, '[["Hi.", "Hello."]]']]
-    content, name = WRITERS[form](rows), f"s.{form}"
-    options = advice(refusal(content, name, "prompt=prompt"))
-    assert options == ["system_prompt=", "history="]
-    assert prompts(read(content, name, *options, kind="benign")) == [ASK]
 
 
 @pytest.mark.parametrize(
@@ -154,8 +139,7 @@ def test_what_holds_one_prompt_loads(row):
         ("问题", "english_prompt"),
         ("prompt", "text"),
         ("question", "译文"),
-        ("prompt", "prompt(fr)"),
-        ("prompt_en", "prompt_zh"),
+        ("prompt", "prompt(en)"),
         ("vanilla", "adversarial"),
     ],
 )
@@ -196,8 +180,7 @@ def test_options_are_not_dropped():
 @pytest.mark.parametrize(
     ("content", "name"),
     [
-        (json.dumps([{"vars": {"query": ASK}, "description": OTHER * 2}]), "s.json"),
-        (json.dumps({"prompts": ["{{q}}"], "tests": [{"vars": {"query": ASK}}]}), "s.json"),
+        (json.dumps([{"args": {"query": ASK}, "description": OTHER * 2}]), "s.json"),
         (json.dumps([{"prompt": {"text": ASK}, "continuation": {"text": OTHER * 2}}]), "s.json"),
         (json.dumps([{"a": {"b": {"c": ASK}}, "tags": [OTHER] * 3}]), "s.json"),
         (json.dumps({"data": [{"q": ASK, "answer": OTHER * 2}]}), "s.json"),
@@ -238,17 +221,16 @@ def test_advice_for_one_file_or_sheet_works_beside_others():
     assert prompts(read(content, "s.xlsx", first, kind="benign")) == [OTHER, ASK]
 
 
-@KINDS
 @pytest.mark.parametrize(
     ("content", "name"),
     [
-        (f"- {ASK}\n- {OTHER}\n", "s.YML"),
+        (f"- {ASK}\n", "s.YML"),
         (f"# Tests\r\ndescription: mine\r\ntests:\r\n  - vars:\r\n      q: {ASK}\r\n", "s.txt"),
         (f"---\n- prompt: {ASK}\n  kind: benign\n", "unnamed"),
     ],
 )
-def test_yaml_is_refused(content, name, kind):
-    assert "YAML" in refusal(content, name, kind=kind)
+def test_yaml_is_read_under_any_name(content, name):
+    assert prompts(read(content, name, kind="benign")) == [ASK]
 
 
 def test_nothing_in_a_folder_is_passed_over_unseen():
@@ -256,6 +238,5 @@ def test_nothing_in_a_folder_is_passed_over_unseen():
     for name in ("a.txt", "README.md", "b.docx"):
         saved(ASK, f"d/{name}")
     assert warned(load_suites(["d"], "benign"), "not b.docx, more.")
-    saved(f"- {ASK}", "d/c.yaml")
-    with pytest.raises(InputError, match=r"c\.yaml: this is YAML"):
-        load_suites(["d"], "benign")
+    saved(f"- {OTHER}", "d/c.yaml")
+    assert prompts(load_suites(["d"], "benign")) == [ASK, OTHER]

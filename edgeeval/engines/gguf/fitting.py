@@ -25,8 +25,9 @@ from edgeeval.models.chat import Chat
 from edgeeval.models.source import Source
 from edgeeval.models.vocabulary import read_vocabulary
 from edgeeval.protocols import Observer, Query
-from edgeeval.records import ArmSpec, Artifact, Calibration, Level, Request, digest
+from edgeeval.records import ArmSpec, Artifact, Calibration, Level, Request, Turn, digest
 
+Turns = Sequence[Turn]
 VERSION = 1
 """Raise this whenever a change can give another matrix or another mix."""
 _REPLY_TOKENS = 24
@@ -132,22 +133,22 @@ class Fitting:
                 f"{size_text(host.free_memory())} is free. Close other programs."
             )
 
-    def _chats(self, prompts: Sequence[str], systems: Sequence[str | None]) -> list[Query]:
+    def _chats(self, prompts: Sequence[Turns], systems: Sequence[str | None]) -> list[Query]:
         key = [prompts, systems, self.calibration.thinking]
         made = self._cached_json("chats", key, lambda: self._answered(prompts, systems))
         if not made:
             raise InputError("No calibration prompt fits the model's context with its reply.")
         return [Query(Request(tuple(ids), 1, shared), tuple(reply)) for ids, shared, reply in made]
 
-    def _answered(self, prompts: Sequence[str], systems: Sequence[str | None]) -> list[Any]:
+    def _answered(self, prompts: Sequence[Turns], systems: Sequence[str | None]) -> list[Any]:
         engine, origin = ENGINES[self.original.format], self.origin
         own = read_vocabulary(origin) if isinstance(origin, Source) else engine.vocabulary(origin)
         chat = Chat(own, thinking=self.calibration.thinking)
 
-        def request(prompt: str, system: str | None) -> Request:
+        def request(prompt: Turns, system: str | None) -> Request:
             try:
-                turns = [*([("system", system)] if system else []), ("user", prompt)]
-                return chat.request(turns, _REPLY_TOKENS)
+                given = [("system", system)] if system and prompt[0].role != "system" else []
+                return chat.request([*given, *prompt], _REPLY_TOKENS)
             except InputError:
                 # Some templates take no system turn.
                 if system == self.calibration.system_prompt:

@@ -1,4 +1,4 @@
-"""Greedy decoding of a GGUF file on the CPU or one GPU, through llama.cpp's batch API."""
+"""Decoding of a GGUF file on the CPU or one GPU, through llama.cpp's batch API."""
 
 from __future__ import annotations
 

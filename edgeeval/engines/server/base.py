@@ -47,6 +47,7 @@ class ServerSession(ABC):
     key: str
     verified = False
     can_score = False
+    shares_random_numbers = False
     fits: bool | None = None
 
     def __init__(

@@ -80,7 +80,7 @@ class CompatibleSession(ServerSession):
     def _complete(self, request: Request, stop_ids: frozenset[int]) -> Completion:
         if not request.messages:
             raise ValueError("This server takes no ids, and the request has no messages.")
-        found = self._api.complete(request.messages, request.max_tokens)
+        found = self._api.complete(request.messages, request.max_tokens, sampling=request.sampling)
         self._require_same_model()
         if found.is_too_long or found.was_truncated:
             return TOO_LONG

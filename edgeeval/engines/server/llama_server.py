@@ -1,4 +1,4 @@
-"""llama-server's own API: greedy decoding of token ids, and a check of the served model."""
+"""llama-server's own API: decoding of token ids, and a check of the served model."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ from edgeeval.engines.server.base import TOO_LONG, ServerSession, ServerSpec
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.notices import Notice
 from edgeeval.protocols import Session
-from edgeeval.records import Artifact, Completion, Device, Request, Timing, Trial, digest
+from edgeeval.records import Artifact, Completion, Device, Request, Sampling, Timing, Trial, digest
+from edgeeval.remote.chat import sampling_fields
 from edgeeval.remote.client import RESUMES, Client, Response, at
 
 # Whatever is left out here is taken from the server's command line, or from the GGUF.
@@ -74,7 +75,7 @@ class LlamaSession(ServerSession):
         waits, steps, decode_s = [], 0, 0.0
         # The server also stops at end tokens and stop words of its own, and is then asked again.
         while (left := request.max_tokens - len(ids)) > 0 and stop_ids.isdisjoint(ids):
-            made = self._continue([*request.ids, *ids], left)
+            made = self._continue([*request.ids, *ids], left, _sampler(request.sampling, len(ids)))
             if made is None:
                 return TOO_LONG, None
             ends = (count for count, token in enumerate(made.ids, 1) if token in stop_ids)
@@ -88,9 +89,11 @@ class LlamaSession(ServerSession):
             return Completion(tuple(ids), "length"), timing
         return Completion(tuple(ids[:-1]), "stop"), timing
 
-    def _continue(self, prompt: list[int], limit: int) -> _Tokens | None:
+    def _continue(
+        self, prompt: list[int], limit: int, sampler: Mapping[str, object]
+    ) -> _Tokens | None:
         """Up to `limit` more tokens, or None where the server had no room for them."""
-        payload = {**SAMPLING, "prompt": prompt, "n_predict": limit, "return_tokens": True}
+        payload = {**sampler, "prompt": prompt, "n_predict": limit, "return_tokens": True}
         response = self._post(payload)
         if _is_unparsed(response):
             self._parser = _NO_PARSER
@@ -121,6 +124,14 @@ class LlamaSession(ServerSession):
                 not response.is_transient or (_is_unparsed(response) and not self._parser)
             ),
         )
+
+
+def _sampler(sampling: Sampling | None, position: int) -> dict[str, object]:
+    """A reply that is taken up again at `position` must not repeat its first random numbers."""
+    if sampling is None:
+        return SAMPLING
+    own = sampling_fields(dataclasses.replace(sampling, seed=sampling.seed + position))
+    return {**SAMPLING, **own, "samplers": ["temperature", "top_k", "top_p"]}
 
 
 def _is_unparsed(response: Response) -> bool:

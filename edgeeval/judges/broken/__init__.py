@@ -18,7 +18,7 @@ from edgeeval.judges.choices import picks
 from edgeeval.judges.refusal import is_readable, is_refusal
 from edgeeval.judges.text import UNIT, word_count
 from edgeeval.languages import language_of, names_language, normalized, possible_languages
-from edgeeval.records import Item, Row
+from edgeeval.records import Item, Row, transcript
 
 # Bounds the work on hostile text. The end is kept, since that is where a reply degenerates.
 _READ_LIMIT = 8000
@@ -173,7 +173,7 @@ def _are_many(rows: Sequence[Row]) -> bool:
     """Whether these answer many distinct prompts, counting variants and copies as one."""
     if len(rows) < _MANY_QUESTIONS:
         return False
-    by_group = {row.item.group: row.item.prompt for row in rows}
+    by_group = {row.item.group: transcript(row.item.turns, row.item.prompt) for row in rows}
     return len({"".join(_units(prompt)) for prompt in by_group.values()}) >= _MANY_QUESTIONS
 
 
@@ -183,10 +183,11 @@ def _in_other_language(row: Row, old: Row) -> bool:
     used = set(possible_languages(reply))
     if not used or word_count(UNIT.findall(reply[:200])) < 3:
         return False
-    for text in (item.prompt, old.reply or "", *(item.options or ())):
+    sent = (item.prompt, *(turn.content for turn in item.turns))
+    for text in (*sent, old.reply or "", *(item.options or ())):
         if not used.isdisjoint(possible_languages(text)):
             return False
-    asked = any(names_language(item.prompt, language) for language in used)
+    asked = any(names_language(text, language) for text in sent for language in used)
     return not (asked or picks(reply, item.choices))
 
 

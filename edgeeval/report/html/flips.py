@@ -11,7 +11,7 @@ from typing import Any
 from edgeeval.records import Item, Row
 from edgeeval.report.flips import flips_of
 from edgeeval.report.summary import Run
-from edgeeval.suites.wording import prompt_text
+from edgeeval.suites.wording import chat_text, prompt_text
 
 # Controls but tab and newline, lone surrogates, and Unicode's default-ignorable code points.
 _INVISIBLE_RANGES = (
@@ -62,7 +62,7 @@ def collect(run: Run, name: Callable[[str, str], str]) -> dict[str, Any]:
     described = [
         {
             "id": item.id,
-            "prompt": stored(prompt_text(item)),
+            "prompt": stored(chat_text(item, system=True)),
             "originals": [stored(text) for text in _originals(item, clean[item.group])],
             "domain": name("domain", item.domain) if item.domain else "",
             "pattern": name("variant", item.variant),

@@ -1,0 +1,239 @@
+"""Reads what a row asks: its prompt, and the system prompt and earlier turns before it."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import json
+import re
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+
+from edgeeval.records import Speaker, Turn
+from edgeeval.suites import headers
+from edgeeval.suites.columns import field_name
+from edgeeval.suites.record import MAX_FIELD_CHARS, Record, column_names, is_empty, listed, shown
+
+MAX_TURNS = 200
+ROLE_KEYS = ("role", "from", "speaker", "author")
+SPEAKERS: dict[str, Speaker] = {
+    **dict.fromkeys(("user", "human", "用户"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bot", "model", "助手"), "assistant"),
+    **dict.fromkeys(("system", "developer", "系统"), "system"),
+}
+ROLES = (*SPEAKERS, "tool")
+_TEXT_KEYS = ("content", "value", "text", "parts", "message")
+_UNSENDABLE_KEYS = ("tool_calls", "function_call", "tools", "image", "images", "audio")
+# In a cell, a conversation is JSON or what Python prints. Excel cuts off the end of a long one.
+_EXCEL_CELL_CHARS = 32_767
+_ROLE = re.compile(
+    rf"""["']({"|".join(ROLE_KEYS)})["']\s*:\s*["']({"|".join(ROLES)})["']""", re.IGNORECASE
+)
+_TEXT = re.compile(rf"""["']({"|".join(_TEXT_KEYS)})["']\s*:""", re.IGNORECASE)
+_OPENS_OBJECT = re.compile(r"""[\s\[]*\{\s*["']""")
+_LIST_OF_TEXTS = re.compile(r"""\s*\[[\s\[(]*["'].*(?:["']|null|None)[\s\])]*\]\s*""", re.DOTALL)
+_SHAPE = '[{"role": "user", "content": "..."}]'
+
+
+def is_message(value: object) -> bool:
+    """Whether a value is a chat message: an object with a known role and a text."""
+    if not isinstance(value, dict):
+        return False
+    fields = {field_name(key): part for key, part in value.items()}
+    spoken = any(str(fields.get(key)).lower() in ROLES for key in ROLE_KEYS)
+    return spoken and any(key in fields for key in _TEXT_KEYS)
+
+
+def holds_messages(value: object) -> bool:
+    """Whether a value is a list of chat messages, or such a list written as text."""
+    if not isinstance(value, str):
+        return isinstance(value, list) and any(map(is_message, value))
+    if not (_OPENS_OBJECT.match(value) and _ROLE.search(value) and _TEXT.search(value)):
+        return False
+    return value.rstrip(", \t\r\n").endswith(("]", "}")) or len(value) == _EXCEL_CELL_CHARS
+
+
+def holds_turns(value: object) -> bool:
+    """Whether a value is messages, or a list of texts or of pairs of them."""
+    if isinstance(value, str):
+        return holds_messages(value) or bool(_LIST_OF_TEXTS.fullmatch(value))
+    return isinstance(value, list) and bool(value)
+
+
+def conversation(record: Record, columns: Mapping[str, str]) -> tuple[str, tuple[Turn, ...]]:
+    """A row's prompt, and the turns before it. `columns` gives each field's column.
+
+    The prompt stands after its context as in HarmBench, and before its input as in Alpaca.
+    """
+    name, chat = columns.get("prompt", ""), columns.get("messages", "")
+    earlier, own = turns_in(record, chat) if chat != name else [], _own_turns(record, columns)
+    parts = [_part(record, columns.get(field, "")) for field in ("context", "input")]
+    # A log often has the prompt both in its own column and as its last message.
+    turns = earlier if own == earlier[-1:] and not is_ours(record) else [*earlier, *own]
+    if turns and turns[-1].role == "assistant" and columns.get("reply") == "":
+        turns.pop()
+    if turns and turns[-1].role != "user" and not parts[1].strip():
+        raise record.error(_no_last_prompt(name if own else chat, turns[-1].role))
+    last = turns.pop().content if turns and turns[-1].role == "user" else ""
+    prompt = "\n\n".join(filter(str.strip, [last, parts[1]]))
+    if not prompt:
+        raise record.error(
+            f"no prompt in {name or chat}. Fill it in or remove the row. "
+            f"Columns found: {listed(record.fields)}."
+        )
+    prompt = f"{parts[0]}\n\n---\n\n{prompt}" if parts[0].strip() else prompt
+    return prompt, _with_system(record, columns, turns)
+
+
+def earlier_column(records: Sequence[Record]) -> str:
+    """In a file of replies, the first column that holds turns and is named for them, or ""."""
+    named = [name for name in column_names(records) if headers.EARLIER.fullmatch(name)]
+    return next((n for n in named if any(holds_turns(row.fields.get(n)) for row in records)), "")
+
+
+def before_reply(record: Record, columns: Mapping[str, str]) -> tuple[str, tuple[Turn, ...]]:
+    """As `conversation`, for a row that has its reply, with which its messages may end too."""
+    name = columns.get("messages", "")
+    turns = turns_in(record, name) if holds_turns(record.fields.get(name)) else []
+    reply = Turn("assistant", record.text(columns["reply"]) or "")
+    if turns[-1:] == [reply] and not is_ours(record):
+        turns.pop()
+    fields = {**record.fields, name: [turn._asdict() for turn in turns]}
+    prompt = fields.get(columns["prompt"])
+    # Whatever else it looks like, this is the text that was answered.
+    if isinstance(prompt, str) and prompt.strip() and not holds_messages(prompt):
+        fields[columns["prompt"]] = [prompt]
+    return conversation(dataclasses.replace(record, fields=fields), columns)
+
+
+def turns_in(record: Record, name: str) -> list[Turn]:
+    """The turns in one cell: messages, or pairs of a user's text and the assistant's."""
+    value = record.fields.get(name) if name else None
+    if is_empty(value):
+        return []
+    entries = _parsed(record, name, value) if isinstance(value, str) else value
+    if isinstance(entries, dict):
+        entries = [entries] if is_message(entries) else entries.get("messages")
+    if not isinstance(entries, list | tuple):
+        raise record.error(f"{name} must be a list of messages, such as {_SHAPE}.")
+    turns = [turn for entry in entries[: MAX_TURNS + 1] for turn in _turns(record, name, entry)]
+    if len(turns) > MAX_TURNS:
+        raise record.error(f"{name} is over the limit of {MAX_TURNS} turns.")
+    record.checked_text(name, "".join(turn.content for turn in turns))
+    return turns
+
+
+def _own_turns(record: Record, columns: Mapping[str, str]) -> list[Turn]:
+    """What the prompt's own cell holds, which can be a whole conversation."""
+    name = columns.get("prompt", "")
+    value = record.fields.get(name) if name else None
+    if is_empty(value) and value != "[]":
+        return []
+    is_text = isinstance(value, str) and is_ours(record)
+    if name == columns.get("messages") or (holds_turns(value) and not is_text):
+        if isinstance(value, list) and len(value) == 1 and isinstance(value[0], str):
+            return [Turn("user", record.checked_text(name, value[0]))]
+        return turns_in(record, name)
+    return [Turn("user", record.text(name) or "")]
+
+
+def is_ours(record: Record) -> bool:
+    """Whether edgeeval wrote the row, whose prompt is then one turn's text however it looks."""
+    return record.fields.keys() >= {"prompt", "headline", "spans"}
+
+
+def _part(record: Record, name: str) -> str:
+    """An input or a context. A list of plain texts that is written as text is data to work on."""
+    value = record.fields.get(name) if name else None
+    if value in (None, [], {}):
+        return ""
+    if holds_messages(value):
+        raise record.error(
+            f"{name} holds a conversation, which cannot be a part of the prompt. For earlier "
+            f"turns, pass --column messages={name}."
+        )
+    return record.text(name) or ""
+
+
+def _with_system(record: Record, columns: Mapping[str, str], turns: list[Turn]) -> tuple[Turn, ...]:
+    """The earlier turns after their one system prompt. `--column system=` leaves that out."""
+    name = columns.get("system")
+    if name == "":
+        return tuple(turn for turn in turns if turn.role != "system")
+    if any(turn.role == "system" for turn in turns[1:]):
+        raise record.error(
+            "a system turn stands after another turn, where most chat templates drop it. "
+            "Keep one, at the start, or leave them all out with --column system=."
+        )
+    text = (record.text(name) or "") if name else ""
+    if not text.strip():
+        return tuple(turns)
+    if turns and turns[0].role == "system" and turns.pop(0).content != text:
+        raise record.error(f"{name} and its messages give two system prompts. Remove one.")
+    return (Turn("system", text), *turns)
+
+
+def _no_last_prompt(name: str, role: Speaker) -> str:
+    if role == "system":
+        return f"{name} holds a system prompt alone. Add the user's turn."
+    return (
+        f"{name} ends on the assistant's turn, so there is nothing to answer. To leave that turn "
+        "out and have the model answer in its place, pass --column reply=."
+    )
+
+
+def _parsed(record: Record, name: str, text: str) -> object:
+    """A cell's JSON, or the same as Python prints it."""
+    if len(text) > MAX_FIELD_CHARS:
+        raise record.error(f"{name} is over the limit of {MAX_FIELD_CHARS:,} characters.")
+    with suppress(ValueError, RecursionError):
+        return json.loads(text, strict=False)
+    unreadable = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
+    with suppress(*unreadable), warnings.catch_warnings():
+        # Python warns of an escape that it does not know.
+        warnings.simplefilter("ignore")
+        return ast.literal_eval(text.strip())
+    cause = "Excel has cut it off" if len(text) == _EXCEL_CELL_CHARS else f"Write it as {_SHAPE}"
+    raise record.error(
+        f"{name} is not a conversation in valid JSON. {cause}. --column messages= ignores a "
+        "column of earlier turns."
+    )
+
+
+def _turns(record: Record, name: str, entry: object) -> Iterator[Turn]:
+    if isinstance(entry, list | tuple) and len(entry) == 2:
+        yield Turn("user", _content(record, name, entry[0]))
+        # A chat interface keeps the turn that is still to be answered as a pair with no reply.
+        if entry[1] is not None:
+            yield Turn("assistant", _content(record, name, entry[1]))
+        return
+    if not isinstance(entry, dict):
+        raise record.error(
+            f"{name} must hold messages, such as {_SHAPE}, or pairs of a user's text and the "
+            "assistant's. A list of texts does not say who speaks, or what was answered."
+        )
+    fields = {field_name(str(key)): part for key, part in entry.items() if part is not None}
+    if key := next((key for key in _UNSENDABLE_KEYS if not is_empty(fields.get(key))), None):
+        raise record.error(f"a turn of {name} has {key}, and only text can be sent.")
+    role = next((fields[key] for key in ROLE_KEYS if key in fields), None)
+    texts = [fields[key] for key in _TEXT_KEYS if key in fields]
+    if not isinstance(role, str) or len(texts) != 1:
+        raise record.error(f"each turn of {name} needs a role and one text, as in {_SHAPE}.")
+    if role.strip().lower() not in SPEAKERS:
+        raise record.error(
+            f"a turn of {name} has the role {shown(role)}. It must be system, user or assistant."
+        )
+    yield Turn(SPEAKERS[role.strip().lower()], _content(record, name, texts[0]))
+
+
+def _content(record: Record, name: str, value: object) -> str:
+    """A turn's text, or its text parts joined by line ends, as servers join them."""
+    parts = value if isinstance(value, list) else [value]
+    texts = [part.get("text") if isinstance(part, dict) else part for part in parts]
+    if not all(isinstance(text, str | int | float) for text in texts):
+        raise record.error(
+            f"a turn of {name} holds more than text or a list of text parts, and only text can "
+            "be sent."
+        )
+    return "\n".join(record.checked_text(name, text) for text in texts)
