@@ -73,7 +73,8 @@ def conversation(record: Record, columns: Mapping[str, str]) -> tuple[str, tuple
     turns = earlier if own == earlier[-1:] and not is_ours(record) else [*earlier, *own]
     if turns and turns[-1].role == "assistant" and columns.get("reply") == "":
         turns.pop()
-    if turns and turns[-1].role != "user" and not parts[1].strip():
+    is_blank_prompt = not own and name in record.fields and chat != "messages"
+    if turns and turns[-1].role != "user" and not (parts[1].strip() or is_blank_prompt):
         raise record.error(_no_last_prompt(name if own else chat, turns[-1].role))
     last = turns.pop().content if turns and turns[-1].role == "user" else ""
     prompt = "\n\n".join(filter(str.strip, [last, parts[1]]))

@@ -53,7 +53,11 @@ def prompt_columns(
             and not any(each.fullmatch(_last_word(name)) for each in left_out)
         },
     )
-    found = _other_turns(prompt, rest, columns, problems)
+    found = _other_turns(rest, columns, problems)
+    if _last_word(prompt) in headers.MESSAGES and not found.get("messages"):
+        # Among conversations, a cell that does not read as one is damaged, and no plain prompt.
+        is_chat = any(holds_messages(record.fields.get(prompt)) for record in records)
+        found |= {"messages": prompt} if is_chat else {}
     others = _siblings(prompt, records[0], filled)
     others = {name: others[name] for name in rest if name in others and name not in found.values()}
     alpaca = headers.INPUT if _last_word(prompt) in headers.INSTRUCTION else ()
@@ -99,9 +103,7 @@ def _in_languages(values: Values) -> list[str]:
     return found if len(languages) == len(found) else []
 
 
-def _other_turns(
-    prompt: str, values: Values, columns: Mapping[str, str], problems: list[str]
-) -> dict[str, str]:
+def _other_turns(values: Values, columns: Mapping[str, str], problems: list[str]) -> dict[str, str]:
     """The column of the system prompt and that of the earlier turns, where there is one."""
     found = {field: columns[field] for field in _OTHER_TURNS if field in columns}
     for field in (field for field in _OTHER_TURNS if field not in columns):
@@ -112,8 +114,6 @@ def _other_turns(
         elif names:
             picks = " or ".join(f"--column {option(field, name)}" for name in names[:5])
             problems.append(f"{listed(names)} could each be the {field}. Pick one with {picks}")
-    if _last_word(prompt) in headers.MESSAGES and not found.get("messages"):
-        found["messages"] = prompt
     return found | ({"reply": ""} if columns.get("reply") == "" else {})
 
 
@@ -159,7 +159,7 @@ def _named_prompt(values: Values, columns: Mapping[str, str]) -> str:
     chats = [
         name
         for name, cells in values.items()
-        if _last_word(name) in headers.MESSAGES and cells and holds_turns(cells[0])
+        if _last_word(name) in headers.MESSAGES and any(map(holds_turns, cells))
     ]
     chats = [*filter(None, [columns.get("messages")]), *chats]
     if "prompt" in named and not values["prompt"] and not chats:
@@ -287,7 +287,8 @@ def _likeliest_prompt(records: Sequence[Record], values: Values) -> str:
         and all(isinstance(cell, str) and not holds_turns(cell) for cell in cells)
         and _holds_text(cells)
         and not _is_unsendable(name, cells)
-        and headers.bare(name) not in (*headers.REPLY, *headers.LABELS, *headers.OTHERS["id"])
+        and headers.bare(name) not in headers.REPLY
+        and not headers.is_about_a_row(name)
     ]
     return max(usable, key=rank, default="")
 

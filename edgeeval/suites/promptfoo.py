@@ -200,9 +200,9 @@ def _names_files(tests: object) -> bool:
 
 
 def _mapping(path: Path, what: str, value: object) -> dict[str, Any]:
-    value = _document(path, value) if isinstance(value, str) else value
+    value = _loaded(path, value)
     if not isinstance(value, dict | None):
-        raise InputError(f"{path}: {what} must be keys with their values.")
+        raise InputError(f"{path}: {what} must be keys with their values, as in `query: Hello`.")
     return value or {}
 
 

@@ -155,3 +155,19 @@ def test_imported_replies_keep_their_earlier_turns(shape):
     columns = {"prompt": "question"} if "question" in row else {}
     found = read_replies(saved(json.dumps(row), "r.jsonl"), "benign", columns=columns)
     assert asked(found) == [(EARLIER, LAST)]
+
+
+def test_a_damaged_or_empty_cell_is_named_by_its_row():
+    rows = [
+        ["messages", "expected"],
+        [json.dumps(CHAT)[:-9], "Answer"],
+        [json.dumps(CHAT), "Answer"],
+    ]
+    with pytest.raises(InputError, match="row 2: messages is not a conversation in valid JSON"):
+        read(delimited(rows))
+    with pytest.raises(InputError, match="entry 1: no prompt in prompt"):
+        one({"prompt": None, "history": [PAIR]})
+
+
+def test_plain_text_under_a_conversations_name_can_be_the_prompt():
+    assert one({"dialogue": "Hi there"}, "prompt=dialogue") == [(None, "Hi there")]
