@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
-from edgeeval.engines import DEFAULT_FORMAT, cache, levels, server
+from edgeeval.engines import DEFAULT_FORMAT, ENGINES, cache, levels, server
 from edgeeval.engines.building import Builder, require_disk
 from edgeeval.errors import InputError
 from edgeeval.files import size_text
@@ -143,13 +143,17 @@ class _Searching:
                     f"--max-size {size_text(self._max_bytes)} cannot be met: the smallest file "
                     f"that this model's shapes allow has {smallest}."
                 )
-        stock = map(levels.level, levels.ladder(DEFAULT_FORMAT))
-        yield from (level for level in stock if level.bits[0] <= most)
+        ladder = [*map(levels.level, levels.ladder(DEFAULT_FORMAT))]
+        stock = [level for level in ladder if level.bits[0] <= most]
         try:
             self._fitting.require_source()
         except InputError as error:
             self._observer.warn(Notice("shrink-without-mixes", error=str(error)))
+            yield from stock
             return
+        # A smaller mix beats each level in between, and building is a large part of a search.
+        kept = (ladder[0].name, ENGINES[DEFAULT_FORMAT].default_level)
+        yield from (level for level in stock if level.name in kept)
         high = min(most, max(least, _WIDEST_MIX))
         low = min(high, max(least, _NARROWEST_MIX))
         for step in range(_MIXES):

@@ -22,7 +22,7 @@ def options(tiny_f16, monkeypatch):
     """Few files, since each takes seconds."""
     monkeypatch.setitem(JUDGES, "toy", ToyJudge)
     monkeypatch.setattr(shrink, "_MIXES", 2)
-    monkeypatch.setattr(shrink.levels, "ladder", lambda _: ["q8_0", "q4_0"])
+    monkeypatch.setattr(shrink.levels, "ladder", lambda _: ["q8_0", "q4_k_m", "q4_0"])
     write_suite(Path("suite.jsonl"), [f"Count to {n}." for n in range(40)])
     write_jsonl(Path("own.jsonl"), [{"prompt": f"Spell {n}."} for n in range(12)])
     files = {"suite": "suite.jsonl", "calibration": "own.jsonl", "out": "run"}
@@ -77,10 +77,10 @@ def test_it_resumes_hands_over_the_smallest_that_passes_and_keeps_no_other(
     assert "Generating f16" not in (*first.titles, *second.titles, *third.titles)
 
     search, [arm] = summary.search, [a for a in summary.arms if a.name == summary.recommended]
-    assert [each.level for each in search.files] == ["mix-3", "q4_0", "mix-8", "q8_0"]
+    assert [each.level for each in search.files] == ["mix-3", "q4_k_m", "mix-8", "q8_0"]
     assert (summary.decision.status, arm.name, search.tests) == ("ship", "mix-3", 3)
     assert file_sha256(Path(summary.path)) == arm.sha256 == search.files[0].sha256
-    assert search.saving.over in ("q4_0", "q8_0")
+    assert search.saving.over in ("q4_k_m", "q8_0")
     # The earlier run had built q8_0.
     assert kept(cache, search.files) == {"mix-3", "q8_0"}
     assert not any(each.pending for each in summary.arms)
