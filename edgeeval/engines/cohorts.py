@@ -97,7 +97,7 @@ class CohortSession(LocalSession):
 
 
 def _prefix(network: Network, ids: tuple[int, ...]) -> Cache:
-    return next((cache for _, cache in _extend(network, ids, 0, None)), None)
+    return next(cache for _, cache in _extend(network, ids, 0, None)) if ids else None
 
 
 def _extend(
