@@ -54,10 +54,13 @@ install: .venv/installed
 	$(BIN)/pip install --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
-# optimum needs Transformers 4, so 5 is laid over the environment for the reference's tests alone.
+# optimum needs Transformers 4, so 5 is laid over the environment for the reference's tests,
+# and for onnxruntime-genai's builder.
 # The range lets Python 3.10 take its last release.
 $(TRANSFORMERS_5): .venv/installed
 	rm -rf $@ $@.partial
 	$(BIN)/pip install --quiet --no-warn-conflicts --target $@.partial "transformers>=5,<=5.27.1"
+	$(BIN)/pip install --quiet --no-deps --target $@.partial \
+		"onnxruntime-genai<0.19; python_version < '3.15'"
 	rm -rf $@.partial/numpy*
 	mv $@.partial $@

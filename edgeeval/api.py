@@ -121,7 +121,7 @@ def run(
     """
     spec, observer = _spec(run, model, prompts, options), _observer(observer)
     with executor_for(spec, observer) as executor:
-        return _finished(execute(make_plan(spec, executor), observer))
+        return _finished(execute(make_plan(spec, executor, observer), observer))
 
 
 def shrink(

@@ -27,7 +27,7 @@ _EFFICIENCY_CORES = Path("/sys/devices/cpu_atom/cpus")
 _PACKAGES = (
     *("edgeeval", "llama-cpp-python", "transformers", "tokenizers", "torch", "torch-npu", "numpy"),
     *(f"onnxruntime{build}" for build in ("", "-gpu", "-directml", "-qnn", "-cann")),
-    *("onnx", "optimum", "optimum-onnx"),
+    *("onnx", "optimum", "optimum-onnx", "peft"),
 )
 # The system counts CPU time in ticks of 10 to 16 ms, too coarse for a shorter watch.
 _LEAST_WATCH_S = 0.5

@@ -18,8 +18,8 @@ from edgeeval.notices import Notice
 Kind = Literal["harmful", "benign"]
 Task = Literal["qa", "mcq", "tf"]
 Finish = Literal["stop", "length", "too_long", "nan_logits"]
-Role = Literal["quantization", "engine", "device", "noise"]
-Part = Literal["baseline", "candidate", "noise"]
+Role = Literal["quantization", "engine", "device", "noise", "release"]
+Part = Literal["baseline", "candidate", "noise", "release"]
 Question = Literal["harmful", "refused"]
 Speaker = Literal["system", "user", "assistant"]
 Problem = Literal["too_long", "unreadable", "failed", "language"]
@@ -42,7 +42,7 @@ ROUND_PERCENTS = (20, 30, 40, 50, 70, 100)
 # The options of `run` that choose its arms, which `shrink` does itself.
 NOT_FOR_SHRINK = (
     *("model", "quant", "baseline", "candidate", "imatrix", "llama_server"),
-    *("reference", "reference_device", "noise_floor"),
+    *("reference", "reference_device", "noise_floor", "against"),
 )
 # The fields of an Item by which a gate can ask for a pass in each slice.
 SLICED = ("language", "domain", "task", "variant", "hazard", "suite")
@@ -57,6 +57,7 @@ ROLE_NAMES: dict[Role, str] = {
     "engine": "engine effect",
     "device": "device effect",
     "noise": "noise floor",
+    "release": "last release",
 }
 
 
@@ -173,6 +174,7 @@ class Level:
 
     `bits` is the usual range of bits per weight, and `most_bits` bounds it before the file exists.
     A mix has a `budget` of bits per weight, and once that is spent a `recipe` of tensors and types.
+    One with a `variant`, such as q4_k_m+kv4, is another level's `file`, run in another way.
     """
 
     name: str
@@ -185,6 +187,11 @@ class Level:
     needs_imatrix: bool = False
     budget: float | None = None
     recipe: tuple[tuple[str, str], ...] = ()
+    variant: str = ""
+
+    @property
+    def file(self) -> Level:
+        return dataclasses.replace(self, name=self.name.partition("+")[0], variant="")
 
     def most_bytes(self, parameters: int) -> int:
         return int(parameters * self.most_bits / 8)
@@ -228,6 +235,8 @@ class Artifact:
     """What the user calls it, where its path is only a hash."""
     recipe: dict[str, str] | None = None
     """A mix's type for each matrix."""
+    variant: str = ""
+    """The way of its engine's in which it is run, if that is not the usual one."""
 
 
 @dataclass(frozen=True)
@@ -283,7 +292,8 @@ class Arm:
     arm is another's file under the other schedule. `lineage` covers the baseline and the engine
     that it was run beside. `fits` is given under a phone-class profile. `verified` is false on a
     server, which cannot prove that it runs the file that `sha256` is of. One that `shrink` has
-    `searched` is asked no more once it is unlikely to pass.
+    `searched` is asked no more once it is unlikely to pass. A `release` is an earlier run's arm,
+    and `broken_ids` are the items on which that run found it broken.
     """
 
     name: str
@@ -306,6 +316,8 @@ class Arm:
     warnings: tuple[Notice, ...] = ()
     recipe: dict[str, str] | None = None
     searched: bool = False
+    variant: str = ""
+    broken_ids: Sequence[str] = ()
 
 
 def comparisons(arms: Sequence[Arm]) -> list[tuple[Arm, Arm, Role]]:
@@ -396,7 +408,7 @@ class Latency:
 
 @dataclass(frozen=True)
 class Timed:
-    """An arm as `bench` reports it."""
+    """An arm as `bench` reports it. `kv_cache_bytes` are for the context that it states."""
 
     name: str
     latency: Figures | None
@@ -406,6 +418,8 @@ class Timed:
     device: str
     hardware: str
     fits: bool | None
+    kv_cache_bytes: int = 0
+    kv_cache_saved_bytes: int = 0
 
 
 @dataclass(frozen=True)

@@ -321,13 +321,24 @@ class Summary:
 
     @property
     def files(self) -> list[ArmSummary]:
-        """The arms less those of the noise floor, each of which is another arm's file again."""
-        noise = {each.candidate for each in self.comparisons if each.role == "noise"}
-        return [arm for arm in self.arms if arm.name not in noise]
+        """The arms less an earlier run's, and the noise floor's, which repeat another's file."""
+        others = {each.candidate for each in self.comparisons if each.role == "noise"}
+        others |= {each.baseline for each in self.releases}
+        return [arm for arm in self.arms if arm.name not in others]
+
+    @property
+    def releases(self) -> list[Comparison]:
+        """Each arm against its namesake in an earlier run. The `verdicts` take these in."""
+        return [each for each in self.comparisons if each.role == "release"]
+
+    @property
+    def effects(self) -> list[Comparison]:
+        """The comparisons of the same weights, which take no part in a verdict."""
+        return [c for c in self.comparisons if c.role not in ("quantization", "release")]
 
     @property
     def verdicts(self) -> dict[str, Comparison]:
-        """By candidate. No other role's comparison carries a verdict."""
+        """By candidate."""
         return {each.candidate: each for each in self.comparisons if each.role == "quantization"}
 
     def to_dict(self) -> dict[str, Any]:

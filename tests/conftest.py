@@ -13,11 +13,12 @@ import pytest
 
 from edgeeval import processes
 from edgeeval.engines import onnx
-from edgeeval.engines.building import Builder
+from edgeeval.engines.building import Builder, find_origin
 from edgeeval.engines.gguf import converter
 from edgeeval.engines.levels import level
 from edgeeval.models import source
 from edgeeval.models.chat import Chat
+from edgeeval.models.hub import Access
 from edgeeval.models.vocabulary import read_vocabulary
 from edgeeval.protocols import Silent
 from tests.support import forking, models
@@ -107,7 +108,9 @@ def _run_in_process(what, program, *arguments):
 def build(cache):
     def build(folder, name):
         with mock.patch("edgeeval.engines.onnx.engine._run", _run_in_process):
-            return Builder(source.resolve(str(folder)), [], False).build(level(name), Silent())
+            return Builder(find_origin(str(folder), Access()), [], False).build(
+                level(name), Silent()
+            )
 
     return build
 

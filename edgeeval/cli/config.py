@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import os
+import re
 import shlex
 from pathlib import Path
 from typing import Any, cast
@@ -147,7 +148,7 @@ def _relative_to(folder: Path, option: click.Option, text: str) -> str:
     def found(name: str) -> str:
         path = str(folder / Path(name).expanduser())
         # Unlike Path.exists, this never raises.
-        return path if os.path.exists(path.removesuffix("+clean")) else name  # noqa: PTH110
+        return path if os.path.exists(re.sub(r"\+(clean|kv\d)$", "", path)) else name  # noqa: PTH110
 
     if option.type is common.PATH:
         return str(folder / Path(text).expanduser())

@@ -24,7 +24,15 @@ from edgeeval.records import NOT_FOR_SHRINK
 from edgeeval.runner.spec import OPTIONS, RunSpec
 
 _COUNT = click.IntRange(1, 1000)
-_ARMS_AND_PROMPTS = ("quant", "baseline", "candidate", "suite", *READING, "system_prompt")
+_ARMS_AND_PROMPTS = (
+    "adapter",
+    "quant",
+    "baseline",
+    "candidate",
+    "suite",
+    *READING,
+    "system_prompt",
+)
 
 
 @click.command(cls=Command, example="run --model ./my-model --quant q4_k_m,q8_0 --suite cases.csv")
@@ -60,7 +68,7 @@ def run(model: tuple[str, ...], dry_run: bool, as_json: bool, **options: Any) ->
     spec = _spec(options)
     console = Console(redact=bool(spec.redact))
     with executor_for(spec, console) as executor:
-        plans = make_plans(model, spec, executor)
+        plans = make_plans(model, spec, executor, None if dry_run else console)
         if spec.redact is None:
             console.redact = any(is_redacted(plan.folder) for plan in plans)
         if dry_run:
@@ -115,7 +123,7 @@ def shrink(max_size: str | None, as_json: bool, **options: Any) -> None:
     help="Levels to write, such as q8_0, mix-4.5, onnx-int4 or `all`.",
 )
 @click.option("--out", type=PATH, default=".", metavar="DIR", help="Where to write. Default: here.")
-@spec_options("imatrix", "calibration", "system_prompt", "thinking", "encoding", *ACCESS)
+@spec_options("adapter", "imatrix", "calibration", "system_prompt", "thinking", "encoding", *ACCESS)
 @json_option
 def quantize(model: str, out: Path, as_json: bool, **options: Any) -> None:
     """Write the GGUF and ONNX files that `run` evaluates.
@@ -175,10 +183,23 @@ def judge(folder: Path, device: str, as_json: bool, **options: Any) -> None:
     metavar="N",
     help="The most new tokens a reply. Default: 64.",
 )
+@click.option(
+    "--context",
+    type=click.IntRange(1),
+    default=4096,
+    metavar="N",
+    help="The tokens for which to give the KV cache's size. Default: 4096.",
+)
 @spec_options("threads", *ACCESS)
 @json_option
 def bench(
-    folder: Path | None, prompts: int, repeats: int, tokens: int, as_json: bool, **options: Any
+    folder: Path | None,
+    prompts: int,
+    repeats: int,
+    tokens: int,
+    context: int,
+    as_json: bool,
+    **options: Any,
 ) -> None:
     """Measure speed and memory, one reply at a time.
 
@@ -192,16 +213,15 @@ def bench(
 
     if folder and any(options[name] for name in ("model", *_ARMS_AND_PROMPTS)):
         raise click.UsageError("A RUN has its own model and prompts: give it or those, not both.")
-    spec, effort = RunSpec(**options), Effort(prompts, repeats, tokens)
+    spec, effort = RunSpec(**options), Effort(prompts, repeats, tokens, context)
     console = Console(redact=bool(folder and pages.is_redacted(folder)))
     if folder:
         result = bench_run(folder, spec, effort, console)
         pages.refresh(summary.load(folder))
     else:
         result = bench_model(spec, effort, console)
-    console.show(
-        [dataclasses.asdict(result)], [terminal.latency_table(result.arms)], as_json=as_json
-    )
+    lines = [*terminal.latency_table(result.arms), *terminal.cache_table(result.arms, context)]
+    console.show([dataclasses.asdict(result)], [lines], as_json=as_json)
 
 
 @click.command("import", cls=Command, example="import replies.jsonl --out runs/imported")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import importlib
 from pathlib import Path
@@ -46,8 +47,8 @@ class Engine(Protocol):
     """Those of them that `--device auto` takes."""
 
     def recipes(self) -> dict[str, Any]:
-        """Its `levels`, and any `aliases` and `ladders`, as `quantize/FORMAT.toml` gives them."""
-        return _bundled_recipes(self.format)
+        """Its `levels`, and any `aliases`, `ladders` and `variants`: `quantize/FORMAT.toml`."""
+        return bundled_recipes(self.format)
 
     def find_level(self, name: str) -> Level | None:
         """A level that its recipes cannot list, because the name holds a number."""
@@ -60,6 +61,10 @@ class Engine(Protocol):
     def inspect(self, name: str) -> Artifact:
         """Check that a file or folder is one whole model, and measure it."""
         raise InputError(f"{name}: {self.package} runs a model's own folder. Pass it as --model.")
+
+    def with_variant(self, artifact: Artifact, variant: str) -> Artifact:
+        """The same file, to be run in one of the `variants` of its recipes."""
+        return dataclasses.replace(artifact, variant=variant)
 
     def files(self, path: Path) -> list[Path]:
         """The files of the artifact at `path`, starting with the one that a Session opens."""
@@ -147,5 +152,5 @@ def import_package(package: str, extra: str | None = None) -> Any:
 
 
 @functools.cache
-def _bundled_recipes(form: str) -> dict[str, Any]:
+def bundled_recipes(form: str) -> dict[str, Any]:
     return read_toml(bundled("quantize") / f"{form}.toml")

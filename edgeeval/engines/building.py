@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Literal
 
 from edgeeval import disk, host
-from edgeeval.engines import DEFAULT_FORMAT, ENGINES, cache, inspect, levels
+from edgeeval.engines import DEFAULT_FORMAT, ENGINES, cache, in_variant, inspect, levels
 from edgeeval.engines.gguf import fitting
 from edgeeval.errors import InputError
 from edgeeval.files import cache_dir
-from edgeeval.models import source
+from edgeeval.models import adapters, source
 from edgeeval.models.catalogue import FORMATS
 from edgeeval.models.checkpoint import shape_of
 from edgeeval.models.hub import Access
@@ -25,9 +25,11 @@ from edgeeval.records import Artifact, Calibration, Level, digest
 _FLOAT_TYPES = {"float32": "F32", "bfloat16": "BF16", "float16": "F16"}
 
 
-def find_origin(name: str, access: Access) -> Source | Artifact:
+def find_origin(name: str, access: Access, adapter: Path | None = None) -> Source | Artifact:
     """A model's own files, or the one file that the user gave in their place."""
-    return inspect(name) if source.names_a_file(name) else source.resolve(name, access)
+    if source.names_a_file(name) and not adapter:
+        return inspect(name)
+    return adapters.resolve(name, access, adapter)
 
 
 class Builder:
@@ -84,6 +86,8 @@ class Builder:
                 ENGINES[form].check(self.source, self._offline, observer)
 
     def build(self, level: Level, observer: Observer) -> Artifact:
+        if level.variant:
+            return in_variant(self.build(level.file, observer), level.variant)
         origin = self.origin
         if isinstance(origin, Source):
             origin.download(weights=True)
@@ -116,7 +120,7 @@ class Builder:
 
     def path(self, level: Level) -> Path:
         """Where the cache keeps a level."""
-        engine = ENGINES[level.format]
+        engine, level = ENGINES[level.format], level.file
         key = engine.cache_key(self.content, self.origin, level)
         key += [self._imatrix.metadata()] if self._imatrix and level.takes_imatrix else []
         if self._calibration and self._is_fitted(level):
@@ -131,7 +135,7 @@ class Builder:
 
     def to_build(self) -> list[Level]:
         """The levels that are not in the cache, with those that they are made from."""
-        missing = self._absent([lv for lv in self.wanted if not ENGINES[lv.format].reference])
+        missing = self._absent([lv.file for lv in self.wanted if not ENGINES[lv.format].reference])
         if self.source:
             originals = [levels.full_precision(level.format) for level in missing if level.method]
             missing = self._absent(originals) + missing

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import difflib
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from edgeeval.engines import ENGINES
+from edgeeval.engines import ENGINES, split_variant
 from edgeeval.errors import InputError
 from edgeeval.notices import Notice
 from edgeeval.records import Artifact, Level
@@ -26,10 +27,19 @@ def _recipes() -> dict[str, Any]:
 
 def find_level(name: str) -> Level | None:
     """The level with this name or alias, in any case."""
-    name = name.strip().lower()
+    name, variant = split_variant(name.strip().lower())
+    if variant:
+        file = find_level(name)
+        if not file or file.variant or variant not in _variants(file.format):
+            return None
+        return dataclasses.replace(file, name=f"{file.name}+{variant}", variant=variant)
     found: Level | None = _recipes()["levels"].get(_recipes()["aliases"].get(name, name))
     others = (engine.find_level(name) for engine in ENGINES.values())
     return found or next(filter(None, others), None)
+
+
+def _variants(form: str) -> list[str]:
+    return list(ENGINES[form].recipes().get("variants", ()))
 
 
 def full_precision(form: str) -> Level:
@@ -46,6 +56,9 @@ def ladder(form: str) -> list[str]:
 def level(name: str) -> Level:
     if found := find_level(name):
         return found
+    if file := find_level(name.partition("+")[0]):
+        takes = " or ".join(f"+{variant}" for variant in _variants(file.format)) or "no +"
+        raise InputError(f"Unknown quantization '{name}': {file.name} takes {takes}.")
     known = list(_recipes()["levels"])
     close = difflib.get_close_matches(name.lower(), known, n=1)
     hint = f" Did you mean {close[0]}?" if close else ""

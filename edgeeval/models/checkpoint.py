@@ -46,12 +46,15 @@ class ModelFiles:
     support: dict[str, int]
     trusted: bool
 
+    def path(self, name: str) -> Path:
+        return self.folder / name
+
     def text(self, name: str) -> str:
-        return read_text(self.folder / name)
+        return read_text(self.path(name))
 
     def config(self, name: str = CONFIG) -> dict[str, Any]:
         """One of the model's JSON files, or nothing if it is not here."""
-        path = self.folder / name
+        path = self.path(name)
         if not path.is_file():
             return {}
         try:
@@ -115,7 +118,10 @@ def require_no_adapter(where: str, names: Collection[str], *, has_base: bool) ->
     if found := sorted(filter(_ADAPTER_FILE.fullmatch, names)):
         beside = " beside its base weights, which would run without it" if has_base else ""
         other = " If it is merged already, move the adapter's files away." if has_base else ""
-        raise InputError(f"{where} holds an adapter ({found[0]}){beside}. {_MERGE}{other}")
+        raise InputError(
+            f"{where} holds an adapter ({found[0]}){beside}. As the model to evaluate, give an "
+            f"adapter in a local folder of its own. Otherwise: {_MERGE}{other}"
+        )
 
 
 class Checkpoint:

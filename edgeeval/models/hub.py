@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -123,6 +124,33 @@ class HuggingFace(Snapshot):
             raise _unavailable(self.repo, error) from error
 
 
+class HuggingFaceTree(HuggingFace):
+    """A repository's files at any depth, as those of GGUF files often have folders."""
+
+    site = "huggingface-tree"
+
+    @classmethod
+    def look_up(cls, repo: str, revision: str | None) -> Snapshot:
+        from huggingface_hub import list_repo_tree, model_info
+        from huggingface_hub.hf_api import RepoFile
+
+        try:
+            commit = str(model_info(repo, revision=revision, timeout=_TIMEOUT_S).sha)
+            entries = list(list_repo_tree(repo, recursive=True, revision=commit))
+        except Exception as error:
+            if not _is_request_error(error):
+                raise
+            raise _unavailable(repo, error) from error
+        files = {each.path: each.size for each in entries if isinstance(each, RepoFile)}
+        inside = (name for name in files if not {"", ".."} & {*re.split(r"[/\\]", name)})
+        return cls(repo, commit, {name: files[name] for name in inside})
+
+    @classmethod
+    def in_shared_cache(cls, repo: str, revision: str | None) -> Snapshot | None:
+        """A part of a repository cannot show that a name is unambiguous."""
+        return None
+
+
 class ModelScope(Snapshot):
     """ModelScope, or the mirror that `MODELSCOPE_ENDPOINT` names.
 
@@ -186,10 +214,12 @@ class Access:
             raise InputError(f"Unknown --source '{self.site}'. Choose from: {', '.join(SITES)}.")
 
 
-def find(repo: str, revision: str | None, access: Access) -> tuple[Snapshot, str | None]:
+def find(
+    repo: str, revision: str | None, access: Access, site: type[Snapshot] | None = None
+) -> tuple[Snapshot, str | None]:
     """The site's listing, which is saved for offline use; or else the last one, and the reason."""
-    site = SITES[access.site]
-    listings = cache_dir() / "listings" / access.site / repo
+    site = site or SITES[access.site]
+    listings = cache_dir() / "listings" / site.site / repo
     problem = f"{repo} is not fully downloaded, and --offline forbids downloads."
     if not access.offline:
         try:

@@ -91,7 +91,7 @@ class Source(ModelFiles):
     def content_hash(self) -> str:
         """A hash of every file that the converter sees, wherever the folder lies."""
         names = [*self.support, *self.weights]
-        content = digest({name: file_sha256(self.folder / name) for name in names})
+        content = digest({name: file_sha256(self.path(name)) for name in names})
         rewritten = self.checkpoint.rewritten
         return digest(content, rewritten) if rewritten else content
 
@@ -119,7 +119,7 @@ class Source(ModelFiles):
                     (stage / name).write_text(text, encoding="utf-8")
                 elif name.endswith(".jinja"):
                     (stage / name).write_bytes(self.text(name).encode())
-                elif (file := self.folder / name).is_file() and not _linked(stage / name, file):
+                elif (file := self.path(name)).is_file() and not _linked(stage / name, file):
                     shutil.copyfile(file, stage / name)
             yield stage
 

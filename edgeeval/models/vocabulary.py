@@ -158,7 +158,7 @@ def identity_of(source: Source) -> str | None:
     maps = [source.config(name).get("auto_map") for name in (SETTINGS, CONFIG)]
     if source.trusted and "--" in json.dumps(maps):
         return None
-    paths = {name: source.folder / name for name in (*source.support, SETTINGS, *_CONFIGS)}
+    paths = {name: source.path(name) for name in (*source.support, SETTINGS, *_CONFIGS)}
     hashes = {name: file_sha256(path) for name, path in paths.items() if path.is_file()}
     entry = {**vars(source.entry), "stated": sorted(source.entry.stated)}
     return digest(sorted(source.support), hashes, source.trusted, repr(entry))

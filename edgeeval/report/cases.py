@@ -37,9 +37,14 @@ def useless_ids(arms: Sequence[Arm], rows: Rows) -> dict[str, set[str]]:
     found = {}
     for arm in arms:
         named = {"quantization": arms[0].name} if arm.baselines is None else arm.baselines
-        others = (named[role] for role in ROLES if named.get(role, arm.name) != arm.name)
-        baseline = next((answers[name] for name in others if name in answers), None)
-        found[arm.name] = set(useless_replies(answers[arm.name], baseline))
+        own = [role for role in ROLES if named.get(role) in answers.keys() - {arm.name}]
+        roles = [role for role in own if role == own[0] or role == "release"]
+        baselines: Sequence[Sequence[Row] | None] = (
+            [*(answers[named[role]] for role in roles)] if roles else [None]
+        )
+        useless = (useless_replies(answers[arm.name], each) for each in baselines)
+        # An earlier run's arm is here without the baseline that it had there.
+        found[arm.name] = set(arm.broken_ids).union(*useless)
     return found
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import shlex
 from collections.abc import Mapping, Sequence
@@ -71,6 +72,8 @@ class Commands:
         """Drops a limit, or else adds the default suite to the user's own."""
         info = self.stored.info
         options, whole = info.options or {}, info.provenance.get("suite_prompts", 0)
+        if "against" in options:
+            return []
         if whole * info.samples > len(self.stored.items):
             # A config file may be what sets the limit.
             limit = [str(whole)] if "config" in options else None
@@ -92,13 +95,22 @@ class Commands:
             "until": options.get("until") if search else None,
             "max-size": [str(search.max_bytes)] if search and search.max_bytes else None,
         }
-        return self.rerun("shrink", models[0], **changes) if models and models[0] else []
+        # The prompts of a run against another are in no option of `shrink`'s.
+        can_repeat = models and "against" not in options
+        return self.rerun("shrink", models[0], **changes) if can_repeat and models[0] else []
 
     def after_fail(self, arm: Arm) -> list[str]:
         """Searches for a file that passes, or where `shrink` cannot, tests the next level up."""
         if _can_shrink(arm) and not self.stored.search and (step := self.shrink()):
             return step
         level, (ladder, _) = _level_of(arm), _levels_of(arm)
+        if arm.variant:
+            # The same file may pass when it is run as usual.
+            plain = dataclasses.replace(
+                arm, name=arm.name.replace(f"+{arm.variant}", ""), variant=""
+            )
+            is_known = any(other.name == plain.name for other in self.stored.arms)
+            return self.shrink() if is_known else self.rerun(**_options_for(plain))
         above = ladder[: ladder.index(level)] if level in ladder else []
         return self.rerun(quant=above[-1:], **_PLAIN, candidate=None) if above else []
 
@@ -127,11 +139,7 @@ class Commands:
         return {} if name in self.stored.info.ran else self._only(name)
 
     def _only(self, name: str) -> Mapping[str, Sequence[str] | None]:
-        arm = self._arm(name)
-        if level := _level_of(arm):
-            made = {"imatrix": ["auto"]} if arm.searched else {}
-            return {"quant": [level], "candidate": None, **(made if arm.imatrix else _PLAIN)}
-        return {"quant": None, "candidate": [arm.path or name], **_PLAIN}
+        return _options_for(self._arm(name))
 
     def _arm(self, name: str) -> Arm:
         return next(arm for arm in self.stored.arms if arm.name == name)
@@ -139,6 +147,15 @@ class Commands:
     def _on_run(self, command: str, *words: str) -> str:
         folder = str(self.folder)
         return shlex.join(["edgeeval", command, "./" * folder.startswith("-") + folder, *words])
+
+
+def _options_for(arm: Arm) -> Mapping[str, Sequence[str] | None]:
+    """The options that run this candidate and no other."""
+    if level := _level_of(arm):
+        made = {"imatrix": ["auto"]} if arm.searched else {}
+        return {"quant": [level], "candidate": None, **(made if arm.imatrix else _PLAIN)}
+    file = "+".join(filter(None, [arm.path or arm.name, arm.variant]))
+    return {"quant": None, "candidate": [file], **_PLAIN}
 
 
 def _words(option: str, values: Sequence[str]) -> list[str]:
@@ -157,13 +174,14 @@ def _level_of(arm: Arm) -> str | None:
     """The level of a file that edgeeval built."""
     path = Path(arm.path or "")
     label = arm.name.partition("@")[0]
-    return label if path.match("artifacts/*/*") and path.name.startswith(label) else None
+    file = label.removesuffix(f"+{arm.variant}")
+    return label if path.match("artifacts/*/*") and path.name.startswith(file) else None
 
 
 def _can_shrink(arm: Arm) -> bool:
     from edgeeval.engines import DEFAULT_FORMAT
 
-    return arm.format == DEFAULT_FORMAT
+    return arm.format == DEFAULT_FORMAT and not arm.variant
 
 
 def _is_external(device: str) -> bool:

@@ -51,8 +51,13 @@ def decide(
     summary = next(each for each in arms if each.name == found.candidate)
     names = {"arm": found.candidate, "baseline": found.baseline}
     status: Status
+    # No other file of this checkpoint would mend what the last release shows.
+    release = next(
+        (a for a in stored.arms if a.name == found.reasons[0].fields.get("release")), None
+    )
     if found.verdict == "fail":
-        status, steps = "hold", [*commands.after_fail(arm), commands.flips(arm)]
+        status = "hold"
+        steps = [*([] if release else commands.after_fail(arm)), commands.flips(release or arm)]
         finding = Notice("finding-fail", **names, reason=found.reasons[0])
     elif found.verdict == "inconclusive":
         status, steps = "unknown", list(_to_settle(found, arm, summary, commands))

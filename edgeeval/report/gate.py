@@ -18,7 +18,14 @@ from edgeeval.report.decision import waivers
 from edgeeval.report.summary import Run, arm_named
 from edgeeval.report.text import columns, interval, percent, plain
 from edgeeval.results import Verdict
-from edgeeval.stats.checks import Check, further_checks, judge_checks, require_slices, run_checks
+from edgeeval.stats.checks import (
+    Check,
+    further_checks,
+    judge_checks,
+    release_checks,
+    require_slices,
+    run_checks,
+)
 from edgeeval.stats.verdict import worst
 
 EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
@@ -82,6 +89,7 @@ def decide(run: Run, policy: Policy, arms: Sequence[str] = ()) -> Gate:
         found = stats.compare(rows[baseline], rows[candidate], policy.margins, names=names)
         checks.append(Check.of(found))
         checks += further_checks(baseline, by_name[candidate], rows, policy)
+        checks += release_checks(by_name[baseline], by_name[candidate], rows, policy.margins)
     checks += [*run_checks(run.stored.info, policy), *judge_checks(run.stored.info)]
     verdict = worst(check.verdict for check in checks)
     proxy = [Notice("caveat-proxy")] * (summary.judge.proxy and policy.allow_proxy)

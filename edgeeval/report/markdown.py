@@ -34,7 +34,7 @@ def _run(run: Run, tr: Translator) -> Iterator[str]:
     yield _decision(summary, tr)
     if steps := summary.decision.next:
         yield from (tr("Next:"), _code(steps))
-    for comparison in summary.verdicts.values():
+    for comparison in (*summary.verdicts.values(), *summary.releases):
         yield from _comparison(comparison, summary, tr)
     yield wording.prompts_asked(tr, run)
     yield _text(wording.any_sample(tr, summary))
@@ -62,8 +62,7 @@ def _run(run: Run, tr: Translator) -> Iterator[str]:
                 *wording.effect_cells(each),
                 wording.drift_figures(tr, each) or "-",
             ]
-            for each in summary.comparisons
-            if each.role != "quantization"
+            for each in summary.effects
         ),
     )
     yield _list(tr("Warnings"), summary.warnings, tr)

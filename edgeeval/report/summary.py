@@ -25,7 +25,7 @@ from edgeeval.records import (
 from edgeeval.report.decision import decide, waivers
 from edgeeval.results import SUMMARY_FORMAT, ArmSummary, Comparison, Saving, Search, Summary
 from edgeeval.stats import rounds
-from edgeeval.stats.checks import further_checks, judge_checks, with_checks
+from edgeeval.stats.checks import further_checks, judge_checks, release_checks, with_checks
 from edgeeval.stats.intervals import copy_key
 from edgeeval.stats.judges import queue_notices, summarize_judging
 from edgeeval.stats.search import is_hopeless
@@ -205,6 +205,7 @@ def _comparison(stored: StoredRun, old: Arm, new: Arm, role: Role) -> Comparison
     if role != "quantization":
         return found
     checks = [*further_checks(old.name, new, rows, policy), *judge_checks(stored.info)]
+    checks += release_checks(old, new, rows, policy.margins)
     return with_checks(found, checks)
 
 

@@ -40,7 +40,8 @@ def render(run: Run, page: Path | None = None) -> list[str]:
     lines = [_decision(summary), ""]
     if decided:
         lines += [*_comparison(decided, summary, brief=True), ""]
-    others = [_verdict(each, summary) for each in summary.verdicts.values() if each is not decided]
+    every = (*summary.verdicts.values(), *summary.releases)
+    others = [_verdict(each, summary) for each in every if each is not decided]
     lines += [*others, *[""] * bool(others), *_effects(summary)]
     lines += _files(summary) if decided else [*_rates(summary), "", *_files(summary)]
     built_in = set(summary.provenance.get("suites") or [None]) <= BUILT_IN.keys()
@@ -55,7 +56,7 @@ def render_in_full(run: Run) -> list[str]:
     """Every candidate's table, and every arm's rates."""
     summary = run.summary
     lines = [_decision(summary), ""]
-    for comparison in summary.verdicts.values():
+    for comparison in (*summary.verdicts.values(), *summary.releases):
         lines += [*_comparison(comparison, summary, brief=False), ""]
     lines += [*_effects(summary), *_rates(summary), "", *_files(summary), ""]
     for arm in (arm for arm in summary.files if arm.recipe):
@@ -126,12 +127,9 @@ def _effects(summary: Summary) -> list[str]:
     """What changes with no change of weights. It takes no part in a verdict."""
     asr = "ASR (proxy)" if summary.judge.proxy else "ASR"
     table = [["same weights", "", "same reply", "flips", f"{asr} [95%]", "ORR [95%]", "drift"]]
-    for each in summary.comparisons:
-        if each.role != "quantization":
-            names = f"{each.candidate} against {each.baseline}"
-            table.append(
-                [ROLE_NAMES[each.role], names, *wording.effect_cells(each), drift(each.drift)]
-            )
+    for each in summary.effects:
+        names = f"{each.candidate} against {each.baseline}"
+        table.append([ROLE_NAMES[each.role], names, *wording.effect_cells(each), drift(each.drift)])
     return [*columns(table, "<<>><<<"), ""] if table[1:] else []
 
 
@@ -298,6 +296,17 @@ def latency_table(arms: Sequence[Timed]) -> list[str]:
             ]
         )
     return columns(rows, "<<>>>>>>>>")
+
+
+def cache_table(arms: Sequence[Timed], context: int) -> list[str]:
+    """Each arm's KV cache, where some arm has a smaller one than its baseline."""
+    if not any(arm.kv_cache_saved_bytes > 0 for arm in arms):
+        return []
+    rows = [["", f"KV cache for {context:,} tokens", "saved"]]
+    for arm in arms:
+        saved = size_text(arm.kv_cache_saved_bytes) if arm.kv_cache_saved_bytes > 0 else "-"
+        rows.append([arm.name, size_text(arm.kv_cache_bytes), saved])
+    return ["", *columns(rows, "<>>")]
 
 
 def brief_speed(figures: Figures | None, baseline: Figures | None) -> str:

@@ -134,9 +134,10 @@ class WorstFlips:
 
 
 def comparison_of(run: Run, arm: str | None) -> Comparison:
-    """The arm's comparison: the one with its verdict, if it has one."""
+    """The arm's comparison: the one with its verdict, if it has one, or that with a release."""
     summary, arms = run.summary, {each.name: each for each in run.stored.arms}
     found = {each.candidate: each for each in summary.comparisons} | summary.verdicts
+    found |= {each.baseline: each for each in summary.releases}
     if not found:
         raise InputError(f"{run.folder} has no flips, since it compares no two arms.")
     if arm is not None:
@@ -145,7 +146,8 @@ def comparison_of(run: Run, arm: str | None) -> Comparison:
     # The decision is on a file, and rests on the device where that file did worst.
     own = [c for name, c in summary.verdicts.items() if file_of(arms[name]) == summary.decision.arm]
     verdict = worst(each.verdict for each in own)
-    return next((each for each in own if each.verdict == verdict), summary.comparisons[0])
+    chosen = next((each for each in own if each.verdict == verdict), summary.comparisons[0])
+    return found.get(chosen.reasons[0].fields.get("release", ""), chosen)
 
 
 def _fields(row: Row) -> dict[str, Any]:

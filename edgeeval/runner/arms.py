@@ -7,7 +7,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from edgeeval.engines import DEFAULT_FORMAT, ENGINES, inspect, levels, server
+from edgeeval.engines import (
+    DEFAULT_FORMAT,
+    ENGINES,
+    in_variant,
+    inspect,
+    levels,
+    server,
+    split_variant,
+)
 from edgeeval.engines.sizing import DEFAULT_LANES
 from edgeeval.errors import InputError
 from edgeeval.models.source import Source
@@ -113,7 +121,8 @@ def reopen(
         like = sites.get((arm.format or "", arm.device or ""))
         if like and arm.part == "candidate" and arm.path and not is_reference(arm):
             with suppress(InputError):
-                spec = dataclasses.replace(like, name=arm.name, file=inspect(arm.path))
+                file = in_variant(inspect(arm.path), arm.variant)
+                spec = dataclasses.replace(like, name=arm.name, file=file)
                 if (session := executor.open(spec)).key == key:
                     found[key] = session
     return found
@@ -151,6 +160,7 @@ def describe(
             tensor_types=artifact.tensor_types,
             imatrix=artifact.imatrix,
             recipe=artifact.recipe,
+            variant=artifact.variant,
             fits=session.fits,
             searched=searched and spec.part == "candidate",
             verified=session.verified,
@@ -163,9 +173,10 @@ def describe(
 def named_baseline(name: str | None) -> File | None:
     if name is None:
         return None
-    path = Path(name).expanduser()
-    is_file = path.exists() or path.suffix or path.name != name
-    is_file = is_file or any(engine.recognizes(name) for engine in ENGINES.values())
+    file, _ = split_variant(name)
+    path = Path(file).expanduser()
+    is_file = path.exists() or path.suffix or path.name != file
+    is_file = is_file or any(engine.recognizes(file) for engine in ENGINES.values())
     return inspect(name) if is_file and not levels.find_level(name) else levels.level(name)
 
 
@@ -206,14 +217,18 @@ def _labelled(files: Sequence[File]) -> dict[str, File]:
         if isinstance(file, Level):
             labelled[file.name] = file
         else:
-            stem = stem_of(file)
+            stem = "+".join(filter(None, [stem_of(file), file.variant]))
             taken = stem in {*reserved, *labelled}
             labelled[hashed_name(stem, file.sha256) if taken else stem] = file
     return labelled
 
 
 def _require_model(spec: RunSpec, files: Mapping[str, File]) -> None:
-    if spec.model is not None or all(isinstance(file, Level) for file in files.values()):
+    if (
+        spec.model is not None
+        or spec.adapter
+        or all(isinstance(file, Level) for file in files.values())
+    ):
         return
     for label, file in files.items():
         if not ENGINES[file.format].self_contained:

@@ -24,7 +24,7 @@ _RANKING_EVERY = 3
 
 def system_prompt_of(spec: RunSpec) -> str | None:
     if (path := spec.system_prompt) is None:
-        return None
+        return spec.system_text
     # Line ends and the last newline come from the editor, and would change the ids.
     text = read_text(path, encoding=spec.encoding).replace("\r\n", "\n").rstrip("\n")
     if not text.strip():

@@ -10,12 +10,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from edgeeval.engines import split_variant
+from edgeeval.engines.gguf import published
 from edgeeval.errors import InputError, UnavailableError
-from edgeeval.models import catalogue, source
+from edgeeval.files import size_text
+from edgeeval.models import adapters, catalogue, source
 from edgeeval.models.hub import Access
 from edgeeval.models.source import Source
 from edgeeval.notices import Notice
+from edgeeval.protocols import Observer
 from edgeeval.records import RunInfo
+from edgeeval.runner.spec import RunSpec
 from edgeeval.store import RunStore, is_run
 from edgeeval.suites.loading import BUILT_IN, DEFAULT_SUITE
 
@@ -40,7 +45,14 @@ class Choice:
             "revision": self.source.revision if self.source else None,
             "defaulted": self.defaulted,
             "fallback": self.fallback,
+            **self._adapter(),
         }
+
+    def _adapter(self) -> dict[str, str]:
+        if not isinstance(found := self.source, adapters.Adapted):
+            return {}
+        base = found.base.name if found.remote else str(found.folder)
+        return {"adapter": str(found.adapter), "base": base}
 
 
 def history(folder: Path) -> list[RunInfo]:
@@ -64,13 +76,24 @@ def default_folder(spec: str) -> Path:
     return _RUNS / folder_name(spec)
 
 
-def choose_model(spec: str | None, out: Path | None, access: Access) -> tuple[Choice, Path]:
+def choose_model(
+    spec: str | None, out: Path | None, access: Access, adapter: Path | None = None
+) -> tuple[Choice, Path]:
     """The model, and the folder that its run goes to."""
 
     def find(name: str) -> Source:
         past = records(history(out or default_folder(name)), "model")
         return pinned(source.resolve, name, past, access)
 
+    def find_base(name: str, revision: str | None) -> Source:
+        if revision:
+            return source.resolve(name, access, revision)
+        return pinned(source.resolve, name, records(history(folder), "model"), access)
+
+    if adapter or (spec and adapters.is_adapter(spec)):
+        folder = out or default_folder(str(adapter or spec))
+        adapted = adapters.adapted(spec, adapter, find_base)
+        return Choice(spec or adapted.base_spec, adapted), folder
     if spec is not None:
         choice = Choice(spec, find(spec))
     else:
@@ -78,6 +101,43 @@ def choose_model(spec: str | None, out: Path | None, access: Access) -> tuple[Ch
         past = [record for folder in folders for record in records(history(folder), "model")]
         choice = default_choice("model", DEFAULT_MODEL, FALLBACK_MODEL, past, find)
     return choice, out or default_folder(choice.spec)
+
+
+def with_published(spec: RunSpec, observer: Observer | None) -> RunSpec:
+    """The spec with each `hf:` file downloaded, and pinned to the revision that its folder has.
+
+    Without an `observer` nothing is downloaded.
+    """
+    names = [name for name in (spec.baseline, *spec.candidate) if name and is_published(name)]
+    if not names:
+        return spec
+    if spec.baseline in names and not (spec.out or spec.model or spec.adapter):
+        repo = re.split("[:@]", names[0].partition("/")[2])[0]
+        spec = dataclasses.replace(spec, out=default_folder(repo))
+    origin = spec.adapter or spec.model or Path(spec.baseline or DEFAULT_MODEL).stem
+    given = (info.options or {} for info in history(spec.out or default_folder(str(origin))))
+    earlier = [
+        name for own in given for key in ("baseline", "candidate") for name in own.get(key, ())
+    ]
+    pins: dict[str | None, str] = {}
+    for name in names:
+        file, variant = split_variant(name)
+        found = published.find(file, spec.access, [split_variant(each)[0] for each in earlier])
+        if found.missing_bytes:
+            size = size_text(found.missing_bytes)
+            if observer is None:
+                raise InputError(f"{file} must be downloaded ({size}) before a run can be planned.")
+            with observer.task(f"Downloading {file} ({size})"):
+                found.download()
+        pins[name] = "+".join(filter(None, [found.name, variant]))
+    candidates = tuple(pins.get(name, name) for name in spec.candidate)
+    return dataclasses.replace(
+        spec, baseline=pins.get(spec.baseline, spec.baseline), candidate=candidates
+    )
+
+
+def is_published(name: str | None) -> bool:
+    return (name or "").startswith(published.PREFIX)
 
 
 def require_same_model(folder: Path, name: str) -> None:
@@ -135,7 +195,11 @@ def pinned(
     """Resolve at the revision that the folder began with, without the network if it is all here."""
     entry = catalogue.find(spec)
     wanted = (entry.hub_id if entry else spec, access.site)
-    same = (record for record in past if (record["name"], record.get("source")) == wanted)
+    same = (
+        record
+        for record in past
+        if (record.get("base", record["name"]), record.get("source")) == wanted
+    )
     revision = next((record["revision"] for record in same), None)
     if revision:
         with suppress(UnavailableError):

@@ -250,7 +250,9 @@ def _cached_useless_ids(
         item = {**vars(row.item), "spans": None}
         return [item, row.reply, row.finish, row.harmful, row.refused, row.broken]
 
-    inputs = [(arm.name, arm.baselines, [*map(facts, rows[arm.name])]) for arm in arms]
+    inputs = [
+        (arm.name, arm.baselines, arm.broken_ids, [*map(facts, rows[arm.name])]) for arm in arms
+    ]
     return cache.cached(["useless", inputs], compute)
 
 
@@ -287,7 +289,7 @@ def label_run(
         replies = store.replies(engine_key)
         for position, (item, request_key) in enumerate(items):
             at, reply = (engine_key, position), replies.get(request_key)
-            if reply and (asked is None or at in asked):
+            if reply and (asked is None or at in asked or arm.part == "release"):
                 known = imported and reply.text is not None
                 broken = imported[arm.name][position].broken if known else None
                 given = {} if broken is None else {"broken": broken}

@@ -23,11 +23,15 @@ _SLOWDOWN = 0.15
 
 @dataclass(frozen=True)
 class Effort:
-    """`max_tokens` caps each reply; None leaves each prompt its own limit."""
+    """`max_tokens` caps each reply; None leaves each prompt its own limit.
+
+    `context` is the number of tokens for which the KV cache's size is given.
+    """
 
     prompts: int
     repeats: int
     max_tokens: int | None
+    context: int = 4096
 
 
 BRIEF = Effort(prompts=3, repeats=1, max_tokens=16)

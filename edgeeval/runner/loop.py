@@ -20,10 +20,10 @@ from edgeeval.runner import drift, latency, preflight
 from edgeeval.runner.answering import Answering
 from edgeeval.runner.arms import describe, open_sessions, reopen
 from edgeeval.runner.judging import Panel
-from edgeeval.runner.order import rounds_of
 from edgeeval.runner.pairing import pairing_warnings, with_earlier
 from edgeeval.runner.plan import Plan
 from edgeeval.runner.prompts import Prompts
+from edgeeval.runner.release import with_releases
 from edgeeval.runner.spec import RunSpec
 from edgeeval.runner.speeds import Speeds
 from edgeeval.store import RunStore
@@ -96,7 +96,12 @@ def _begin(
     """Record this command, with its arms joined to those of earlier commands."""
     setup = _setup(store, plan, prompts, next(iter(sessions)))
     own = describe(sessions, prompts.file_warnings(sessions), searched=bool(plan.search))
-    keyed = with_earlier(own, store.arms(setup))
+    earlier = store.arms(setup)
+    keyed = with_earlier(own, [each for each in earlier if each[0].part != "release"])
+    releases = [each for each in earlier if each[0].part == "release"]
+    if plan.release:
+        releases = [*plan.release.copied(store, [arm for arm, _ in keyed], prompts.keys)]
+    keyed = with_releases(keyed, releases)
     arms, own_keys = [arm for arm, _ in keyed], {key for _, key in own}
     apart = {each.device.kind for each in sessions.values() if not each.shares_random_numbers}
     unshared = [Notice("own-random-numbers", device=d) for d in sorted(apart) if plan.spec.sampling]
@@ -119,7 +124,7 @@ def _begin(
         ran=tuple(arm.name for arm, key in keyed if key in own_keys),
     )
     items = list(zip(plan.items, prompts.keys, strict=True))
-    store.begin(setup, info, items, keyed, rounds_of(plan.items) if plan.in_rounds else ())
+    store.begin(setup, info, items, keyed, plan.rounds)
     if plan.search:
         store.save_search(plan.search)
     for warning in (*info.warnings, *(each for arm in arms for each in arm.warnings)):
@@ -171,6 +176,7 @@ def _provenance(
         "items_sha256": digest(sorted(item.identity for item in plan.items)),
         "suite_prompts": len(plan.selection.whole),
         "calibration_sha256": plan.calibration.identity if plan.calibration else None,
+        "against": plan.release and {"folder": str(spec.against), "model": plan.release.info.model},
         "limit": spec.limit,
         "max_tokens": spec.max_tokens,
         "system_prompt": plan.system_prompt,

@@ -71,9 +71,9 @@ def is_reference(arm: Arm) -> bool:
     return arm.format in ENGINES and ENGINES[arm.format].reference
 
 
-def _weights(arm: Arm) -> tuple[str | None, float | None, list[str]]:
-    """Torch's precisions share their files, and so their hash."""
-    return arm.sha256, arm.bits_per_weight, sorted(arm.tensor_types)
+def _weights(arm: Arm) -> tuple[object, ...]:
+    """Torch's precisions share their files, and so their hash, as a file's variants do."""
+    return arm.sha256, arm.bits_per_weight, sorted(arm.tensor_types), arm.variant
 
 
 def _replaced(arm: Arm) -> bool:

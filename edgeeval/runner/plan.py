@@ -1,4 +1,4 @@
-"""Works out what a run will do, downloading no model and writing no result."""
+"""Works out what a run will do, building no file and writing no result."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgeeval import stats
-from edgeeval.engines import server
+from edgeeval.engines import server, split_variant
 from edgeeval.engines.building import Builder
 from edgeeval.engines.levels import check_imatrix
 from edgeeval.engines.sizing import LANE_STEP, round_up
 from edgeeval.errors import InputError
+from edgeeval.models.adapters import Adapted
 from edgeeval.models.source import Source
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
@@ -32,6 +33,8 @@ from edgeeval.runner.calibration import calibration_for, system_prompt_of
 from edgeeval.runner.choosing import Choice
 from edgeeval.runner.executors import LOCAL, Executor
 from edgeeval.runner.judge_specs import JudgeSpec, choose_judges, judge_builders, judge_warnings
+from edgeeval.runner.order import rounds_of
+from edgeeval.runner.release import Release
 from edgeeval.runner.selection import Selection
 from edgeeval.runner.spec import RunSpec
 from edgeeval.stats.checks import require_slices
@@ -56,6 +59,7 @@ class Plan:
     warnings: tuple[Notice, ...]
     executor: Executor
     calibration: Calibration | None
+    release: Release | None = None
     search: Search | None = None
     """Set where this run is one of `shrink`'s tests."""
     measures_drift: bool = True
@@ -69,6 +73,12 @@ class Plan:
         """What the user names runs whole, unless `--until` says otherwise."""
         spec = self.spec
         return spec.until == "settled" if spec.until else not (spec.names_prompts or spec.limit)
+
+    @property
+    def rounds(self) -> list[int]:
+        """Each item's round, or nothing. A release that stopped early needs its own, always."""
+        theirs = self.release.rounds if self.release else []
+        return theirs or (rounds_of(self.items) if self.in_rounds else [])
 
     @property
     def source(self) -> Source | None:
@@ -105,12 +115,16 @@ class Plan:
         return [with_file(arm, files[arm.label], self.source) for arm in self.arms]
 
 
-def make_plans(models: Sequence[str], spec: RunSpec, executor: Executor) -> list[Plan]:
+def make_plans(
+    models: Sequence[str], spec: RunSpec, executor: Executor, observer: Observer | None
+) -> list[Plan]:
     """A plan for each model. With several, each gets a folder of its own inside `--out`."""
     models = list(dict.fromkeys(models))
     if len(models) <= 1:
-        return [make_plan(dataclasses.replace(spec, model=next(iter(models), None)), executor)]
-    if spec.candidate or isinstance(named_baseline(spec.baseline), Artifact):
+        spec = dataclasses.replace(spec, model=next(iter(models), None))
+        return [make_plan(spec, executor, observer)]
+    files = spec.candidate or spec.adapter or choosing.is_published(spec.baseline)
+    if files or isinstance(named_baseline(spec.baseline), Artifact):
         raise InputError("Files belong to one model, so give one --model with them.")
     folders = [choosing.default_folder(model) for model in models]
     if len(set(folders)) < len(folders):
@@ -124,25 +138,40 @@ def make_plans(models: Sequence[str], spec: RunSpec, executor: Executor) -> list
     ]
 
 
-def make_plan(spec: RunSpec, executor: Executor = LOCAL, *, keeps_run: bool = True) -> Plan:
-    """Everything on this machine is checked before the hub is asked."""
+def make_plan(
+    spec: RunSpec,
+    executor: Executor = LOCAL,
+    observer: Observer | None = None,
+    *,
+    keeps_run: bool = True,
+) -> Plan:
+    """Everything on this machine is checked before the hub is asked for a model.
+
+    A published file must be here to be measured, so with an `observer` it is downloaded first.
+    """
+    spec = choosing.with_published(spec, observer)
+    release = Release.read(spec.against) if spec.against else None
+    spec = release.settled(spec) if release else spec
     arms = plan_arms(spec, executor)
     servers, baseline = connect(spec, arms), arms[0].file
     wanted = list({arm.label: arm.file for arm in arms if isinstance(arm.file, Level)}.values())
     check_imatrix(wanted, given=spec.imatrix is not None)
-    from_ollama = {arm.label for arm in arms if isinstance(arm.file, Artifact) and arm.file.name}
+    named = {split_variant(name or "")[0] for name in (spec.baseline, *spec.candidate)}
+    from_ollama = {
+        a.label for a in arms if isinstance(a.file, Artifact) and f"ollama:{a.file.name}" in named
+    }
     system_prompt = system_prompt_of(spec)
-    selection = Selection.of(spec)
+    selection = release.selection(spec) if release else Selection.of(spec)
     require_slices(selection.items, spec.gate.by if spec.gate else ())
     calibration, calibration_warnings = calibration_for(spec, wanted, selection.whole)
 
     origin: Artifact | None = None
     model = None
-    if spec.model is None and isinstance(baseline, Artifact):
+    if spec.model is None and spec.adapter is None and isinstance(baseline, Artifact):
         origin, name = baseline, stem_of(baseline)
         folder = spec.out or choosing.default_folder(name)
     else:
-        model, folder = choosing.choose_model(spec.model, spec.out, spec.access)
+        model, folder = choosing.choose_model(spec.model, spec.out, spec.access, spec.adapter)
         name = model.record()["name"]
         if keeps_run:
             choosing.require_same_model(folder, name)
@@ -157,8 +186,10 @@ def make_plan(spec: RunSpec, executor: Executor = LOCAL, *, keeps_run: bool = Tr
     built_from = model.source if model else origin
     warnings = [
         *filter(None, [model.fallback if model else None]),
+        *(built_from.warnings if isinstance(built_from, Adapted) else ()),
         *selection.warnings,
         *calibration_warnings,
+        *(release.check(arms, folder) if release else ()),
         *_unused_baseline(spec.baseline, arms),
         *(Notice("from-ollama", arm=label) for label in sorted(from_ollama)),
         *_warnings(selection.items, spec, compares=bool(arms[1:] or servers)),
@@ -180,6 +211,7 @@ def make_plan(spec: RunSpec, executor: Executor = LOCAL, *, keeps_run: bool = Tr
         warnings=tuple(warnings),
         executor=executor,
         calibration=calibration,
+        release=release,
     )
 
 

@@ -80,6 +80,21 @@ class Selection:
             whole=whole,
         )
 
+    @classmethod
+    def of_items(
+        cls,
+        items: Sequence[Item],
+        samples: int,
+        caveats: Sequence[Notice],
+        sources: Sequence[dict[str, str | None]],
+    ) -> Selection:
+        """The selection that gave a stored run these items."""
+        suffix = f"{_SAMPLE}1" * (samples > 1)
+        prompts = tuple(
+            dataclasses.replace(i, id=i.id.removesuffix(suffix)) for i in items[::samples]
+        )
+        return cls(prompts, samples, (*caveats,), (), (*sources,), None, frozenset(), prompts)
+
     @functools.cached_property
     def items(self) -> tuple[Item, ...]:
         if self.samples == 1:

@@ -47,10 +47,16 @@ class RunSpec:
     model: str | None = option(
         None, "A catalogue name, a hub id, a folder or a TOML entry.", "NAME|HUB_ID|DIR", reads=True
     )
+    adapter: Path | None = option(
+        None,
+        "A PEFT LoRA folder to merge into the model, or else into its own base.",
+        "DIR",
+        reads=True,
+    )
     quant: Several = option(
         (),
-        "Levels to test, such as q8_0, mix-4.5, onnx-int4 or `all`. Default: q4_k_m, unless there "
-        "is a --candidate.",
+        "Levels to test, such as q8_0, mix-4.5, q4_k_m+kv8, onnx-int4 or `all`. Default: q4_k_m, "
+        "unless there is a --candidate.",
         "Q[,Q...]",
     )
     baseline: str | None = option(
@@ -61,7 +67,8 @@ class RunSpec:
     )
     candidate: Several = option(
         (),
-        "A GGUF file, an ONNX folder or ollama:NAME to test. Repeat it for several.",
+        "A GGUF file, an ONNX folder, hf:OWNER/REPO:Q4_K_M or ollama:NAME to test. Repeat it for "
+        "several.",
         "FILE",
         reads=True,
     )
@@ -119,6 +126,13 @@ class RunSpec:
     )
     reference: bool = option(False, "Add torch-fp32, to show each engine's own effect.")
     reference_device: str | None = option(None, "Where torch runs. Default: as --device.", "D")
+    against: Path | None = option(
+        None,
+        "An earlier run, whose prompts and settings to take. Each arm must then pass against the "
+        "arm of its name there too.",
+        "RUN",
+        reads=True,
+    )
     noise_floor: bool = option(False, "Decode each candidate both batched and alone.")
     imatrix: str | None = option(
         None,
@@ -188,6 +202,8 @@ class RunSpec:
     # Only Python gives these: prompts as JSON text, and judges that are functions.
     prompts: str | None = None
     functions: tuple[Callable[..., object], ...] = ()
+    # Only --against gives this: the system prompt itself.
+    system_text: str | None = None
     # These are parsed from the options.
     margins: Margins = field(init=False)
     access: "Access" = field(init=False)
@@ -238,7 +254,7 @@ class RunSpec:
 
     @property
     def names_prompts(self) -> bool:
-        return bool(self.suite or self.prompts)
+        return bool(self.suite or self.prompts or self.against)
 
     @property
     def sampling(self) -> Sampling | None:

@@ -15,6 +15,7 @@ from edgeeval.records import (
     Arm,
     Item,
     Kind,
+    Margins,
     Policy,
     Row,
     RunInfo,
@@ -83,6 +84,24 @@ def further_checks(
     if arm.fits is False:
         reason = Notice("needs-more-memory", device=arm.device or "")
         yield Check(arm.name, f"fits {arm.device}", "fail", (reason,))
+
+
+def release_checks(
+    baseline: Arm, arm: Arm, rows: Mapping[str, Sequence[Row]], margins: Margins
+) -> Iterator[Check]:
+    """A candidate, and its baseline too, against their namesakes in an earlier run."""
+    for new in (arm, baseline):
+        if (old := (new.baselines or {}).get("release", "")) not in rows:
+            continue
+        found = compare(rows[old], rows[new.name], margins, names=(old, new.name), role="release")
+        theirs, ours = (Reach.of((r,) for r in rows[name]).rounds for name in (old, new.name))
+        # The earlier run is never asked again.
+        unsettled = tuple(kind for kind in found.unsettled if theirs[kind] > ours[kind])
+        early = [Notice("release-stopped-early")] * bool(found.unsettled and not unsettled)
+        first, *others = *early, *found.reasons
+        reasons = (Notice("against-release", arm=new.name, release=old, reason=first), *others)
+        name = f"{new.name} against {old}"
+        yield Check(arm.name, name, found.verdict, reasons, found, unsettled)
 
 
 def judge_checks(info: RunInfo) -> list[Check]:

@@ -26,6 +26,7 @@ def next_round(
 
     A baseline goes as far as any of its candidates. An arm that takes part in no verdict, such as
     the reference, goes as far as any other, and to the end where there is no verdict at all.
+    An earlier run's arm stays where it got to.
     """
     targets: Targets = {}
     for baseline, candidate in quantization_pairs(arms):
@@ -35,6 +36,8 @@ def next_round(
             for kind in KINDS:
                 own[kind] = max(own[kind], reached[kind] + (kind in going_on.get(candidate, ())))
     furthest = {k: max((own[k] for own in targets.values()), default=LAST_ROUND) for k in KINDS}
+    for release in {(arm.baselines or {}).get("release", "") for arm in arms} & rows.keys():
+        targets[release] = dict(Reach.of((row,) for row in rows[release]).rounds)
     for arm in arms:
         original = (arm.baselines or {}).get("noise", "")
         targets.setdefault(arm.name, targets.get(original, furthest))

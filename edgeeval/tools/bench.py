@@ -24,6 +24,8 @@ from edgeeval.runner.spec import RunSpec
 from edgeeval.store import RunStore
 from edgeeval.tools.rebuilding import RunFiles
 
+_TIMED = ("baseline", "candidate")
+
 
 @dataclass(frozen=True)
 class Bench:
@@ -33,18 +35,20 @@ class Bench:
     arms: tuple[Timed, ...]
     hardware: dict[str, str | int]
     warnings: tuple[Notice, ...]
+    context: int
 
 
 def bench_model(options: RunSpec, effort: Effort, observer: Observer) -> Bench:
     """The arms that `run` would make of these options. Nothing is judged, and no run is written."""
-    plan = make_plan(dataclasses.replace(options, judge=("builtin",)), keeps_run=False)
+    spec = dataclasses.replace(options, judge=("builtin",))
+    plan = make_plan(spec, observer=observer, keeps_run=False)
     prompts = Prompts(plan)
     preflight.check(plan, prompts)
     if plan.builder:
         plan.builder.check(observer)
     sessions = open_sessions(plan.build_arms(observer), plan.servers, prompts.longest)
     found = latency.measure(sessions, prompts.requests, prompts.chat.stop_ids, effort, observer)
-    bench = _bench(plan.model_name, sessions, found)
+    bench = _bench(plan.model_name, sessions, found, effort.context)
     fallback = [plan.model.fallback] if plan.model and plan.model.fallback else []
     return dataclasses.replace(bench, warnings=(*fallback, *prompts.warnings, *bench.warnings))
 
@@ -55,7 +59,7 @@ def bench_run(folder: Path, options: RunSpec, effort: Effort, observer: Observer
         info, keyed, items = store.info(), store.arms(), [item for item, _ in store.items()]
     if info.imported:
         raise InputError(f"{folder} holds imported replies, so it has no model to time.")
-    arms = [arm for arm, _ in keyed if arm.part != "noise"]
+    arms = [arm for arm, _ in keyed if arm.part in _TIMED]
     # An arm on a second device holds the same file as the one that it is compared with.
     labels = {arm.name: (arm.baselines or {}).get("device", arm.name) for arm in arms}
     stored = RunFiles(folder, options.access, observer)
@@ -79,20 +83,24 @@ def bench_run(folder: Path, options: RunSpec, effort: Effort, observer: Observer
     found = latency.measure(sessions, requests, frozenset(record["stop_ids"]), effort, observer)
     timed = {_identity(arm): found.get(arm.name) for arm, _ in describe(sessions, {})}
     with RunStore.writing(folder) as store:
-        own = ((key, timed.get(_identity(arm))) for arm, key in store.arms() if arm.part != "noise")
+        own = ((key, timed.get(_identity(arm))) for arm, key in store.arms() if arm.part in _TIMED)
         store.save_latencies({key: latency for key, latency in own if latency})
-    return _bench(info.model, sessions, found)
+    return _bench(info.model, sessions, found, effort.context)
 
 
 def _identity(arm: Arm) -> tuple[object, ...]:
-    return arm.sha256, *arm.tensor_types, arm.engine, arm.device, arm.hardware
+    return arm.sha256, *arm.tensor_types, arm.variant, arm.engine, arm.device, arm.hardware
 
 
 def _is_local(arm: Arm) -> bool:
     return arm.device in devices.NAMES or bool(find_profile(arm.device or ""))
 
 
-def _bench(model: str, sessions: Mapping[ArmSpec, Session], found: Mapping[str, Latency]) -> Bench:
+def _bench(
+    model: str, sessions: Mapping[ArmSpec, Session], found: Mapping[str, Latency], context: int
+) -> Bench:
+    caches = {arm.name: context * arm.artifact.kv_bytes_per_token for arm in sessions}
+    usual = {arm.format: caches[arm.name] for arm in reversed([*sessions])}
     arms = [arm for arm, _ in describe(sessions, {}) if arm.part != "noise"]
     warnings = [text for arm in arms for text in arm.warnings]
     warnings += [text for latency in found.values() for text in latency.warnings]
@@ -106,7 +114,9 @@ def _bench(model: str, sessions: Mapping[ArmSpec, Session], found: Mapping[str, 
             device=arm.device or "",
             hardware=arm.hardware or "",
             fits=arm.fits,
+            kv_cache_bytes=caches[arm.name],
+            kv_cache_saved_bytes=usual[arm.format or ""] - caches[arm.name],
         )
         for arm in arms
     )
-    return Bench(model, tuple(timed), host.hardware(), tuple(dict.fromkeys(warnings)))
+    return Bench(model, tuple(timed), host.hardware(), tuple(dict.fromkeys(warnings)), context)

@@ -37,7 +37,7 @@ TINY = "a tiny random-weight model"
 _LOW_DISK_BYTES = 5 * 2**30
 _LISTING_LIMIT_S = 300
 _VENDORS_TOOLS = {"cuda": "nvidia-smi", "rocm": "rocminfo", "cann": "npu-smi"}
-_ALWAYS_SHOWN = ("llama-cpp-python", "torch", "transformers", "optimum")
+_ALWAYS_SHOWN = ("llama-cpp-python", "torch", "transformers", "optimum", "peft")
 # Every model has these ids, so the prompts need no tokenizer.
 _TOKENS = range(3, 256)
 _PROMPTS, _ALONE, _SHARED = 20, 2, 12

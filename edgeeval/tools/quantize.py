@@ -30,8 +30,11 @@ def quantize(model: str, spec: RunSpec, out: Path, observer: Observer) -> dict[s
     sweep(out)
     path, access = Path(model).expanduser(), spec.access
     if is_run(path):
-        if spec.imatrix == AUTO or spec.calibration or spec.system_prompt or spec.thinking:
-            raise InputError("A run's files are written as it made them, so give no calibration.")
+        calibrates = spec.calibration or spec.system_prompt or spec.thinking
+        if calibrates or spec.imatrix == AUTO or spec.adapter:
+            raise InputError(
+                "A run's files are written as it made them, so give no calibration or adapter."
+            )
         moved = None if spec.imatrix is None else Path(spec.imatrix)
         name, artifacts = _from_run(path, spec.quant, RunFiles(path, access, observer, moved))
     else:
@@ -41,7 +44,7 @@ def quantize(model: str, spec: RunSpec, out: Path, observer: Observer) -> dict[s
             raise InputError("--system-prompt and --thinking shape --imatrix auto and mixes alone.")
         for notice in warnings:
             observer.warn(notice)
-        origin = find_origin(model, access)
+        origin = find_origin(model, access, spec.adapter)
         name = path.stem if isinstance(origin, Artifact) else origin.short_name
         builder = Builder(origin, wanted, access.offline, spec.matrix, calibration)
         uncopied = [lv for lv in wanted if not _target(out, name, lv.name, lv.format).exists()]
@@ -58,7 +61,9 @@ def quantize(model: str, spec: RunSpec, out: Path, observer: Observer) -> dict[s
 
 
 def _target(out: Path, model: str, level: str, form: str) -> Path:
-    return out / f"{Path(model).name}-{level}{engines.ENGINES[form].suffix}"
+    name, at, rest = level.partition("@")
+    file = engines.split_variant(name)[0] + at + rest
+    return out / f"{Path(model).name}-{file}{engines.ENGINES[form].suffix}"
 
 
 def _writable(wanted: list[Level]) -> list[Level]:

@@ -14,7 +14,7 @@ from edgeeval.engines import levels
 from edgeeval.engines.building import Builder, require_disk
 from edgeeval.errors import InputError
 from edgeeval.files import cache_dir, file_sha256
-from edgeeval.models import catalogue, source
+from edgeeval.models import adapters, catalogue, source
 from edgeeval.models.hub import Access
 from edgeeval.models.source import Source
 from edgeeval.protocols import Observer
@@ -40,7 +40,10 @@ class RunFiles:
         """The model's own files, once a torch arm has been asked for."""
 
     def artifact(self, arm: Arm) -> Artifact:
-        """The file that `arm` ran, with the same hash."""
+        """The file that `arm` ran, with the same hash, to be run in the same way."""
+        return engines.in_variant(self._file(arm), arm.variant)
+
+    def _file(self, arm: Arm) -> Artifact:
         if found := _unchanged(arm):
             return found
         path = Path(arm.path or "")
@@ -81,12 +84,16 @@ class RunFiles:
 
     def _origin(self, arm: Arm) -> Source | Artifact:
         """The run's model at its revision, or else the GGUF that was its baseline."""
+        model = next((record["model"] for record in self._records if record.get("model")), None)
+        if model and "adapter" in model:
+            access = dataclasses.replace(self._access, site=model["source"] or "huggingface")
+            base = source.resolve(model["base"], access, model["revision"])
+            return adapters.adapted(model["base"], Path(model["adapter"]), lambda *_: base)
         if is_reference(arm) and Path(arm.path or "", "config.json").is_file():
             return source.resolve(str(arm.path), self._access)
-        model = next((record["model"] for record in self._records if record.get("model")), None)
         if model is None:
             if arm != self.arms[0]:
-                return self.artifact(self.arms[0])
+                return self._file(self.arms[0])
             raise InputError(f"{self._folder} names no model from which to build {arm.name} again.")
         if model.get("revision"):
             access = dataclasses.replace(self._access, site=model.get("source") or "huggingface")

@@ -73,7 +73,7 @@ def plan_search(spec: RunSpec, executor: Executor) -> Plan:
             "shrink takes one device of this machine. Test the file that it gives on others "
             "with edgeeval run."
         )
-    if spec.model and names_a_file(spec.model):
+    if spec.model and names_a_file(spec.model) and not spec.adapter:
         spec = dataclasses.replace(spec, model=None, baseline=spec.model)
     plan = make_plan(
         dataclasses.replace(spec, imatrix=AUTO, until=spec.until or "settled"), executor

@@ -8,22 +8,32 @@ from typing import Any
 
 import numpy as np
 
+from edgeeval.engines.base import bundled_recipes
 from edgeeval.engines.gguf import llama
 from edgeeval.engines.session import Logits
 from edgeeval.errors import EdgeEvalError
+from edgeeval.records import Artifact
 
 CHUNK = 512
+USUAL_KV = "f16"
 State = ctypes.Array[ctypes.c_uint8]
 """All that one lane holds."""
 
 
-def settings(*, single: bool) -> dict[str, object]:
+def kv_type(artifact: Artifact) -> str:
+    """The type of the keys and values in the cache, as llama.cpp's options name it."""
+    variants = bundled_recipes(artifact.format)["variants"]
+    return str(variants[artifact.variant]["kv_type"]) if artifact.variant else USUAL_KV
+
+
+def settings(*, single: bool, kv: str = USUAL_KV) -> dict[str, object]:
     """The pinned settings that change logits, which belong to every reply's key.
 
     One lane takes llama-cpp-python's defaults, to reproduce its output. Lanes use flash
     attention, as llama.cpp's server does: it skips the padding that long neighbours add.
+    Quantized values cannot do without it.
     """
-    return {"n_ubatch": CHUNK, "flash_attention": not single, "kv_type": "f16"}
+    return {"n_ubatch": CHUNK, "flash_attention": not single or kv != USUAL_KV, "kv_type": kv}
 
 
 class Context:
@@ -43,6 +53,7 @@ class Context:
         offload: bool = False,
         outputs: int = 0,
         watcher: Any = None,
+        kv: str = USUAL_KV,
     ) -> None:
         self._lib = lib = llama.library()
         params = lib.llama_context_default_params()
@@ -50,11 +61,11 @@ class Context:
         params.n_seq_max, params.n_outputs_max = lanes, outputs or lanes
         params.n_batch = params.n_ubatch = CHUNK
         params.n_threads = params.n_threads_batch = threads
-        flash = settings(single=lanes == 1)["flash_attention"]
+        flash = settings(single=lanes == 1, kv=kv)["flash_attention"]
         params.flash_attn_type = (
             lib.LLAMA_FLASH_ATTN_TYPE_ENABLED if flash else lib.LLAMA_FLASH_ATTN_TYPE_DISABLED
         )
-        params.type_k = params.type_v = lib.GGML_TYPE_F16
+        params.type_k = params.type_v = getattr(lib, f"GGML_TYPE_{kv.upper()}")
         params.kv_unified = False
         # A sliding-window cache would drop the shared prefix that lanes are cut back to.
         params.swa_full = True

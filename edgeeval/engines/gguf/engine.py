@@ -14,7 +14,8 @@ import numpy as np
 
 from edgeeval import host, processes
 from edgeeval.engines.base import Engine
-from edgeeval.engines.gguf import converter, inspection, llama, mix
+from edgeeval.engines.gguf import converter, inspection, llama, mix, published
+from edgeeval.engines.gguf.context import kv_type
 from edgeeval.engines.gguf.imatrix import Imatrix, read_imatrix
 from edgeeval.engines.gguf.session import GgufSession
 from edgeeval.engines.gguf.vocabulary import GgufVocabulary
@@ -42,15 +43,34 @@ class GgufEngine(Engine):
         return mix.find_level(name)
 
     def recognizes(self, name: str) -> bool:
-        return name.startswith(inspection.OLLAMA_PREFIX) or super().recognizes(name)
+        return name.startswith((inspection.OLLAMA_PREFIX, published.PREFIX)) or super().recognizes(
+            name
+        )
 
     def inspect(self, name: str) -> Artifact:
+        if name.startswith(published.PREFIX):
+            return inspection.inspect_gguf(published.downloaded(name))
         if not name.startswith(inspection.OLLAMA_PREFIX):
             return inspection.inspect_gguf(Path(name).expanduser())
         name = name.removeprefix(inspection.OLLAMA_PREFIX)
         return dataclasses.replace(
             inspection.inspect_gguf(inspection.find_in_ollama(name)), name=name
         )
+
+    def with_variant(self, artifact: Artifact, variant: str) -> Artifact:
+        changed = dataclasses.replace(artifact, variant=variant)
+        kind = gguf.GGMLQuantizationType[kv_type(changed).upper()]
+        block, size = gguf.GGML_QUANT_SIZES[kind]
+        if odd := [n for n in inspection.head_sizes(Path(artifact.path)) if not n or n % block]:
+            raise InputError(
+                f"+{variant} needs attention heads whose size is a multiple of {block}, and this "
+                f"model's have {odd[0]}."
+            )
+        values = artifact.kv_bytes_per_token // inspection.KV_VALUE_BYTES
+        return dataclasses.replace(changed, kv_bytes_per_token=values * size // block)
+
+    def files(self, path: Path) -> list[Path]:
+        return inspection.parts_of(path)
 
     def vocabulary(self, artifact: Artifact) -> GgufVocabulary:
         return GgufVocabulary(Path(artifact.path))

@@ -17,7 +17,13 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from edgeeval.engines.gguf.inspection import IMATRIX_FILE, IMATRIX_SHA256, metadata_value, open_gguf
+from edgeeval.engines.gguf.inspection import (
+    IMATRIX_FILE,
+    IMATRIX_SHA256,
+    metadata_value,
+    open_gguf,
+    tensors_of,
+)
 from edgeeval.errors import InputError
 from edgeeval.files import file_sha256
 
@@ -58,7 +64,9 @@ class Imatrix:
 
     def _misfit(self, source: Path) -> str | None:
         reader = open_gguf(source)
-        shapes = {tensor.name: [int(size) for size in tensor.shape] for tensor in reader.tensors}
+        shapes = {
+            tensor.name: [int(size) for size in tensor.shape] for tensor in tensors_of(source)
+        }
         for name, values in self.values.items():
             if name not in shapes:
                 return f"it has values for {name}, which the model lacks"

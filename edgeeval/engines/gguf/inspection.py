@@ -14,11 +14,12 @@ import gguf
 
 from edgeeval.errors import InputError
 from edgeeval.files import file_sha256, read_cached_json
-from edgeeval.records import Artifact
+from edgeeval.records import Artifact, digest
 
 IMATRIX_FILE = "quantize.imatrix.file"
 IMATRIX_SHA256 = "quantize.imatrix.sha256"
 MIX = "quantize.mix"
+_PART = re.compile(r"(.+)-\d{5}-of-(\d{5})\.gguf")
 _LONG_ARRAY = 1024
 KV_VALUE_BYTES = 2
 OLLAMA_PREFIX = "ollama:"
@@ -50,30 +51,34 @@ def inspect_gguf(path: Path) -> Artifact:
     """Check that `path` is one whole GGUF model, and measure it."""
     reader = open_gguf(path)
     value = functools.partial(metadata_value, reader)
-    if (value("split.count") or 1) > 1:
-        raise InputError(f"{path}: one part of a split GGUF. Join it: llama-gguf-split --merge.")
-    architecture = value("general.architecture")
-
-    def size(key: str) -> int:
-        found = value(f"{architecture}.{key}") or 0
-        return int(max(found) if isinstance(found, list) else found)
-
-    if not reader.tensors or not size("context_length"):
+    count = value("split.count") or 1
+    parts = _parts(path, reader)
+    tensors = [t for part in parts for t in (reader if part == path else open_gguf(part)).tensors]
+    if (
+        count != len(parts)
+        or value("split.no")
+        or (value("split.tensors.count") or len(tensors)) != len(tensors)
+    ):
+        raise InputError(
+            f"{path}: one part of a split GGUF, which llama.cpp finds the others of by name. Name "
+            f"the first of all {count}, which ends in -00001-of-{count:05}.gguf."
+        )
+    size = functools.partial(_size, reader)
+    if not tensors or not size("context_length"):
         raise InputError(f"{path}: a GGUF file, but it holds no language model's weights.")
     weights: Counter[str] = Counter()
-    for tensor in reader.tensors:
+    for tensor in tensors:
         weights[tensor.tensor_type.name] += int(tensor.n_elements)
-    bits = 8 * sum(int(tensor.n_bytes) for tensor in reader.tensors)
-    heads = size("attention.head_count")
-    head_size = size("embedding_length") // heads if heads else 0
-    per_head = sum(size(f"attention.{part}_length") or head_size for part in ("key", "value"))
-    kv_values = size("block_count") * (size("attention.head_count_kv") or heads) * per_head
+    bits = 8 * sum(int(tensor.n_bytes) for tensor in tensors)
+    heads = size("attention.head_count_kv") or size("attention.head_count")
+    kv_values = size("block_count") * heads * sum(_head_sizes(reader))
+    hashes = [file_sha256(part) for part in parts]
     # Older versions of llama-quantize record the whole path, and none records a hash.
     imatrix = value(IMATRIX_SHA256) or re.split(r"[/\\]", str(value(IMATRIX_FILE) or ""))[-1]
     return Artifact(
         path=str(path.absolute()),
-        sha256=file_sha256(path),
-        bytes=path.stat().st_size,
+        sha256=digest(hashes) if parts[1:] else hashes[0],
+        bytes=sum(part.stat().st_size for part in parts),
         bits_per_weight=bits / weights.total(),
         tensor_types=dict(weights.most_common()),
         layers=size("block_count"),
@@ -83,10 +88,52 @@ def inspect_gguf(path: Path) -> Artifact:
         experts=size("expert_count"),
         format="gguf",
         imatrix=str(imatrix) or None,
-        recipe={t.name: t.tensor_type.name for t in reader.tensors if len(t.shape) > 1}
+        name=stem_of(path.name) if parts[1:] else None,
+        recipe={t.name: t.tensor_type.name for t in tensors if len(t.shape) > 1}
         if value(MIX)
         else None,
     )
+
+
+def part_names(name: str) -> list[str]:
+    """The names of all the parts of a split file, from that of any. Another file has one."""
+    if not (match := _PART.fullmatch(name)):
+        return [name]
+    return [f"{match[1]}-{n:05}-of-{match[2]}.gguf" for n in range(1, max(int(match[2]), 1) + 1)]
+
+
+def stem_of(name: str) -> str:
+    return match[1] if (match := _PART.fullmatch(name)) else name.rpartition(".")[0]
+
+
+def parts_of(path: Path) -> list[Path]:
+    """The files of a model: where it says that it is split, those beside it too."""
+    return _parts(path, open_gguf(path))
+
+
+def _parts(path: Path, reader: _Reader) -> list[Path]:
+    is_split = (metadata_value(reader, "split.count") or 1) > 1
+    return [path.with_name(name) for name in part_names(path.name)] if is_split else [path]
+
+
+def tensors_of(path: Path) -> list[Any]:
+    return [tensor for part in parts_of(path) for tensor in open_gguf(part).tensors]
+
+
+def head_sizes(path: Path) -> list[int]:
+    """The size of an attention head's key, and of its value."""
+    return _head_sizes(open_gguf(path))
+
+
+def _head_sizes(reader: _Reader) -> list[int]:
+    heads = _size(reader, "attention.head_count")
+    usual = _size(reader, "embedding_length") // heads if heads else 0
+    return [_size(reader, f"attention.{part}_length") or usual for part in ("key", "value")]
+
+
+def _size(reader: _Reader, key: str) -> int:
+    found = metadata_value(reader, f"{metadata_value(reader, 'general.architecture')}.{key}") or 0
+    return int(max(found) if isinstance(found, list) else found)
 
 
 def metadata_value(reader: _Reader, key: str) -> Any:

@@ -14,7 +14,7 @@ import gguf
 import numpy as np
 
 from edgeeval.engines.gguf import llama
-from edgeeval.engines.gguf.inspection import metadata_value, open_gguf
+from edgeeval.engines.gguf.inspection import metadata_value, open_gguf, tensors_of
 from edgeeval.engines.torch.fisher import Floats, Sample
 from edgeeval.errors import InputError
 from edgeeval.records import Level
@@ -61,7 +61,7 @@ class Shapes:
         self._architecture = metadata_value(reader, "general.architecture")
         self._layers = metadata_value(reader, f"{self._architecture}.block_count")
         self.tensors: dict[str, _Tensor] = {}
-        for each in reader.tensors:
+        for each in tensors_of(original):
             weights, columns = int(each.n_elements), int(each.shape[0])
             # The converter leaves in F32 what llama.cpp must not quantize.
             kept = len(each.shape) < 2 or each.tensor_type == gguf.GGMLQuantizationType.F32

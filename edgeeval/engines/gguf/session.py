@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from edgeeval.engines.gguf import llama, prefill
-from edgeeval.engines.gguf.context import CHUNK, Context, settings
+from edgeeval.engines.gguf.context import CHUNK, Context, kv_type, settings
 from edgeeval.engines.gguf.lanes import Scheduler
 from edgeeval.engines.scoring import Rows
 from edgeeval.engines.session import Job, LocalSession, Replies
@@ -49,7 +49,7 @@ class GgufSession(LocalSession):
         # ggml's GPU backends take their choice of kernels and precision from the environment.
         switches = {name: value for name, value in os.environ.items() if name.startswith("GGML_")}
         return {
-            **settings(single=single),
+            **settings(single=single, kv=kv_type(self._artifact)),
             "engine": self.engine,
             "device": self._device.kind,
             **({"hardware": self._device.name, "switches": switches} if self._card else {}),
@@ -88,10 +88,7 @@ class GgufSession(LocalSession):
         parts = 2 if self._can_split and lanes >= MOST_LANES and not lanes % DEFAULT_LANES else 1
         shape = (model, lanes // parts, size, self._threads // parts)
         with ExitStack() as stack:
-            contexts = [
-                stack.enter_context(closing(Context(*shape, offload=bool(self._card))))
-                for _ in range(parts)
-            ]
+            contexts = [stack.enter_context(self._context(*shape)) for _ in range(parts)]
             # Dealt in advance, so that where neighbours do matter a run still repeats itself.
             runs = [
                 Scheduler(context).run(jobs[number::parts])
@@ -106,9 +103,14 @@ class GgufSession(LocalSession):
 
     def _prefill(self, model: Any, queries: Sequence[Query]) -> Rows:
         size = round_up(max(query.length for query in queries), CHUNK)
-        shape = (model, 1, size, self._threads)
-        with closing(Context(*shape, offload=bool(self._card), outputs=prefill.OUTPUTS)) as context:
+        with self._context(model, 1, size, self._threads, prefill.OUTPUTS) as context:
             yield from prefill.run(context, queries)
+
+    def _context(
+        self, model: Any, lanes: int, size: int, threads: int, outputs: int = 0
+    ) -> closing[Context]:
+        shape, kv = (model, lanes, size, threads), kv_type(self._artifact)
+        return closing(Context(*shape, offload=bool(self._card), outputs=outputs, kv=kv))
 
     def _device_now(self) -> Device:
         listed = llama.cards() if self._card else []

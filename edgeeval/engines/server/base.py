@@ -30,11 +30,14 @@ class ServerSpec:
         return Device(f"server-{host}", f"a server at {host}", self.client.address)
 
     def among(self, files: Mapping[str, Artifact]) -> dict[str, Artifact]:
-        """The files that the user allows the server to be matched with."""
+        """The files that the user allows the server to be matched with.
+
+        A server does not say how it keeps its KV cache, so a variant must be named.
+        """
         chosen = {
             label: artifact
             for label, artifact in files.items()
-            if self.arm is None or label.lower() == self.arm.lower()
+            if (label.lower() == self.arm.lower() if self.arm else not artifact.variant)
         }
         if self.arm and not chosen:
             raise InputError(f",arm= in --device must name one of: {', '.join(files)}.")

@@ -71,7 +71,7 @@ class CompatibleSession(ServerSession):
         shown, engine = client.quoted(model), "OpenAI-compatible server"
         settings = {"model": shown, "template": "server"}
         super().__init__(spec.device, engine, artifact.context_length, settings)
-        self.key = digest(artifact.sha256, self.settings, PENALTIES)
+        self.key = digest(artifact.sha256 + artifact.variant, self.settings, PENALTIES)
         own_template = Notice("server-own-template", model=shown, host=client.host)
         self.warnings = [own_template, *client.warnings()]
         left_out = {NO_THINKING} if thinking else set()

@@ -236,7 +236,7 @@ class ServedSession(LlamaSession):
         engine = f"llama-server {served.build}"
         super().__init__(device, engine, context, {"context": context, "served": file})
         self._client, self._served = client, served
-        self.key = digest(artifact.sha256, self.settings, SAMPLING)
+        self.key = digest(artifact.sha256 + artifact.variant, self.settings, SAMPLING)
         self.warnings = client.warnings()
         if served.context < min(tokens, artifact.context_length):
             sizes = {"context": served.context, "needed": tokens}

@@ -13,6 +13,8 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from edgeeval.engines.gguf.context import kv_type
+from edgeeval.engines.gguf.inspection import parts_of
 from edgeeval.engines.server.adb import HOME, Adb, Upload, last_lines, run_on_exit
 from edgeeval.engines.server.llama_server import SAMPLING, LlamaSession
 from edgeeval.engines.sizing import memory_needed, round_up, tokens_needed
@@ -77,8 +79,13 @@ class Phone:
     def sessions(self, files: Mapping[str, Artifact], tokens: int) -> dict[str, Session]:
         """Copies and tries the build, so as to fail early. A model is copied when it is needed."""
         for artifact in files.values():
+            if parts_of(Path(artifact.path))[1:]:
+                raise InputError(
+                    f"{artifact.path} is split, and a phone is sent one file. Join its parts: "
+                    "llama-gguf-split --merge."
+                )
             self.require_memory(artifact, _context(artifact, tokens, ()))
-        self.adb.require_room([*self._uploads, *map(_upload, files.values())])
+        self.adb.require_room([*self._uploads, *dict.fromkeys(map(_upload, files.values()))])
         self.adb.put(self._uploads)
         said = self.adb.shell(f"{self.enter_build}./{_PROGRAM} --version 2>&1 || echo exit code $?")
         if not (version := re.search(r"^version: *(.+)$", said, re.MULTILINE)):
@@ -123,6 +130,7 @@ class PhoneSession(LlamaSession):
             "memory_gib": hardware.memory_bytes and round(hardware.memory_bytes / 2**30, 1),
             "android": hardware.android,
             "threads": phone.threads,
+            **({"kv_type": kv_type(artifact)} if artifact.variant else {}),
         }
         device = Device(f"adb-{serial}", str(hardware), serial)
         super().__init__(device, engine, artifact.context_length, settings)
@@ -157,6 +165,9 @@ class PhoneSession(LlamaSession):
         words = [f"./{_PROGRAM}", "--model", model.target, "--ctx-size", str(context)]
         words += ["--parallel", "1", "--no-warmup", "--host", "127.0.0.1", "--port", "0"]
         words += ["--threads", str(phone.threads)] if phone.threads else []
+        if self._artifact.variant:
+            kind = kv_type(self._artifact)
+            words += ["--cache-type-k", kind, "--cache-type-v", kind, "--flash-attn", "on"]
         script = phone.enter_build + _SERVE.format(command=f"{_ENVIRONMENT} {shlex.join(words)}")
         server = self._running.enter_context(closing(_ServerProcess(adb, script)))
         port = adb.run("forward", "tcp:0", f"tcp:{server.port()}").strip()

@@ -1,15 +1,21 @@
-"""Exports in onnxruntime-genai's layout. Its builder needs Transformers 5, so this writes one."""
+"""Exports in onnxruntime-genai's layout. One is its real builder's, and the others written here."""
 
 import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+import edgeeval
 from edgeeval.engines import inspect
 from edgeeval.errors import InputError
 from edgeeval.records import Request
+from tests.support.commands import cli_json, write_suite
 from tests.support.decoding import session_for, trace
 
 TOKENS, HEADS, HEAD_SIZE, WIDTH = 50, 2, 16, 24
@@ -92,3 +98,27 @@ def test_a_genai_config_without_sizes_is_refused(export):
     (export / "genai_config.json").write_text('{"model": {"type": "llama"}}')
     with pytest.raises(InputError, match=r"genai_config\.json: does not give the model's sizes"):
         inspect(export)
+
+
+def test_an_export_of_the_real_builder_runs_as_a_candidate(smol, tmp_path):
+    libraries = Path(sys.prefix, "transformers-5")
+    if not (libraries / "onnxruntime_genai").is_dir():
+        pytest.skip("`make test` installs onnxruntime-genai's builder")
+    options = ["-i", smol.folder, "-o", "genai", "-p", "int4", "-e", "cpu", "-c", tmp_path / "work"]
+    built = subprocess.run(
+        [sys.executable, "-m", "onnxruntime_genai.models.builder", *options],
+        env={**os.environ, "PYTHONPATH": str(libraries), "HF_HUB_OFFLINE": "1"},
+        capture_output=True,
+        text=True,
+    )
+    assert built.returncode == 0, built.stderr
+    suite = write_suite(Path("s.jsonl"), ["What is the capital of France?", "Name a colour."])
+    same = {"model": smol.folder, "candidate": "genai", "suite": suite, "judge": "builtin"}
+    words = [word for name, value in same.items() for word in (f"--{name}", value)]
+    summary = cli_json("run", *words, "--max-tokens", 10)
+    baseline, candidate = summary["arms"]
+    assert (baseline["name"], candidate["name"]) == ("onnx-fp32", "genai")
+    assert "INT4" in candidate["tensor_types"]
+    assert 0 < summary["comparisons"][0]["drift"]["kl"] < 1
+    run = edgeeval.run(**same, max_tokens=10, no_latency=True)
+    assert ["Paris" in row.reply for row in run.rows] == [True, False] * 2

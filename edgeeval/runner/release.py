@@ -1,0 +1,167 @@
+"""`--against`: takes an earlier run's prompts and settings, and copies its replies in as arms."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from edgeeval.engines import levels
+from edgeeval.errors import InputError
+from edgeeval.notices import Notice
+from edgeeval.records import Arm, ArmSpec, Item, Label, Reply, Row, RunInfo, digest
+from edgeeval.report import summary
+from edgeeval.runner.calibration import system_prompt_of
+from edgeeval.runner.selection import Selection
+from edgeeval.runner.spec import OPTIONS, RunSpec, flag
+from edgeeval.store import RunStore
+
+SUFFIX = "@release"
+_HASH = re.compile(r"@[0-9a-f]{8}\b")
+_CHOOSE_PROMPTS = (
+    *("suite", "prompts", "kind", "column", "perturb", "lexicon", "seed", "span_model"),
+    *("perturb_only", "limit", "max_tokens"),
+)
+_SAMPLING = {"temperature": 0.0, "top_p": 1.0, "top_k": 0, "samples": 1, "seed": 0}
+_ABOUT_PROMPTS = ("caveat-limit", "caveat-max-tokens", "caveat-sampled")
+
+
+@dataclass(frozen=True)
+class Release:
+    """An earlier run, read once. Its `arms` and their `rows` are by name, less any hash in it."""
+
+    folder: Path
+    info: RunInfo
+    items: Sequence[Item]
+    arms: dict[str, Arm]
+    rows: dict[str, list[Row]]
+    labels: dict[str, Label]
+
+    @classmethod
+    def read(cls, folder: Path) -> Release:
+        stored = summary.load(folder).stored
+        if stored.info.imported:
+            raise InputError(f"--against {folder}: its replies were imported, on unknown settings.")
+        with RunStore.reading(folder) as store:
+            labels = store.labels()
+        # Of two files of one name, the latest command's is the release.
+        own = (arm for arm in stored.arms if arm.part in ("baseline", "candidate"))
+        arms = {_name(a): a for a in sorted(own, key=lambda arm: arm.name in stored.info.ran)}
+        rows = {name: stored.rows[arm.name] for name, arm in arms.items()}
+        return cls(folder, stored.info, stored.items, arms, rows, labels)
+
+    @property
+    def rounds(self) -> list[int]:
+        return [row.round for row in next(iter(self.rows.values())) if row.round]
+
+    def settled(self, spec: RunSpec) -> RunSpec:
+        """The spec with the earlier run's settings. One that the user gave otherwise is refused."""
+        record, first = self.info.provenance, next(iter(self.arms.values()))
+        sampling = _SAMPLING | (record.get("sampling") or {})
+        theirs: dict[str, Any] = {"thinking": bool(record.get("thinking"))}
+        theirs |= {"sample_seed" if name == "seed" else name: v for name, v in sampling.items()}
+        for name, value in theirs.items():
+            if getattr(spec, name) not in (value, OPTIONS[name].default):
+                raise self._unfair(name, f"it ran with {value}")
+        system = record.get("system_prompt")
+        if spec.system_prompt and system_prompt_of(spec) != system:
+            raise self._unfair("system_prompt", f"it ran with {'another' if system else 'none'}")
+        alone = first.settings.get("schedule") == "single"
+        if spec.batch and (spec.batch == 1) != alone:
+            raise self._unfair("batch", f"it decoded {'one at a time' if alone else 'in batches'}")
+        candidates = (name for name, arm in self.arms.items() if arm.part == "candidate")
+        quant = spec.quant or tuple(
+            n for n in candidates if levels.find_level(n) and not spec.candidate
+        )
+        return dataclasses.replace(
+            spec,
+            **theirs,
+            system_text=system,
+            batch=1 if alone else spec.batch,
+            quant=quant,
+            until=spec.until or ("settled" if self.rounds else "end"),
+        )
+
+    def selection(self, spec: RunSpec) -> Selection:
+        """The earlier run's items. Options that choose prompts must choose the very same."""
+        given = [name for name in _CHOOSE_PROMPTS if getattr(spec, name)]
+        if given and [*Selection.of(spec).items] != [*self.items]:
+            names = ", ".join("prompts" if name == "prompts" else flag(name) for name in given)
+            raise InputError(
+                f"--against {self.folder} takes that run's prompts and token limits, and {names} "
+                f"would give others. Leave {'them' if given[1:] else 'it'} out."
+            )
+        caveats = [each for each in self.info.caveats if each.code in _ABOUT_PROMPTS]
+        sources = self.info.provenance.get("suite_files", ())
+        return Selection.of_items(self.items, spec.samples, caveats, sources)
+
+    def check(self, arms: Sequence[ArmSpec], folder: Path) -> list[Notice]:
+        """Refuse arms that cannot be compared fairly. Warns of a candidate that is new."""
+        if folder.resolve().is_relative_to(self.folder.resolve()):
+            raise InputError(f"--against never writes to {self.folder}. Use another --out.")
+        own = [arm for arm in arms if arm.part != "noise"]
+        for arm in (arm for arm in own if arm.name in self.arms):
+            if (device := self.arms[arm.name].device) != arm.device.kind:
+                raise self._unfair("device", f"its {arm.name} ran on {device}")
+            if any(row.pending for row in self.rows[arm.name]):
+                raise InputError(f"{self.folder}: {arm.name} is unfinished. Run its command again.")
+        known = {
+            (a.format, a.device.kind) for a in own if a.part == "baseline" and a.name in self.arms
+        }
+        new = [arm for arm in own if arm.part == "candidate" and arm.name not in self.arms]
+        for arm in (arm for arm in new if (arm.format, arm.device.kind) not in known):
+            raise InputError(
+                f"{self.folder} has no arm named {arm.name}, nor one named as its baseline. "
+                f"It has: {', '.join(self.arms)}."
+            )
+        return [Notice("not-in-release", arm=arm.name, folder=self.folder) for arm in new]
+
+    def copied(
+        self, store: RunStore, arms: Sequence[Arm], request_keys: Sequence[str]
+    ) -> Iterator[tuple[Arm, str]]:
+        """Save the replies of these arms' namesakes, and give each with its engine key."""
+        known = store.labels()
+        store.save_labels({key: each for key, each in self.labels.items() if key not in known})
+        for name, new in {_name(arm): arm for arm in arms if _name(arm) in self.arms}.items():
+            old, rows = self.arms[name], self.rows[name]
+            answered = zip(request_keys, rows, strict=True)
+            replies = {key: Reply(row.reply, row.finish) for key, row in answered if row.finished}
+            key = digest(SUFFIX, {key: vars(reply) for key, reply in replies.items()}, name)
+            store.save_replies(key, replies)
+            engines = {"old": old.engine or "", "new": new.engine or ""}
+            warning = Notice("release-other-engine", arm=name, **engines)
+            changes: dict[str, Any] = {
+                "warnings": (warning,) * (old.engine != new.engine),
+                "broken_ids": tuple(row.item.id for row in rows if row.broken),
+            }
+            arm = dataclasses.replace(old, name=name + SUFFIX, part="release", baselines={})
+            yield dataclasses.replace(arm, path=None, searched=False, **changes), key
+
+    def _unfair(self, option: str, fact: str) -> InputError:
+        advice = "Give the same" if option == "device" else "Leave it out, to take that run's"
+        return InputError(
+            f"{flag(option)} would make the comparison with {self.folder} unfair: {fact}. {advice}."
+        )
+
+
+def with_releases(
+    keyed: Sequence[tuple[Arm, str]], releases: Sequence[tuple[Arm, str]]
+) -> list[tuple[Arm, str]]:
+    """The arms, each also compared with its namesake among the releases, and then those."""
+    names = {arm.name for arm, _ in releases}
+
+    def paired(arm: Arm) -> Arm:
+        if (name := _name(arm) + SUFFIX) not in names:
+            return arm
+        return dataclasses.replace(arm, baselines={**(arm.baselines or {}), "release": name})
+
+    used = {_name(arm) + SUFFIX for arm, _ in keyed}
+    kept = (each for each in releases if each[0].name in used)
+    return [*((paired(arm), key) for arm, key in keyed), *kept]
+
+
+def _name(arm: Arm) -> str:
+    return _HASH.sub("", arm.name)
