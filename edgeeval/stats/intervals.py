@@ -189,7 +189,9 @@ def design_effect(counts: Tally, prior: float | None = None) -> float:
     n, net = counts.total, counts.up - counts.down
     if prior is None:
         unevenness = counts.size_squared * counts.groups / (n * n) - 1
-        prior = min(_WIDE_PRIOR, max(_PRIOR, 8 * unevenness))
+        # With five samples a prompt, a prior of 2 covers a rise of one point under 92% of the time.
+        size = counts.size_squared / n
+        prior = min(_WIDE_PRIOR, max(_PRIOR, 8 * unevenness, size - 2))
     # Both sides are scaled by n squared to stay in integers, so groups of one give exactly 1.
     between_groups = (
         n * n * counts.net_squared

@@ -130,3 +130,13 @@ def test_rate_interval_holds_the_estimate(groups):
     counts = tally_of([[abs(value) for value in group] for group in groups])
     low, high = rate_interval(counts)
     assert 0 <= low <= counts.mean <= high <= 1
+
+
+def test_larger_groups_are_taken_to_move_together_for_longer():
+    def effect(size):
+        flips = [(f"g{n}", int(n < 4 and m == 0)) for n in range(200) for m in range(size)]
+        return design_effect(tally(flips))
+
+    # Four lone flips, and two or three imagined ones of a whole group.
+    assert effect(4) == pytest.approx((4 + 2 * 4) / (4 + 2), rel=0.02)
+    assert effect(5) == pytest.approx((4 + 3 * 5) / (4 + 3), rel=0.02)
