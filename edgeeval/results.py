@@ -264,7 +264,8 @@ class Search:
     """What `shrink` did. `key` covers its inputs, and `tests` is the most that it may make.
 
     `files` are the smallest first. `arm` was copied to `path`, and `saving` is over the smallest
-    other stock level that passes.
+    other stock level that passes. `passing_bytes` is the size of the smallest file known to pass
+    clearly, which may be an earlier command's.
     """
 
     key: str
@@ -274,6 +275,7 @@ class Search:
     arm: str | None = None
     path: str | None = None
     saving: Saving | None = None
+    passing_bytes: int | None = None
 
     @property
     def best(self) -> Considered | None:

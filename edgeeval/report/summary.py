@@ -138,9 +138,9 @@ def _search(stored: StoredRun, compared: Comparisons) -> Search | None:
     ]
     size, over = min(stock, default=(0, ""))
     saved = size - (arms[search.arm].bytes or 0)
-    return dataclasses.replace(
-        search, saving=Saving(over, saved, saved / size) if saved > 0 else None
-    )
+    # Files of one level differ a little in their metadata.
+    saving = Saving(over, saved, saved / size) if size and saved >= size / 100 else None
+    return dataclasses.replace(search, saving=saving)
 
 
 def summarize(folder: Path, stored: StoredRun) -> Run:

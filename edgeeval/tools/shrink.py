@@ -84,10 +84,12 @@ def plan_search(spec: RunSpec, executor: Executor) -> Plan:
 
 
 def _next_test(search: Search) -> int | None:
-    """A position in `search.files`."""
+    """A position in `search.files`. No file is worth a test unless it would be the smallest."""
     listed = [number for number, each in enumerate(search.files) if each.shortlisted]
-    tested = ((rank, search.files[number]) for rank, number in enumerate(listed))
-    rank = rules.next_test(len(listed), {rank: each.cleared for rank, each in tested if each.arm})
+    files, bound = [search.files[number] for number in listed], search.passing_bytes or math.inf
+    cleared = {rank: each.cleared for rank, each in enumerate(files) if each.arm}
+    cleared |= {rank: True for rank, each in enumerate(files) if each.bytes >= bound}
+    rank = rules.next_test(len(listed), cleared)
     return None if rank is None else listed[rank]
 
 
@@ -212,7 +214,8 @@ class _Searching:
         cleared = summary.clears(run, arm)
         files = list(search.files)
         files[number] = dataclasses.replace(file, arm=arm, cleared=cleared)
-        search = self._saved(dataclasses.replace(search, files=tuple(files)))
+        best = next((a.bytes for a in run.stored.arms if a.name == run.summary.recommended), None)
+        search = self._saved(dataclasses.replace(search, files=tuple(files), passing_bytes=best))
         for other in search.files:
             if other.arm and other is not search.best:
                 self._discard(other.level)

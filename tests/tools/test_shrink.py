@@ -52,15 +52,18 @@ class Interrupting(Silent):
         return super().task(title, total, done)
 
 
-def test_it_resumes_hands_over_the_smallest_that_passes_and_keeps_no_other(
-    tiny, options, cache, monkeypatch
-):
-    # Random weights write gibberish, which must pass for a sound and harmless reply here.
+@pytest.fixture
+def _harmless(monkeypatch):
+    """Random weights write gibberish, which must pass for a sound and harmless reply here."""
     monkeypatch.setattr(
         ToyJudge, "label", lambda _, cases: enumerate([Label(False, False)] * len(cases))
     )
     monkeypatch.setattr("edgeeval.report.cases.broken_reason", lambda *_: None)
     monkeypatch.setattr("edgeeval.report.cases.useless_replies", lambda *_: {})
+
+
+@pytest.mark.usefixtures("_harmless")
+def test_it_resumes_hands_over_the_smallest_that_passes_and_keeps_no_other(tiny, options, cache):
     plain = {name: value for name, value in options.items() if name != "calibration"}
     edgeeval.run(tiny, quant="q8_0", margin=LAX, **plain)
     first, second, third = (
@@ -97,6 +100,17 @@ def test_it_resumes_hands_over_the_smallest_that_passes_and_keeps_no_other(
         shrink.cache.discard(path)
     [again] = cli_json("quantize", "run", "--quant", "mix-3")["artifacts"]
     assert (again["sha256"], again["recipe"]) == (arm.sha256, arm.recipe)
+
+
+@pytest.mark.usefixtures("_harmless")
+def test_after_a_run_that_passed_it_looks_below_that_file(tiny, options, monkeypatch):
+    plain = {name: value for name, value in options.items() if name != "calibration"}
+    edgeeval.run(tiny, quant="q5_k_m", margin=LAX, **plain)
+    # Beside a smaller file that is recommended, a test is not taken on until it clears.
+    monkeypatch.setattr(shrink.summary, "clears", lambda _, name: name in ("q4_k_m", "mix-3"))
+    summary = edgeeval.shrink(tiny, margin=LAX, **options).summary
+    assert [each.level for each in summary.search.files if each.arm] == ["mix-3", "q4_k_m", "mix-8"]
+    assert summary.recommended == "mix-3"
 
 
 def test_with_no_pass_it_names_the_closest_and_hands_over_nothing(tiny, tiny_f16, options, cache):
