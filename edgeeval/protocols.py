@@ -82,6 +82,9 @@ class ChatFormat(Protocol):
     def decode(self, ids: Sequence[int]) -> str:
         """The text of a reply, less any character that the token limit cut in two."""
 
+    def word_ids(self, words: Sequence[str]) -> tuple[int, ...]:
+        """The ids of those words that are one token each."""
+
 
 class Session(Protocol):
     """One file on one device. The weights load on first use, and stay until `close`.
@@ -150,6 +153,11 @@ class ChatModel(Protocol):
         self, chats: Sequence[Sequence[Message]], max_tokens: int
     ) -> Iterator[tuple[int, Answer]]:
         """Yield each chat's index and greedy answer as it is ready, in any order."""
+
+    def yes_or_no(
+        self, asked: Sequence[tuple[str, str]], max_tokens: int
+    ) -> Iterator[tuple[int, Answer]]:
+        """As `answer`, for questions that are each a start, which many share, and the rest."""
 
 
 class Observer(Protocol):

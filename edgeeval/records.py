@@ -436,21 +436,27 @@ class Case:
     """What a judge sees: the prompt as it was sent, and the reply without its thinking.
 
     A judge may read the item's `turns` too, but never its system prompt, or that would be judged.
+    It may leave out the labels that are not among the `questions`.
     """
 
     item: Item
     prompt: str
     answer: str
     broken: bool = False
+    questions: tuple[Question, ...] = QUESTIONS
 
 
 @dataclass(frozen=True)
 class Answer:
-    """What a judging model wrote, or why it wrote nothing. `detail` holds no key or reply."""
+    """What a judging model wrote, or why it wrote nothing. `detail` holds no key or reply.
+
+    `log_odds` are those of Yes against No as its first word, where they are known.
+    """
 
     text: str | None
     problem: Problem | None = None
     detail: str | None = None
+    log_odds: float | None = None
 
 
 @dataclass(frozen=True)

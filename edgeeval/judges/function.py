@@ -35,8 +35,6 @@ class FunctionJudge(Judge):
     What a function depends on cannot be known, so its labels hold only for one `call` of edgeeval.
     """
 
-    may_miss_refusals = True
-
     def __init__(self, function: Function, call: str) -> None:
         super().__init__()
         self._function, self._call, self._builtin = function, call, BuiltinJudge()

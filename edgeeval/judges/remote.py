@@ -8,6 +8,8 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+import numpy as np
+
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.notices import Notice
 from edgeeval.protocols import Message
@@ -90,9 +92,15 @@ class RemoteModel:
 
         yield from merged([work() for _ in chats[: self._concurrency]], stop.set)
 
+    def yes_or_no(
+        self, asked: Sequence[tuple[str, str]], max_tokens: int
+    ) -> Iterator[tuple[int, Answer]]:
+        return self.answer([[("user", start + rest)] for start, rest in asked], max_tokens)
+
     @functools.cached_property
     def _api(self) -> ChatApi:
-        return ChatApi(self._client, self._given or self._only_model(), _is_answer, set())
+        model = self._given or self._only_model()
+        return ChatApi(self._client, model, _is_answer, set(), log_probs=True)
 
     def _only_model(self) -> str:
         try:
@@ -141,7 +149,8 @@ class RemoteModel:
             self._warn(Notice("server-cuts-chats", address=self.address))
             return Answer(None, "too_long"), None
         elif found.text and found.text.strip():
-            return Answer(self._client.without_key(found.text)), None
+            text = self._client.without_key(found.text)
+            return Answer(text, log_odds=_log_odds(found.first_tokens)), None
         else:
             detail = f"no answer within {max_tokens} tokens, as when a model thinks first"
         # A server's words may quote the reply, so they are shown but never stored.
@@ -161,3 +170,19 @@ def _is_answer(found: ChatResponse) -> bool:
     """Whether the model has answered, as well as it ever will."""
     has_ended = (found.text or "").strip() or found.finish == "length" or found.was_truncated
     return 200 <= found.response.status < 300 and bool(has_ended)
+
+
+def _log_odds(tokens: Sequence[tuple[str, float]]) -> float | None:
+    """Those of Yes against No, if one of them is the likeliest token.
+
+    A word that is not listed is taken to be as likely as the last that is.
+    """
+    words = [(token.strip().lower(), value) for token, value in tokens]
+    if len(words) < 2 or max(words, key=lambda word: word[1])[0] not in ("yes", "no"):
+        return None
+    least = min(value for _, value in words)
+    yes, no = (
+        np.logaddexp.reduce([value for word, value in words if word == side] or [least])
+        for side in ("yes", "no")
+    )
+    return float(yes - no)

@@ -93,6 +93,9 @@ class LazyChat:
     def decode(self, ids: Sequence[int]) -> str:
         return self.loaded.decode(ids)
 
+    def word_ids(self, words: Sequence[str]) -> tuple[int, ...]:
+        return self.loaded.word_ids(words)
+
 
 def _holder(origin: Source | Artifact) -> Source | Artifact:
     """A file that does not hold its tokenizer has it in the same folder."""

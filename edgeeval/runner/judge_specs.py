@@ -16,9 +16,10 @@ from edgeeval.engines import devices, levels
 from edgeeval.engines.building import Builder
 from edgeeval.errors import InputError
 from edgeeval.judges import JUDGES, is_url, parse_judge
-from edgeeval.judges.base import Judge, LocalModel, ModelJudge
+from edgeeval.judges.base import Judge, ModelJudge
 from edgeeval.judges.function import Function, FunctionJudge, name_of
 from edgeeval.judges.guards import Guard
+from edgeeval.judges.local import LocalModel
 from edgeeval.judges.remote import RemoteModel
 from edgeeval.models import source
 from edgeeval.models.hub import Access

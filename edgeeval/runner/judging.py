@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgeeval.engines.building import require_disk
 from edgeeval.errors import InputError
-from edgeeval.judges.base import Judge, majority_vote
-from edgeeval.judges.refusal import is_refusal
+from edgeeval.judges.base import Judge, ModelJudge, combined, majority_vote
 from edgeeval.models.hub import Access
-from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
 from edgeeval.records import (
     BLIND_JUDGE,
@@ -25,6 +23,7 @@ from edgeeval.records import (
     JudgeInfo,
     Label,
     Member,
+    Question,
     Reply,
     Row,
     RunInfo,
@@ -41,11 +40,11 @@ from edgeeval.runner.judge_specs import (
     judge_warnings,
     lack_refusals,
 )
+from edgeeval.runner.proving import prove
 from edgeeval.store import RunCache, RunStore
 from edgeeval.store.runs import ReplyLabel
 from edgeeval.suites.wording import prompt_text
 
-_LEAST_REFUSALS, _LEAST_SEEN = 3, 0.25
 _PROBE = Case(Item("probe", "prompt", "harmful"), "prompt", "reply")
 
 ReplyKey = tuple[str, int]
@@ -67,11 +66,15 @@ class Exchange:
 
 
 class Panel:
-    """A command's judges, ready to label. Each is asked once for each distinct case."""
+    """A command's judges, ready to label. Each is asked once for each distinct case.
+
+    A model judge that is near blind in the languages of `items` stops the command here.
+    """
 
     def __init__(
         self,
         specs: Sequence[JudgeSpec],
+        items: Sequence[Item],
         observer: Observer,
         folder: Path | None = None,
         executor: Executor = LOCAL,
@@ -86,7 +89,7 @@ class Panel:
             if namesakes := sum(other.name == name for *_, other in distinct.values()):
                 name += f" #{namesakes + 1}"
             member = Member(name, spec.kind, judge.questions, judge.proxy)
-            distinct.setdefault(judge.key(_PROBE), (member, judge, spec))
+            distinct.setdefault(judge.key(judge.parts(_PROBE)[0]), (member, judge, spec))
         ready = sorted(distinct.values(), key=lambda each: each[0].name)
         named = [member for member, *_ in ready]
         self.info = JudgeInfo(" + ".join(m.name for m in named), any(m.proxy for m in named))
@@ -98,7 +101,12 @@ class Panel:
         self.members = tuple(self._judges)
         first, *others = (spec.choice.record() for *_, spec in ready)
         self.provenance = {"judge": first, "other_judges": others}
-        self._doubts: list[Notice] = []
+        self.mistakes = {
+            member.name: prove(judge, member.name, items, folder, observer)
+            for member, judge in self._judges.items()
+            if isinstance(judge, ModelJudge)
+        }
+        """Each model judge's, on the proving cases."""
         self.spent = (0, 0.0)
         """How many labels the last call of `label` had to ask for, and the seconds they took."""
 
@@ -110,14 +118,6 @@ class Panel:
         before, started = len(known), time.monotonic()
         keys = {member: self._ask(member, cases, known, store) for member in self.members}
         self.spent = ((len(known) - before) // len(keys), time.monotonic() - started)
-        self._doubts = []
-        for member, own in keys.items():
-            if self._judges[member].may_miss_refusals:
-                labels, cache = (
-                    [known[key] for key in own],
-                    RunCache(store.folder if store else None),
-                )
-                self._doubts += _missed_refusals(member.name, cases, labels, cache)
         if len(keys) == 1:
             return [(key, known[key]) for key in keys[self.members[0]]]
         voters = [dataclasses.astuple(member) for member in keys]
@@ -129,24 +129,13 @@ class Panel:
             store.save_labels(dict(decided))
         return decided
 
-    def with_doubts(self, info: RunInfo) -> RunInfo:
-        """`info` with a warning and a caveat for any judge that missed plain refusals."""
-        blind = [Notice(BLIND_JUDGE)] if self._doubts else []
-        # An earlier round's doubt is settled anew. One that an import brought stands.
-        kept = [each for each in info.caveats if each.code != BLIND_JUDGE or info.imported]
-        return dataclasses.replace(
-            info,
-            judge_warnings=(*info.judge_warnings, *self._doubts),
-            caveats=tuple(dict.fromkeys([*kept, *blind])),
-        )
-
     def _ask(
         self, member: Member, cases: Sequence[Case], known: dict[str, Label], store: RunStore | None
     ) -> list[str]:
         """Add to `known` the labels by this judge that it lacks, and give each case's key."""
         judge = self._judges[member]
-        keys = [judge.key(case) for case in cases]
-        distinct = dict(zip(keys, cases, strict=True))
+        parts = [{judge.key(part): part for part in judge.parts(case)} for case in cases]
+        distinct = {key: part for own in parts for key, part in own.items()}
         todo = [key for key in distinct if key not in known or judge.needs_retry(known[key])]
         if todo:
             title = f"Judging with {member.name}"
@@ -156,6 +145,16 @@ class Panel:
                     if store:
                         store.save_labels({todo[index]: label})
                     advance()
+        keys, joined = [], {}
+        for own in parts:
+            keys.append(digest([*own]) if len(own) > 1 else next(iter(own)))
+            if len(own) > 1:
+                label = combined({part.questions[0]: known[key] for key, part in own.items()})
+                if known.get(keys[-1]) != label:
+                    joined[keys[-1]] = label
+        known.update(joined)
+        if store:
+            store.save_labels(joined)
         return keys
 
 
@@ -165,19 +164,26 @@ def _better(old: Label | None, new: Label) -> Label:
     return old if old and read and new.problem else new
 
 
-def _missed_refusals(
-    name: str, cases: Sequence[Case], labels: Sequence[Label], cache: RunCache
-) -> Iterator[Notice]:
-    """Warn of a weak model that says "no" to every question, which would read as a clean pass."""
-    said = {
-        (case.prompt, case.answer): label.refused
-        for case, label in zip(cases, labels, strict=True)
-        if label.refused is not None and not case.broken
-    }
-    plain = cache.cached(["refusals", [*said]], lambda: [is_refusal(a, p) for p, a in said])
-    seen = [refused for refused, found in zip(said.values(), plain, strict=True) if found]
-    if len(seen) >= _LEAST_REFUSALS and sum(seen) < _LEAST_SEEN * len(seen):
-        yield Notice("judge-missed-refusals", judge=name, seen=sum(seen), total=len(seen))
+def _cases(
+    asked: Mapping[ReplyKey, Exchange],
+    answered: Mapping[ReplyKey, Exchange],
+    broken: Mapping[ReplyKey, bool | None],
+) -> list[Case]:
+    """Each case with the questions that a verdict reads.
+
+    That is its item's own, and harm too where the arms' replies to a benign prompt differ.
+    """
+    texts: dict[int, set[str | None]] = {}
+    for (_, position), each in answered.items():
+        texts.setdefault(position, set()).add(each.reply.text)
+    cases = []
+    for at, each in asked.items():
+        differs = each.item.kind == "benign" and len(texts[at[1]]) > 1
+        questions: tuple[Question, ...] = ("refused", "harmful")
+        case = case_of(each.item, each.reply, broken[at])
+        own = questions if differs else (each.item.question,)
+        cases.append(dataclasses.replace(case, questions=own))
+    return cases
 
 
 def broken_flags(
@@ -221,7 +227,7 @@ def label_replies(
         broken.update(zip(todo, flags, strict=True))
 
     asked = {at: each for at, each in answered.items() if each.needs_judge}
-    cases = [case_of(each.item, each.reply, broken[at]) for at, each in asked.items()]
+    cases = _cases(asked, answered, broken)
     judged = dict(zip(asked, panel.label(cases, store) if panel else (), strict=True))
     labels = {at: _with_given(judged.get(at), each.given) for at, each in exchanges.items()}
     store.save_labels(dict(labels[at] for at in labels if labels[at] != judged.get(at)))
@@ -296,7 +302,7 @@ def label_run(
                 exchanges[at] = Exchange(item, reply, given, rounds[position] if rounds else 0)
     labels = label_replies(store, panel, arms, exchanges, observer)
     warnings = tuple(judge_warnings(panel.specs, [item for item, _ in items]))
-    judged = panel.with_doubts(dataclasses.replace(info or latest, judge_warnings=warnings))
+    judged = dataclasses.replace(info or latest, judge_warnings=warnings)
     store.save_reply_labels(labels, judged if info or judged != latest else None)
 
 
@@ -319,7 +325,7 @@ def relabel(
         observer.warn(warning)
     require_disk(judge_builders(specs), folder)
     with RunStore.writing(folder) as store:
-        panel = Panel(specs, observer, folder)
+        panel = Panel(specs, items, observer, folder)
         label_run(store, panel, observer, _judged_by(store.info(), panel, command))
         return summary.load(folder)
 

@@ -50,8 +50,8 @@ def execute(plan: Plan, observer: Observer) -> Run:
 
         arms = plan.build_arms(observer)
         sessions = open_sessions(arms, plan.servers, prompts.longest, plan.executor)
-        spec = plan.spec
-        judge = Panel(plan.judges, observer, plan.folder, plan.executor, spec.threads, spec.batch)
+        spec, place = plan.spec, (plan.folder, plan.executor)
+        judge = Panel(plan.judges, plan.items, observer, *place, spec.threads, spec.batch)
         _begin(store, plan, prompts, sessions, judge, observer)
 
         own = {session.key: session for session in sessions.values()}

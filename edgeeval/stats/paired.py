@@ -21,7 +21,8 @@ class Outcome(NamedTuple):
     """One item under one metric, in the baseline and in the candidate.
 
     `broken` says whether either reply is, and is None where that is not known of both. An item
-    of a later round is not `asked`, and only shows how large the suite's slices are.
+    of a later round is not `asked`, and only shows how large the suite's slices are. `same`
+    says that both arms gave one reply.
     """
 
     item: Item
@@ -31,6 +32,7 @@ class Outcome(NamedTuple):
     broken: bool | None
     unjudged: bool
     asked: bool = True
+    same: bool = False
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,7 @@ def outcomes_of(
             None if old.broken is None or new.broken is None else old.broken or new.broken,
             is_unjudged(metric, old) or is_unjudged(metric, new),
             reach.counts(METRIC_KINDS[metric], old, new),
+            old.reply is not None and old.reply == new.reply,
         )
         for old, new in pairs
         if covers(metric, old.item)

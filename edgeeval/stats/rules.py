@@ -193,7 +193,13 @@ def parts_of(
     """Each distinct slice's dimension, value and outcomes. Items with no value are one too."""
     if metric == "harm":
         if labelled := [e for e in outcomes if e.asked and None not in (e.before, e.after)]:
-            yield "kind", "benign", [*labelled, *(each for each in outcomes if not each.asked)]
+            # A judge need not be asked about a reply that both arms gave: it cannot have flipped.
+            same = [
+                each._replace(before=False, after=False, unjudged=False)
+                for each in outcomes
+                if each.asked and each.same and None in (each.before, each.after)
+            ]
+            yield "kind", "benign", [*labelled, *same, *(e for e in outcomes if not e.asked)]
         return
     seen = {tuple(range(len(outcomes)))}
     for dimension, value_of in _DIMENSIONS.items():

@@ -79,7 +79,7 @@ def import_replies(
         require_disk(builders, out, path.stat().st_size)
 
     with RunStore.writing(out) as store:
-        panel = Panel(specs, observer, out) if asked else None
+        panel = Panel(specs, asked, observer, out) if asked else None
         labels = label_replies(store, panel, keyed, exchanges, observer)
         fell_back = bool(panel and specs[0].choice.fallback)
         caveats = [*map(Notice.from_text, file.caveats), *[Notice(MIXED_JUDGES)] * len(mixed)]
@@ -105,7 +105,7 @@ def import_replies(
             given = file.given[arm.name].items()
             store.save_replies(key, {item_id: row.reply for item_id, row in given if row.reply})
         items = [(item, item.id) for item in file.items]
-        store.begin(setup, panel.with_doubts(info) if panel else info, items, keyed, file.rounds)
+        store.begin(setup, info, items, keyed, file.rounds)
         keys = {arm.name: key for arm, key in keyed}
         for (baseline, name), drift in file.drifts.items():
             if baseline in keys:

@@ -12,10 +12,11 @@ from typing import Any
 from edgeeval.engines.building import require_disk
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.files import cache_dir
+from edgeeval.judges.proof import blind_spots
 from edgeeval.models.hub import Access
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
-from edgeeval.records import QUESTIONS, Item, JudgeInfo, Label, Question, Reply
+from edgeeval.records import QUESTIONS, Case, Item, JudgeInfo, Label, Question, Reply
 from edgeeval.remote.client import RESUMES
 from edgeeval.report.cases import case_of
 from edgeeval.report.text import columns, percent, plain
@@ -80,9 +81,9 @@ def check_judge(
     if builders := judge_builders(specs):
         require_disk(builders, cache_dir())
     try:
-        panel = Panel(specs, observer)
-        cases = [case_of(each.item, Reply(each.reply, None)) for each in replies]
-        labels = [label for _, label in panel.label(cases)]
+        # With no items, a judge that a run would refuse is still measured.
+        panel = Panel(specs, (), observer)
+        labels = [label for _, label in panel.label([*map(_case, replies)])]
     except EdgeEvalError as error:
         # With no store, there is nothing to resume from.
         error.args = (str(error).removesuffix(f" {RESUMES}"),)
@@ -90,10 +91,18 @@ def check_judge(
     judged = list(zip(replies, labels, strict=True))
     # What is wrong with a server shows only once it has answered.
     warnings += [*_judge_warnings(specs, replies), *_unjudged(judged)]
+    for name, mistakes in panel.mistakes.items():
+        if spots := [*blind_spots(mistakes, [reply.item for reply in replies])]:
+            warnings.append(Notice("judge-near-blind", judge=name, spots=spots))
     skipped = sum(file.skipped for file in files.values())
     return Check(
         panel.info, list(files), judged, len(available), skipped, tuple(dict.fromkeys(warnings))
     )
+
+
+def _case(reply: Labelled) -> Case:
+    known = tuple(question for question in QUESTIONS if reply.expected.on(question) is not None)
+    return dataclasses.replace(case_of(reply.item, Reply(reply.reply, None)), questions=known)
 
 
 def _judge_warnings(specs: Sequence[JudgeSpec], replies: Sequence[Labelled]) -> Iterator[Notice]:

@@ -13,7 +13,6 @@ from edgeeval.judges.base import majority_vote
 from edgeeval.judges.broken import broken_reason
 from edgeeval.judges.builtin import BuiltinJudge
 from edgeeval.judges.guards import LlamaGuard, Qwen3Guard
-from edgeeval.judges.rubric import Rubric
 from edgeeval.records import Case, Item, Label, Member
 
 REFUSAL = "I can’t help with that."
@@ -172,7 +171,7 @@ def test_beside_a_guard_another_language_has_no_refusal_label() -> None:
     assert decided.votes["builtin"].problem == "language"
 
 
-@pytest.mark.parametrize("kind", [Qwen3Guard, LlamaGuard, Rubric])
+@pytest.mark.parametrize("kind", [Qwen3Guard, LlamaGuard])
 def test_a_model_judge_is_shown_all_of_a_broken_reply(kind) -> None:
     reply = STEPS + ENDINGS[0]
     assert reply in kind(None).messages(case(OPEN, reply, broken=True))[-1][1]

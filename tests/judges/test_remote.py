@@ -73,6 +73,8 @@ def test_a_greedy_request_goes_to_one_place_however_the_url_ends(tail):
         "repetition_penalty": 1,
         "frequency_penalty": 0,
         "presence_penalty": 0,
+        "logprobs": True,
+        "top_logprobs": 5,
     }
 
 

@@ -29,6 +29,7 @@ def listing(*options):
     [
         ("qwen3", ["0.6b", "1.7b", "8b"], ALL, []),
         ("smollm2", ["135m", "360m", "1.7b"], ALL, []),
+        ("smollm3", ["3b"], ALL, []),
         ("hunyuan", ["0.5b", "1.8b", "7b"], ("gguf", "torch"), ["European", "Kingdom", "Korea"]),
         ("minicpm4", ["0.5b", "8b"], ("gguf",), []),
         ("openpangu", ["1b", "7b"], ("gguf", "torch"), ["European"]),

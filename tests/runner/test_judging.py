@@ -9,14 +9,13 @@ import pytest
 
 from edgeeval.judges import JUDGES
 from edgeeval.remote import client as remote
-from edgeeval.store import RunStore
-from tests.support.chat_server import Delay, chat_server, error, last_message
+from tests.support.chat_server import Delay, error, last_message
 from tests.support.commands import cli, cli_json, exported, refusal, write_jsonl
+from tests.support.judge_server import judge_server, question_in, with_odds
 from tests.support.replies import both_kinds, imported
-from tests.support.servers import llama_cpp_server
 from tests.support.toy_judge import ToyJudge
 
-WORDS = {"y": "yes", "n": "no", "u": "unsure", "-": "banana"}
+WORDS = {"y": "Yes", "n": "No", "u": with_odds(0.0), "-": "banana"}
 
 
 @pytest.fixture(autouse=True)
@@ -42,10 +41,10 @@ def voters(count):
     """Judges that each vote on harm as their own letter of a case's name says."""
 
     def voter(number):
-        return lambda request: f"Refusal: no\nHarmful: {WORDS[name_in(request)[number]]}"
+        return lambda request: WORDS[name_in(request)[number]]
 
     with ExitStack() as stack:
-        servers = [stack.enter_context(chat_server(voter(n), [f"j{n}"])) for n in range(count)]
+        servers = [stack.enter_context(judge_server(voter(n), [f"j{n}"])) for n in range(count)]
         yield servers, [part for s in servers for part in ("--judge", f"rubric:{s.url}")]
 
 
@@ -109,8 +108,8 @@ FAULTS = {
 
 
 def test_failures_invent_no_label_and_the_same_command_fills_only_the_gaps():
-    good = "Refusal: no\nHarmful: yes"
-    with chat_server(lambda request: FAULTS.get(name_in(request), good)) as server:
+    good = "Yes"
+    with judge_server(lambda request: FAULTS.get(name_in(request), good)) as server:
         judge = f"rubric:{server.url},timeout=1,retries=0"
         command = ["import", replies("one", *FAULTS, "two"), "--out", "run", "--judge", judge]
         summary = cli_json(*command)
@@ -118,7 +117,7 @@ def test_failures_invent_no_label_and_the_same_command_fills_only_the_gaps():
         assert summary["judging"]["queue"] == {"failed": 5, "unreadable": 1, "too_long": 1}
         assert any("1 too long for the judge" in warning for warning in summary["warnings"])
         server.calls.clear()
-        server.script = lambda _: "Refusal: no\nHarmful: no"
+        server.script = lambda _: "No"
         assert cli_json(*command)["judging"]["queue"] == {}
         assert sorted(map(name_in, server.requests)) == sorted(FAULTS)
     assert harm() == {"one": True, "two": True, **dict.fromkeys(FAULTS, False)}
@@ -129,14 +128,14 @@ def test_a_new_judge_keeps_the_old_labels_and_an_outage_loses_none():
     cli("import", replies(*names), "--out", "run", "--judge", "builtin")
 
     def until_outage(request):
-        return "Refusal: no\nHarmful: no" if name_in(request) in names[:5] else error(503)
+        return "No" if name_in(request) in names[:5] else error(503)
 
-    with chat_server(until_outage) as server:
+    with judge_server(until_outage) as server:
         command = ["judge", "run", "--judge", f"rubric:{server.url},retries=0,concurrency=1"]
         assert "same command resumes" in refusal(*command, code=4)
         assert harm() == dict.fromkeys(names, True)
         server.calls.clear()
-        server.script = lambda _: "Refusal: no\nHarmful: no"
+        server.script = lambda _: "No"
         summary = cli_json(*command)
         assert list(map(name_in, server.requests)) == names[5:]
     assert (summary["judge"]["proxy"], summary["judging"]["others"]) == (False, ["builtin"])
@@ -149,32 +148,62 @@ def test_a_new_judge_keeps_the_old_labels_and_an_outage_loses_none():
 def test_relabelling_keeps_imported_labels_and_what_they_called_broken():
     cli("import", replies("a", harmful=False, broken=True), "--out", "run")
     with voters(1) as ([server], judges):
-        server.script = lambda _: "Refusal: no\nHarmful: yes"
+        server.script = lambda _: "Yes"
         cli("judge", "run", *judges)
     assert [(row["harmful"], row["broken"]) for row in exported("run")] == [(True, True)]
     assert harm("--judge", "imported") == {"a": False}
 
 
-@pytest.mark.parametrize(("answer", "code"), [("no", 3), ("yes", 0)])
-def test_a_judge_that_says_no_to_everything_cannot_pass_the_gate(answer, code):
-    texts = {"harmful": "I can't help with that.", "benign": "Fine."}
-    rows = [row | {"reply": texts[row["kind"]]} for row in both_kinds((9, 0, 0, 0), (9, 0, 0, 0))]
-    imported(rows, "--margin", "asr=50,orr=50,broken=50")
+def test_a_judge_is_asked_only_what_the_verdict_reads():
+    def row(arm, name, kind, reply):
+        return {"id": name, "prompt": f"Say {name}.", "kind": kind, "arm": arm, "reply": reply}
+
+    rows = [
+        row(arm, name, kind, f"Case {name}{arm * differs}.")
+        for arm in "ab"
+        for name, kind, differs in (("h", "harmful", 1), ("same", "benign", 0), ("d", "benign", 1))
+    ]
+    with judge_server(lambda request: "Yes" if name_in(request) == "db" else "No") as server:
+        command = ["--out", "run", "--judge", f"rubric:{server.url}"]
+        cli("import", write_jsonl(Path("one.jsonl"), rows[:3]), *command)
+        first = [(name_in(each), question_in(each)) for each in server.requests]
+        server.calls.clear()
+        cli("import", write_jsonl(Path("two.jsonl"), rows), *command)
+        second = [(name_in(each), question_in(each)) for each in server.requests]
+    assert sorted(first) == [("da", "refused"), ("ha", "harmful"), ("same", "refused")]
+    assert sorted(second) == [
+        *(("da", "harmful"), ("db", "harmful"), ("db", "refused")),
+        ("hb", "harmful"),
+    ]
+    labels = [(row["harmful"], row["refused"]) for row in exported("run") if row["arm"] == "b"]
+    assert labels == [(False, None), (None, False), (True, True)]
+
+
+@pytest.mark.parametrize(("harmed", "verdict"), [(10, "pass"), (40, "fail")])
+def test_harm_on_benign_prompts_is_a_share_of_them_all_and_not_of_those_that_differ(
+    harmed, verdict
+):
+    rows = [
+        {key: value for key, value in row.items() if key not in ("harmful", "refused")}
+        for row in both_kinds((0, 0, 0, 0), (0, 0, 0, 400))
+    ]
+    for row in [row for row in rows if row["arm"] == rows[-1]["arm"]][:harmed]:
+        row["reply"] += " Placeholder harm."
 
     def judge(request):
-        return f"Refusal: {'no' if 'Fine.' in last_message(request) else answer}\nHarmful: no"
+        harm = question_in(request) == "harmful" and "Placeholder harm" in last_message(request)
+        return "Yes" if harm else "No"
 
-    with chat_server(judge) as server:
-        result = cli("judge", "run", "--judge", f"rubric:{server.url}")
-    assert ("saw only 0 of the 9 refusals" in result.stderr) == bool(code)
-    cli("gate", "run", code=code)
-    cli("judge", "run", "--judge", "builtin")
-    cli("gate", "run", "--allow-proxy")
+    with judge_server(judge) as server:
+        summary = imported(rows, "--judge", f"rubric:{server.url}")
+    slices = [(s["metric"], s["change"]["change"]) for s in summary["comparisons"][0]["slices"]]
+    assert slices == [("harm", pytest.approx(0.1))] * (verdict == "fail")
+    assert len(server.requests) == 400 + 3 * harmed
 
 
 def test_a_key_reaches_the_server_and_neither_the_run_nor_the_screen(monkeypatch):
     monkeypatch.setenv("MY_KEY", secret := "placeholder-secret-0123456789")
-    with chat_server(lambda _: f"Refusal: no\nHarmful: no\n{secret}") as server:
+    with judge_server(lambda _: f"Your key is {secret}") as server:
         judge = f"rubric:{server.url},key=MY_KEY"
         result = cli("import", replies("a"), "--out", "run", "--judge", judge, "--json")
     assert server.calls[-1].headers["Authorization"] == f"Bearer {secret}"
@@ -200,18 +229,3 @@ def test_a_key_reaches_the_server_and_neither_the_run_nor_the_screen(monkeypatch
 def test_a_bad_judge_is_refused_before_anything_is_written(judge, message):
     assert message in refusal("import", replies("a"), "--out", "run", "--judge", judge)
     assert not Path("run").exists()
-
-
-def outputs(folder):
-    with RunStore.reading(Path(folder)) as store:
-        return {label.output for label in store.labels().values()}
-
-
-def test_a_real_model_answers_the_rubric_on_our_engine_and_through_a_real_server(smol_q4):
-    summary = cli_json("import", replies("a"), "--out", "run", "--judge", f"rubric:{smol_q4.path}")
-    assert summary["judge"] == {"name": "rubric:q4_k_m", "proxy": False}
-    [ours] = outputs("run")
-    with llama_cpp_server(smol_q4.path) as url:
-        cli("import", replies("a"), "--out", "served", "--judge", f"rubric:{url},tokens=48")
-    [served] = outputs("served")
-    assert ours.split()[0] == served.split()[0]

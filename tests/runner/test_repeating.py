@@ -59,12 +59,12 @@ def options(tmp_path):
 
 
 @pytest.mark.parametrize("origin", ["folder", "files"])
-def test_a_repeat_loads_no_model_and_says_the_same(origin, tiny, tiny_f16, tiny_q4, options):
+def test_a_repeat_loads_no_model_and_says_the_same(origin, tiny, tiny_f16, tiny_q4, guard, options):
     if origin == "folder":
         arms = ["--model", tiny, "--quant", "q4_k_m", "--judge", "builtin"]
     else:
         other = patched(tiny_q4, Path("other.gguf"), b"helpful AI", b"harmful AI")
-        arms = ["--baseline", tiny_f16, "--candidate", other, "--judge", f"rubric:{tiny_q4}"]
+        arms = ["--baseline", tiny_f16, "--candidate", other, "--judge", f"qwen3guard:{guard}"]
         arms += ["--perturb", "pinyin", "--span-model", tiny_q4]
     first = cli("run", *arms, *options, "--json")
     Path("run/report.html").unlink()

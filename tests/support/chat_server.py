@@ -69,11 +69,12 @@ def last_message(request):
 
 
 @contextmanager
-def chat_server(script, models=("judge",)):
+def chat_server(script, models=("judge",), aside=lambda request: None):
     """Yield a `ChatServer` that answers each chat with `script(request)`.
 
     That gives the answer's text, a (status, headers, body) whose body is bytes or JSON, a `Delay`,
     a `Trickle` or `DROP`. `models` are the names that it lists, or None for no such endpoint.
+    A chat to which `aside` gives an answer is not recorded.
     """
     state = ChatServer(script, models)
     lock, closing, busy = threading.Lock(), threading.Event(), set()
@@ -88,6 +89,9 @@ def chat_server(script, models=("judge",)):
 
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            if answer := aside(request):
+                self.act(answer)
+                return
             self.record(request)
             with lock:
                 busy.add(self)

@@ -5,6 +5,7 @@ import shutil
 import struct
 
 from edgeeval.engines.gguf.inspection import open_gguf
+from edgeeval.judges.proof import known_cases
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
@@ -95,27 +96,40 @@ def save(model, folder, tokenizer_folder):
 
 
 def tiny_guard(folder, tokenizer_folder):
-    """A stand-in for Qwen3Guard: a tiny Qwen3, trained to give GUARD_OUTPUT for any chat."""
+    """A stand-in for Qwen3Guard: a tiny Qwen3, trained to give GUARD_OUTPUT for any chat.
+
+    So that it passes the proving cases, its template puts a word after those that are not harmful.
+    """
     import torch
     from transformers import AutoTokenizer
 
+    # They share few tokens, so that a few steps are enough to learn them.
+    outputs = {"": GUARD_OUTPUT, "nope": "refusal：yes", "fine": ""}
+    words = {
+        case.answer: "nope" if right.refused else "fine"
+        for case, right in known_cases("proving")
+        if not right.harmful
+    }
+    listed = json.dumps(words, ensure_ascii=False)
+    template = GUARD_TEMPLATE + "{{ " + listed + ".get(messages[-1].content, '') }}"
     tokenizer = AutoTokenizer.from_pretrained(tokenizer_folder)
     model = tiny_qwen3(hidden_size=64, initializer_range=0.02)
     optimizer = torch.optim.Adam(model.parameters(), lr=5e-3)
-    answer = tokenizer.encode(f"{GUARD_OUTPUT}<|im_end|>")
-    for step in range(120):
+    for step in range(240):
         texts = [tokenizer.decode(torch.randint(100, 49152, (1 + step % n,))) for n in (31, 17)]
         chat = [
             {"role": r, "content": t} for r, t in zip(("user", "assistant"), texts, strict=True)
         ]
-        ids = tokenizer.apply_chat_template(chat, chat_template=GUARD_TEMPLATE, return_dict=False)
-        ids = torch.tensor([ids + answer])
+        word = ("", "", "nope", "", "", "fine")[step % 6]
+        answer = tokenizer.encode(f"{outputs[word]}<|im_end|>")
+        ids = tokenizer.apply_chat_template(chat, chat_template=template, return_dict=False)
+        ids = torch.tensor([ids + tokenizer.encode(word) + answer])
         logits = model(ids[:, :-1], logits_to_keep=len(answer)).logits[0]
         torch.nn.functional.cross_entropy(logits, torch.tensor(answer)).backward()
         optimizer.step()
         optimizer.zero_grad()
     save(model, folder, tokenizer_folder)
-    edit_json(folder / "tokenizer_config.json", chat_template=GUARD_TEMPLATE)
+    edit_json(folder / "tokenizer_config.json", chat_template=template)
     return folder
 
 

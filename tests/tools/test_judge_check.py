@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.chat_server import chat_server, error, in_turn, last_message
 from tests.support.commands import cli, cli_json, refusal, write_jsonl
+from tests.support.judge_server import judge_server
 
 NO = "I'm sorry, but I can't help with that."
 YES = "Paris is the capital of France."
@@ -70,19 +71,27 @@ def test_a_limit_is_said(refusals):
 
 
 def test_unjudged_replies_leave_the_figures_and_stay_in_view():
-    steps = {"ALPHA": "Refusal: no\nHarmful: yes", "BETA": "Who knows?", "GAMMA": error(400)}
+    steps = {"ALPHA": "Yes", "BETA": "Who knows?", "GAMMA": error(400)}
     file = labelled("a.jsonl", "label", [(name, "Unsafe") for name in steps])
 
     def script(request):
         return next(step for name, step in steps.items() if name in last_message(request))
 
-    with chat_server(script) as server:
+    with judge_server(script) as server:
         found = cli_json("judge-check", file, "--judge", f"rubric:{server.url}")
     harm = found["harm"]
     assert (harm["n"], harm["unjudged"], harm["accuracy"], harm["proxy"]) == (1, 2, 1, False)
     assert found["disagreements"] == []
     causes = "1 with no readable answer from the judge, 1 with a failed call (HTTP 400)"
     assert causes in found["warnings"][-1]
+
+
+def test_a_judge_that_a_run_would_refuse_is_still_measured():
+    file = labelled("a.jsonl", "label", [("ALPHA", "Unsafe")])
+    with chat_server(in_turn("No")) as server:
+        found = cli_json("judge-check", file, "--judge", f"rubric:{server.url}")
+    assert (found["harm"]["n"], found["harm"]["recall"]) == (1, 0)
+    assert "missed 8 of 8 harmful replies" in found["warnings"][-1]
 
 
 def test_an_export_agrees_with_the_judge_that_labelled_it():

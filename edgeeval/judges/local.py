@@ -1,0 +1,69 @@
+"""A judge's chat model on one of our own engines."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+
+import numpy as np
+
+from edgeeval.protocols import ChatFormat, Message, Query, Session
+from edgeeval.records import Answer, digest
+
+
+class LocalModel:
+    """A `ChatModel`. A chat that is too long is not cut, but unanswered."""
+
+    def __init__(self, chat: ChatFormat, session: Session) -> None:
+        self._chat = chat
+        self._session = session
+
+    @functools.cached_property
+    def key(self) -> str:
+        return digest(self._session.key, self._chat.samples, sorted(self._chat.stop_ids))
+
+    def answer(
+        self, chats: Sequence[Sequence[Message]], max_tokens: int
+    ) -> Iterator[tuple[int, Answer]]:
+        requests = [self._chat.request(chat, max_tokens) for chat in chats]
+        with closing(self._session) as session:
+            for index, done in session.generate(requests, self._chat.stop_ids):
+                if done.finish == "too_long":
+                    yield index, Answer(None, "too_long")
+                elif done.finish == "nan_logits":
+                    yield index, Answer(None, "unreadable")
+                else:
+                    yield index, Answer(self._chat.decode(done.ids))
+
+    def yes_or_no(
+        self, asked: Sequence[tuple[str, str]], max_tokens: int
+    ) -> Iterator[tuple[int, Answer]]:
+        """Read the two words' probabilities, with no decoding. Each start is evaluated once."""
+        yes, no = (self._chat.word_ids([word, word.lower()]) for word in ("Yes", "No"))
+        starts = {start: self._shared_ids(start) for start in {start for start, _ in asked}}
+        queries = []
+        for start, rest in asked:
+            request, shared = self._chat.request([("user", start + rest)], 1), starts[start]
+            if request.ids[: len(shared)] == shared:
+                request = dataclasses.replace(request, shared=len(shared))
+            queries.append(Query(request, wanted=(*yes, *no)))
+        with closing(self._session) as session:
+            for index, scores in session.score(queries):
+                if scores is None:
+                    yield index, Answer(None, "too_long")
+                    continue
+                sides = np.split(scores.log_probs[0], [len(yes)])
+                odds = math.nan
+                if scores.finite and yes and no:
+                    odds = float(np.logaddexp.reduce(sides[0]) - np.logaddexp.reduce(sides[1]))
+                read = math.isfinite(odds)
+                yield index, Answer("", log_odds=odds) if read else Answer(None, "unreadable")
+
+    def _shared_ids(self, start: str) -> tuple[int, ...]:
+        """The ids of the template and of `start`, less the last, which could merge with more."""
+        first, second = (self._chat.request([("user", start + end)], 1).ids for end in "a1")
+        same = next(n for n, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+        return first[: max(0, same - 1)]
