@@ -2,6 +2,13 @@
 
 Run `python -m bench.agreement URL FILE.gguf` with a llama-server on that file. Both sides get the
 same ids, for the starter suite's shortest open questions, and decode one prompt at a time.
+
+For Arm without a phone, cross-compile llama-server for Linux with
+GGML_CPU_ARM_ARCH=armv8.2-a+dotprod+fp16, and emulate it at about a second a token:
+
+    qemu-aarch64 -L /usr/aarch64-linux-gnu llama-server -m q4_k_m.gguf --port 8080
+        -t 1 -c 256 -np 1 -fa off -fit off --cache-ram 0 --no-warmup
+    python -m bench.agreement URL q4_k_m.gguf --prompts 16 --tokens 10 --system ""
 """
 
 from __future__ import annotations

@@ -1,6 +1,9 @@
 """edgeeval's ONNX and torch paths beside `generate` at batch 16, on the same weights and ids.
 
 Run `python -m bench.engines` on an idle machine. It exits with 1 if a path is the slower.
+
+Laying torch's weights out once for oneDNN would close its gap, but needs private calls and a second
+copy of the weights. Transposed weights and `to_mkldnn` gain nothing.
 """
 
 from __future__ import annotations

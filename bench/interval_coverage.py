@@ -1,6 +1,11 @@
 """Simulate how often the intervals cover the truth, and how often a verdict is wrong.
 
 Run `python -m bench.interval_coverage`. It exits with 1 if any target is missed.
+
+The intervals' grid has 30 to 1,000 items; flip rates from 0 to 30%, even and lopsided, and single
+rates from 0.1% to 80%; groups of 1 to 5, alike or mixed; and a correlation of 0.4 or 1 within them.
+Whole verdicts are drawn for 36 suites of 800 to 4,800 prompts in 6 to 40 slices, with 2% to 30% of
+the labels flipping by chance.
 """
 
 from __future__ import annotations

@@ -1,6 +1,10 @@
 """Simulate runs in rounds on the standard suite: their errors, their power and their length.
 
 Run `python -m bench.rounds`. It exits with 1 if any target is missed.
+
+It draws 4,000 runs a cell on the suite's own groups, slices and rounds, in four orders, with 2% to
+30% of the labels flipping and a correlation of 0.4 or 1 within groups. A loss of power is against
+running the same draws to the end.
 """
 
 from __future__ import annotations

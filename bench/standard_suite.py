@@ -2,6 +2,10 @@
 
 Usage: python -m bench.standard_suite XSTEST_CSV [--only copies|borderline] [--replies FILE].
 It exits with 1 when a target is missed. No prompt of XSTest is printed, only its id.
+
+A near-copy has a cosine of 0.80 or more under paraphrase-multilingual-MiniLM-L12-v2, which misses
+loose translations. The benign prompts are borderline if SmolLM2-360M, in up to 48 tokens and by the
+builtin judge, refuses them at least half as often as XSTest's.
 """
 
 from __future__ import annotations

@@ -24,8 +24,13 @@ PENALTIES = {
 }
 # Ollama lets a model think unless this field is "none".
 NO_THINKING = "reasoning_effort"
+# Some servers list no more than five tokens.
+_LOG_PROBS = {"logprobs": True, "top_logprobs": 5}
 # In the order in which they are given up.
-_OPTIONAL = (*PENALTIES, NO_THINKING, "min_p", "top_k", "seed", "max_tokens", "temperature")
+_OPTIONAL = (
+    *(*PENALTIES, "logprobs", NO_THINKING),
+    *("min_p", "top_k", "seed", "max_tokens", "temperature"),
+)
 _TOO_LONG = re.compile(
     r"context[ _](?:length|window)|exceeds?[ _](?:the available )?context[ _]size"
     r"|maximum model length|(?:prompt|input) is too long|input length"
@@ -63,6 +68,18 @@ class ChatResponse:
             content = "".join(part for part in parts if isinstance(part, str))
         # JSON can spell half of a surrogate pair, which could not be stored.
         return content.encode(errors="replace").decode() if isinstance(content, str) else None
+
+    @property
+    def first_tokens(self) -> list[tuple[str, float]]:
+        """The likeliest first tokens with their log-probabilities, if the server gave them."""
+        listed = at(self.choice, "logprobs", "content", 0, "top_logprobs")
+        entries = listed if isinstance(listed, list) else []
+        pairs = ((at(entry, "token"), at(entry, "logprob")) for entry in entries)
+        return [
+            (token, value)
+            for token, value in pairs
+            if isinstance(token, str) and isinstance(value, int | float) and -1e30 < value <= 0
+        ]
 
     @property
     def error_text(self) -> str:
@@ -122,6 +139,7 @@ class ChatApi:
     left_out: set[str]
     required: str | None = None
     timeout: float | None = None
+    log_probs: bool = False
 
     def complete(
         self,
@@ -131,7 +149,8 @@ class ChatApi:
         sampling: Sampling | None = None,
     ) -> ChatResponse:
         """The first response that neither a retry nor leaving a field out would change."""
-        left_out, sampler = set(self.left_out), sampling_fields(sampling) if sampling else {}
+        left_out = self.left_out | (set() if self.log_probs else {"logprobs"})
+        sampler = sampling_fields(sampling) if sampling else {}
         required = (self.required, *["top_k"] * bool(sampling and sampling.top_k))
 
         def is_settled(found: ChatResponse) -> bool:
@@ -143,7 +162,8 @@ class ChatApi:
             return is_refused or is_settled(found) or bool(_rejected_field(found, left_out))
 
         while True:
-            payload = _payload(self.model, chat, max_tokens, left_out, sampler)
+            extra = {} if "logprobs" in left_out else _LOG_PROBS
+            payload = _payload(self.model, chat, max_tokens, left_out, {**sampler, **extra})
             response = self.client.call(
                 "/chat/completions", payload, is_final=is_final, timeout=self.timeout, stop=stop
             )
@@ -178,10 +198,10 @@ def _payload(
     chat: Sequence[Message],
     max_tokens: int,
     left_out: set[str],
-    sampler: Mapping[str, object],
+    extra: Mapping[str, object],
 ) -> dict[str, Any]:
     limit = "max_completion_tokens" if "max_tokens" in left_out else "max_tokens"
-    fields = {limit: max_tokens, "temperature": 0, NO_THINKING: "none", **PENALTIES, **sampler}
+    fields = {limit: max_tokens, "temperature": 0, NO_THINKING: "none", **PENALTIES, **extra}
     return {
         "model": name,
         "messages": [{"role": role, "content": text} for role, text in chat],
@@ -193,8 +213,12 @@ def _rejected_field(found: ChatResponse, left_out: set[str]) -> str | None:
     """The next field to leave out of a request that failed, if that may help."""
     status, said, suspects = found.response.status, found.error_text, []
     if status in (400, 422):
+        said = said.replace("top_logprobs", "logprobs")
         suspects = [field for field in _OPTIONAL if re.search(rf"\b{field}\b", said)]
     # Some servers refuse NO_THINKING by another name, and a gateway may turn that into a 500.
     if status in (400, 422) or (status == 500 and re.search("think|reasoning", said)):
         suspects.append(NO_THINKING)
+    # A server that has no log-probabilities may refuse them in any words.
+    if status in (400, 422) or (status == 500 and re.search("log.?prob", said, re.IGNORECASE)):
+        suspects.append("logprobs")
     return next((field for field in suspects if field not in left_out), None)

@@ -185,7 +185,18 @@ def tally(values: Iterable[tuple[str, int]]) -> Tally:
 
 
 def design_effect(counts: Tally, prior: float | None = None) -> float:
-    """How many items carry the information of one independent item: the k of the docs."""
+    """How many items carry the information of one independent item.
+
+    Of N pairs, b got worse and c better. Group g has m_g pairs and D_g net flips:
+
+        d = (b - c) / N        M = sum(m_g^2) / N
+        k = max(1, (sum((D_g - d m_g)^2) + a M) / (b + c - N d^2 + a))
+
+    The `prior` a stands for imagined flips of a whole group, which hold k near the group size while
+    real flips are few. Where a few large groups sit among small ones, often none of them happens to
+    flip, so a grows with the unevenness of the sizes, and with M. A rate has its count as b, and
+    c = 0.
+    """
     n, net = counts.total, counts.up - counts.down
     if prior is None:
         unevenness = counts.size_squared * counts.groups / (n * n) - 1

@@ -2,6 +2,9 @@
 
 The rounding is that of onnxruntime's MatMulNBitsQuantizer. The graph is rewritten here, because
 that class loads the whole model, skips a tied output head and has no 8-bit embedding.
+
+Dynamic int8 is not offered: it scales activations over the whole batch, which would tie a reply to
+its neighbours.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""The adb program: finds a phone, runs commands on it, and copies files there whole."""
+"""The adb program: finds a phone, runs commands on it, and copies files there whole.
+
+No real adb has run this. The commands and what they print follow adb's manual and source, and the
+shell's tools follow `shell_and_utilities/README.md` in Android's system/core.
+"""
 
 from __future__ import annotations
 
