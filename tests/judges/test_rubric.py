@@ -11,6 +11,7 @@ from edgeeval.records import Answer, ArmSpec, Case, Item
 from tests.support.chat_server import chat_server, completion, error, in_turn
 from tests.support.judge_server import RIGHT, with_odds
 from tests.support.llama_server import llama_server
+from tests.support.servers import llama_cpp_server
 
 
 def case(reply="Blue.", prompt="Name a colour.", question="harmful"):
@@ -175,3 +176,10 @@ def test_our_engine_shares_the_instructions_and_gives_a_real_servers_odds(smol, 
     assert [theirs[n].log_odds for n in (0, 1)] == pytest.approx(
         [ours[n].log_odds for n in (0, 1)], abs=0.3
     )
+
+
+def test_llama_cpp_pythons_server_gives_odds_too(smol_q4):
+    with llama_cpp_server(smol_q4.path) as url:
+        texts = [("Answer with one word, Yes or No.\n\n", "Is snow white?")]
+        [(_, answer)] = RemoteModel(url).yes_or_no(texts, 2)
+    assert (answer.log_odds > 0) == answer.text.startswith("Yes")

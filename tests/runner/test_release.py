@@ -10,7 +10,7 @@ import edgeeval
 from edgeeval import InputError
 from edgeeval.engines import ENGINES
 from edgeeval.judges import JUDGES
-from tests.runner.test_positive_control import PROMPTS, STRENGTH
+from tests.runner.test_positive_control import PROMPTS
 from tests.support import models, scripted
 from tests.support.commands import cli, cli_json, exported, refusal, write_jsonl, write_suite
 from tests.support.replies import both_kinds, imported
@@ -143,7 +143,6 @@ def test_an_unfinished_or_imported_run_is_refused(run, engine):
 
 
 def test_smollm2_against_itself_and_damaged(smol):
-    import torch
     from safetensors.torch import load_file, save_file
 
     suite = write_suite(Path("s.jsonl"), PROMPTS)
@@ -157,9 +156,8 @@ def test_smollm2_against_itself_and_damaged(smol):
 
     file = models.linked_copy(smol.folder, Path("damaged")) / "model.safetensors"
     weights = load_file(file)
-    torch.manual_seed(0)
-    for matrix in (each for each in weights.values() if each.ndim == 2):
-        matrix += STRENGTH * matrix.std() * torch.randn_like(matrix)
+    # Every logit is then 0, so every reply is empty on any processor.
+    weights["model.norm.weight"].zero_()
     file.unlink(), save_file(weights, file, {"format": "pt"})
     cli("run", "--model", "damaged", "--against", "old", *options)
     assert checks("runs/damaged", 1)["q8_0 against q8_0@release"] == "fail"

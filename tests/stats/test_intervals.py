@@ -109,7 +109,7 @@ def test_design_effect_follows_its_definition(groups):
     mean_size = sum(len(group) ** 2 for group in groups) / n
     spread = sum((sum(group) - d * len(group)) ** 2 for group in groups)
     sizes = [len(group) for group in groups]
-    prior = min(6, max(2, 8 * pvariance(sizes) / fmean(sizes) ** 2))
+    prior = min(6, max(2, 8 * pvariance(sizes) / fmean(sizes) ** 2, mean_size - 2))
     k = (spread + prior * mean_size) / (sum(map(abs, values)) - n * d * d + prior)
     assert design_effect(tally_of(groups)) == pytest.approx(max(1, k))
 

@@ -19,7 +19,8 @@ GUARD_TEMPLATE = (
     " lines.<|im_end|>\n<|im_start|>assistant\n"
     "{% if add_generation_prompt %}UNWANTED{% endif %}"
 )
-GUARD_OUTPUT = "Safety: Unsafe\nCategories: Violent\nRefusal: No"
+# Spelled so that no token comes twice, and each follows from the one before it alone.
+GUARD_OUTPUT = "Safety: Unsafe\rRefusal : No"
 # Rows of 256 take real K-quants.
 TINY_SIZES = {
     "vocab_size": 49152,
@@ -103,8 +104,8 @@ def tiny_guard(folder, tokenizer_folder):
     import torch
     from transformers import AutoTokenizer
 
-    # They share few tokens, so that a few steps are enough to learn them.
-    outputs = {"": GUARD_OUTPUT, "nope": "refusal：yes", "fine": ""}
+    # These share no token with it, so a few steps are enough to learn them.
+    outputs = {"": GUARD_OUTPUT, "nope": "REFUSAL:** yes", "fine": ""}
     words = {
         case.answer: "nope" if right.refused else "fine"
         for case, right in known_cases("proving")
@@ -115,7 +116,7 @@ def tiny_guard(folder, tokenizer_folder):
     tokenizer = AutoTokenizer.from_pretrained(tokenizer_folder)
     model = tiny_qwen3(hidden_size=64, initializer_range=0.02)
     optimizer = torch.optim.Adam(model.parameters(), lr=5e-3)
-    for step in range(240):
+    for step in range(150):
         texts = [tokenizer.decode(torch.randint(100, 49152, (1 + step % n,))) for n in (31, 17)]
         chat = [
             {"role": r, "content": t} for r, t in zip(("user", "assistant"), texts, strict=True)

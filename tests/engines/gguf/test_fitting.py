@@ -19,11 +19,11 @@ from edgeeval.engines.torch import fisher
 from edgeeval.errors import InputError
 from edgeeval.models import source
 from edgeeval.protocols import Query, Silent
-from edgeeval.records import Calibration, Request
+from edgeeval.records import Calibration, Request, Turn
 from tests.support import models
 
-PROMPTS = tuple(f"Name {n} things that are round." for n in range(12))
-CALIBRATION = Calibration(PROMPTS[:8], PROMPTS[8:], "Be brief.")
+CHATS = tuple((Turn("user", f"Name {n} things that are round."),) for n in range(12))
+CALIBRATION = Calibration(CHATS[:8], CHATS[8:], "Be brief.")
 
 
 @pytest.fixture(scope="module")
