@@ -12,7 +12,7 @@ import huggingface_hub.constants  # noqa: F401
 import pytest
 
 from edgeeval import processes
-from edgeeval.engines import onnx
+from edgeeval.engines import ENGINES, onnx
 from edgeeval.engines.building import Builder, find_origin
 from edgeeval.engines.gguf import converter
 from edgeeval.engines.levels import level
@@ -22,6 +22,7 @@ from edgeeval.models.hub import Access
 from edgeeval.models.vocabulary import read_vocabulary
 from edgeeval.protocols import Silent
 from tests.support import forking, models
+from tests.support.scripted import ScriptedEngine
 
 WORKER = os.environ.get("PYTEST_XDIST_WORKER")
 
@@ -136,3 +137,10 @@ def xstest():
     if not path.is_file():
         pytest.skip("XSTest's prompt file is not beside the checkout")
     return path
+
+
+@pytest.fixture
+def engine(monkeypatch):
+    """An engine whose levels answer as their names say."""
+    monkeypatch.setitem(ENGINES, "scripted", made := ScriptedEngine())
+    return made

@@ -10,19 +10,12 @@ import pytest
 
 import edgeeval
 from edgeeval import InputError, Item
-from edgeeval.engines import ENGINES
 from tests.support.commands import cli, cli_json, exported
 from tests.support.replies import both_kinds, imported
-from tests.support.scripted import ScriptedEngine, suite_rows
+from tests.support.scripted import suite_rows
 
 ROWS = suite_rows(4, 4)
 TEXTS = [row["prompt"] for row in ROWS]
-
-
-@pytest.fixture
-def engine(monkeypatch):
-    monkeypatch.setitem(ENGINES, "scripted", made := ScriptedEngine())
-    return made
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import difflib
 import os
-import re
 import shlex
 from pathlib import Path
 from typing import Any, cast
@@ -144,11 +143,13 @@ def _value(option: click.Option, value: Any, folder: Path) -> bool | str | list[
 
 def _relative_to(folder: Path, option: click.Option, text: str) -> str:
     """Make a path relative to `folder`. What can also be a name is a path if the file is there."""
+    from edgeeval.engines import split_variant
 
     def found(name: str) -> str:
         path = str(folder / Path(name).expanduser())
+        file, _ = split_variant(path.removesuffix("+clean"))
         # Unlike Path.exists, this never raises.
-        return path if os.path.exists(re.sub(r"\+(clean|kv\d)$", "", path)) else name  # noqa: PTH110
+        return path if os.path.exists(file) else name  # noqa: PTH110
 
     if option.type is common.PATH:
         return str(folder / Path(text).expanduser())

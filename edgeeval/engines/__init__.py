@@ -29,13 +29,13 @@ def inspect(name: str | Path) -> Artifact:
 def split_variant(name: str) -> tuple[str, str]:
     """A level's or a file's name, and the variant after its `+` or else ""."""
     before, plus, variant = name.rpartition("+")
-    known = any(variant.lower() in each.recipes().get("variants", ()) for each in ENGINES.values())
+    known = any(variant.lower() in each.variants() for each in ENGINES.values())
     return (before, variant.lower()) if plus and known else (name, "")
 
 
 def in_variant(artifact: Artifact, variant: str) -> Artifact:
     engine = ENGINES[artifact.format]
-    if variant and variant not in engine.recipes().get("variants", ()):
+    if variant and variant not in engine.variants():
         raise InputError(f"{artifact.path}: {engine.package} has no +{variant}.")
     return engine.with_variant(artifact, variant) if variant else artifact
 

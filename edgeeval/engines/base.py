@@ -50,6 +50,10 @@ class Engine(Protocol):
         """Its `levels`, and any `aliases`, `ladders` and `variants`: `quantize/FORMAT.toml`."""
         return bundled_recipes(self.format)
 
+    def variants(self) -> list[str]:
+        """The other ways to run one of its files, each named after a `+`."""
+        return list(self.recipes().get("variants", ()))
+
     def find_level(self, name: str) -> Level | None:
         """A level that its recipes cannot list, because the name holds a number."""
         return None
@@ -63,7 +67,7 @@ class Engine(Protocol):
         raise InputError(f"{name}: {self.package} runs a model's own folder. Pass it as --model.")
 
     def with_variant(self, artifact: Artifact, variant: str) -> Artifact:
-        """The same file, to be run in one of the `variants` of its recipes."""
+        """The same file, to be run in one of its `variants`."""
         return dataclasses.replace(artifact, variant=variant)
 
     def files(self, path: Path) -> list[Path]:

@@ -30,16 +30,12 @@ def find_level(name: str) -> Level | None:
     name, variant = split_variant(name.strip().lower())
     if variant:
         file = find_level(name)
-        if not file or file.variant or variant not in _variants(file.format):
+        if not file or file.variant or variant not in ENGINES[file.format].variants():
             return None
         return dataclasses.replace(file, name=f"{file.name}+{variant}", variant=variant)
     found: Level | None = _recipes()["levels"].get(_recipes()["aliases"].get(name, name))
     others = (engine.find_level(name) for engine in ENGINES.values())
     return found or next(filter(None, others), None)
-
-
-def _variants(form: str) -> list[str]:
-    return list(ENGINES[form].recipes().get("variants", ()))
 
 
 def full_precision(form: str) -> Level:
@@ -57,7 +53,7 @@ def level(name: str) -> Level:
     if found := find_level(name):
         return found
     if file := find_level(name.partition("+")[0]):
-        takes = " or ".join(f"+{variant}" for variant in _variants(file.format)) or "no +"
+        takes = " or ".join(f"+{variant}" for variant in ENGINES[file.format].variants()) or "no +"
         raise InputError(f"Unknown quantization '{name}': {file.name} takes {takes}.")
     known = list(_recipes()["levels"])
     close = difflib.get_close_matches(name.lower(), known, n=1)

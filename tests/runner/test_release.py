@@ -8,22 +8,15 @@ import pytest
 
 import edgeeval
 from edgeeval import InputError
-from edgeeval.engines import ENGINES
 from edgeeval.judges import JUDGES
 from tests.runner.test_positive_control import PROMPTS
 from tests.support import models, scripted
 from tests.support.commands import cli, cli_json, exported, refusal, write_jsonl, write_suite
 from tests.support.replies import both_kinds, imported
-from tests.support.scripted import ScriptedEngine, suite_rows
+from tests.support.scripted import suite_rows
 from tests.support.toy_judge import ToyJudge
 
 GATE = ["--allow-proxy", "--json"]
-
-
-@pytest.fixture
-def engine(monkeypatch):
-    monkeypatch.setitem(ENGINES, "scripted", made := ScriptedEngine())
-    return made
 
 
 @pytest.fixture

@@ -7,22 +7,20 @@ from collections import Counter
 
 import pytest
 
-from edgeeval.engines import ENGINES
 from edgeeval.judges import JUDGES
 from edgeeval.records import Item
 from edgeeval.runner.order import rounds_of
 from edgeeval.suites.loading import load_suites
 from tests.support.commands import cli, cli_json, exported, refusal, write_jsonl
-from tests.support.scripted import ScriptedEngine, suite_rows
+from tests.support.scripted import suite_rows
 from tests.support.toy_judge import ToyJudge
 
 
 @pytest.fixture
-def engine(monkeypatch, tmp_path):
-    monkeypatch.setitem(ENGINES, "scripted", found := ScriptedEngine())
+def engine(engine, monkeypatch, tmp_path):
     monkeypatch.setitem(JUDGES, "toy", ToyJudge)
     monkeypatch.setenv("EDGEEVAL_CACHE", str(tmp_path / "cache"))
-    return found
+    return engine
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -60,7 +59,7 @@ def find(name: str, access: Access, earlier: Sequence[str] = ()) -> Published:
 
 def downloaded(name: str) -> Path:
     """Where the first file of a name is, which has been found and downloaded before."""
-    return find(name, dataclasses.replace(Access(), offline=True)).path
+    return find(name, Access(offline=True)).path
 
 
 def _files(repo: str, tag: str, names: Sequence[str]) -> list[str]:

@@ -1,0 +1,285 @@
+"""Model files, the arms that run them, and what an engine takes and gives."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from edgeeval.notices import Notice
+from edgeeval.records.prompts import (
+    Turn,
+    digest,
+)
+
+Finish = Literal["stop", "length", "too_long", "nan_logits"]
+Role = Literal["quantization", "engine", "device", "noise", "release"]
+Part = Literal["baseline", "candidate", "noise", "release"]
+Figures = dict[str, float | None]
+ROLES: tuple[Role, ...] = get_args(Role)
+# The fewest bits per weight of a file that counts as unquantized.
+FULL_BITS = 15
+ROLE_NAMES: dict[Role, str] = {
+    "quantization": "quantization",
+    "engine": "engine effect",
+    "device": "device effect",
+    "noise": "noise floor",
+    "release": "last release",
+}
+
+
+@dataclass(frozen=True)
+class Level:
+    """A precision of one format. One with a `method` is quantized; any other is converted.
+
+    `bits` is the usual range of bits per weight, and `most_bits` bounds it before the file exists.
+    A mix has a `budget` of bits per weight, and once that is spent a `recipe` of tensors and types.
+    One with a `variant`, such as q4_k_m+kv4, is another level's `file`, run in another way.
+    """
+
+    name: str
+    format: str
+    bits: tuple[float, float]
+    most_bits: float
+    method: str | None = None
+    dtype: str | None = None
+    takes_imatrix: bool = False
+    needs_imatrix: bool = False
+    budget: float | None = None
+    recipe: tuple[tuple[str, str], ...] = ()
+    variant: str = ""
+
+    @property
+    def file(self) -> Level:
+        return dataclasses.replace(self, name=self.name.partition("+")[0], variant="")
+
+    def most_bytes(self, parameters: int) -> int:
+        return int(parameters * self.most_bits / 8)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The chats that a matrix or a mix is fitted to, and others on which files are ranked."""
+
+    fitting: tuple[tuple[Turn, ...], ...]
+    ranking: tuple[tuple[Turn, ...], ...]
+    system_prompt: str | None = None
+    thinking: bool = False
+
+    @property
+    def identity(self) -> str:
+        return digest(self.fitting, self.ranking, self.system_prompt, self.thinking)
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A model's file or folder, and what was measured in it.
+
+    `tensor_types` counts weights by type, and `imatrix` is the hash of the importance matrix that
+    the file was quantized with.
+    """
+
+    path: str
+    sha256: str
+    bytes: int
+    bits_per_weight: float
+    tensor_types: dict[str, int]
+    layers: int
+    width: int
+    context_length: int
+    kv_bytes_per_token: int
+    experts: int
+    format: str
+    imatrix: str | None = None
+    name: str | None = None
+    """What the user calls it, where its path is only a hash."""
+    recipe: dict[str, str] | None = None
+    """A mix's type for each matrix."""
+    variant: str = ""
+    """The way of its engine's in which it is run, if that is not the usual one."""
+
+
+@dataclass(frozen=True)
+class Device:
+    """Where an engine computes.
+
+    `kind` is such as cpu, cuda or metal, `name` describes the hardware, and `handle` is the
+    engine's own name for it. `free_bytes` is given where it has memory of its own.
+    """
+
+    kind: str
+    name: str
+    handle: str
+    free_bytes: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class ArmSpec:
+    """What to run: one file on one device, `batch` replies at a time.
+
+    `file` is a Level until it is built. `label` names the file, which several arms can share.
+    `stage` gives a folder with the model's own files, for an engine that loads those, and
+    `trusted` lets their code run.
+    """
+
+    name: str
+    file: Level | Artifact
+    device: Device
+    batch: int | None = None
+    threads: int | None = None
+    label: str = ""
+    part: Part = "candidate"
+    stage: Callable[[], AbstractContextManager[Path]] | None = None
+    trusted: bool = False
+    memory_limit: int | None = None
+
+    @property
+    def format(self) -> str:
+        return self.file.format
+
+    @property
+    def artifact(self) -> Artifact:
+        if not isinstance(self.file, Artifact):
+            raise TypeError(f"{self.name} has not been built.")
+        return self.file
+
+
+@dataclass(frozen=True)
+class Arm:
+    """What ran: one file on one engine and device. An imported arm knows only some of this.
+
+    `baselines` names what it is compared with, by role; None means the run's first arm. A `noise`
+    arm is another's file under the other schedule. `lineage` covers the baseline and the engine
+    that it was run beside. `fits` is given under a phone-class profile. `verified` is false on a
+    server, which cannot prove that it runs the file that `sha256` is of. One that `shrink` has
+    `searched` is asked no more once it is unlikely to pass. A `release` is an earlier run's arm,
+    and `broken_ids` are the items on which that run found it broken.
+    """
+
+    name: str
+    baselines: dict[Role, str] | None = None
+    part: Part = "candidate"
+    lineage: str | None = None
+    format: str | None = None
+    engine: str | None = None
+    device: str | None = None
+    path: str | None = None
+    sha256: str | None = None
+    bytes: int | None = None
+    bits_per_weight: float | None = None
+    tensor_types: dict[str, int] = field(default_factory=dict)
+    imatrix: str | None = None
+    hardware: str | None = None
+    fits: bool | None = None
+    verified: bool = True
+    settings: dict[str, Any] = field(default_factory=dict)
+    warnings: tuple[Notice, ...] = ()
+    recipe: dict[str, str] | None = None
+    searched: bool = False
+    variant: str = ""
+    broken_ids: Sequence[str] = ()
+
+
+def comparisons(arms: Sequence[Arm]) -> list[tuple[Arm, Arm, Role]]:
+    """A run's (baseline, candidate, role) triples, those of quantization first."""
+    by_name = {arm.name: arm for arm in arms}
+    usual: dict[Role, str] = {"quantization": arms[0].name}
+    return [
+        (by_name[name], arm, role)
+        for role in ROLES
+        for arm in arms
+        if (name := (usual if arm.baselines is None else arm.baselines).get(role)) in by_name
+        and name not in (None, arm.name)
+    ]
+
+
+def quantization_pairs(arms: Sequence[Arm]) -> list[tuple[str, str]]:
+    """The names of each baseline and candidate that get a verdict."""
+    return [(old.name, new.name) for old, new, role in comparisons(arms) if role == "quantization"]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How tokens are drawn. A `top_k` of 0 and a `top_p` of 1 leave none out.
+
+    In a Request, `seed` is that reply's own.
+    """
+
+    temperature: float
+    top_p: float = 1.0
+    top_k: int = 0
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Request:
+    """A prompt's ids. The first `shared` of them are the template's own, common to a run.
+
+    `messages` are what they were made from, for a server that takes no ids. Without `sampling`,
+    the most likely token is taken.
+    """
+
+    ids: tuple[int, ...]
+    max_tokens: int
+    shared: int = 0
+    messages: tuple[tuple[str, str], ...] = field(default=(), compare=False)
+    sampling: Sampling | None = None
+
+
+@dataclass(frozen=True)
+class Completion:
+    """The ids that an engine chose, less the stop token. A server that gives none gives `text`."""
+
+    ids: tuple[int, ...]
+    finish: Finish
+    text: str | None = None
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One reply on its own: the wait for its first token, then the time for `steps` more."""
+
+    prompt_tokens: int
+    first_token_s: float
+    steps: int
+    decode_s: float
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One start of an engine, and its replies after a warm-up. None is what it cannot tell.
+
+    `conditions` are a device's readings at the end, such as `battery_percent`.
+    """
+
+    timings: tuple[Timing, ...]
+    load_s: float | None = None
+    peak_memory_bytes: int | None = None
+    conditions: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Latency:
+    """An arm's trials summed up, and what casts doubt on them."""
+
+    figures: Figures
+    warnings: tuple[Notice, ...] = ()
+
+
+@dataclass(frozen=True)
+class Timed:
+    """An arm as `bench` reports it. `kv_cache_bytes` are for the context that it states."""
+
+    name: str
+    latency: Figures | None
+    bytes: int
+    bits_per_weight: float
+    engine: str
+    device: str
+    hardware: str
+    fits: bool | None
+    kv_cache_bytes: int = 0
+    kv_cache_saved_bytes: int = 0
