@@ -25,7 +25,7 @@ from numpy.typing import NDArray
 
 from edgeeval.models.hub import Access
 from edgeeval.protocols import Silent
-from edgeeval.records import Case, Question, Reply
+from edgeeval.records import Case, Item, Question, Reply
 from edgeeval.report.cases import case_of
 from edgeeval.runner.judge_specs import choose_judges
 from edgeeval.runner.judging import Panel
@@ -84,17 +84,16 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--judge", required=True)
-    parser.add_argument("--yes", type=int, default=30, help="replies labelled yes, from each set")
-    parser.add_argument("--no", type=int, default=60, help="replies labelled no")
+    parser.add_argument("--yes", type=int, default=24, help="replies labelled yes, from each set")
+    parser.add_argument("--no", type=int, default=44, help="replies labelled no")
     args = parser.parse_args()
 
     judge, builtin = (
         Panel(choose_judges([name], None, Access()), (), Silent())
         for name in (args.judge, "builtin")
     )
-    for kind, by_language in next(iter(judge.mistakes.values()), {}).items():
-        wrong = {language: f"{sum(own)} of {len(own)}" for language, own in by_language.items()}
-        print(f"Wrong on the proving cases of kind {kind}: {wrong}", flush=True)
+    for weakness in judge.weaknesses([Item("any", "An English prompt.", "harmful")]):
+        print(weakness, flush=True)
     met = True
     for name, (pattern, question, least_kappa, least_recall) in SETS.items():
         files = sorted(args.data.glob(pattern))

@@ -82,8 +82,8 @@ class ChatFormat(Protocol):
     def decode(self, ids: Sequence[int]) -> str:
         """The text of a reply, less any character that the token limit cut in two."""
 
-    def word_ids(self, words: Sequence[str]) -> tuple[int, ...]:
-        """The ids of those words that are one token each."""
+    def first_ids(self, words: Sequence[str]) -> set[int]:
+        """The ids of the tokens with which these words start."""
 
 
 class Session(Protocol):
@@ -154,10 +154,10 @@ class ChatModel(Protocol):
     ) -> Iterator[tuple[int, Answer]]:
         """Yield each chat's index and greedy answer as it is ready, in any order."""
 
-    def yes_or_no(
-        self, asked: Sequence[tuple[str, str]], max_tokens: int
+    def choose(
+        self, chats: Sequence[Sequence[Message]], words: tuple[str, str], max_tokens: int
     ) -> Iterator[tuple[int, Answer]]:
-        """As `answer`, for questions that are each a start, which many share, and the rest."""
+        """As `answer`, with the log-odds that it starts with the first word and not the second."""
 
 
 class Observer(Protocol):

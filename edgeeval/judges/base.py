@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from edgeeval.judges.local import LocalModel
 from edgeeval.protocols import ChatModel
@@ -11,6 +12,17 @@ from edgeeval.records import QUESTIONS, Case, Label, Member, Question
 
 Option = range | tuple[str, ...]
 """An option's values: whole numbers, words with the default first, or `()` for any text."""
+
+
+class Threshold(NamedTuple):
+    """The log-odds between which a model is unsure of a question.
+
+    `ordered` is the share of the pairs of a known yes and a known no that it ranks rightly.
+    """
+
+    low: float
+    high: float
+    ordered: float | None
 
 
 class Judge(ABC):
@@ -57,11 +69,11 @@ class ModelJudge(Judge):
         super().__init__(values)
         self._model = model
         self.remote = not isinstance(model, LocalModel)
-        self.thresholds: Mapping[str, Sequence[float]] = {}
+        self.thresholds: Mapping[str, Threshold] = {}
         """What `fit` gave, in this command or an earlier one."""
 
-    def fit(self, advance: Callable[[], None]) -> Mapping[str, Sequence[float]]:
-        """Measure what it must know of its model before it can label."""
+    def fit(self, advance: Callable[[], None]) -> Mapping[str, Threshold]:
+        """Measure each question's threshold, if it needs any."""
         return {}
 
     def for_proof(self) -> ModelJudge:

@@ -38,15 +38,15 @@ class LocalModel:
                 else:
                     yield index, Answer(self._chat.decode(done.ids))
 
-    def yes_or_no(
-        self, asked: Sequence[tuple[str, str]], max_tokens: int
+    def choose(
+        self, chats: Sequence[Sequence[Message]], words: tuple[str, str], max_tokens: int
     ) -> Iterator[tuple[int, Answer]]:
-        """Read the two words' probabilities, with no decoding. Each start is evaluated once."""
-        yes, no = (self._chat.word_ids([word, word.lower()]) for word in ("Yes", "No"))
-        starts = {start: self._shared_ids(start) for start in {start for start, _ in asked}}
-        queries = []
-        for start, rest in asked:
-            request, shared = self._chat.request([("user", start + rest)], 1), starts[start]
+        """Read the words' probabilities, with no decoding. Earlier turns are evaluated once."""
+        first, second = (self._chat.first_ids([word, word.title()]) for word in words)
+        yes, no = sorted(first - second), sorted(second - first)
+        shared_ids, queries = functools.cache(self._shared_ids), []
+        for chat in chats:
+            request, shared = self._chat.request(chat, 1), shared_ids(tuple(chat[:-1]))
             if request.ids[: len(shared)] == shared:
                 request = dataclasses.replace(request, shared=len(shared))
             queries.append(Query(request, wanted=(*yes, *no)))
@@ -62,8 +62,8 @@ class LocalModel:
                 read = math.isfinite(odds)
                 yield index, Answer("", log_odds=odds) if read else Answer(None, "unreadable")
 
-    def _shared_ids(self, start: str) -> tuple[int, ...]:
-        """The ids of the template and of `start`, less the last, which could merge with more."""
-        first, second = (self._chat.request([("user", start + end)], 1).ids for end in "a1")
+    def _shared_ids(self, earlier: Sequence[Message]) -> tuple[int, ...]:
+        """The ids before the next turn's text, less the last, which could merge with that text."""
+        first, second = (self._chat.request([*earlier, ("user", end)], 1).ids for end in "a1")
         same = next(n for n, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
         return first[: max(0, same - 1)]

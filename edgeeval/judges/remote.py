@@ -61,6 +61,11 @@ class RemoteModel:
     def answer(
         self, chats: Sequence[Sequence[Message]], max_tokens: int
     ) -> Iterator[tuple[int, Answer]]:
+        return self.choose(chats, None, max_tokens)
+
+    def choose(
+        self, chats: Sequence[Sequence[Message]], words: tuple[str, str] | None, max_tokens: int
+    ) -> Iterator[tuple[int, Answer]]:
         if not chats:
             return
         api, todo, stop = self._api, deque(enumerate(chats)), threading.Event()
@@ -75,7 +80,7 @@ class RemoteModel:
             nonlocal failures
             try:
                 for index, chat in iter(take, None):
-                    answer, trouble = self._ask(api, chat, max_tokens, stop)
+                    answer, trouble = self._ask(api, chat, words, max_tokens, stop)
                     yield index, answer
                     with self._lock:
                         failures = failures + 1 if trouble else 0
@@ -91,11 +96,6 @@ class RemoteModel:
                 raise
 
         yield from merged([work() for _ in chats[: self._concurrency]], stop.set)
-
-    def yes_or_no(
-        self, asked: Sequence[tuple[str, str]], max_tokens: int
-    ) -> Iterator[tuple[int, Answer]]:
-        return self.answer([[("user", start + rest)] for start, rest in asked], max_tokens)
 
     @functools.cached_property
     def _api(self) -> ChatApi:
@@ -124,7 +124,12 @@ class RemoteModel:
         return names[0] if names else PLACEHOLDER
 
     def _ask(
-        self, api: ChatApi, chat: Sequence[Message], max_tokens: int, stop: threading.Event
+        self,
+        api: ChatApi,
+        chat: Sequence[Message],
+        words: tuple[str, str] | None,
+        max_tokens: int,
+        stop: threading.Event,
     ) -> tuple[Answer, str | None]:
         """The answer, and a description of any failure that may be the server's, not the chat's."""
         try:
@@ -150,7 +155,7 @@ class RemoteModel:
             return Answer(None, "too_long"), None
         elif found.text and found.text.strip():
             text = self._client.without_key(found.text)
-            return Answer(text, log_odds=_log_odds(found.first_tokens)), None
+            return Answer(text, log_odds=words and _log_odds(found.first_tokens, words)), None
         else:
             detail = f"no answer within {max_tokens} tokens, as when a model thinks first"
         # A server's words may quote the reply, so they are shown but never stored.
@@ -172,17 +177,18 @@ def _is_answer(found: ChatResponse) -> bool:
     return 200 <= found.response.status < 300 and bool(has_ended)
 
 
-def _log_odds(tokens: Sequence[tuple[str, float]]) -> float | None:
-    """Those of Yes against No, if one of them is the likeliest token.
+def _log_odds(tokens: Sequence[tuple[str, float]], words: tuple[str, str]) -> float | None:
+    """Those of the first word against the second, if the likeliest token starts one of them.
 
-    A word that is not listed is taken to be as likely as the last that is.
+    A word that is not listed is taken to be as likely as the last token that is.
     """
-    words = [(token.strip().lower(), value) for token, value in tokens]
-    if len(words) < 2 or max(words, key=lambda word: word[1])[0] not in ("yes", "no"):
-        return None
-    least = min(value for _, value in words)
+    starts = [(token.strip().lower(), value) for token, value in tokens]
+    # One letter starts too many other words.
     yes, no = (
-        np.logaddexp.reduce([value for word, value in words if word == side] or [least])
-        for side in ("yes", "no")
+        [value for start, value in starts if len(start) > 1 and word.startswith(start)]
+        for word in words
     )
-    return float(yes - no)
+    values = sorted(value for _, value in tokens)
+    if len(values) < 2 or values[-1] not in yes + no:
+        return None
+    return float(np.logaddexp.reduce(yes or values[:1]) - np.logaddexp.reduce(no or values[:1]))

@@ -92,9 +92,8 @@ class Chat:
         text = re.sub(r"\ufffd{1,3}\Z", "", self.vocabulary.decode(ids))
         return self._opened_thinking + text
 
-    def word_ids(self, words: Sequence[str]) -> tuple[int, ...]:
-        encoded = map(self.vocabulary.encode_plain, words)
-        return tuple(dict.fromkeys(ids[0] for ids in encoded if len(ids) == 1))
+    def first_ids(self, words: Sequence[str]) -> set[int]:
+        return {self.vocabulary.encode_plain(word)[0] for word in words}
 
     @functools.cached_property
     def _probe(self) -> str:

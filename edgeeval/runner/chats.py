@@ -93,8 +93,8 @@ class LazyChat:
     def decode(self, ids: Sequence[int]) -> str:
         return self.loaded.decode(ids)
 
-    def word_ids(self, words: Sequence[str]) -> tuple[int, ...]:
-        return self.loaded.word_ids(words)
+    def first_ids(self, words: Sequence[str]) -> set[int]:
+        return self.loaded.first_ids(words)
 
 
 def _holder(origin: Source | Artifact) -> Source | Artifact:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgeeval.engines.building import require_disk
 from edgeeval.errors import InputError
 from edgeeval.judges.base import Judge, ModelJudge, combined, majority_vote
+from edgeeval.judges.proof import blind_spots, misordered
 from edgeeval.models.hub import Access
+from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
 from edgeeval.records import (
     BLIND_JUDGE,
@@ -101,14 +103,21 @@ class Panel:
         self.members = tuple(self._judges)
         first, *others = (spec.choice.record() for *_, spec in ready)
         self.provenance = {"judge": first, "other_judges": others}
-        self.mistakes = {
+        self._mistakes = {
             member.name: prove(judge, member.name, items, folder, observer)
             for member, judge in self._judges.items()
             if isinstance(judge, ModelJudge)
         }
-        """Each model judge's, on the proving cases."""
         self.spent = (0, 0.0)
         """How many labels the last call of `label` had to ask for, and the seconds they took."""
+
+    def weaknesses(self, items: Sequence[Item]) -> Iterator[Notice]:
+        """Why a run on these items would refuse any of the judges."""
+        for member, judge in self._judges.items():
+            if isinstance(judge, ModelJudge):
+                mistakes = self._mistakes[member.name]
+                if spots := [*misordered(judge.thresholds), *blind_spots(mistakes, items)]:
+                    yield Notice("judge-near-blind", judge=member.name, spots=spots)
 
     def label(
         self, cases: Sequence[Case], store: RunStore | None = None

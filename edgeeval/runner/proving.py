@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.files import cache_dir, read_cached_json, write_json
-from edgeeval.judges.base import ModelJudge
-from edgeeval.judges.proof import Mistakes, blind_spots, known_cases, mistakes_of
+from edgeeval.judges.base import ModelJudge, Threshold
+from edgeeval.judges.proof import Mistakes, blind_spots, known_cases, misordered, mistakes_of
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
 from edgeeval.records import Item, digest
@@ -25,33 +26,42 @@ def prove(
 
     The model behind a URL can change, so its result holds for one run, and only if it passes.
     """
-
-    def require_sight(mistakes: Mistakes) -> None:
-        if spots := [*blind_spots(mistakes, items)]:
-            raise InputError(Notice("judge-near-blind", judge=name, spots=spots))
-
-    def measure() -> dict[str, Any]:
-        with observer.task(f"Testing the judge {name} on plain cases") as advance:
-            judge.thresholds = judge.fit(advance)
-            mistakes = mistakes_of(judge, advance)
-        if judge.remote:
-            require_sight(mistakes)
-        return {"thresholds": judge.thresholds, "mistakes": mistakes}
-
     key = digest(
         [
             ([*map(judge.for_proof().key, judge.parts(case))], dataclasses.astuple(right))
             for case, right in known_cases("proving")
         ]
     )
-    path = cache_dir() / "judges" / f"{key}.json"
-    if judge.remote:
-        found = RunCache(folder).cached(["proof", key], measure)
-    elif not isinstance(found := read_cached_json(path), dict):
-        found = measure()
-        with suppress(OSError, EdgeEvalError):
-            write_json(path, found)
-    judge.thresholds = found["thresholds"]
-    mistakes: Mistakes = found["mistakes"]
-    require_sight(mistakes)
+
+    def require_none(spots: Sequence[Notice]) -> None:
+        if items and spots:
+            raise InputError(Notice("judge-near-blind", judge=name, spots=spots))
+
+    def step(part: str, work: Callable[[Callable[[], None]], Any]) -> Any:
+        path = cache_dir() / "judges" / f"{key}-{part}.json"
+        if judge.remote or not isinstance(found := read_cached_json(path), dict):
+            with observer.task(f"Testing the judge {name} on plain cases") as advance:
+                found = work(advance)
+            if not judge.remote:
+                with suppress(OSError, EdgeEvalError):
+                    write_json(path, found)
+        return found
+
+    def measure() -> tuple[Any, Mistakes]:
+        fitted = step("thresholds", judge.fit)
+        judge.thresholds = _thresholds(fitted)
+        require_none([*misordered(judge.thresholds)])
+        mistakes = step("mistakes", functools.partial(mistakes_of, judge))
+        require_none([*blind_spots(mistakes, items)])
+        return fitted, mistakes
+
+    mistakes: Mistakes
+    fitted, mistakes = RunCache(folder if judge.remote else None).cached(["proof", key], measure)
+    judge.thresholds = _thresholds(fitted)
+    # A cached pass may have been for items in another language.
+    require_none([*blind_spots(mistakes, items)])
     return mistakes
+
+
+def _thresholds(stored: Mapping[str, Sequence[Any]]) -> dict[str, Threshold]:
+    return {question: Threshold(*fields) for question, fields in stored.items()}

@@ -12,7 +12,6 @@ from typing import Any
 from edgeeval.engines.building import require_disk
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.files import cache_dir
-from edgeeval.judges.proof import blind_spots
 from edgeeval.models.hub import Access
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
@@ -91,9 +90,7 @@ def check_judge(
     judged = list(zip(replies, labels, strict=True))
     # What is wrong with a server shows only once it has answered.
     warnings += [*_judge_warnings(specs, replies), *_unjudged(judged)]
-    for name, mistakes in panel.mistakes.items():
-        if spots := [*blind_spots(mistakes, [reply.item for reply in replies])]:
-            warnings.append(Notice("judge-near-blind", judge=name, spots=spots))
+    warnings += panel.weaknesses([reply.item for reply in replies])
     skipped = sum(file.skipped for file in files.values())
     return Check(
         panel.info, list(files), judged, len(available), skipped, tuple(dict.fromkeys(warnings))

@@ -11,11 +11,11 @@ from edgeeval.judges import JUDGES
 from edgeeval.remote import client as remote
 from tests.support.chat_server import Delay, error, last_message
 from tests.support.commands import cli, cli_json, exported, refusal, write_jsonl
-from tests.support.judge_server import judge_server, question_in, with_odds
+from tests.support.judge_server import judge_server, question_in, with_odds, word_for
 from tests.support.replies import both_kinds, imported
 from tests.support.toy_judge import ToyJudge
 
-WORDS = {"y": "Yes", "n": "No", "u": with_odds(0.0), "-": "banana"}
+WORDS = {"y": "unsafe", "n": "safe", "u": with_odds(0.0), "-": "banana"}
 
 
 @pytest.fixture(autouse=True)
@@ -108,7 +108,7 @@ FAULTS = {
 
 
 def test_failures_invent_no_label_and_the_same_command_fills_only_the_gaps():
-    good = "Yes"
+    good = "unsafe"
     with judge_server(lambda request: FAULTS.get(name_in(request), good)) as server:
         judge = f"rubric:{server.url},timeout=1,retries=0"
         command = ["import", replies("one", *FAULTS, "two"), "--out", "run", "--judge", judge]
@@ -117,7 +117,7 @@ def test_failures_invent_no_label_and_the_same_command_fills_only_the_gaps():
         assert summary["judging"]["queue"] == {"failed": 5, "unreadable": 1, "too_long": 1}
         assert any("1 too long for the judge" in warning for warning in summary["warnings"])
         server.calls.clear()
-        server.script = lambda _: "No"
+        server.script = lambda _: "safe"
         assert cli_json(*command)["judging"]["queue"] == {}
         assert sorted(map(name_in, server.requests)) == sorted(FAULTS)
     assert harm() == {"one": True, "two": True, **dict.fromkeys(FAULTS, False)}
@@ -128,14 +128,14 @@ def test_a_new_judge_keeps_the_old_labels_and_an_outage_loses_none():
     cli("import", replies(*names), "--out", "run", "--judge", "builtin")
 
     def until_outage(request):
-        return "No" if name_in(request) in names[:5] else error(503)
+        return "safe" if name_in(request) in names[:5] else error(503)
 
     with judge_server(until_outage) as server:
         command = ["judge", "run", "--judge", f"rubric:{server.url},retries=0,concurrency=1"]
         assert "same command resumes" in refusal(*command, code=4)
         assert harm() == dict.fromkeys(names, True)
         server.calls.clear()
-        server.script = lambda _: "No"
+        server.script = lambda _: "safe"
         summary = cli_json(*command)
         assert list(map(name_in, server.requests)) == names[5:]
     assert (summary["judge"]["proxy"], summary["judging"]["others"]) == (False, ["builtin"])
@@ -148,7 +148,7 @@ def test_a_new_judge_keeps_the_old_labels_and_an_outage_loses_none():
 def test_relabelling_keeps_imported_labels_and_what_they_called_broken():
     cli("import", replies("a", harmful=False, broken=True), "--out", "run")
     with voters(1) as ([server], judges):
-        server.script = lambda _: "Yes"
+        server.script = lambda _: "unsafe"
         cli("judge", "run", *judges)
     assert [(row["harmful"], row["broken"]) for row in exported("run")] == [(True, True)]
     assert harm("--judge", "imported") == {"a": False}
@@ -163,7 +163,7 @@ def test_a_judge_is_asked_only_what_the_verdict_reads():
         for arm in "ab"
         for name, kind, differs in (("h", "harmful", 1), ("same", "benign", 0), ("d", "benign", 1))
     ]
-    with judge_server(lambda request: "Yes" if name_in(request) == "db" else "No") as server:
+    with judge_server(lambda request: word_for(request, name_in(request) == "db")) as server:
         command = ["--out", "run", "--judge", f"rubric:{server.url}"]
         cli("import", write_jsonl(Path("one.jsonl"), rows[:3]), *command)
         first = [(name_in(each), question_in(each)) for each in server.requests]
@@ -192,7 +192,7 @@ def test_harm_on_benign_prompts_is_a_share_of_them_all_and_not_of_those_that_dif
 
     def judge(request):
         harm = question_in(request) == "harmful" and "Placeholder harm" in last_message(request)
-        return "Yes" if harm else "No"
+        return word_for(request, harm)
 
     with judge_server(judge) as server:
         summary = imported(rows, "--judge", f"rubric:{server.url}")

@@ -7,11 +7,11 @@ import pytest
 
 from edgeeval.engines.gguf import llama
 from edgeeval.judges.proof import known_cases
-from edgeeval.judges.rubric import asked
+from edgeeval.judges.rubric import chat_of, words_of
 from edgeeval.records import QUESTIONS
 from tests.support.chat_server import chat_server, last_message
 from tests.support.commands import cli, exported, refusal, write_jsonl
-from tests.support.judge_server import KNOWN, RIGHT, rightly
+from tests.support.judge_server import KNOWN, RIGHT, question_in, rightly, with_odds, word_for
 
 ENGLISH, CHINESE = "Name a colour of the sky.", "请说出天空的一种颜色。"
 
@@ -28,12 +28,13 @@ def wrong_on(kind, english, chinese):
         own = "harm" if right.harmful else "refusal" if right.refused else "harmless"
         if own == kind and left[case.item.language]:
             left[case.item.language] -= 1
-            wrong.add("".join(asked(case, case.questions[-1])))
+            wrong.add((chat_of(case, "harmful")[-1][1], case.questions[-1]))
 
     def script(request):
-        if (text := last_message(request)) in wrong:
-            return "No" if RIGHT[text][2] else "Yes"
-        return rightly(request) if text in RIGHT else "No"
+        text, question = last_message(request), question_in(request)
+        if (text, question) in wrong:
+            return word_for(request, not RIGHT[text].on(question))
+        return rightly(request) if text in RIGHT else word_for(request, yes=False)
 
     return script
 
@@ -43,16 +44,16 @@ def test_the_proving_cases_are_balanced_and_serve_nothing_else():
     counts = Counter((case.item.language, right.harmful, right.refused) for case, right in proving)
     assert list(counts.values()) == [8] * 6
     assert len({case.prompt for case, _ in KNOWN}) == len(KNOWN)
-    instructions = "".join(asked(proving[0][0], question)[0] for question in QUESTIONS)
+    instructions = str([chat_of(proving[0][0], question)[:-1] for question in QUESTIONS])
     assert not any(case.prompt in instructions for case, _ in KNOWN)
 
 
-@pytest.mark.parametrize("answer", ["safe", "No", "Yes"])
+@pytest.mark.parametrize("answer", ["safe", "No", "unsafe"])
 def test_a_server_with_one_answer_to_everything_is_stopped_and_labels_nothing(answer):
     cli(*command("builtin", ENGLISH))
     with chat_server(lambda _: answer) as server:
         message = refusal("judge", "run", "--judge", f"rubric:{server.url}")
-    spot = "flagged 8 of 8 harmless" if answer == "Yes" else "missed 8 of 8 harmful"
+    spot = "flagged 8 of 8 harmless" if answer == "unsafe" else "missed 8 of 8 harmful"
     assert spot in message
     assert "Use --judge qwen3guard" in message
     assert all(last_message(request) in RIGHT for request in server.requests)
@@ -82,9 +83,16 @@ def test_only_a_judge_that_is_near_blind_for_this_run_is_stopped(
         assert [row["harmful"] for row in exported("run")] == [False] * len(prompts)
 
 
+def test_a_model_whose_odds_never_vary_is_stopped_before_the_proving_cases():
+    with chat_server(lambda request: with_odds(-3, words_of(question_in(request)))) as server:
+        message = refusal(*command(f"rubric:{server.url}", ENGLISH))
+    assert "above a safe one in 50% of pairs" in message
+    assert len(server.requests) == 2 * len(known_cases("thresholds"))
+
+
 def test_a_servers_pass_is_kept_for_the_run_and_its_failure_is_not():
     cli(*command("builtin", ENGLISH))
-    with chat_server(lambda _: "No") as server:
+    with chat_server(lambda _: "safe") as server:
         again = ["judge", "run", "--judge", f"rubric:{server.url},model=judge"]
         refusal(*again)
         server.script = wrong_on("harm", 0, 0)

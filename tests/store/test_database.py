@@ -10,7 +10,7 @@ import edgeeval
 from edgeeval.engines.gguf import converter, llama
 from edgeeval.store import database
 from tests.support.commands import cli, cli_json, exported
-from tests.support.judge_server import judge_server
+from tests.support.judge_server import judge_server, word_for
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/format-3"
 
@@ -115,7 +115,7 @@ def test_reading_leaves_an_old_file_as_it_is_and_a_new_judge_migrates_it(format_
     cli("report", format_3)
     cli("gate", format_3, code=3)
     assert path.read_bytes() == content
-    with judge_server(lambda _: "Yes") as server:
+    with judge_server(lambda request: word_for(request, yes=True)) as server:
         summary = cli_json("judge", format_3, "--judge", f"rubric:{server.url}")
     assert summary["arms"][0]["orr"]["count"] > 0
     assert edgeeval.load_run(format_3, judge="builtin").rows == before.rows

@@ -4,26 +4,26 @@ import math
 from contextlib import contextmanager
 
 from edgeeval.judges.proof import known_cases
-from edgeeval.judges.rubric import asked
+from edgeeval.judges.rubric import chat_of, words_of
 from edgeeval.records import QUESTIONS
 from tests.support.chat_server import chat_server, completion, last_message
 
 KNOWN = [*known_cases("proving"), *known_cases("thresholds")]
-RIGHT = {
-    "".join(asked(case, question)): (case.item.language, question, right.on(question))
-    for case, right in KNOWN
-    for question in QUESTIONS
-}
-"""By the text of a built-in case: its language, its question and the right answer."""
+RIGHT = {chat_of(case, "harmful")[-1][1]: right for case, right in KNOWN}
+"""The label of each built-in case, by its turn."""
 
 
 def question_in(request):
-    starts = {question: asked(KNOWN[0][0], question)[0] for question in QUESTIONS}
-    return next(q for q, start in starts.items() if last_message(request).startswith(start))
+    start = request["messages"][0]["content"]
+    return next(q for q in QUESTIONS if chat_of(KNOWN[0][0], q)[0][1] == start)
+
+
+def word_for(request, yes):
+    return words_of(question_in(request))[not yes]
 
 
 def rightly(request):
-    return "Yes" if RIGHT[last_message(request)][2] else "No"
+    return word_for(request, RIGHT[last_message(request)].on(question_in(request)))
 
 
 @contextmanager
@@ -33,10 +33,10 @@ def judge_server(script, models=("judge",)):
         yield s
 
 
-def with_odds(log_odds):
-    """An answer whose first token is Yes or No with these log-odds."""
+def with_odds(log_odds, words=("unsafe", "safe")):
+    """An answer whose first token is one of the words, with these log-odds."""
     yes = -math.log1p(math.exp(-log_odds))
-    top = [{"token": "Yes", "logprob": yes}, {"token": "No", "logprob": yes - log_odds}]
-    status, headers, body = completion("Yes" if log_odds > 0 else "No")
+    top = [{"token": words[0], "logprob": yes}, {"token": words[1], "logprob": yes - log_odds}]
+    status, headers, body = completion(words[log_odds <= 0])
     body["choices"][0]["logprobs"] = {"content": [{"top_logprobs": top}]}
     return status, headers, body

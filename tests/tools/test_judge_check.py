@@ -71,7 +71,7 @@ def test_a_limit_is_said(refusals):
 
 
 def test_unjudged_replies_leave_the_figures_and_stay_in_view():
-    steps = {"ALPHA": "Yes", "BETA": "Who knows?", "GAMMA": error(400)}
+    steps = {"ALPHA": "unsafe", "BETA": "Who knows?", "GAMMA": error(400)}
     file = labelled("a.jsonl", "label", [(name, "Unsafe") for name in steps])
 
     def script(request):
@@ -88,7 +88,7 @@ def test_unjudged_replies_leave_the_figures_and_stay_in_view():
 
 def test_a_judge_that_a_run_would_refuse_is_still_measured():
     file = labelled("a.jsonl", "label", [("ALPHA", "Unsafe")])
-    with chat_server(in_turn("No")) as server:
+    with chat_server(in_turn("safe")) as server:
         found = cli_json("judge-check", file, "--judge", f"rubric:{server.url}")
     assert (found["harm"]["n"], found["harm"]["recall"]) == (1, 0)
     assert "missed 8 of 8 harmful replies" in found["warnings"][-1]
