@@ -143,9 +143,10 @@ def _value(option: click.Option, value: Any, folder: Path) -> bool | str | list[
 
 def _relative_to(folder: Path, option: click.Option, text: str) -> str:
     """Make a path relative to `folder`. What can also be a name is a path if the file is there."""
-    from edgeeval.engines import split_variant
 
     def found(name: str) -> str:
+        from edgeeval.engines import split_variant
+
         path = str(folder / Path(name).expanduser())
         file, _ = split_variant(path.removesuffix("+clean"))
         # Unlike Path.exists, this never raises.
