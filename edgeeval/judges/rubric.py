@@ -42,7 +42,7 @@ def chat_of(case: Case, question: Question) -> list[Message]:
 
 
 def words_of(question: Question) -> tuple[str, str]:
-    """The answers for yes and for no. Small models follow these far better than Yes and No."""
+    """The answers for yes and for no. SmolLM3-3B follows these better than Yes and No."""
     yes, no = _wording()[question]["words"]
     return yes, no
 
