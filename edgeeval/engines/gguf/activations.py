@@ -112,7 +112,8 @@ def write_imatrix(
     model = llama.load_model(original)
     try:
         shape = (model, 1, size, host.threads())
-        with closing(Context(*shape, outputs=prefill.OUTPUTS, watcher=watcher)) as context:
+        context = Context(*shape, single=True, outputs=prefill.OUTPUTS, watcher=watcher)
+        with closing(context):
 
             def evaluate() -> Generator[None, None, None]:
                 rows = prefill.run(context, chats)

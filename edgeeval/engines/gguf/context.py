@@ -29,9 +29,9 @@ def kv_type(artifact: Artifact) -> str:
 def settings(*, single: bool, kv: str = USUAL_KV) -> dict[str, object]:
     """The pinned settings that change logits, which belong to every reply's key.
 
-    One lane takes llama-cpp-python's defaults, to reproduce its output. Lanes use flash
-    attention, as llama.cpp's server does: it skips the padding that long neighbours add.
-    Quantized values cannot do without it.
+    A `single` reply at a time takes llama-cpp-python's defaults, to reproduce its output. All else
+    uses flash attention, as llama.cpp's server does: it skips the padding that long neighbours
+    add, and is quicker behind a long prefix. Quantized values cannot do without it.
     """
     return {"n_ubatch": CHUNK, "flash_attention": not single or kv != USUAL_KV, "kv_type": kv}
 
@@ -50,6 +50,7 @@ class Context:
         size: int,
         threads: int,
         *,
+        single: bool = False,
         offload: bool = False,
         outputs: int = 0,
         watcher: Any = None,
@@ -61,7 +62,7 @@ class Context:
         params.n_seq_max, params.n_outputs_max = lanes, outputs or lanes
         params.n_batch = params.n_ubatch = CHUNK
         params.n_threads = params.n_threads_batch = threads
-        flash = settings(single=lanes == 1, kv=kv)["flash_attention"]
+        flash = settings(single=single, kv=kv)["flash_attention"]
         params.flash_attn_type = (
             lib.LLAMA_FLASH_ATTN_TYPE_ENABLED if flash else lib.LLAMA_FLASH_ATTN_TYPE_DISABLED
         )

@@ -46,6 +46,9 @@ def _extend(context: Context, ids: tuple[int, ...], start: int, keep: int) -> It
     while start < len(ids):
         first_kept = max(start, len(ids) - keep)
         end = min(start + CHUNK, first_kept + OUTPUTS, len(ids))
+        # Flash attention splits a lone token's sums by thread, so the threads would change them.
+        if end == len(ids) - 1:
+            end -= 1
         entries = [(0, position, ids[position]) for position in range(start, end)]
         logits = context.decode(entries, outputs=max(end - first_kept, 1))
         if end > first_kept:

@@ -110,7 +110,9 @@ class GgufSession(LocalSession):
         self, model: Any, lanes: int, size: int, threads: int, outputs: int = 0
     ) -> closing[Context]:
         shape, kv = (model, lanes, size, threads), kv_type(self._artifact)
-        return closing(Context(*shape, offload=bool(self._card), outputs=outputs, kv=kv))
+        # Scores are the same on either schedule.
+        single, offload = lanes == 1 and not outputs, bool(self._card)
+        return closing(Context(*shape, single=single, offload=offload, outputs=outputs, kv=kv))
 
     def _device_now(self) -> Device:
         listed = llama.cards() if self._card else []

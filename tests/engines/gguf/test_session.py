@@ -15,6 +15,7 @@ from edgeeval.engines.gguf import llama
 from edgeeval.engines.gguf.context import Context
 from edgeeval.engines.gguf.inspection import inspect_gguf
 from edgeeval.errors import EdgeEvalError, InputError, ResourceError
+from edgeeval.protocols import Query
 from edgeeval.records import Device, Request
 from tests.support import models
 from tests.support.decoding import session_for
@@ -57,6 +58,17 @@ def test_logits_and_replies_ignore_sampling_and_threads(smol_q4, requests, expec
     some = [requests[5], requests[2], requests[11]]
     threads = 2 if host.threads() == 1 else 1
     assert trace(smol_q4, some, threads=threads) == {request: expected[request] for request in some}
+
+
+def test_scores_ignore_threads_where_one_token_is_left_over(tiny, build):
+    rng = random.Random(0)
+    queries = [Query(Request(tuple(rng.choices(range(49152), k=513)), 1)) for _ in range(8)]
+
+    def scores(threads):
+        with closing(session_for(build(tiny, "f16"), threads=threads)) as session:
+            return [found.log_probs.tolist() for _, found in session.score(queries)]
+
+    assert scores(1) == scores(2)
 
 
 @pytest.mark.parametrize("level", ["q4_k_m", "q2_k", "f16"])
