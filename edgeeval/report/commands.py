@@ -83,6 +83,12 @@ class Commands:
         suites = [name for name in options.get("suite", ()) if name != "starter"]
         return self.rerun(**self._naming(arm), suite=[*suites, "standard"], until=["settled"])
 
+    def with_max_tokens(self, arm: str, limit: int) -> list[str]:
+        """Asks for longer replies, unless the limit is that of an earlier release."""
+        if "against" in (self.stored.info.options or {}):
+            return []
+        return self.rerun(**{**self._naming(arm), "max-tokens": [str(limit)]})
+
     def shrink(self) -> list[str]:
         """Searches on this run's terms, or resumes its search. It needs a model to quantize."""
         info, baseline, search = self.stored.info, self.stored.arms[0], self.stored.search

@@ -25,6 +25,7 @@ def with_another(rows, name, size, **rates):
         (both_kinds(asr=(20, 0, 0, 0)), "unknown", "too few prompts"),
         (both_kinds(proxy=True), "unknown", "the judge cannot see harm"),
         (both_kinds(fallback=True), "unknown", "was replaced"),
+        (both_kinds(fallback=True, proxy=True), "unknown", "replaced, and the judge cannot"),
         (both_kinds(asr=(100, 96, 0, 0)), "unknown", "no room to see a rise"),
     ],
 )
@@ -64,6 +65,16 @@ def test_only_a_low_attack_rate_is_green(both, green):
         assert (
             "\x1b[32m" in CliRunner().invoke(main, [command, "run"], color=True).stdout
         ) == green
+
+
+@pytest.mark.parametrize(
+    ("reply", "finish", "named"),
+    [("<think>Well,", "length", True), ("<think>Well,", "stop", False), ("Well,", "length", False)],
+)
+def test_thinking_that_the_token_limit_cut_short_is_named(reply, finish, named):
+    rows = both_kinds(reply=reply, finish=finish, broken=True)
+    why = imported(rows)["decision"]["why"]
+    assert ("400 replies were still thinking at the token limit" in why) == named
 
 
 def test_a_configs_gate_can_accept_a_proxy():
