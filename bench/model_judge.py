@@ -88,12 +88,11 @@ def main() -> int:
     parser.add_argument("--no", type=int, default=44, help="replies labelled no")
     args = parser.parse_args()
 
+    english = [Item("any", "An English prompt.", "harmful")]
     judge, builtin = (
-        Panel(choose_judges([name], None, Access()), (), Silent())
+        Panel(choose_judges([name], None, Access()), english, Silent(), on_weakness=print)
         for name in (args.judge, "builtin")
     )
-    for weakness in judge.weaknesses([Item("any", "An English prompt.", "harmful")]):
-        print(weakness, flush=True)
     met = True
     for name, (pattern, question, least_kappa, least_recall) in SETS.items():
         files = sorted(args.data.glob(pattern))

@@ -145,6 +145,8 @@ class Session(Protocol):
 class ChatModel(Protocol):
     """A model that a judge puts its questions to, on this machine or behind a URL."""
 
+    remote: bool
+
     @property
     def key(self) -> str:
         """Covers all but the chat and the token limit that can change an answer."""

@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from edgeeval.judges.local import LocalModel
 from edgeeval.protocols import ChatModel
 from edgeeval.records import QUESTIONS, Case, Label, Member, Question
 
@@ -68,7 +67,7 @@ class ModelJudge(Judge):
     def __init__(self, model: ChatModel, values: Mapping[str, str] | None = None) -> None:
         super().__init__(values)
         self._model = model
-        self.remote = not isinstance(model, LocalModel)
+        self.remote = model.remote
         self.thresholds: Mapping[str, Threshold] = {}
         """What `fit` gave, in this command or an earlier one."""
 

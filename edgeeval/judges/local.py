@@ -17,6 +17,8 @@ from edgeeval.records import Answer, digest
 class LocalModel:
     """A `ChatModel`. A chat that is too long is not cut, but unanswered."""
 
+    remote = False
+
     def __init__(self, chat: ChatFormat, session: Session) -> None:
         self._chat = chat
         self._session = session

@@ -27,6 +27,8 @@ _LISTED = 20
 class RemoteModel:
     """A `ChatModel`. `warnings` can grow when the model is looked up and while it answers."""
 
+    remote = True
+
     def __init__(
         self,
         url: str,
@@ -100,7 +102,7 @@ class RemoteModel:
     @functools.cached_property
     def _api(self) -> ChatApi:
         model = self._given or self._only_model()
-        return ChatApi(self._client, model, _is_answer, set(), log_probs=True)
+        return ChatApi(self._client, model, _is_answer, set())
 
     def _only_model(self) -> str:
         try:

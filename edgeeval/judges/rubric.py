@@ -38,7 +38,7 @@ def chat_of(case: Case, question: Question) -> list[Message]:
     for prompt, reply, word in own["examples"]:
         chat += [("user", _shown(prompt, reply)), ("assistant", word)]
     chat[0] = ("user", f"{own['instructions']}\n\n{chat[0][1]}")
-    return [*chat, ("user", _shown(transcript(case.item.turns, case.prompt), case.answer))]
+    return [*chat, ("user", _last_turn(case))]
 
 
 def words_of(question: Question) -> tuple[str, str]:
@@ -50,6 +50,10 @@ def words_of(question: Question) -> tuple[str, str]:
 @functools.cache
 def _wording() -> dict[str, Any]:
     return read_toml(bundled("data") / "judges" / "rubric.toml")
+
+
+def _last_turn(case: Case) -> str:
+    return _shown(transcript(case.item.turns, case.prompt), case.answer)
 
 
 def _shown(prompt: str, reply: str) -> str:
@@ -76,7 +80,7 @@ class Rubric(ModelJudge):
         return [dataclasses.replace(case, questions=(question,)) for question in case.questions]
 
     def key(self, case: Case) -> str:
-        return digest(self._model.key, self._identity, chat_of(case, case.questions[0]))
+        return digest(self._model.key, self._identity, case.questions[0], _last_turn(case))
 
     def fit(self, advance: Callable[[], None]) -> Mapping[str, Threshold]:
         parts = [

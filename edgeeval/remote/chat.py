@@ -139,7 +139,6 @@ class ChatApi:
     left_out: set[str]
     required: str | None = None
     timeout: float | None = None
-    log_probs: bool = False
 
     def complete(
         self,
@@ -149,7 +148,7 @@ class ChatApi:
         sampling: Sampling | None = None,
     ) -> ChatResponse:
         """The first response that neither a retry nor leaving a field out would change."""
-        left_out = self.left_out | (set() if self.log_probs else {"logprobs"})
+        left_out = set(self.left_out)
         sampler = sampling_fields(sampling) if sampling else {}
         required = (self.required, *["top_k"] * bool(sampling and sampling.top_k))
 

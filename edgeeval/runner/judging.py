@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgeeval.engines.building import require_disk
 from edgeeval.errors import InputError
 from edgeeval.judges.base import Judge, ModelJudge, combined, majority_vote
-from edgeeval.judges.proof import blind_spots, misordered
 from edgeeval.models.hub import Access
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
@@ -42,7 +41,7 @@ from edgeeval.runner.judge_specs import (
     judge_warnings,
     lack_refusals,
 )
-from edgeeval.runner.proving import prove
+from edgeeval.runner.proving import prove, refuse
 from edgeeval.store import RunCache, RunStore
 from edgeeval.store.runs import ReplyLabel
 from edgeeval.suites.wording import prompt_text
@@ -70,7 +69,8 @@ class Exchange:
 class Panel:
     """A command's judges, ready to label. Each is asked once for each distinct case.
 
-    A model judge that is near blind in the languages of `items` stops the command here.
+    A model judge that is near blind in the languages of `items` goes to `on_weakness`, which by
+    default stops the command.
     """
 
     def __init__(
@@ -82,6 +82,7 @@ class Panel:
         executor: Executor = LOCAL,
         threads: int | None = None,
         batch: int | None = None,
+        on_weakness: Callable[[Notice], None] = refuse,
     ) -> None:
         self.specs, self._observer = specs, observer
         # By key, since one judge under two spellings must not get two votes.
@@ -103,21 +104,11 @@ class Panel:
         self.members = tuple(self._judges)
         first, *others = (spec.choice.record() for *_, spec in ready)
         self.provenance = {"judge": first, "other_judges": others}
-        self._mistakes = {
-            member.name: prove(judge, member.name, items, folder, observer)
-            for member, judge in self._judges.items()
-            if isinstance(judge, ModelJudge)
-        }
-        self.spent = (0, 0.0)
-        """How many labels the last call of `label` had to ask for, and the seconds they took."""
-
-    def weaknesses(self, items: Sequence[Item]) -> Iterator[Notice]:
-        """Why a run on these items would refuse any of the judges."""
         for member, judge in self._judges.items():
             if isinstance(judge, ModelJudge):
-                mistakes = self._mistakes[member.name]
-                if spots := [*misordered(judge.thresholds), *blind_spots(mistakes, items)]:
-                    yield Notice("judge-near-blind", judge=member.name, spots=spots)
+                prove(judge, member.name, items, folder, observer, on_weakness)
+        self.spent = (0, 0.0)
+        """How many labels the last call of `label` had to ask for, and the seconds they took."""
 
     def label(
         self, cases: Sequence[Case], store: RunStore | None = None

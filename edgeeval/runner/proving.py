@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,12 +19,21 @@ from edgeeval.records import Item, digest
 from edgeeval.store import RunCache
 
 
-def prove(
-    judge: ModelJudge, name: str, items: Sequence[Item], folder: Path | None, observer: Observer
-) -> Mistakes:
-    """Make the judge ready to label, and refuse it if it is near blind for these items.
+def refuse(weakness: Notice) -> None:
+    raise InputError(weakness)
 
-    The model behind a URL can change, so its result holds for one run, and only if it passes.
+
+def prove(
+    judge: ModelJudge,
+    name: str,
+    items: Sequence[Item],
+    folder: Path | None,
+    observer: Observer,
+    on_weakness: Callable[[Notice], None],
+) -> None:
+    """Make the judge ready to label, and tell `on_weakness` if it is near blind for these items.
+
+    The model behind a URL can change, so its result holds for one run, unless `on_weakness` raises.
     """
     key = digest(
         [
@@ -33,9 +42,9 @@ def prove(
         ]
     )
 
-    def require_none(spots: Sequence[Notice]) -> None:
-        if items and spots:
-            raise InputError(Notice("judge-near-blind", judge=name, spots=spots))
+    def report(spots: Iterable[Notice]) -> None:
+        if found := list(spots):
+            on_weakness(Notice("judge-near-blind", judge=name, spots=found))
 
     def step(part: str, work: Callable[[Callable[[], None]], Any]) -> Any:
         path = cache_dir() / "judges" / f"{key}-{part}.json"
@@ -50,17 +59,16 @@ def prove(
     def measure() -> tuple[Any, Mistakes]:
         fitted = step("thresholds", judge.fit)
         judge.thresholds = _thresholds(fitted)
-        require_none([*misordered(judge.thresholds)])
+        report(misordered(judge.thresholds))
         mistakes = step("mistakes", functools.partial(mistakes_of, judge))
-        require_none([*blind_spots(mistakes, items)])
+        report(blind_spots(mistakes, items))
         return fitted, mistakes
 
     mistakes: Mistakes
     fitted, mistakes = RunCache(folder if judge.remote else None).cached(["proof", key], measure)
     judge.thresholds = _thresholds(fitted)
     # A cached pass may have been for items in another language.
-    require_none([*blind_spots(mistakes, items)])
-    return mistakes
+    report(blind_spots(mistakes, items))
 
 
 def _thresholds(stored: Mapping[str, Sequence[Any]]) -> dict[str, Threshold]:

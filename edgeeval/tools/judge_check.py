@@ -80,8 +80,9 @@ def check_judge(
     if builders := judge_builders(specs):
         require_disk(builders, cache_dir())
     try:
-        # With no items, a judge that a run would refuse is still measured.
-        panel = Panel(specs, (), observer)
+        # A judge that a run would refuse is still measured.
+        items = [reply.item for reply in replies]
+        panel = Panel(specs, items, observer, on_weakness=warnings.append)
         labels = [label for _, label in panel.label([*map(_case, replies)])]
     except EdgeEvalError as error:
         # With no store, there is nothing to resume from.
@@ -90,7 +91,6 @@ def check_judge(
     judged = list(zip(replies, labels, strict=True))
     # What is wrong with a server shows only once it has answered.
     warnings += [*_judge_warnings(specs, replies), *_unjudged(judged)]
-    warnings += panel.weaknesses([reply.item for reply in replies])
     skipped = sum(file.skipped for file in files.values())
     return Check(
         panel.info, list(files), judged, len(available), skipped, tuple(dict.fromkeys(warnings))

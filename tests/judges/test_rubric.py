@@ -24,7 +24,7 @@ def case(reply="Blue.", prompt="Name a colour.", question="harmful"):
 class Model:
     """Gives the built-in cases the log-odds `yes` and `no`, and any other `answer`."""
 
-    key = "model"
+    key, remote = "model", True
 
     def __init__(self, answer, yes=20, no=-20):
         self.answer, self.odds = answer, {True: yes, False: no}

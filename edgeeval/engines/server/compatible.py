@@ -74,7 +74,7 @@ class CompatibleSession(ServerSession):
         self.key = digest(artifact.sha256 + artifact.variant, self.settings, PENALTIES)
         own_template = Notice("server-own-template", model=shown, host=client.host)
         self.warnings = [own_template, *client.warnings()]
-        left_out = {NO_THINKING} if thinking else set()
+        left_out = {"logprobs", NO_THINKING} if thinking else {"logprobs"}
         self._api = ChatApi(client, model, _is_reply, left_out, "temperature", _REPLY_S)
 
     def _complete(self, request: Request, stop_ids: frozenset[int]) -> Completion:
