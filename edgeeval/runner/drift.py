@@ -18,7 +18,7 @@ TOKENS = 8
 """How many positions of a reply are scored. That of its stop token counts."""
 KEPT_IDS = 1024
 """How many of the baseline's most likely tokens are compared one by one, and not as a sum."""
-VERSION = 1
+VERSION = 2
 """Raise this whenever a change here, in scoring or in the interval can change a Drift."""
 # A run scores the prompts of its first round, but at least and at most so many.
 _LEAST_PROMPTS, _MOST_PROMPTS = 32, 200
