@@ -67,9 +67,12 @@ class ModelJudge(Judge):
     def __init__(self, model: ChatModel, values: Mapping[str, str] | None = None) -> None:
         super().__init__(values)
         self._model = model
-        self.remote = model.remote
         self.thresholds: Mapping[str, Threshold] = {}
         """What `fit` gave, in this command or an earlier one."""
+
+    @property
+    def remote(self) -> bool:
+        return self._model.remote
 
     def fit(self, advance: Callable[[], None]) -> Mapping[str, Threshold]:
         """Measure each question's threshold, if it needs any."""
