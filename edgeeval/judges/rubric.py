@@ -22,7 +22,7 @@ from edgeeval.protocols import ChatModel, Message
 from edgeeval.records import QUESTIONS, Answer, Case, Label, Question, digest, transcript
 from edgeeval.thinking import answer_of
 
-# Raise this whenever a change to reading an answer or to fitting can change a label.
+# Raise this whenever a change to `chat_of`, to reading an answer or to fitting can change a label.
 _VERSION = 3
 
 # The log-odds of a word that a server gave without its probability, and the most of any.
