@@ -88,7 +88,9 @@ class GgufSession(LocalSession):
         parts = 2 if self._can_split and lanes >= MOST_LANES and not lanes % DEFAULT_LANES else 1
         shape = (model, lanes // parts, size, self._threads // parts)
         with ExitStack() as stack:
-            contexts = [stack.enter_context(self._context(*shape)) for _ in range(parts)]
+            contexts = [
+                stack.enter_context(self._context(*shape, single=lanes == 1)) for _ in range(parts)
+            ]
             # Dealt in advance, so that where neighbours do matter a run still repeats itself.
             runs = [
                 Scheduler(context).run(jobs[number::parts])
@@ -103,15 +105,20 @@ class GgufSession(LocalSession):
 
     def _prefill(self, model: Any, queries: Sequence[Query]) -> Rows:
         size = round_up(max(query.length for query in queries), CHUNK)
-        with self._context(model, 1, size, self._threads, prefill.OUTPUTS) as context:
+        with self._context(model, 1, size, self._threads, outputs=prefill.OUTPUTS) as context:
             yield from prefill.run(context, queries)
 
     def _context(
-        self, model: Any, lanes: int, size: int, threads: int, outputs: int = 0
+        self,
+        model: Any,
+        lanes: int,
+        size: int,
+        threads: int,
+        single: bool = False,
+        outputs: int = 0,
     ) -> closing[Context]:
         shape, kv = (model, lanes, size, threads), kv_type(self._artifact)
-        # Scores are the same on either schedule.
-        single, offload = lanes == 1 and not outputs, bool(self._card)
+        offload = bool(self._card)
         return closing(Context(*shape, single=single, offload=offload, outputs=outputs, kv=kv))
 
     def _device_now(self) -> Device:
