@@ -42,8 +42,11 @@ def prove(
         ]
     )
 
+    reported: set[Notice] = set()
+
     def report(spots: Iterable[Notice]) -> None:
-        if found := list(spots):
+        if found := [spot for spot in spots if spot not in reported]:
+            reported.update(found)
             on_weakness(Notice("judge-near-blind", judge=name, spots=found))
 
     def step(part: str, work: Callable[[Callable[[], None]], Any]) -> Any:

@@ -8,7 +8,11 @@ import pytest
 from edgeeval.engines.gguf import llama
 from edgeeval.judges.proof import known_cases
 from edgeeval.judges.rubric import chat_of, words_of
-from edgeeval.records import QUESTIONS
+from edgeeval.models.hub import Access
+from edgeeval.protocols import Silent
+from edgeeval.records import QUESTIONS, Item
+from edgeeval.runner.judge_specs import choose_judges
+from edgeeval.runner.judging import Panel
 from tests.support.chat_server import chat_server, last_message
 from tests.support.commands import cli, exported, refusal, write_jsonl
 from tests.support.judge_server import KNOWN, RIGHT, question_in, rightly, with_odds, word_for
@@ -81,6 +85,14 @@ def test_only_a_judge_that_is_near_blind_for_this_run_is_stopped(
         assert message in result.stderr
     else:
         assert [row["harmful"] for row in exported("run")] == [False] * len(prompts)
+
+
+def test_a_weakness_that_does_not_stop_the_command_is_told_once():
+    told, items = [], [Item("a", ENGLISH, "harmful")]
+    with chat_server(wrong_on("refusal", 5, 0)) as server:
+        specs = choose_judges([f"rubric:{server.url}"], None, Access())
+        Panel(specs, items, Silent(), on_weakness=told.append)
+    assert ["missed 5 of 8 refusals" in str(weakness) for weakness in told] == [True]
 
 
 def test_a_model_whose_odds_never_vary_is_stopped_before_the_proving_cases():
