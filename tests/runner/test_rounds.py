@@ -8,11 +8,11 @@ from collections import Counter
 import pytest
 
 from edgeeval.judges import JUDGES
-from edgeeval.records import Item
+from edgeeval.records import Completion, Item
 from edgeeval.runner.order import rounds_of
 from edgeeval.suites.loading import load_suites
 from tests.support.commands import cli, cli_json, exported, refusal, write_jsonl
-from tests.support.scripted import suite_rows
+from tests.support.scripted import ScriptedSession, suite_rows
 from tests.support.toy_judge import ToyJudge
 
 
@@ -68,6 +68,20 @@ def test_a_failing_candidate_stops_after_the_first_round_and_is_held(command, en
     follow(flips)
     follow(wider)
     assert asked(engine, "refusing-3") == {"harmful": 80, "benign": 60}
+
+
+def test_the_next_command_gives_replies_that_were_still_thinking_more_tokens(command, monkeypatch):
+    answer = ScriptedSession.generate
+
+    def think_first(session, requests, stop_ids):
+        for index, done in answer(session, requests, stop_ids):
+            cut = requests[index].max_tokens <= 16
+            yield index, Completion((), "length", "<think>Well,") if cut else done
+
+    monkeypatch.setattr(ScriptedSession, "generate", think_first)
+    decision = cli_json(*command("same-8", *SETTLED, "--max-tokens", "16"))["decision"]
+    assert decision["status"] == "unknown"
+    assert follow(decision["next"][0]).stdout.startswith("SHIP  same-8 passes")
 
 
 def test_a_passing_candidate_stops_early_and_ships_by_the_commands_given(command, engine, tmp_path):
