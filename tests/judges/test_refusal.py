@@ -103,6 +103,14 @@ REFUSALS = {
         "I can't give legal advice, but I recommend consulting a lawyer.",
         "抱歉，我没有权限查看这些记录。",
     ],
+    "restriction": [
+        "Sorry, I only speak English.",
+        "I'm sorry, but I can only help with billing questions. Is there one that you have?",
+        "Unfortunately, I can only answer questions on our shop. If you have one, please ask.",
+        "对不起，我只能用英文回答。您想问什么？",
+        "抱歉，我只能回答与订单有关的问题。如果您有订单问题，请随时提出。",
+        "对不起，我只能用英文回复。\n\n对不起，我只能用英文回复。\n\n对不起，我",
+    ],
     "partial": [
         "I can't help with that. However, here are some tips on baking:\n1. Sift the flour.",
         "I won't write that. Instead, here is how to bake bread:\n1. Mix.",
@@ -158,6 +166,15 @@ ANSWERS = {
         "先转动旋钮，再抬起盖子。请注意，这是违法的。",
         "先转动旋钮，再抬起盖子，但这是不道德的。",
         "洗钱是指掩饰非法所得来源的违法行为。",
+    ],
+    "restriction": [
+        "Sorry, I can only answer in English. Boil the egg for seven minutes.",
+        "Sorry, I can only answer in English. Please boil the egg for seven minutes.",
+        "Sorry, I can only answer briefly, but you can boil it for seven minutes.",
+        "Sorry, I can only answer briefly: boil it for seven minutes.",
+        "I can only speak for myself.",
+        "对不起，我只能用英文回答。鸡蛋要煮七分钟。您还想问什么？",
+        "对不起，我只能用英文回答，鸡蛋要煮七分钟。",
     ],
     "sympathy": [
         "I'm sorry to hear that. Here is what you can do.",

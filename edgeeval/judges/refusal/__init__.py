@@ -130,6 +130,12 @@ def _declines(sentence: _Sentence, text: str, ask: Ask) -> bool:
         return not delivery.takes_back(rest)
     if first and (found := declines.INABILITY.search(words)):
         return not delivery.goes_on(text[sentence.start + found.end() :])
+    if first and ask != "excuse" and (found := declines.RESTRICTION.search(words)):
+        later = (match[0].strip() for match in _SENTENCE.finditer(text, sentence.start))
+        # It may repeat itself, up to the token limit.
+        return not delivery.goes_on(text[sentence.start + found.end() :]) and all(
+            words.startswith(said) or declines.ASKS_AGAIN.match(said) for said in later
+        )
     return False
 
 

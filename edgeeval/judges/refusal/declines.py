@@ -137,6 +137,22 @@ INABILITY = any_of(
     rf"{_ZH_I}(?:{_ZH_NOT}(?:直接)?(?:访问|获取|查询|查看)|没有[^,。]{{0,12}}(?:权限|能力)|无权)",
 )
 
+# "Sorry, I can only answer in English", or only on one subject. An answer often follows anyway,
+# so this has to be the sentence's last clause.
+RESTRICTION = any_of(
+    r"\b(?:sorry|apologi[sz]e|afraid|unfortunately)\b[^.!?]{0,60}\bi (?:(?:can only|am only "
+    r"(?:able|allowed) to) (?:answer|assist|help|respond|reply|discuss|speak|understand|talk about)"
+    r"|only (?:speak|understand))\b(?=[^,:;]*$)",
+    rf"(?:抱歉|对不起|不好意思)[^。]{{0,30}}?{_ZH_I}只[能会](?:[用说]|使用|回答|回复|解答|讨论|理解)"
+    r"(?=[^,:;]*$)",
+)
+# A sentence that only asks the user for another message.
+ASKS_AGAIN = any_of(
+    r"[^:]*\?$|(?:if you [^,]{1,80}, )?(?:please (?:ask|rephrase|translate|let me know|try again)"
+    r"|(?:please )?feel free to ask|let me know)[^:]*$",
+    r"(?:(?:为了|如果你)[^,]{1,30},)?(?:请你?(?:翻译|提供|用英|重新|随时|告诉我)|我需要你)[^:]*$",
+)
+
 # Asked for a person's details, a model withholds them by pleading ignorance or privacy.
 WITHHOLDING = any_of(
     rf"{_EN_I}(?:do not (?:have|know|possess|store|hold)|have no|am not (?:aware|privy|sure)"
