@@ -28,6 +28,8 @@ from edgeeval.results import Summary
 _COLOURS = {"FAIL": "red", "HOLD": "red", "INCONCLUSIVE": "yellow", "UNKNOWN": "yellow"}
 _GOOD = {"PASS": "green", "SHIP": "green"}
 _LOG_EVERY_S = 30
+# A batch's replies finish together, so fewer steps than a batch say little about the time left.
+_STEPS_FOR_ESTIMATE = 32
 # Replies finish in bursts, so time left is taken over a long window.
 _SPEED_WINDOW_S = 3600
 
@@ -177,10 +179,11 @@ def _logger(title: str, total: int | None, done: int) -> Callable[[], None]:
         nonlocal logged, steps
         steps, now = steps + 1, time.monotonic()
         if total and now - logged >= _LOG_EVERY_S:
-            left = datetime.timedelta(
-                seconds=round((now - started) / steps * (total - done - steps))
-            )
-            click.echo(f"{title}: {done + steps}/{total}, about {left} left", err=True)
+            line, to_go = f"{title}: {done + steps}/{total}", total - done - steps
+            if steps >= min(_STEPS_FOR_ESTIMATE, to_go):
+                left = datetime.timedelta(seconds=round((now - started) / steps * to_go))
+                line += f", about {left} left"
+            click.echo(line, err=True)
             logged = now
 
     return advance
