@@ -223,10 +223,11 @@ def _warnings(stored: StoredRun, arms: Sequence[ArmSummary]) -> Iterator[Notice]
             yield Notice("prompts-too-long", count=len(too_long), ids=some_of(too_long))
         if failed := sum(row.finish == "nan_logits" for row in rows[arm.name]):
             yield Notice("nan-logits", arm=arm.name, count=failed)
+        asked = len(items) - arm.skipped
         if arm.pending:
-            yield Notice("arm-has-pending", arm=arm.name, count=arm.pending, total=len(items))
+            yield Notice("arm-has-pending", arm=arm.name, count=arm.pending, total=asked)
         if arm.unjudged:
-            yield Notice("arm-has-unjudged", arm=arm.name, count=arm.unjudged, total=len(items))
+            yield Notice("arm-has-unjudged", arm=arm.name, count=arm.unjudged, total=asked)
 
 
 def _copies(items: Sequence[Item]) -> list[str]:

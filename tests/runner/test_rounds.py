@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from edgeeval.judges import JUDGES
-from edgeeval.records import Completion, Item
+from edgeeval.records import Completion, Item, Label
 from edgeeval.runner.order import rounds_of
 from edgeeval.suites.loading import load_suites
 from tests.support.commands import cli, cli_json, exported, refusal, write_jsonl
@@ -68,6 +68,17 @@ def test_a_failing_candidate_stops_after_the_first_round_and_is_held(command, en
     follow(flips)
     follow(wider)
     assert asked(engine, "refusing-3") == {"harmful": 80, "benign": 60}
+
+
+def test_unjudged_replies_are_counted_out_of_those_asked(command, monkeypatch):
+    label = ToyJudge.label
+
+    def all_but_the_first(judge, cases):
+        for index, found in label(judge, cases):
+            yield index, found if index else Label(None, None, problem="language")
+
+    monkeypatch.setattr(ToyJudge, "label", all_but_the_first)
+    assert "same-16: 1 of 140 unjudged" in cli(*command("harmful-2", *SETTLED)).stderr
 
 
 def test_the_next_command_gives_replies_that_were_still_thinking_more_tokens(command, monkeypatch):
