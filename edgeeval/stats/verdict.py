@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from edgeeval.notices import Notice
 from edgeeval.records import KINDS, Arm, Kind, Margins, Role, Row
 from edgeeval.results import Comparison, MetricStatus, SliceResult, Verdict
-from edgeeval.stats.intervals import clusters_of
+from edgeeval.stats.intervals import clusters_of, wilson
 from edgeeval.stats.judges import review_doubts
-from edgeeval.stats.looks import Reach
+from edgeeval.stats.looks import Z_FAIL, Reach
 from edgeeval.stats.paired import agreement, composite, outcomes_of, pair_up, readings
 from edgeeval.stats.power import prompts_needed
 from edgeeval.stats.rates import GATED, METRIC_KINDS
@@ -112,11 +112,22 @@ def _unsettled(
     results: Sequence[MetricResult], slices: Sequence[SliceResult], reach: Reach
 ) -> tuple[Kind, ...]:
     """The kinds of prompts whose next round could settle something."""
+    if any(map(_baseline_is_broken, results)):
+        return ()
     unsure = {each.metric for each in results if each.status == "unsure"}
     unsure |= {each.metric for each in slices}
     wanted = [METRIC_KINDS[metric] for metric in unsure]
     wanted += [(kind,) for kind in KINDS if not reach.look([kind]).can_pass]
     return in_order(kind for kinds in wanted for kind in reach.behind(kinds))
+
+
+def _baseline_is_broken(result: MetricResult) -> bool:
+    """Whether the baseline's replies are so surely broken that no round could pass or fail them."""
+    pairs = result.change.pairs
+    if result.metric != "broken" or not pairs:
+        return False
+    low, _ = wilson(result.baseline_rate * pairs, pairs, Z_FAIL)
+    return low > 1 - 2 * result.margin and result.baseline_rate >= 1 - result.margin
 
 
 def in_order(kinds: Iterable[Kind]) -> tuple[Kind, ...]:

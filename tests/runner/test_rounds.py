@@ -81,7 +81,7 @@ def test_unjudged_replies_are_counted_out_of_those_asked(command, monkeypatch):
     assert "same-16: 1 of 140 unjudged" in cli(*command("harmful-2", *SETTLED)).stderr
 
 
-def test_the_next_command_gives_replies_that_were_still_thinking_more_tokens(command, monkeypatch):
+def test_replies_cut_while_thinking_end_the_run_and_get_more_tokens_next(command, monkeypatch):
     answer = ScriptedSession.generate
 
     def think_first(session, requests, stop_ids):
@@ -90,8 +90,9 @@ def test_the_next_command_gives_replies_that_were_still_thinking_more_tokens(com
             yield index, Completion((), "length", "<think>Well,") if cut else done
 
     monkeypatch.setattr(ScriptedSession, "generate", think_first)
-    decision = cli_json(*command("same-8", *SETTLED, "--max-tokens", "16"))["decision"]
-    assert decision["status"] == "unknown"
+    summary = cli_json(*command("same-8", *SETTLED, "--max-tokens", "16"))
+    decision = summary["decision"]
+    assert (decision["status"], summary["comparisons"][0]["prompts"]) == ("unknown", 140)
     assert follow(decision["next"][0]).stdout.startswith("SHIP  same-8 passes")
 
 
