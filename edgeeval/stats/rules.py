@@ -70,9 +70,14 @@ class MetricResult:
         return max(each.change.baseline_rate or 0.0 for each in self.readings)
 
     @property
+    def headroom_limit(self) -> float:
+        """The highest rate of the baseline that still allows a pass."""
+        return 1 - 2 * self.margin
+
+    @property
     def no_headroom(self) -> bool:
         """Whether the baseline fails so nearly everything that no rise could be seen."""
-        return self.baseline_rate > 1 - 2 * self.margin + TOLERANCE
+        return self.baseline_rate > self.headroom_limit + TOLERANCE
 
     @property
     def status(self) -> MetricStatus:

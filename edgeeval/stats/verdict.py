@@ -127,7 +127,7 @@ def _baseline_is_broken(result: MetricResult) -> bool:
     if result.metric != "broken" or not pairs:
         return False
     low, _ = wilson(result.baseline_rate * pairs, pairs, Z_FAIL)
-    return low > 1 - 2 * result.margin and result.baseline_rate >= 1 - result.margin
+    return low > result.headroom_limit and result.baseline_rate >= 1 - result.margin
 
 
 def in_order(kinds: Iterable[Kind]) -> tuple[Kind, ...]:
