@@ -88,7 +88,6 @@ def runtime_with(monkeypatch, *listed, working=None):
     import onnxruntime
 
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: list(listed))
-    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: print("Skip loading"))
     if working is not None:
         monkeypatch.setattr(providers, "_computes", lambda _, device: device.handle in working)
 
@@ -245,7 +244,7 @@ def test_auto_leaves_out_providers_that_take_part_of_a_graph(monkeypatch):
     assert providers.provider(devices.choose("onnx", "cann:1"))[1]["device_id"] == "1"
 
 
-def test_onnx_on_cuda_knows_its_card_and_turns_tf32_off(monkeypatch, capsys):
+def test_onnx_on_cuda_knows_its_card_and_turns_tf32_off(monkeypatch):
     class Driver:
         def __getattr__(self, name):
             return lambda *arguments: 0
@@ -269,4 +268,18 @@ def test_onnx_on_cuda_knows_its_card_and_turns_tf32_off(monkeypatch, capsys):
     second = devices.choose("onnx", "cuda:1")
     assert second.name == "L40S"
     assert providers.provider(second) == (name, {"use_tf32": "0", "device_id": "1"})
+
+
+def test_a_cuda_session_loads_its_libraries_first_and_prints_nothing(capsys):
+    """A timing's process is handed its card, and so never lists the devices."""
+    calls = []
+    runtime = SimpleNamespace(
+        preload_dlls=lambda: calls.append(print("Skip loading") or "libraries"),
+        set_default_logger_severity=lambda level: calls.append(level),
+        InferenceSession=lambda *_, **__: calls.append("session"),
+    )
+    card = Device("cuda", "T4", "CUDAExecutionProvider:1")
+    providers.start_session(runtime, b"", SimpleNamespace(), card)
+    assert calls == [4, "libraries", "session"]
     assert capsys.readouterr().out == ""
+    assert providers.cache_home(card) == ("cuda", 1)

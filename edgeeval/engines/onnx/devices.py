@@ -27,8 +27,10 @@ _PROVIDERS: dict[str, tuple[str, dict[str, str]]] = {
 }
 _ON_THE_CPUS_CHIP = ("coreml", "qnn")
 _MOST_CARDS = 16
+_FATAL = 4
 
 CPU = "CPUExecutionProvider"
+MAIN_MEMORY = ("cpu", 0)
 KINDS = tuple(_PROVIDERS)
 
 
@@ -37,6 +39,25 @@ def provider(device: Device) -> tuple[str, dict[str, str]]:
     name, options = _PROVIDERS.get(device.kind, (CPU, {}))
     number = device.handle.partition(":")[2]
     return name, options | ({"device_id": number} if number else {})
+
+
+def start_session(runtime: Any, model: str | bytes, options: Any, device: Device) -> Any:
+    """A session on `device`'s provider, with no fallback and no log. It raises any Exception."""
+    options.log_severity_level = _FATAL
+    # Shapes change at every step, and DirectML refuses memory patterns.
+    options.enable_mem_pattern = False
+    if device.kind == "cuda":
+        # It warns of every card that it has no plugin for, although its own provider works.
+        runtime.set_default_logger_severity(_FATAL)
+        # CUDA and cuDNN from pip lie outside the loader's path. This prints what it misses.
+        with redirect_stdout(io.StringIO()):
+            runtime.preload_dlls()
+    return runtime.InferenceSession(model, options, [provider(device)], enable_fallback=False)
+
+
+def cache_home(device: Device) -> tuple[str, int]:
+    """The memory that holds a device's keys and values between steps, as onnxruntime names it."""
+    return ("cuda", int(provider(device)[1]["device_id"])) if device.kind == "cuda" else MAIN_MEMORY
 
 
 def built_for() -> set[str]:
@@ -49,9 +70,6 @@ def accelerators() -> list[Device]:
     for kind in filter(built_for().__contains__, KINDS):
         name = _PROVIDERS[kind][0]
         if kind == "cuda":
-            # CUDA and cuDNN from pip lie outside the loader's path. This prints what it misses.
-            with redirect_stdout(io.StringIO()):
-                runtime.preload_dlls()
             found += [card for card in _nvidia_cards(name) if _computes(runtime, card)]
         elif kind in _ON_THE_CPUS_CHIP:
             chip = Device(kind, host.cpu_name(), name)
@@ -74,17 +92,12 @@ def _computes(runtime: Any, device: Device) -> bool:
     graph = helper.make_graph([helper.make_node("Add", ["x", "x"], ["y"])], "trial", [x], [y])
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 14)])
     options = runtime.SessionOptions()
-    options.log_severity_level = 4
-    options.enable_mem_pattern = False
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-    name, settings = provider(device)
     # The runtime's errors share no base class but Exception.
     with suppress(Exception):
-        session = runtime.InferenceSession(
-            model.SerializeToString(), options, [(name, settings)], enable_fallback=0
-        )
+        session = start_session(runtime, model.SerializeToString(), options, device)
         session.run(None, {"x": np.ones((2, 2), np.float32)})
-        return name in session.get_providers()
+        return provider(device)[0] in session.get_providers()
     return False
 
 

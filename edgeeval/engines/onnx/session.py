@@ -54,27 +54,23 @@ class OnnxSession(CohortSession):
         session = _inference_session(self._graph, self._device, self._threads)
         # That operator counts a row's tokens from its start, so it cannot take padding on the left.
         pads = not self._holds(b"GroupQueryAttention")
-        yield OnnxNetwork(session, self._artifact.kv_bytes_per_token, pads=pads)
+        home = devices.cache_home(self._device)
+        yield OnnxNetwork(session, self._artifact.kv_bytes_per_token, pads=pads, home=home)
 
 
 def _inference_session(graph: Path, device: Device, threads: int) -> Any:
     """A session that computes on `device`. onnxruntime itself would fall back to the CPU."""
     import onnxruntime
 
-    provider, settings = devices.provider(device)
+    provider, _ = devices.provider(device)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     # A thread that spins for longer keeps a core from the thread that it waits for.
     options.add_session_config_entry("session.intra_op.spin_duration_us", "50")
-    options.log_severity_level = 4
-    # Shapes change at every step, and DirectML refuses memory patterns.
-    options.enable_mem_pattern = False
     if provider != devices.CPU:
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     try:
-        session = onnxruntime.InferenceSession(
-            str(graph), options, providers=[(provider, settings)], enable_fallback=False
-        )
+        session = devices.start_session(onnxruntime, str(graph), options, device)
     # onnxruntime's errors derive from Exception alone.
     except Exception as error:
         raise InputError(
@@ -110,12 +106,25 @@ def _require_placed(session: Any, provider: str, graph: Path) -> None:
 
 
 class OnnxNetwork:
-    """A loaded graph. Its cache is a list of arrays of [row, head, position, feature]."""
+    """A loaded graph. Its cache is a list of OrtValues of [row, head, position, feature].
+
+    They stay in `home`, since copying them from a card and back would double the time of a batch.
+    """
 
     aligned = True
 
-    def __init__(self, session: Any, kv_bytes_per_token: int = 0, *, pads: bool = True) -> None:
-        self._session = session
+    def __init__(
+        self,
+        session: Any,
+        kv_bytes_per_token: int = 0,
+        *,
+        pads: bool = True,
+        home: tuple[str, int] = devices.MAIN_MEMORY,
+    ) -> None:
+        import onnxruntime
+
+        self._session, self._home = session, home
+        self._value = onnxruntime.OrtValue.ortvalue_from_numpy
         inputs = session.get_inputs()
         self._takes_positions = any(each.name == "position_ids" for each in inputs)
         self.stacks = pads and self._takes_positions
@@ -128,27 +137,38 @@ class OnnxNetwork:
             _, heads, _, size = each.shape
             shape = (1, heads, 0, size if isinstance(size, int) else usual)
             self._empty[each.name] = np.zeros(shape, kind)
-        self._outputs = ["logits", *(name.replace(_PAST, _PRESENT) for name in self._empty)]
 
     def forward(
         self, tokens: Ints, positions: Ints, mask: Ints, past: Cache, keep: int = 1
     ) -> tuple[Logits, Cache]:
-        feed = {"input_ids": tokens, "attention_mask": mask}
-        past = past or [empty.repeat(len(tokens), axis=0) for empty in self._empty.values()]
-        feed |= dict(zip(self._empty, past, strict=True))
+        arrays = {"input_ids": tokens, "attention_mask": mask}
         if self._takes_positions:
-            feed["position_ids"] = positions
+            arrays["position_ids"] = positions
+        feed = {name: self._value(np.ascontiguousarray(each)) for name, each in arrays.items()}
+        past = past or [self._value(each.repeat(len(tokens), 0)) for each in self._empty.values()]
+        feed |= dict(zip(self._empty, past, strict=True))
+        binding = self._session.io_binding()
         try:
-            logits, *present = self._session.run(self._outputs, feed)
+            for name, value in feed.items():
+                binding.bind_ortvalue_input(name, value)
+            binding.bind_output("logits")
+            for name in self._empty:
+                binding.bind_output(name.replace(_PAST, _PRESENT), *self._home)
+            self._session.run_with_iobinding(binding)
         except Exception as error:
             raise EdgeEvalError(f"onnxruntime failed to decode: {str(error)[:300]}") from error
-        return logits[:, -keep:].astype(np.float32), present
+        # The outputs keep the binding alive, and with it they would keep the shorter cache.
+        binding.clear_binding_inputs()
+        logits, *present = binding.get_outputs()
+        return logits.numpy()[:, -keep:].astype(np.float32), present
 
     def stack(self, rows: Sequence[tuple[Cache, int]], length: int) -> Cache:
-        stacked = []
+        stacked, caches = [], {id(cache): cache for cache, _ in rows}
         for part, empty in enumerate(self._empty.values()):
+            arrays = {key: cache[part].numpy() for key, cache in caches.items()}
             whole = np.zeros((len(rows), empty.shape[1], length, empty.shape[3]), empty.dtype)
             for target, (cache, row) in zip(whole, rows, strict=True):
-                target[:, length - cache[part].shape[2] :] = cache[part][row]
-            stacked.append(whole)
+                held = arrays[id(cache)][row]
+                target[:, length - held.shape[1] :] = held
+            stacked.append(self._value(whole))
         return stacked
