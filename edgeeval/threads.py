@@ -1,10 +1,11 @@
-"""Runs several producers at once, and hands what they make to one consumer."""
+"""Runs work in other threads, and never goes on while they still use the caller's memory."""
 
 from __future__ import annotations
 
 import queue
 import threading
 from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
@@ -12,6 +13,26 @@ from typing import TypeVar
 _Made = TypeVar("_Made")
 # On Windows, Ctrl-C does not break a wait that has no limit.
 _WAKE_S = 0.5
+
+
+class OwnThread:
+    """Makes each call in one thread, which runs nothing else."""
+
+    def __init__(self) -> None:
+        self._pool = ThreadPoolExecutor(1)
+
+    def call(self, function: Callable[[], _Made]) -> _Made:
+        """Ctrl-C takes effect once the call has ended, as it does for a C function."""
+        future = self._pool.submit(function)
+        try:
+            return future.result()
+        finally:
+            while not future.done():
+                with suppress(KeyboardInterrupt):
+                    wait([future])
+
+    def close(self) -> None:
+        self._pool.shutdown()
 
 
 @dataclass(frozen=True)

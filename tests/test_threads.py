@@ -3,11 +3,12 @@ import signal
 import sys
 import threading
 import time
+from contextlib import closing
 
 import pytest
 
 from edgeeval import host
-from edgeeval.threads import merged
+from edgeeval.threads import OwnThread, merged
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends itself SIGINT")
@@ -30,6 +31,27 @@ def test_a_second_ctrl_c_does_not_cut_the_wait_short():
     finally:
         signal.signal(signal.SIGINT, before)
     assert ended
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends itself SIGINT")
+def test_ctrl_c_waits_for_a_call_in_its_own_thread():
+    ended = []
+
+    def interrupted_twice():
+        for _ in range(2):
+            time.sleep(0.1)
+            os.kill(os.getpid(), signal.SIGINT)
+        time.sleep(0.2)
+        ended.append(True)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with closing(OwnThread()) as thread:
+            with pytest.raises(KeyboardInterrupt):
+                thread.call(interrupted_twice)
+            assert ended
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's list of cores")

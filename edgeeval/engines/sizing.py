@@ -1,6 +1,7 @@
 """Sizes a job's lanes and context to the free memory, or to the limits of a phone-class profile.
 
-A lane holds one reply of a batch. The number of lanes and the context size change no reply.
+A lane holds one reply of a batch.
+On a CPU, the number of lanes and the context size change no reply.
 """
 
 from __future__ import annotations
@@ -89,7 +90,7 @@ def fit_lanes(
     needed = memory_needed(weight_bytes, kv_bytes_per_token, context, choices[-1])
     advice = "Close other programs"
     if weight_bytes + _BUFFER_BYTES > free:
-        advice += ", or use a smaller baseline such as --baseline q8_0"
+        advice += ", or pass an 8-bit level to --baseline"
     elif batch != 1:
         advice += ", lower --max-tokens, or use --batch 1"
     raise ResourceError(

@@ -275,10 +275,13 @@ def compare_batches(
 ) -> list[Comparison]:
     """Compare logits bit for bit across order, lane count and neighbours in the batch."""
 
+    def opened(batch: int) -> LocalSession:
+        arm = with_file(ArmSpec("doctor", artifact, device, batch), artifact, source)
+        return cast(LocalSession, open_session(arm))
+
     def trace(requests: Sequence[Request], batch: int = 16) -> _Traces:
         seen: _Traces = {request: [] for request in requests}
-        arm = with_file(ArmSpec("doctor", artifact, device, batch), artifact, source)
-        with closing(cast(LocalSession, open_session(arm))) as session:
+        with closing(opened(batch)) as session:
             list(
                 session.generate(
                     requests, frozenset(), lambda n, x: seen[requests[n]].append(x.copy())
@@ -298,9 +301,12 @@ def compare_batches(
     long = request(min(_LONG, artifact.context_length - 2 * _SHARED), 8)
     together = trace(short)
     alone = {one: trace([one])[one] for one in short[:_ALONE]}
+    trials = [_compare("order", together, trace(short[::-1]))]
+    # Replies under different keys never meet in one arm.
+    if opened(8).key == opened(16).key:
+        trials.append(_compare("lane count", together, trace(short, batch=8)))
     return [
-        _compare("order", together, trace(short[::-1])),
-        _compare("lane count", together, trace(short, batch=8)),
+        *trials,
         _compare("alone", alone, together),
         _compare("beside a long prompt", alone, trace([long, *alone])),
     ]

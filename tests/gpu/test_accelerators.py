@@ -96,14 +96,14 @@ def onnx_homes(work, monkeypatch):
     """onnxruntime's first provider. OnnxSession itself refuses one that takes too few nodes."""
     import onnxruntime
 
-    homes, run = set(), onnxruntime.InferenceSession.run
+    homes, run = set(), onnxruntime.InferenceSession.run_with_iobinding
 
     def running(session, *arguments):
         homes.add(session.get_providers()[0])
         return run(session, *arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(onnxruntime.InferenceSession, "run", running)
+        patch.setattr(onnxruntime.InferenceSession, "run_with_iobinding", running)
         work()
     return homes
 
@@ -140,6 +140,18 @@ def test_dependence_on_neighbours_is_measured(place, whole, smol, build, capsys)
             print(f"\n{level} on {card.kind} ({card.name})", *trials, sep="\n  ")
     # Rounding may differ with the batch, so only a gross leak between rows fails.
     assert max(trial.largest_difference for trial in measured[FULL_PRECISION[form]]) < 2
+    if (form, card.kind) == ("gguf", "cuda"):
+        assert not any(trial.logits_changed for trials in measured.values() for trial in trials)
+
+
+def test_onnx_keeps_its_cache_on_a_cuda_card(place, whole):
+    form, card = place
+    if (form, card.kind) != ("onnx", "cuda"):
+        pytest.skip("only onnxruntime on CUDA is told where to keep it")
+    ones = np.ones((1, 1), np.int64)
+    with session_for(whole, card)._load() as network:
+        _, cache = network.forward(ones, 0 * ones, ones, None)
+        assert {part.device_name() for part in cache} == {"cuda"}
 
 
 def spelling(form, card):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import functools
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +15,7 @@ from edgeeval.engines.gguf import llama
 from edgeeval.engines.session import Logits
 from edgeeval.errors import EdgeEvalError
 from edgeeval.records import Artifact
+from edgeeval.threads import OwnThread
 
 CHUNK = 512
 USUAL_KV = "f16"
@@ -34,6 +37,15 @@ def settings(*, single: bool, kv: str = USUAL_KV) -> dict[str, object]:
     add, and is quicker behind a long prefix. Quantized values cannot do without it.
     """
     return {"n_ubatch": CHUNK, "flash_attention": not single or kv != USUAL_KV, "kv_type": kv}
+
+
+def _shares_amx() -> bool:
+    """Whether llama.cpp computes with Intel's AMX tiles beside another engine that may use them.
+
+    It sets up a thread's tiles only once. Where torch has computed since, on the same thread or
+    its OpenMP team, the next product is an illegal instruction.
+    """
+    return "AMX" in llama.cpu_features() and bool({"torch", "onnxruntime"} & sys.modules.keys())
 
 
 class Context:
@@ -82,13 +94,16 @@ class Context:
         self._memory = lib.llama_get_memory(self._context)
         self._batch = lib.llama_batch_init(CHUNK, 0, 1)
         self._vocabulary = lib.llama_vocab_n_tokens(lib.llama_model_get_vocab(model))
-        self.lanes = lanes
+        self._thread = OwnThread() if not offload and _shares_amx() else None
+        self.lanes, self.offload = lanes, offload
         self.cancelled = False
         self.can_truncate = not (
             lib.llama_model_is_recurrent(model) or lib.llama_model_is_hybrid(model)
         )
 
     def close(self) -> None:
+        if self._thread:
+            self._thread.close()
         self._lib.llama_batch_free(self._batch)
         self._lib.llama_free(self._context)
 
@@ -107,8 +122,9 @@ class Context:
             sequences[slot][0] = lane
             wanted[slot] = slot >= len(entries) - outputs
         batch.n_tokens = len(entries)
+        decode = functools.partial(self._lib.llama_decode, self._context, batch)
         # After a failed call the next one succeeds on a wrong cache, so none may go unchecked.
-        if code := self._lib.llama_decode(self._context, batch):
+        if code := self._thread.call(decode) if self._thread else decode():
             raise EdgeEvalError(f"llama.cpp failed to decode (code {code}).")
         pointer = self._lib.llama_get_logits(self._context)
         return np.ctypeslib.as_array(pointer, (outputs, self._vocabulary))

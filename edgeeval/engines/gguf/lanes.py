@@ -2,7 +2,8 @@
 
 llama.cpp picks its kernels by the shape of a call, so every shape here is fixed by the request
 alone: the shared prefix has calls of its own, the rest of a prompt has calls of its own, and a
-decode step holds lanes 0..w-1 with w a multiple of 8, idle lanes taking a dummy token.
+decode step holds lanes 0..w-1 with w a multiple of 8, idle lanes taking a dummy token. A card
+has other kernels for 8 lanes than for 16, so there a step always holds them all.
 """
 
 from __future__ import annotations
@@ -89,7 +90,7 @@ class Scheduler:
         return logits
 
     def _step(self) -> Replies:
-        lanes = self._lanes[: self._narrow()]
+        lanes = self._lanes if self._context.offload else self._lanes[: self._narrow()]
         entries = [
             (number, lane.length, lane.job.reply[-1] if lane.job else _DUMMY_TOKEN)
             for number, lane in enumerate(lanes)

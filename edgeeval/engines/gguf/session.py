@@ -13,7 +13,14 @@ from edgeeval.engines.gguf.context import CHUNK, Context, kv_type, settings
 from edgeeval.engines.gguf.lanes import Scheduler
 from edgeeval.engines.scoring import Rows
 from edgeeval.engines.session import Job, LocalSession, Replies
-from edgeeval.engines.sizing import DEFAULT_LANES, MOST_LANES, fit_lanes, memory_needed, round_up
+from edgeeval.engines.sizing import (
+    DEFAULT_LANES,
+    LANE_STEP,
+    MOST_LANES,
+    fit_lanes,
+    memory_needed,
+    round_up,
+)
 from edgeeval.notices import Notice
 from edgeeval.protocols import Query
 from edgeeval.records import Device
@@ -41,6 +48,11 @@ class GgufSession(LocalSession):
         return None if self._device.kind == "cpu" else self._device.handle
 
     @property
+    def _card_lanes(self) -> int:
+        """On a card the number of lanes changes logits, so even one request takes them all."""
+        return 1 if self._batch == 1 else round_up(self._batch or DEFAULT_LANES, LANE_STEP)
+
+    @property
     def _can_split(self) -> bool:
         return not (self._card or self._artifact.experts or self._threads % 2)
 
@@ -48,11 +60,12 @@ class GgufSession(LocalSession):
         single = self._batch == 1
         # ggml's GPU backends take their choice of kernels and precision from the environment.
         switches = {name: value for name, value in os.environ.items() if name.startswith("GGML_")}
+        card = {"hardware": self._device.name, "switches": switches, "lanes": self._card_lanes}
         return {
             **settings(single=single, kv=kv_type(self._artifact)),
             "engine": self.engine,
             "device": self._device.kind,
-            **({"hardware": self._device.name, "switches": switches} if self._card else {}),
+            **(card if self._card else {}),
             "cpu_features": llama.cpu_features(),
             "schedule": "single" if single else "lanes",
             "schedule_version": _SCHEDULE_VERSION,
@@ -82,7 +95,7 @@ class GgufSession(LocalSession):
         if batch is None and self._can_split:
             spare = 2 * memory_needed(*shape, MOST_LANES) <= (room.free_bytes or 0)
             batch = MOST_LANES if spare else None
-        return fit_lanes(*shape, batch, requests, device=room)
+        return fit_lanes(*shape, batch, self._card_lanes if self._card else requests, device=room)
 
     def _decode(self, model: Any, lanes: int, size: int, jobs: Sequence[Job]) -> Replies:
         parts = 2 if self._can_split and lanes >= MOST_LANES and not lanes % DEFAULT_LANES else 1

@@ -1,6 +1,7 @@
 import ctypes
 import dataclasses
 import hashlib
+import importlib
 import random
 import shutil
 import sys
@@ -183,6 +184,8 @@ def test_a_cards_key_covers_its_hardware_and_not_its_slot(tiny_q4, monkeypatch):
     keys = {session_for(artifact).key, key(), key(kind="vulkan"), key(name="RTX 4090")}
     assert len(keys) == 4
     assert key(handle="CUDA1", free_bytes=1) == key()
+    by_batch = [session_for(artifact, device=CARD, batch=n).key for n in (8, 12, 16)]
+    assert [each == key() for each in by_batch] == [False, True, True]
     monkeypatch.setenv("GGML_CUDA_CUBLAS_COMPUTE_TYPE", "f32")
     assert key() not in keys
     assert session_for(artifact).key in keys
@@ -232,6 +235,47 @@ def test_llama_cpp_is_given_the_one_card_or_none(tiny_q4, monkeypatch, offloaded
         "cache": offloaded,
         "steps": offloaded,
     }
+
+
+def decodes_seen(monkeypatch):
+    """The thread of each call to llama.cpp, and how many tokens it held."""
+    lib, seen = llama.library(), []
+    decode = lib.llama_decode
+
+    def decoding(context, batch):
+        seen.append((threading.get_ident(), batch.n_tokens))
+        return decode(context, batch)
+
+    monkeypatch.setattr(lib, "llama_decode", decoding)
+    return seen
+
+
+@pytest.mark.parametrize(("batch", "width"), [(None, 16), (20, 24), (1, 1)])
+def test_a_step_on_a_card_holds_every_lane(tiny_q4, monkeypatch, batch, width):
+    """ggml's CPU device stands in for the card."""
+    seen, card = decodes_seen(monkeypatch), dataclasses.replace(CARD, handle="CPU")
+    trace(inspect_gguf(tiny_q4), [Request((5, 6), 3)], frozenset(), device=card, batch=batch)
+    assert [tokens for _, tokens in seen] == [2, width, width]
+
+
+def test_a_build_with_amx_keeps_off_the_thread_that_torch_uses(tiny_q4, monkeypatch):
+    artifact, requests = inspect_gguf(tiny_q4), [Request((5, 6), 3)]
+    expected, seen = trace(artifact, requests), decodes_seen(monkeypatch)
+    importlib.import_module("torch")
+    monkeypatch.setattr(llama, "cpu_features", lambda: "CPU : AVX512 = 1 | AMX_INT8 = 1")
+    assert trace(artifact, requests) == expected
+    [thread] = {thread for thread, _ in seen}
+    assert thread not in {each.ident for each in threading.enumerate()}
+
+
+def test_logits_are_the_same_after_torch_has_computed_in_bf16(tiny, build):
+    """On a CPU with AMX, torch releases the tiles that llama.cpp has set up."""
+    import torch
+
+    artifact, requests = build(tiny, "q8_0"), [Request(tuple(range(5, 45)), 3)]
+    before, square = trace(artifact, requests), torch.ones(512, 512, dtype=torch.bfloat16)
+    square @ square
+    assert trace(artifact, requests) == before
 
 
 def contexts_made(monkeypatch):
