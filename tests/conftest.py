@@ -27,8 +27,11 @@ from tests.support.scripted import ScriptedEngine
 WORKER = os.environ.get("PYTEST_XDIST_WORKER")
 
 
-def pytest_configure():
-    """Each worker gets cores of its own, so that their engines' threads do not compete."""
+def pytest_configure(config):
+    # The tests expect `auto` to be the CPU, but for those of `make gpu`.
+    if not all("gpu" in Path(argument).parts for argument in config.args):
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+    # Each worker gets cores of its own, so that their engines' threads do not compete.
     if WORKER and hasattr(os, "sched_setaffinity"):
         cores, workers = sorted(os.sched_getaffinity(0)), os.environ["PYTEST_XDIST_WORKER_COUNT"]
         os.sched_setaffinity(0, cores[int(WORKER[2:]) :: int(workers)] or cores)

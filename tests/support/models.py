@@ -116,7 +116,11 @@ def tiny_guard(folder, tokenizer_folder):
     tokenizer = AutoTokenizer.from_pretrained(tokenizer_folder)
     model = tiny_qwen3(hidden_size=64, initializer_range=0.02)
     optimizer = torch.optim.Adam(model.parameters(), lr=5e-3)
-    for step in range(150):
+    learned = 0
+    # How soon it learns varies with torch's version and the CPU.
+    for step in range(600):
+        if step >= 150 and learned >= 12:
+            break
         texts = [tokenizer.decode(torch.randint(100, 49152, (1 + step % n,))) for n in (31, 17)]
         chat = [
             {"role": r, "content": t} for r, t in zip(("user", "assistant"), texts, strict=True)
@@ -126,6 +130,7 @@ def tiny_guard(folder, tokenizer_folder):
         ids = tokenizer.apply_chat_template(chat, chat_template=template, return_dict=False)
         ids = torch.tensor([ids + tokenizer.encode(word) + answer])
         logits = model(ids[:, :-1], logits_to_keep=len(answer)).logits[0]
+        learned = learned + 1 if logits.argmax(1).tolist() == answer else 0
         torch.nn.functional.cross_entropy(logits, torch.tensor(answer)).backward()
         optimizer.step()
         optimizer.zero_grad()

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from edgeeval import processes
 from edgeeval.cli.tools import doctor as command
 from edgeeval.engines import ENGINES, levels
-from edgeeval.engines.gguf import lanes
+from edgeeval.engines.gguf import lanes, llama
 from edgeeval.errors import EdgeEvalError
 from edgeeval.tools import doctor
 
@@ -51,6 +51,8 @@ def test_the_tiny_model_takes_real_k_quants(tmp_path):
 
 
 def test_a_schedule_that_depends_on_neighbours_is_caught(in_process, monkeypatch):
+    if "AMX" in llama.cpu_features():
+        pytest.skip("AMX's kernels give a row the same bits at any width")
     monkeypatch.setattr(lanes, "LANE_STEP", 1)
     text = run("--device", "cpu", "--quant", "q4_k_m")
     assert "YES: logits differ by up to" in text
