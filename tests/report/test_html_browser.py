@@ -120,7 +120,8 @@ def test_the_filters_and_the_page_outlast_back_forward_and_reload(chromium, run,
         for steps, ending in [(-1, ".html"), (1, "#flips")]:
             travel(page, steps, ending)
             assert state(page) == chosen
-        page.click("nav a[href='#slices']")
+        # They are saved before the click returns, so that no reload can come too soon.
+        assert page.eval_on_selector("nav a[href='#slices']", "a => (a.click(), history.state)")
         page.reload()
         assert state(page) == chosen
         page.evaluate("window.kept = true")

@@ -176,7 +176,8 @@ function showFlips(data) {
   unfold?.addEventListener("change", show);
   byId("previous").addEventListener("click", (event) => turn(event.target, -1));
   byId("next").addEventListener("click", (event) => turn(event.target, 1));
-  addEventListener("hashchange", remember);
+  // A link within the page starts a history entry. Unlike hashchange, this fires at once.
+  addEventListener("popstate", remember);
   addEventListener("pageshow", (event) => event.persisted && setControls(filters));
   setControls(history.state?.filters ?? {});
   filter(history.state?.page);
