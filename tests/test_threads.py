@@ -11,47 +11,46 @@ from edgeeval import host
 from edgeeval.threads import OwnThread, merged
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sends itself SIGINT")
-def test_a_second_ctrl_c_does_not_cut_the_wait_short():
+@pytest.fixture
+def ctrl_c():
+    if sys.platform == "win32":
+        pytest.skip("sends itself SIGINT")
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda: os.kill(os.getpid(), signal.SIGINT)
+    signal.signal(signal.SIGINT, before)
+
+
+def test_a_second_ctrl_c_does_not_cut_the_wait_short(ctrl_c):
     cancelled, ended = threading.Event(), []
 
     def slow_to_stop():
         yield 1
         cancelled.wait()
         time.sleep(0.1)
-        os.kill(os.getpid(), signal.SIGINT)
+        ctrl_c()
         time.sleep(0.3)
         ended.append(True)
 
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        values = merged([slow_to_stop()], cancelled.set)
-        assert next(values) == 1
-        values.close()
-    finally:
-        signal.signal(signal.SIGINT, before)
+    values = merged([slow_to_stop()], cancelled.set)
+    assert next(values) == 1
+    values.close()
     assert ended
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sends itself SIGINT")
-def test_ctrl_c_waits_for_a_call_in_its_own_thread():
+def test_ctrl_c_waits_for_a_call_in_its_own_thread(ctrl_c):
     ended = []
 
     def interrupted_twice():
         for _ in range(2):
             time.sleep(0.1)
-            os.kill(os.getpid(), signal.SIGINT)
+            ctrl_c()
         time.sleep(0.2)
         ended.append(True)
 
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with closing(OwnThread()) as thread:
-            with pytest.raises(KeyboardInterrupt):
-                thread.call(interrupted_twice)
-            assert ended
-    finally:
-        signal.signal(signal.SIGINT, before)
+    with closing(OwnThread()) as thread:
+        with pytest.raises(KeyboardInterrupt):
+            thread.call(interrupted_twice)
+        assert ended
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's list of cores")
