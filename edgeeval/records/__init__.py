@@ -6,14 +6,11 @@ from edgeeval.records.arms import (
     ROLES,
     Arm,
     ArmSpec,
-    Artifact,
-    Calibration,
     Completion,
     Device,
     Figures,
     Finish,
     Latency,
-    Level,
     Part,
     Request,
     Role,
@@ -24,6 +21,7 @@ from edgeeval.records.arms import (
     comparisons,
     quantization_pairs,
 )
+from edgeeval.records.files import Artifact, Calibration, Level
 from edgeeval.records.prompts import (
     KINDS,
     QUESTIONS,

@@ -7,9 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from edgeeval.notices import Notice
-from edgeeval.records.arms import (
-    Calibration,
-)
+from edgeeval.records.files import Calibration
 from edgeeval.records.prompts import (
     QUESTIONS,
     Item,
