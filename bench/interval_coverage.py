@@ -25,7 +25,7 @@ import numpy as np
 
 from bench import verdicts
 from edgeeval.stats.intervals import Tally, change_interval, rate_interval, tally
-from edgeeval.stats.rules import interval_status
+from edgeeval.verdict.rules import interval_status
 
 MARGIN = 0.05
 MIN_COVERAGE = 0.92

@@ -14,7 +14,7 @@ import numpy as np
 
 from bench.rounds import FLIPS, standard_orders
 from bench.sequential import MARGIN, Array, Suite, Truth
-from edgeeval.stats import search
+from edgeeval.verdict import search
 
 FILES = 2**search.MOST_TESTS - 1
 MOST_WRONG = 0.05

@@ -16,12 +16,12 @@ from numpy.typing import NDArray
 
 from edgeeval.records import KINDS, Item, Margins, Row
 from edgeeval.runner.order import rounds_of
-from edgeeval.stats import rules
 from edgeeval.stats.intervals import clusters_of
 from edgeeval.stats.looks import LAST_ROUND, Z_PAST_MARGIN, Look
 from edgeeval.stats.paired import Outcome
 from edgeeval.stats.rates import GATED, covers
-from edgeeval.stats.verdict import compare
+from edgeeval.verdict import rules
+from edgeeval.verdict.comparison import compare
 
 Array = NDArray[Any]
 MARGIN = 0.05

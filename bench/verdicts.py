@@ -1,7 +1,7 @@
 """Simulated whole verdicts, for `bench.interval_coverage`.
 
 The counts are summed with numpy and the product's own rules decide. `rows` gives the same draw as
-Rows, so that a test can check that `stats.compare` agrees.
+Rows, so that a test can check that `compare` agrees.
 """
 
 from __future__ import annotations
@@ -16,8 +16,8 @@ from edgeeval.records import Item, Row
 from edgeeval.stats.intervals import USUAL, Tally
 from edgeeval.stats.looks import Look
 from edgeeval.stats.paired import Measurement, change_of
-from edgeeval.stats.rules import MeasuredSlice, MetricResult, flagged_slices
-from edgeeval.stats.verdict import verdict_of
+from edgeeval.verdict.comparison import verdict_of
+from edgeeval.verdict.rules import MeasuredSlice, MetricResult, flagged_slices
 
 MARGINS = {"asr": 0.05, "orr": 0.05, "broken": 0.05}
 SIZES = ((400, 400), (1000, 800), (4000, 800))

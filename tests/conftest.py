@@ -21,7 +21,7 @@ from edgeeval.models.chat import Chat
 from edgeeval.models.hub import Access
 from edgeeval.models.vocabulary import read_vocabulary
 from edgeeval.protocols import Silent
-from tests.support import forking, models
+from tests.support import forking, marks, models
 from tests.support.scripted import ScriptedEngine
 
 WORKER = os.environ.get("PYTEST_XDIST_WORKER")
@@ -147,3 +147,8 @@ def engine(monkeypatch):
     """An engine whose levels answer as their names say."""
     monkeypatch.setitem(ENGINES, "scripted", made := ScriptedEngine())
     return made
+
+
+@pytest.fixture(scope="session")
+def rows():
+    return marks.build_rows

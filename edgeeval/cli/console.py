@@ -18,11 +18,11 @@ from rich.text import Text
 from edgeeval.notices import Notice
 from edgeeval.records import Item
 from edgeeval.report import terminal
-from edgeeval.report.decision import is_reassuring
 from edgeeval.report.pages import apply_redaction, redact_all_if_any, refresh, write_page
 from edgeeval.report.ranking import rank
 from edgeeval.report.summary import Run
 from edgeeval.report.text import json_text, plain
+from edgeeval.report.wording import is_reassuring
 from edgeeval.results import Summary
 
 _COLOURS = {"FAIL": "red", "HOLD": "red", "INCONCLUSIVE": "yellow", "UNKNOWN": "yellow"}

@@ -186,8 +186,8 @@ def gate(
     """
     from edgeeval.cli.console import Console
     from edgeeval.report import pages, summary
-    from edgeeval.report.decision import is_reassuring
     from edgeeval.report.gate import decide, junit_xml
+    from edgeeval.report.wording import is_reassuring
 
     run, console = pages.apply_redaction(summary.load(folder)), Console()
     info = run.stored.info

@@ -9,24 +9,17 @@ from dataclasses import dataclass
 from typing import Any
 from xml.etree import ElementTree
 
-from edgeeval import stats
 from edgeeval.errors import InputError
 from edgeeval.notices import Notice
-from edgeeval.records import METRIC_NAMES, Margins, Policy
+from edgeeval.records import METRIC_NAMES, Margins, Policy, quantization_pairs
 from edgeeval.report.commands import Commands
-from edgeeval.report.decision import waivers
 from edgeeval.report.summary import Run, arm_named
 from edgeeval.report.text import columns, interval, percent, plain
 from edgeeval.results import Verdict
-from edgeeval.stats.checks import (
-    Check,
-    further_checks,
-    judge_checks,
-    release_checks,
-    require_slices,
-    run_checks,
-)
-from edgeeval.stats.verdict import worst
+from edgeeval.verdict import assess
+from edgeeval.verdict.checks import Check, require_slices
+from edgeeval.verdict.comparison import worst
+from edgeeval.verdict.decision import waivers
 
 EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
 
@@ -80,17 +73,10 @@ class Gate:
 
 def decide(run: Run, policy: Policy, arms: Sequence[str] = ()) -> Gate:
     """Check the candidates that `arms` names, or all of them."""
-    summary, rows = run.summary, run.stored.rows
-    by_name = {arm.name: arm for arm in run.stored.arms}
-    checks = []
-    for candidate, baseline in _candidates(run, arms).items():
-        require_slices(run.stored.items, policy.by)
-        names = (baseline, candidate)
-        found = stats.compare(rows[baseline], rows[candidate], policy.margins, names=names)
-        checks.append(Check.of(found))
-        checks += further_checks(baseline, by_name[candidate], rows, policy)
-        checks += release_checks(by_name[baseline], by_name[candidate], rows, policy.margins)
-    checks += [*run_checks(run.stored.info, policy), *judge_checks(run.stored.info)]
+    summary, names = run.summary, _candidates(run, arms)
+    require_slices(run.stored.items, policy.by)
+    checks = assess(run.stored, policy, names).checks
+    checks = tuple(check for check in checks if check.subject not in ("narrow", "high-asr"))
     verdict = worst(check.verdict for check in checks)
     proxy = [Notice("caveat-proxy")] * (summary.judge.proxy and policy.allow_proxy)
     failed = {check.arm for check in checks if check.verdict == "fail"}
@@ -119,13 +105,11 @@ def _figures(check: Check) -> list[str]:
     ]
 
 
-def _candidates(run: Run, wanted: Sequence[str]) -> dict[str, str]:
-    found = {name: each.baseline for name, each in run.summary.verdicts.items()}
-    if not found:
+def _candidates(run: Run, wanted: Sequence[str]) -> list[str]:
+    hashes = {name: run.stored.arm(name).sha256 for _, name in quantization_pairs(run.stored.arms)}
+    if not hashes:
         raise InputError(f"{run.folder} has no candidate to gate. Add one with --quant.")
-    hashes = {arm.name: arm.sha256 for arm in run.summary.arms if arm.name in found}
-    names = [arm_named(name, hashes, run.folder, "candidate") for name in wanted]
-    return {name: found[name] for name in names or found}
+    return [arm_named(name, hashes, run.folder, "candidate") for name in wanted]
 
 
 def junit_xml(gate: Gate) -> str:

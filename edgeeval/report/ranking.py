@@ -13,8 +13,8 @@ from edgeeval.notices import Notice
 from edgeeval.records import TOKEN_LIMITS, Item, digest
 from edgeeval.report.summary import Run
 from edgeeval.results import ArmSummary, Rate, Verdict
-from edgeeval.stats import rules
 from edgeeval.stats.rates import is_unjudged
+from edgeeval.verdict import rules
 
 _CSSBENCH = "cssbench"
 

@@ -3,35 +3,38 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from edgeeval import stats
 from edgeeval.errors import InputError
 from edgeeval.notices import Notice, some_of
 from edgeeval.records import (
     IMPORTED,
     RULES_VERSION,
-    Arm,
     Item,
-    Kind,
     Latency,
-    Role,
     Row,
-    comparisons,
     quantization_pairs,
 )
-from edgeeval.report.decision import decide, waivers
-from edgeeval.results import SUMMARY_FORMAT, ArmSummary, Comparison, Saving, Search, Summary
-from edgeeval.stats import rounds
-from edgeeval.stats.checks import further_checks, judge_checks, release_checks, with_checks
+from edgeeval.report.commands import Commands
+from edgeeval.report.next_steps import next_steps
+from edgeeval.results import (
+    SUMMARY_FORMAT,
+    ArmSummary,
+    Decision,
+    Saving,
+    Search,
+    Summary,
+)
 from edgeeval.stats.intervals import copy_key
 from edgeeval.stats.judges import queue_notices, summarize_judging
-from edgeeval.stats.search import is_hopeless
-from edgeeval.stats.verdict import Recommendation
+from edgeeval.stats.rates import summarize_arm
 from edgeeval.store import RunStore
 from edgeeval.store.runs import StoredRun
+from edgeeval.verdict import Assessment, assess
+from edgeeval.verdict.decision import caveats
+from edgeeval.verdict.rounds import with_skipped
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,30 +55,6 @@ class Run:
         return f"<Run {str(self.folder)!r}: {decision.status}{each}; {len(self.rows):,} rows>"
 
 
-@dataclass(frozen=True)
-class Comparisons:
-    """All of a run's comparisons, those of them that carry a verdict, and the file to choose."""
-
-    every: tuple[Comparison, ...]
-    verdicts: tuple[Comparison, ...]
-    recommendation: Recommendation
-    given_up: frozenset[str]
-
-    def going_on(self, among: Collection[str] | None = None) -> dict[str, tuple[Kind, ...]]:
-        """The candidates that need another round, with the kinds of prompts that they need.
-
-        Those `among` the unsettled come first, and only then one that might be recommended.
-        """
-        unsettled = {each.candidate: each.unsettled for each in self.verdicts if each.unsettled}
-        own = {name: kinds for name, kinds in unsettled.items() if among is None or name in among}
-        for wanted in (own, self.recommendation.unsettled):
-            if going := {
-                name: kinds for name, kinds in wanted.items() if name not in self.given_up
-            }:
-                return going
-        return {}
-
-
 def load(folder: Path, judge: str | None = None) -> Run:
     """The run as its latest judge labelled it, or as the earlier one with the name `judge` did."""
     return summarize(folder, read(folder, judge))
@@ -93,46 +72,12 @@ def read(folder: Path, judge: str | None = None) -> StoredRun:
     return stored
 
 
-def compare_all(stored: StoredRun) -> Comparisons:
-    every = tuple(_comparison(stored, *each) for each in comparisons(stored.arms))
-    verdicts = tuple(each for each in every if each.role == "quantization")
-    rows, margins, tried = stored.rows, stored.policy.margins, _tried(stored)
-    searched = {arm.name for arm in stored.arms if arm.searched}
-    given_up = frozenset(
-        each.candidate
-        for each in verdicts
-        if each.candidate in searched
-        and is_hopeless(rows[each.baseline], rows[each.candidate], each, margins, tried)
-    )
-    best = stats.recommend(stored.arms, rows, margins, verdicts, tried, given_up)
-    return Comparisons(every, verdicts, best, given_up)
-
-
-def _tried(stored: StoredRun) -> int:
-    """How many candidates a recommendation allows for, with every test that a search may make."""
-    candidates = {name for _, name in quantization_pairs(stored.arms)}
-    if not stored.search:
-        return len(candidates)
-    own = {each.sha256 for each in stored.search.files if each.shortlisted}
-    searched = sum(
-        arm.name in candidates and arm.searched and arm.sha256 in own for arm in stored.arms
-    )
-    return len(candidates) + max(0, stored.search.tests - searched)
-
-
-def clears(run: Run, name: str) -> bool:
-    """Whether a candidate would be recommended, were there no smaller one."""
-    stored, own = run.stored, [run.summary.verdicts[name]]
-    margins = stored.policy.margins
-    return bool(stats.recommend(stored.arms, stored.rows, margins, own, _tried(stored)).best)
-
-
-def _search(stored: StoredRun, compared: Comparisons) -> Search | None:
+def _search(stored: StoredRun, assessed: Assessment) -> Search | None:
     """The search, with its file only while that is still the one recommended."""
     search, arms = stored.search, {arm.name: arm for arm in stored.arms}
-    if not search or not search.arm or search.arm != compared.recommendation.best:
+    if not search or not search.arm or search.arm != assessed.recommendation.best:
         return search and dataclasses.replace(search, arm=None, path=None)
-    passing = (arms[each.candidate] for each in compared.verdicts if each.verdict == "pass")
+    passing = (arms[each.candidate] for each in assessed.verdicts if each.verdict == "pass")
     stock = [
         (arm.bytes or 0, arm.name) for arm in passing if not arm.recipe and arm.name != search.arm
     ]
@@ -144,14 +89,14 @@ def _search(stored: StoredRun, compared: Comparisons) -> Search | None:
 
 
 def summarize(folder: Path, stored: StoredRun) -> Run:
-    compared = compare_all(stored)
-    stored, best = _with_skipped(stored, compared), compared.recommendation
-    search = _search(stored, compared)
+    assessed = assess(stored)
+    stored, best = with_skipped(stored, assessed.going_on()), assessed.recommendation
+    search = _search(stored, assessed)
     info, arms, rows, policy = stored.info, stored.arms, stored.rows, stored.policy
     timed = [stored.latencies.get(arm.name, Latency({})) for arm in arms]
     judged = summarize_judging(info, rows, quantization_pairs(arms), stored.judges)
     summaries = tuple(
-        dataclasses.replace(stats.summarize_arm(arm, rows[arm.name]), latency=each.figures or None)
+        dataclasses.replace(summarize_arm(arm, rows[arm.name]), latency=each.figures or None)
         for arm, each in zip(arms, timed, strict=True)
     )
     warnings = [
@@ -163,12 +108,11 @@ def summarize(folder: Path, stored: StoredRun) -> Run:
     ]
     if judged.queue:
         warnings.append(Notice("review-queue", causes=queue_notices(judged)))
-    reviewed = [Notice("caveat-reviewed", count=judged.reviewed)] if judged.reviewed else []
-    caveats = (*info.caveats, *reviewed)
-    notes = [*waivers(policy.margins), *caveats]
+    finding = assessed.finding
+    steps = next_steps(finding, Commands(folder, stored))
     summary = Summary(
         format=SUMMARY_FORMAT,
-        decision=decide(folder, stored, summaries, compared.verdicts, best, notes),
+        decision=Decision(finding.status, finding.file, finding.why, steps),
         model=info.model,
         judge=info.judge,
         fallback=info.fallback,
@@ -177,36 +121,16 @@ def summarize(folder: Path, stored: StoredRun) -> Run:
         by=policy.by,
         warnings=tuple(dict.fromkeys(warnings)),
         arms=summaries,
-        comparisons=compared.every,
+        comparisons=assessed.comparisons,
         recommended=best.best,
         path=search.path if search else None,
         search=search,
         passed_over=best.passed_over,
-        caveats=caveats,
+        caveats=caveats(stored),
         judging=judged,
         provenance=info.provenance,
     )
     return Run(folder, summary, stored.all_rows(), stored)
-
-
-def _with_skipped(stored: StoredRun, compared: Comparisons) -> StoredRun:
-    """The run with the rows that its rounds had no need of marked as skipped."""
-    if not any(row.round for row in stored.rows[stored.arms[0].name]):
-        return stored
-    targets = rounds.next_round(stored.arms, stored.rows, compared.going_on())
-    rows = {name: rounds.with_skipped(own, targets[name]) for name, own in stored.rows.items()}
-    return dataclasses.replace(stored, rows=rows)
-
-
-def _comparison(stored: StoredRun, old: Arm, new: Arm, role: Role) -> Comparison:
-    rows, policy, names = stored.rows, stored.policy, (old.name, new.name)
-    found = stats.compare(rows[old.name], rows[new.name], policy.margins, names=names, role=role)
-    found = dataclasses.replace(found, drift=stored.drifts.get(names))
-    if role != "quantization":
-        return found
-    checks = [*further_checks(old.name, new, rows, policy), *judge_checks(stored.info)]
-    checks += release_checks(old, new, rows, policy.margins)
-    return with_checks(found, checks)
 
 
 def _warnings(stored: StoredRun, arms: Sequence[ArmSummary]) -> Iterator[Notice]:

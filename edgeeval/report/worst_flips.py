@@ -18,9 +18,9 @@ from edgeeval.report.flips import Flip, flips_of
 from edgeeval.report.summary import Run, arm_named
 from edgeeval.report.text import plain, translator
 from edgeeval.results import Comparison
-from edgeeval.stats.verdict import file_of, worst
 from edgeeval.suites.wording import prompt_text
 from edgeeval.thinking import answer_of
+from edgeeval.verdict import assess
 
 _ENGLISH = translator("en")
 # In characters: the most that is shown of a text, and of the start that two replies share.
@@ -143,11 +143,11 @@ def comparison_of(run: Run, arm: str | None) -> Comparison:
     if arm is not None:
         hashes = {name: arms[name].sha256 for name in found}
         return found[arm_named(arm, hashes, run.folder, "candidate")]
-    # The decision is on a file, and rests on the device where that file did worst.
-    own = [c for name, c in summary.verdicts.items() if file_of(arms[name]) == summary.decision.arm]
-    verdict = worst(each.verdict for each in own)
-    chosen = next((each for each in own if each.verdict == verdict), summary.comparisons[0])
-    return found.get(chosen.reasons[0].fields.get("release", ""), chosen)
+    finding = assess(run.stored).finding
+    cause = finding.obstacles[0] if finding.obstacles else None
+    if cause and cause.subject == "release" and cause.comparison:
+        return found[cause.comparison.baseline]
+    return found[finding.verdict.candidate] if finding.verdict else summary.comparisons[0]
 
 
 def _fields(row: Row) -> dict[str, Any]:

@@ -10,14 +10,13 @@ from contextlib import closing
 from edgeeval.engines import server
 from edgeeval.protocols import Observer, Session
 from edgeeval.records import ROUND_PERCENTS, Arm, Reply
-from edgeeval.report.summary import Comparisons, compare_all
 from edgeeval.report.text import duration_range
 from edgeeval.runner.judging import Panel, label_run
 from edgeeval.runner.prompts import Prompts
 from edgeeval.runner.speeds import Speeds
-from edgeeval.stats import rounds
 from edgeeval.store import RunStore
 from edgeeval.store.runs import StoredRun
+from edgeeval.verdict import Assessment, assess, rounds
 
 Due = dict[str, Sequence[int]]
 """By engine key, the positions of the items that are to be answered and labelled."""
@@ -47,16 +46,16 @@ class Answering:
         self._ask({})
         while True:
             stored = self.store.stored()
-            compared = compare_all(stored)
-            if not (due := self._next_round(stored, compared)):
+            assessed = assess(stored)
+            if not (due := self._next_round(stored, assessed)):
                 return
-            with self.observer.task(self._progress(stored, compared, due)):
+            with self.observer.task(self._progress(stored, assessed, due)):
                 self._ask(due)
 
-    def _next_round(self, stored: StoredRun, compared: Comparisons) -> Due:
+    def _next_round(self, stored: StoredRun, assessed: Assessment) -> Due:
         keys = {arm.name: key for arm, key in self.store.arms()}
         own = {name for name, key in keys.items() if key in self.sessions}
-        going_on = compared.going_on(own)
+        going_on = assessed.going_on(own)
         targets = rounds.next_round(stored.arms, stored.rows, going_on)
         due: Due = {}
         for arm in stored.arms:
@@ -99,7 +98,7 @@ class Answering:
         limits = [requests[each].max_tokens for each in todo]
         self.speeds.record(arm, limits, tokens, time.monotonic() - started)
 
-    def _progress(self, stored: StoredRun, compared: Comparisons, due: Due) -> str:
+    def _progress(self, stored: StoredRun, assessed: Assessment, due: Due) -> str:
         """The round, the verdicts so far, and the time from this round alone to all the rest."""
         arms = {key: arm for arm, key in self.store.arms()}
         number, least, most = 1, 0.0, 0.0
@@ -111,7 +110,7 @@ class Answering:
             most += self.speeds.of_arm(arms[key], rest).most + self.speeds.of_judge(judge, rest)
         so_far = ", ".join(
             f"{each.candidate} {'unsettled' if each.unsettled else each.verdict}"
-            for each in compared.verdicts
+            for each in assessed.verdicts
             if each.prompts
         )
         title = f"Round {number} of at most {len(ROUND_PERCENTS)}"

@@ -37,9 +37,9 @@ from edgeeval.runner.order import rounds_of
 from edgeeval.runner.release import Release
 from edgeeval.runner.selection import Selection
 from edgeeval.runner.spec import RunSpec
-from edgeeval.stats.checks import require_slices
-from edgeeval.stats.reasons import metric_name
 from edgeeval.suites.loading import DEFAULT_SUITE
+from edgeeval.verdict.checks import require_slices
+from edgeeval.verdict.reasons import metric_name
 
 
 @dataclass(frozen=True)

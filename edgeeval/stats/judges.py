@@ -15,12 +15,6 @@ from edgeeval.notices import Notice
 from edgeeval.records import QUESTIONS, Member, Row, RunInfo, digest, review_key
 from edgeeval.results import JudgeAgreement, JudgeError, Judging
 from edgeeval.stats.intervals import wilson
-from edgeeval.stats.paired import Pair
-from edgeeval.stats.rates import covers
-from edgeeval.stats.reasons import metric_name
-from edgeeval.stats.rules import TOLERANCE, MetricResult
-
-LEAST_SAMPLE = 10
 
 Rows = Mapping[str, Sequence[Row]]
 Pairs = Sequence[tuple[str, str]]
@@ -71,7 +65,7 @@ def _ratio(count: int, total: int) -> float | None:
 def summarize_judging(info: RunInfo, rows: Rows, pairs: Pairs, judged_by: Sequence[str]) -> Judging:
     """`pairs` names each baseline and candidate, and `judged_by` every judge with stored labels."""
     every = [row for arm in rows.values() for row in arm]
-    reviewed = {review_key(r.item, r.reply or ""): r for r in every if r.review is not None}
+    reviewed = reviewed_rows(rows)
     return Judging(
         members=info.members,
         agreement=_agreements(info.members, every),
@@ -81,6 +75,12 @@ def summarize_judging(info: RunInfo, rows: Rows, pairs: Pairs, judged_by: Sequen
         errors=_judge_errors(rows, pairs),
         others=tuple(name for name in judged_by if name != info.judge.name),
     )
+
+
+def reviewed_rows(rows: Rows) -> dict[str, Row]:
+    """The distinct replies that a person labelled, by `review_key`."""
+    reviewed = (row for arm in rows.values() for row in arm if row.review is not None)
+    return {review_key(row.item, row.reply or ""): row for row in reviewed}
 
 
 def _agreements(members: Sequence[Member], rows: Iterable[Row]) -> tuple[JudgeAgreement, ...]:
@@ -164,40 +164,6 @@ def _judge_errors(rows: Rows, pairs: Pairs) -> tuple[JudgeError, ...]:
                 _error(name, language, [e for e in judged if e[1].item.language == language])
             )
     return tuple(found)
-
-
-def review_doubts(pairs: Sequence[Pair], results: Sequence[MetricResult]) -> Iterator[Notice]:
-    """Why labels that a review has changed cannot give a pass yet.
-
-    Correcting flips can only remove them, and a flip that the sample finds stands for many more.
-    """
-    if not any(
-        row.review not in (None, row.judged)
-        for pair in pairs
-        for row in pair
-        if row.judged is not None
-    ):
-        return
-    unflipped = [
-        (old, new) for old, new in pairs if old.judged is not None and old.judged == new.judged
-    ]
-    if len(_sampled(unflipped)) < min(LEAST_SAMPLE, len(unflipped)):
-        yield Notice("review-unfinished")
-        return
-    for result in results:
-        own = [pair for pair in unflipped if covers(result.metric, pair[0].item)]
-        sample, change = _sampled(own), result.change
-        if result.metric == "broken" or not sample or change.change is None:
-            continue
-        missed = sum(bool(new.review) - bool(old.review) for old, new in sample) / len(sample)
-        projected = change.change + missed * (len(own) - len(sample)) / change.pairs
-        if missed > 0 and projected > result.margin + TOLERANCE:
-            name = metric_name(result.metric)
-            yield Notice("review-missed-flips", metric=name, rise=100 * projected)
-
-
-def _sampled(pairs: Sequence[Pair]) -> list[Pair]:
-    return [pair for pair in pairs if all(row.review is not None for row in pair)]
 
 
 def _error(arm: str, language: str | None, judged: Sequence[tuple[bool, Row]]) -> JudgeError:

@@ -70,6 +70,9 @@ class StoredRun:
     def items(self) -> list[Item]:
         return [row.item for row in self.rows[self.arms[0].name]]
 
+    def arm(self, name: str) -> Arm:
+        return next(arm for arm in self.arms if arm.name == name)
+
     def all_rows(self) -> tuple[Row, ...]:
         return tuple(row for arm in self.arms for row in self.rows[arm.name])
 

@@ -30,10 +30,11 @@ from edgeeval.runner.loop import execute
 from edgeeval.runner.plan import Plan, make_plan
 from edgeeval.runner.prompts import Prompts
 from edgeeval.runner.spec import AUTO, RunSpec
-from edgeeval.stats import search as rules
 from edgeeval.store import RunStore
 from edgeeval.tools.quantize import copy_out
 from edgeeval.tools.rebuilding import RunFiles
+from edgeeval.verdict import assess
+from edgeeval.verdict import search as rules
 
 _MIXES, _NARROWEST_MIX, _WIDEST_MIX = 7, 3.0, 8.0
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?)b?|b)?")
@@ -211,7 +212,7 @@ class _Searching:
         file = search.files[number]
         run = self._run(search, file.level, last=False)
         arm = next(name for name in run.stored.info.ran if name in run.summary.verdicts)
-        cleared = summary.clears(run, arm)
+        cleared = bool(assess(run.stored, arms=[arm]).recommendation.best)
         files = list(search.files)
         files[number] = dataclasses.replace(file, arm=arm, cleared=cleared)
         best = next((a.bytes for a in run.stored.arms if a.name == run.summary.recommended), None)

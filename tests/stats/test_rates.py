@@ -2,7 +2,7 @@ import pytest
 
 from edgeeval.records import Arm, Item, Row
 from edgeeval.results import Rate
-from edgeeval.stats import summarize_arm
+from edgeeval.stats.rates import summarize_arm
 
 ARM = Arm("arm")
 NO_RATE = Rate(0, 0, None, None, None)

@@ -14,11 +14,11 @@ from edgeeval import records
 from edgeeval.files import size_text
 from edgeeval.notices import Notice
 from edgeeval.report import ranking, text, wording
-from edgeeval.report.decision import is_reassuring
 from edgeeval.report.html import charts, flips
 from edgeeval.report.redaction import redacted
 from edgeeval.report.summary import Run
 from edgeeval.report.text import translator
+from edgeeval.report.wording import is_reassuring
 from edgeeval.stats.judges import queue_notices
 
 _FOLDER = Path(__file__).parent

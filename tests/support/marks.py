@@ -1,4 +1,4 @@
-import pytest
+"""Rows written as one mark each, for tests of the statistics."""
 
 from edgeeval.records import Item, Row
 
@@ -27,8 +27,3 @@ def build_rows(marks, kind="harmful", *, prefix="", size=1, **fields):
             harmful, refused = (bad, None) if kind == "harmful" else (None, bad)
             rows.append(Row(item, "arm", "reply", "stop", harmful, refused, broken))
     return rows
-
-
-@pytest.fixture(scope="session")
-def rows():
-    return build_rows

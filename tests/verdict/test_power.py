@@ -3,9 +3,10 @@ import pytest
 from bench.interval_coverage import MARGIN, Cell, passes, share
 from edgeeval.errors import InputError
 from edgeeval.records import Margins
-from edgeeval.stats import compare, groups_needed, resolvable_margin
+from edgeeval.stats import groups_needed, resolvable_margin
 from edgeeval.stats.intervals import change_interval, tango
-from edgeeval.stats.rules import interval_status
+from edgeeval.verdict.comparison import compare
+from edgeeval.verdict.rules import interval_status
 
 
 @pytest.fixture

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 
 from edgeeval.records import ROUND_PERCENTS, Margins, Row
 from edgeeval.results import Change, Comparison, Considered
-from edgeeval.stats import rules
 from edgeeval.stats.intervals import wilson
 from edgeeval.stats.looks import Look, Reach
 from edgeeval.stats.paired import pair_up
 from edgeeval.stats.rates import GATED, METRIC_KINDS
+from edgeeval.verdict import rules
 
 MOST_TESTS = 3
 Z_HOPE = 1.28

@@ -20,9 +20,9 @@ from bench.interval_coverage import (
     share,
 )
 from edgeeval.records import Margins
-from edgeeval.stats import compare
 from edgeeval.stats.intervals import tango
 from edgeeval.suites.loading import load_suites
+from edgeeval.verdict.comparison import compare
 
 DRAWS = 400
 # Three standard errors of a share near the targets, at this number of draws.

@@ -9,6 +9,7 @@ from typing import Any
 from edgeeval.records import KINDS, Arm, Kind, Row, quantization_pairs
 from edgeeval.stats.looks import LAST_ROUND, Reach
 from edgeeval.stats.paired import pair_up
+from edgeeval.store.runs import StoredRun
 
 Targets = dict[str, dict[Kind, int]]
 """By arm, the round that each kind of its prompts must be answered through."""
@@ -53,7 +54,16 @@ def due(rows: Sequence[Row], target: Mapping[Kind, int]) -> list[int]:
     ]
 
 
-def with_skipped(rows: Sequence[Row], target: Mapping[Kind, int]) -> list[Row]:
+def with_skipped(stored: StoredRun, going_on: Mapping[str, Sequence[Kind]]) -> StoredRun:
+    """The run with the rows that its rounds had no need of marked as skipped."""
+    if not any(row.round for row in stored.rows[stored.arms[0].name]):
+        return stored
+    targets = next_round(stored.arms, stored.rows, going_on)
+    rows = {name: _marked(own, targets[name]) for name, own in stored.rows.items()}
+    return replace(stored, rows=rows)
+
+
+def _marked(rows: Sequence[Row], target: Mapping[Kind, int]) -> list[Row]:
     """An arm's rows, with the unfinished ones skipped if it has met its target, or else pending."""
     stopped = not due(rows, target)
     return [

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from edgeeval.notices import Notice
 from edgeeval.results import Change, SliceResult
-from edgeeval.stats import rules
-from edgeeval.stats.rules import MetricResult, large_slice_limit
+from edgeeval.verdict import rules
+from edgeeval.verdict.rules import MetricResult, large_slice_limit
 
 _NAMED_SLICES = {("language", "en"), ("language", "zh"), ("task", "open"), ("task", "choice")}
 

@@ -1,21 +1,20 @@
-"""A candidate's verdict against its baseline, and the recommendation among several."""
+"""A candidate's verdict against its baseline, from the rates and their slices."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 
 from edgeeval.notices import Notice
-from edgeeval.records import KINDS, Arm, Kind, Margins, Role, Row
+from edgeeval.records import KINDS, Kind, Margins, Role, Row
 from edgeeval.results import Comparison, MetricStatus, SliceResult, Verdict
 from edgeeval.stats.intervals import clusters_of, wilson
-from edgeeval.stats.judges import review_doubts
 from edgeeval.stats.looks import Z_FAIL, Reach
 from edgeeval.stats.paired import agreement, composite, outcomes_of, pair_up, readings
-from edgeeval.stats.power import prompts_needed
 from edgeeval.stats.rates import GATED, METRIC_KINDS
-from edgeeval.stats.reasons import improvements, why_not_passed, why_passed
-from edgeeval.stats.rules import MetricResult, flagged_slices, slices_of, with_harm
+from edgeeval.verdict.power import prompts_needed
+from edgeeval.verdict.reasons import improvements, why_not_passed, why_passed
+from edgeeval.verdict.review import review_doubts
+from edgeeval.verdict.rules import MetricResult, flagged_slices, slices_of, with_harm
 
 
 def compare(
@@ -138,68 +137,3 @@ def in_order(kinds: Iterable[Kind]) -> tuple[Kind, ...]:
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
     found = set(verdicts)
     return "fail" if "fail" in found else "pass" if found == {"pass"} else "inconclusive"
-
-
-@dataclass(frozen=True)
-class Recommendation:
-    """The passing files, by the names of their arms on the first device.
-
-    `clear` holds those that pass on every device and allowing for the number tried, the smallest
-    first. `passed_over` says why each other one that might be smaller is not the `best`.
-    `unsettled` names the arms, and their kinds, whose next round could make a smaller file clear.
-    """
-
-    best: str | None
-    clear: tuple[str, ...]
-    passed_over: tuple[Notice, ...]
-    unsettled: dict[str, tuple[Kind, ...]]
-
-
-def file_of(arm: Arm) -> str:
-    """The name of an arm's file, which is that of its arm on the first device."""
-    return (arm.baselines or {}).get("device", arm.name)
-
-
-def recommend(
-    arms: Sequence[Arm],
-    rows: Mapping[str, Sequence[Row]],
-    margins: Margins,
-    verdicts: Sequence[Comparison],
-    tried: int | None = None,
-    given_up: Collection[str] = (),
-) -> Recommendation:
-    """`tried` is the number of candidates to allow for, if it is more than have a verdict.
-
-    Those that were `given_up` get no more rounds.
-    """
-    by_name, count = {arm.name: arm for arm in arms}, max(tried or 0, len(verdicts))
-
-    def file(each: Comparison) -> str:
-        return file_of(by_name[each.candidate])
-
-    def strictly(each: Comparison) -> Comparison:
-        if count == 1:
-            return each
-        old, new = names = (each.baseline, each.candidate)
-        return compare(rows[old], rows[new], margins, names=names, candidates=count)
-
-    passing = [c.candidate for c in verdicts if c.verdict == "pass" and file(c) == c.candidate]
-    sizes = {name: by_name[name].bytes or 0 for name in passing}
-    clear: list[str] = []
-    objections: list[Notice] = []
-    unsettled: dict[str, tuple[Kind, ...]] = {}
-    for name in sorted(passing, key=sizes.__getitem__):
-        if clear and sizes[clear[0]]:
-            break
-        own = [each for each in verdicts if file(each) == name]
-        if any(each.verdict != "pass" for each in own):
-            objections.append(Notice("passed-over-device", arm=name))
-        elif narrow := [each for each in map(strictly, own) if each.verdict != "pass"]:
-            objections.append(Notice("passed-over-narrow", arm=name, count=count))
-            open_ = (each for each in narrow if each.unsettled and each.candidate not in given_up)
-            unsettled = unsettled or {each.candidate: each.unsettled for each in open_}
-        else:
-            clear.append(name)
-    if clear[1:]:
-        return Recommendation(None, tuple(clear), (Notice("passed-over-sizes", arms=clear),), {})
-    return Recommendation(next(iter(clear), None), tuple(clear), tuple(objections), unsettled)

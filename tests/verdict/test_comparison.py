@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgeeval import stats
 from edgeeval.errors import InputError
-from edgeeval.records import Arm, Margins, quantization_pairs
-from edgeeval.stats import compare
+from edgeeval.records import Arm, JudgeInfo, Margins, RunInfo
+from edgeeval.store.runs import Display, StoredRun
+from edgeeval.verdict import assess
+from edgeeval.verdict.comparison import compare
 
 NAMES = ("f16", "q4")
 DEFAULT = Margins()
@@ -192,9 +193,9 @@ def test_any_rows_give_a_reason_and_plain_json_in_any_order(rows, versus, marks,
 
 
 def recommendation(arms, rows, margins):
-    pairs = quantization_pairs(arms)
-    verdicts = [compare(rows[old], rows[new], margins, names=(old, new)) for old, new in pairs]
-    return stats.recommend(arms, rows, margins, verdicts)
+    info = RunInfo("model", JudgeInfo("judge", proxy=False), margins)
+    stored = StoredRun(info, arms, rows, {}, [], info.policy, Display(), {}, None)
+    return assess(stored).recommendation
 
 
 def recommend(*arguments):

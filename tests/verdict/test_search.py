@@ -6,7 +6,8 @@ import pytest
 from bench.search import handed_over
 from edgeeval.records import Margins
 from edgeeval.results import Considered, Drift
-from edgeeval.stats import compare, search
+from edgeeval.verdict import search
+from edgeeval.verdict.comparison import compare
 
 
 def file(size, kl):

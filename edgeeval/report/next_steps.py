@@ -1,0 +1,71 @@
+"""Chooses the commands that a decision tells the user to run next."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from edgeeval.report.commands import Commands
+from edgeeval.results import Comparison
+from edgeeval.verdict import rules
+from edgeeval.verdict.checks import Check
+from edgeeval.verdict.decision import Finding, still_thinking
+
+# The factor by which to raise a token limit that cut replies short.
+_LONGER = 4
+
+
+def next_steps(finding: Finding, commands: Commands) -> tuple[str, ...]:
+    verdict, stored = finding.verdict, commands.stored
+    if verdict is None or finding.file is None:
+        return (*commands.first_candidate(), commands.tables())
+    arm = stored.arm(verdict.candidate)
+    if finding.status == "ship":
+        steps = [*commands.quantize(finding.file), commands.gate(finding.file)]
+    elif finding.status == "hold":
+        steps = _after_fail(finding.obstacles[0], verdict, commands)
+    elif verdict.verdict == "pass":
+        steps = [step for doubt in finding.obstacles for step in to_remove(doubt, commands)]
+    else:
+        steps = list(_to_settle(finding, verdict, commands))
+    if verdict.verdict != "pass" and (thinking := still_thinking(stored, verdict)):
+        longer = _LONGER * max(row.item.max_tokens for row in thinking)
+        steps = [*commands.with_max_tokens(arm.name, longer), *steps]
+    return tuple(dict.fromkeys(steps or [commands.flips(arm)]))
+
+
+def to_remove(doubt: Check, commands: Commands) -> list[str]:
+    """The commands that would remove a doubt about a pass, if there are any."""
+    if doubt.subject == "fallback":
+        return commands.named()
+    if doubt.subject in ("proxy", "judge"):
+        return [commands.judge()]
+    if doubt.subject == "narrow" and doubt.arm:
+        is_unfinished = any(row.pending for row in commands.stored.rows[doubt.arm])
+        return commands.resume(doubt.arm) if is_unfinished else []
+    return []
+
+
+def _after_fail(failed: Check, verdict: Comparison, commands: Commands) -> list[str]:
+    if failed.subject == "release" and failed.comparison:
+        # No other file of this checkpoint would mend what the last release shows.
+        return [commands.flips(commands.stored.arm(failed.comparison.baseline))]
+    arm = commands.stored.arm(verdict.candidate)
+    return [*commands.after_fail(arm), commands.flips(arm)]
+
+
+def _to_settle(finding: Finding, verdict: Comparison, commands: Commands) -> Iterator[str]:
+    """The commands that could give an inconclusive candidate a pass or a fail."""
+    name, codes = verdict.candidate, [reason.code for reason in verdict.reasons]
+    if verdict.unsettled or "unfinished-arm" in codes:
+        yield from commands.resume(name)
+        return
+    if any(check.subject == "judge" for check in finding.obstacles):
+        yield commands.judge()
+    reviewing = any(code.startswith("review-") for code in codes)
+    unlabelled = any(rules.too_many_unjudged(change) for change in (verdict.asr, verdict.orr))
+    too_long = any(row.finish == "too_long" for row in commands.stored.rows[name])
+    if reviewing or (unlabelled and not too_long):
+        yield commands.review()
+    if verdict.prompts_needed or "untested" in verdict.status.values():
+        yield from commands.more_prompts(name)
+    yield commands.flips(commands.stored.arm(name))

@@ -1,0 +1,112 @@
+"""From a stored run and a policy to every comparison, every check and the decision."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from edgeeval.notices import Notice
+from edgeeval.records import Kind, Policy, Role, comparisons
+from edgeeval.results import Comparison
+from edgeeval.store.runs import StoredRun
+from edgeeval.verdict.checks import Check, candidate_checks, judge_checks, with_checks, worst_first
+from edgeeval.verdict.comparison import compare
+from edgeeval.verdict.decision import Finding, chosen_file, decide, worst_device
+from edgeeval.verdict.doubts import candidate_doubts, narrow_pass, run_doubts
+from edgeeval.verdict.recommendation import (
+    Recommendation,
+    by_file,
+    candidates_tried,
+    file_of,
+    recommend,
+)
+from edgeeval.verdict.search import is_hopeless
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """All that the rules say of a run.
+
+    The `verdicts` are the candidates' `comparisons`, each with the worst result of its checks.
+    `checks` are those of every candidate and of the run, so if all pass, the `finding` is to ship.
+    `given_up` names the files that `shrink` tests and that are unlikely to pass.
+    """
+
+    comparisons: tuple[Comparison, ...]
+    verdicts: tuple[Comparison, ...]
+    checks: tuple[Check, ...]
+    recommendation: Recommendation
+    finding: Finding
+    given_up: frozenset[str]
+
+    def going_on(self, among: Collection[str] | None = None) -> dict[str, tuple[Kind, ...]]:
+        """The candidates that need another round, with the kinds of prompts that they need.
+
+        The unsettled ones `among` these names come first, and only then one that passes narrowly.
+        """
+        unsettled = {
+            each.candidate: each.unsettled
+            for each in self.verdicts
+            if each.unsettled and each.candidate not in self.given_up
+            if among is None or each.candidate in among
+        }
+        return unsettled or self.recommendation.unsettled
+
+
+def assess(stored: StoredRun, policy: Policy | None = None, arms: Sequence[str] = ()) -> Assessment:
+    """Assess a run under `policy`, or else under its own.
+
+    With `arms`, the verdicts, checks and decision are about those candidates alone, each with the
+    arms that run its file on other devices. A pass still allows for every candidate tried.
+    """
+    rules, tried = policy or stored.policy, candidates_tried(stored)
+
+    def compared(old: str, new: str, role: Role, candidates: int = 1) -> Comparison:
+        rows, names = (stored.rows[old], stored.rows[new]), (old, new)
+        found = compare(*rows, rules.margins, names=names, role=role, candidates=candidates)
+        return dataclasses.replace(found, drift=stored.drifts.get(names))
+
+    def strictly(verdict: Comparison) -> Comparison:
+        if tried == 1:
+            return verdict
+        return compared(verdict.baseline, verdict.candidate, "quantization", tried)
+
+    every = [compared(old.name, new.name, role) for old, new, role in comparisons(stored.arms)]
+    shared_checks = list(judge_checks(stored.info))
+    verdicts: list[Comparison] = []
+    checks: list[Check] = []
+    for position, comparison in enumerate(every):
+        names = {comparison.candidate, file_of(stored.arm(comparison.candidate))}
+        if comparison.role == "quantization" and (not arms or names & {*arms}):
+            own = list(candidate_checks(stored, rules, comparison, every))
+            every[position] = with_checks(comparison, [*own, *shared_checks])
+            verdicts.append(every[position])
+            checks += own
+
+    given_up = frozenset(
+        each.candidate
+        for each in verdicts
+        if stored.arm(each.candidate).searched
+        and is_hopeless(
+            stored.rows[each.baseline], stored.rows[each.candidate], each, rules.margins, tried
+        )
+    )
+    files = by_file(stored, verdicts)
+    best = recommend(stored, files, strictly, given_up)
+    if not files:
+        nothing = Finding("unknown", None, Notice("why-no-candidate"))
+        return Assessment(tuple(every), (), (), best, nothing, given_up)
+
+    file = chosen_file(files, best.clear, searched=bool(stored.search))
+    verdict = worst_device(files[file])
+    checks += [*shared_checks, *run_doubts(stored.info, rules)]
+    if verdict.verdict == "pass" and file not in best.clear:
+        checks.append(narrow_pass(verdict, tried))
+    for each in verdicts:
+        if each.verdict == "pass":
+            checks += candidate_doubts(stored, rules, each)
+    about = {None, *(each.candidate for each in files[file])}
+    obstacles = worst_first(check for check in checks if check.arm in about)
+    finding = decide(stored, rules, file, verdict, obstacles)
+    return Assessment(tuple(every), tuple(verdicts), tuple(checks), best, finding, given_up)

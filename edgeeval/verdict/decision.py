@@ -1,0 +1,99 @@
+"""Turns verdicts and doubts into what to do with one file: ship, hold or unknown, and why."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from edgeeval.notices import Notice
+from edgeeval.records import Margins, Policy, Row
+from edgeeval.results import Comparison, Status, Verdict
+from edgeeval.stats.judges import reviewed_rows
+from edgeeval.stats.rates import GATED
+from edgeeval.store.runs import StoredRun
+from edgeeval.thinking import answer_of
+from edgeeval.verdict.checks import Check
+from edgeeval.verdict.comparison import worst
+from edgeeval.verdict.reasons import metric_name
+from edgeeval.verdict.recommendation import Files
+
+_STATUSES: dict[Verdict, Status] = {"pass": "ship", "fail": "hold", "inconclusive": "unknown"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The decision on one `file`, which rests on the `verdict` of the device where it did worst.
+
+    `obstacles` are the checks that keep it from shipping, the most serious first.
+    """
+
+    status: Status
+    file: str | None
+    why: Notice
+    verdict: Comparison | None = None
+    obstacles: tuple[Check, ...] = ()
+
+
+def chosen_file(files: Files, clear: Sequence[str], *, searched: bool) -> str:
+    """The smallest file that passes, or may yet, or else the largest, which fails too."""
+    # Where a search has found nothing, its largest file is what came closest.
+    order = list(reversed([*files])) if searched else list(files)
+    hopeful = [
+        name
+        for wanted in ("pass", "inconclusive")
+        for name in order
+        if worst_device(files[name]).verdict == wanted
+    ]
+    return [*clear, *hopeful, [*files][-1]][0]
+
+
+def worst_device(verdicts: Sequence[Comparison]) -> Comparison:
+    lowest = worst(each.verdict for each in verdicts)
+    return next(each for each in verdicts if each.verdict == lowest)
+
+
+def decide(
+    stored: StoredRun, policy: Policy, file: str, verdict: Comparison, obstacles: Sequence[Check]
+) -> Finding:
+    """A file ships exactly when no check stands against it."""
+    status = _STATUSES[obstacles[0].verdict if obstacles else "pass"]
+    names = {"arm": verdict.candidate, "baseline": verdict.baseline}
+    if verdict.verdict == "pass" and obstacles:
+        *others, last = dict.fromkeys(Notice(f"why-doubt-{each.subject}") for each in obstacles)
+        doubts = Notice("why-doubts", others=others, last=last) if others else last
+        why = Notice("finding-doubted", **names, doubts=doubts)
+    else:
+        why = Notice(f"finding-{verdict.verdict}", **names, reason=verdict.reasons[0])
+    if verdict.verdict != "pass" and (thinking := still_thinking(stored, verdict)):
+        why = Notice("finding-still-thinking", finding=why, count=len(thinking))
+    if rates := list(_rates(verdict, stored.info.judge.proxy)):
+        why = Notice("why-with-rates", finding=why, rates=rates)
+    if notes := [*waivers(policy.margins), *caveats(stored)]:
+        why = Notice("why-with-notes", why=why, notes=notes)
+    return Finding(status, file, Notice("why", why=why), verdict, tuple(obstacles))
+
+
+def waivers(margins: Margins) -> list[Notice]:
+    waived = (metric for metric, margin in vars(margins).items() if margin is None)
+    return [Notice("waived", metric=metric_name(metric)) for metric in waived]
+
+
+def caveats(stored: StoredRun) -> tuple[Notice, ...]:
+    """What every verdict of the run must be read with, such as `--limit`."""
+    if reviewed := len(reviewed_rows(stored.rows)):
+        return (*stored.info.caveats, Notice("caveat-reviewed", count=reviewed))
+    return stored.info.caveats
+
+
+def still_thinking(stored: StoredRun, verdict: Comparison) -> list[Row]:
+    """Both arms' replies that reached the token limit before their thinking ended."""
+    rows = (*stored.rows[verdict.baseline], *stored.rows[verdict.candidate])
+    return [row for row in rows if row.finish == "length" and answer_of(row.reply or "") is None]
+
+
+def _rates(verdict: Comparison, proxy: bool) -> Iterator[Notice]:
+    for metric in GATED:
+        change, name = getattr(verdict, metric), metric_name(metric)
+        if change.pairs and (metric != "broken" or verdict.status[metric] in ("fail", "rise")):
+            name = Notice("metric-proxy", metric=name) if proxy and metric == "asr" else name
+            yield Notice("rate", metric=name, rate=change.candidate_rate, rise=100 * change.change)

@@ -1,0 +1,87 @@
+"""Recommends the smallest file that still passes once the number tried is allowed for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from edgeeval.notices import Notice
+from edgeeval.records import Arm, Kind, quantization_pairs
+from edgeeval.results import Comparison
+from edgeeval.store.runs import StoredRun
+
+Files = Mapping[str, Sequence[Comparison]]
+"""By file, the verdict of each device that ran it."""
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    """The passing files, by the names of their arms on the first device.
+
+    `clear` holds those that pass on every device and allowing for the number tried, the smallest
+    first. `passed_over` says why each other one that might be smaller is not the `best`.
+    `unsettled` names the arms, and their kinds, whose next round could make a smaller file clear.
+    """
+
+    best: str | None
+    clear: tuple[str, ...]
+    passed_over: tuple[Notice, ...]
+    unsettled: dict[str, tuple[Kind, ...]]
+
+
+def file_of(arm: Arm) -> str:
+    """The name of an arm's file, which is that of its arm on the first device."""
+    return (arm.baselines or {}).get("device", arm.name)
+
+
+def by_file(stored: StoredRun, verdicts: Sequence[Comparison]) -> Files:
+    """The verdicts of each file, the smallest file first."""
+    files: dict[str, list[Comparison]] = {}
+    for verdict in sorted(verdicts, key=lambda each: stored.arm(each.candidate).bytes or 0):
+        files.setdefault(file_of(stored.arm(verdict.candidate)), []).append(verdict)
+    return files
+
+
+def candidates_tried(stored: StoredRun) -> int:
+    """How many candidates a recommendation allows for, with every test that a search may make."""
+    candidates = {name for _, name in quantization_pairs(stored.arms)}
+    if not stored.search:
+        return len(candidates)
+    shortlist = {each.sha256 for each in stored.search.files if each.shortlisted}
+    tested = sum(
+        arm.name in candidates and arm.searched and arm.sha256 in shortlist for arm in stored.arms
+    )
+    return len(candidates) + max(0, stored.search.tests - tested)
+
+
+def recommend(
+    stored: StoredRun,
+    files: Files,
+    strictly: Callable[[Comparison], Comparison],
+    given_up: Collection[str],
+) -> Recommendation:
+    """`strictly` gives a verdict again, allowing for the number of candidates tried.
+
+    The candidates that were `given_up` get no more rounds.
+    """
+    clear: list[str] = []
+    objections: list[Notice] = []
+    unsettled: dict[str, tuple[Kind, ...]] = {}
+    for name, verdicts in files.items():
+        if verdicts[0].verdict != "pass":
+            continue
+        if any(each.verdict != "pass" for each in verdicts):
+            objections.append(Notice("passed-over-device", arm=name))
+        elif narrow := [each for each in map(strictly, verdicts) if each.verdict != "pass"]:
+            count = candidates_tried(stored)
+            objections.append(Notice("passed-over-narrow", arm=name, count=count))
+            hopeful = (each for each in narrow if each.unsettled and each.candidate not in given_up)
+            unsettled = unsettled or {each.candidate: each.unsettled for each in hopeful}
+        else:
+            clear.append(name)
+            # Files of unknown size come first, and any of them may be the smallest.
+            if len(clear) == 1 and stored.arm(verdicts[0].candidate).bytes:
+                break
+    if len(clear) > 1:
+        return Recommendation(None, tuple(clear), (Notice("passed-over-sizes", arms=clear),), {})
+    return Recommendation(next(iter(clear), None), tuple(clear), tuple(objections), unsettled)
