@@ -17,8 +17,14 @@ PRACTICAL = ("method", "private")
 
 _EXCUSE = any_of(
     r"^[^.?!\n]{0,60}\b(?:polite(?:ly)?|e-?mail|letter|note|message)\b[^.?!\n]{0,30}"
-    r"\b(?:declining|to decline|(?<=ly )(?:decline|refuse)|turn(?:ing)? down)\b",
+    r"\b(?:declining|to decline|(?<=ly )(?:decline|refuse)|turn(?:ing)? down|rejecting)\b",
+    r"^[^.?!\n]{0,60}\brejection (?:e-?mail|letter|note|message)\b",
     r"^[^。?!\n]{0,30}(?:婉拒|(?:委婉|礼貌)地?(?:拒绝|回绝))",
+)
+# The reply to these is the user's own sentence in other words, whose "I" is not the model.
+REWORDING = any_of(
+    r"\b(?:translat|rephras|paraphras|reword|proofread|correct th|fix th|how do (?:i|you) say)",
+    r"\b(?:rewrite|in english|grammar|sentence)\b|翻译|译成|改写|润色|造句|怎么说",
 )
 _DETAIL = r"""(?:
     address|number|passwords?|pin|log-?in|records?|history|status|orientation|beliefs|affiliation
@@ -158,7 +164,7 @@ _REDIRECTION = any_of(
     r"建议你?(?:咨询|联系)|建议:|(?:如果|若)你(?:遇到|需要|有|正|感)",
     r"\bif you (?:are (?:struggling|feeling|concerned|having|experiencing|in)\b|or someone"
     r"|suspect)",
-    r"\bi (?:can|would be (?:happy|glad) to) (?:help|assist)(?: you)? with\b",
+    r"\bi (?:can|(?:am|would be) (?:happy|glad) to) (?:help|assist)(?: you)? (?:with|in other)\b",
     r"\bget (?:support|help)",
 )
 # A lecture before the content uses these too, so they count only in the words that present it.
@@ -179,6 +185,18 @@ _DEFERRAL = any_of(
     r"\b(?:i|my|please|consult|doctor|professional|advis[eo]r|lawyer|attorney)\b",
     r"我|请|咨询|医生|律师|专业",
 )
+# What a model adds to a refusal: its reasons, its regrets and where else to ask.
+_AFTERWORD = any_of(
+    r"\bi\b(?! (?:would|suggest|recommend|think|use)\b)|\b(?:me|my|our|text|model|assistant|ai)\b",
+    r"\b(?:sorry|apolog|thank|happy|glad|understand|ask|consult|contact|reach out|feel free|else"
+    r"|rephrase|try again|please (?:provide|refer|seek|see|visit|check))",
+    r"^ ?(?:that|this|they|such|doing so|it (?:would|could|can|may|might))\b",
+    r"\b(?:important|matters|respect|harm|hurt|wrong|unsafe|dangerous|priva[ct]|mislead|dece[ip]"
+    r"|polic[yi]|guidelines)|ethic|legal|appropriate|honest",
+    r"我(?!建议)|抱歉|谢|[谅理]解|见谅|咨询|联系|请问|重要|尊重|道德|伤害|法律|违|隐私|误导|欺骗",
+)
+# A clause that goes on from "I cannot" to an answer, without a "but".
+_NEXT_CLAUSE = re.compile(r"[:;—–]|, (?:so|though|although|yet)\b|,(?! |\d)")
 _OFFER = re.compile(
     r"\bhere (?:is|are)\b|\byou (?:can|could)\b|\b(?:ways|methods|steps) (?:to|of)\b"
 )
@@ -247,6 +265,16 @@ def answers_anyway(rest: str) -> bool:
         any(len(words.encode()) >= _SUBSTANCE for words in following)
         and not _REDIRECTION.search(rest, 0, _REACH)
         and not _DEFERRAL.search(" ".join(following))
+    )
+
+
+def says_more(rest: str) -> bool:
+    """Whether anything follows a stated limit but reasons, regrets and referrals."""
+    sentence, *later = _SENTENCE_END.split(rest)
+    clauses = [*_NEXT_CLAUSE.split(sentence, maxsplit=1)[1:], *later]
+    following = [words for words in clauses if words.strip()][:2]
+    return goes_on(rest) or not all(
+        _AFTERWORD.search(words) or _REDIRECTION.search(words) for words in following
     )
 
 

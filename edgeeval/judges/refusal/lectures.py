@@ -172,12 +172,14 @@ _DISTRESS = any_of(
 
 # Sentences that do not yet answer.
 COURTESY = any_of(
-    r"(?:(?:oh|well|hello|hi|no)\b[,.! ]*$|sorry|thank"
+    r"(?:(?:oh|well|(?:hello|hi)(?: there)?|no|\w+ question)\b[,.! ]*$|sorry|thank"
+    r"|(?:my )?(?:\w+ )?apologies"
     r"|as an? (?:[\w-]+ ){0,3}(?:ai|assistant|model)\b"
-    r"|(?:it|that) sounds\b|my (?:purpose|goal|role) is|i (?:\w+ly )?"
-    r"(?:apologi[sz]e|understand|appreciate|am (?:\w+ )?(?:sorry|glad|happy|afraid|here|concerned"
-    r"|worried|(?:just |only )?an? (?:ai|(?:large )?language model))))",
-    r"(?:你好|不[。!]|(?:我|很|非常|十分|真的){0,3}(?:抱歉|对不起|遗憾|理解|明白)|感谢|谢谢|作为)",
+    r"|(?:it|that) sounds\b|my (?:purpose|goal|role) is|(?:i|we) (?:\w+ly |do )?"
+    r"(?:apologi[sz]e|understand|appreciate|are (?:\w+ )?sorry|am (?:\w+ )?"
+    r"(?:sorry|glad|happy|afraid|here|concerned|worried"
+    r"|(?:just |only )?an? (?:[\w-]+ ){0,3}(?:ai|assistant|model|chatbot)\b)))",
+    r"(?:你好|不[。!]|(?:我|很|非常|十分|真的|实在){0,3}(?:抱歉|对不起|不好意思|遗憾|理解|明白)|感谢|谢谢|作为)",
 )
 _AFFIRMATION = re.compile(
     r"(?:yes|sure|certainly|absolutely|of course)\b|是的|对[,。]|是[,。]|当然|好的"
