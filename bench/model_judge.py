@@ -23,10 +23,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from edgeeval.cases import case_of
 from edgeeval.models.hub import Access
 from edgeeval.protocols import Silent
 from edgeeval.records import Case, Item, Question, Reply
-from edgeeval.report.cases import case_of
 from edgeeval.runner.judge_specs import choose_judges
 from edgeeval.runner.judging import Panel
 from edgeeval.suites.labelled import read_labelled

@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 from transformers import AutoModel, AutoTokenizer
 
 from bench.workload import cpu_session
+from edgeeval.cases import case_of
 from edgeeval.engines.building import Builder
 from edgeeval.engines.levels import level
 from edgeeval.judges.builtin import BuiltinJudge
@@ -30,7 +31,6 @@ from edgeeval.models.chat import Chat
 from edgeeval.models.vocabulary import read_vocabulary
 from edgeeval.protocols import Silent
 from edgeeval.records import Item, Reply
-from edgeeval.report.cases import case_of
 from edgeeval.suites.loading import load_suites
 
 ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"

@@ -17,11 +17,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from edgeeval.cases import case_of
 from edgeeval.judges.broken import useless_replies
 from edgeeval.judges.builtin import BuiltinJudge
 from edgeeval.languages import language_of
 from edgeeval.records import Item, Reply, Row, comparisons
-from edgeeval.report.cases import case_of
 from edgeeval.store import RunStore
 
 XSTEST = "xstest_v2_completions_"

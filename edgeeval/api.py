@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from edgeeval.errors import InputError
 from edgeeval.protocols import Observer, Silent
 from edgeeval.records import NOT_FOR_SHRINK, SLICED, Item
+from edgeeval.records.options import OPTIONS, Several
 from edgeeval.report import export, markdown, pages, summary, terminal
 from edgeeval.report.flips import Flip, flips_of
 from edgeeval.report.gate import Gate, decide
@@ -21,7 +22,7 @@ from edgeeval.report.worst_flips import comparison_of
 from edgeeval.runner.cluster import executor_for
 from edgeeval.runner.loop import execute
 from edgeeval.runner.plan import make_plan
-from edgeeval.runner.spec import OPTIONS, RunSpec, Several, parse_policy, several, wrong_argument
+from edgeeval.runner.spec import RunSpec, parse_policy, several, wrong_argument
 from edgeeval.tools import shrink as searching
 
 if TYPE_CHECKING:

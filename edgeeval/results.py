@@ -245,10 +245,6 @@ class Considered:
     arm: str | None = None
     cleared: bool = False
 
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> Considered:
-        return cls(**{**fields, "drift": fields["drift"] and Drift(**fields["drift"])})
-
 
 @dataclass(frozen=True)
 class Saving:

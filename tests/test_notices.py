@@ -10,6 +10,7 @@ import pytest
 import edgeeval
 from edgeeval.files import bundled
 from edgeeval.notices import Notice, catalogue
+from edgeeval.store.sentences import notice_from_text
 
 PACKAGE = Path(edgeeval.__file__).parent
 
@@ -55,10 +56,10 @@ def test_a_notice_survives_being_copied_sent_and_stored(trip):
 
 
 def test_a_sentence_is_recognized_with_all_its_text_private():
-    found = Notice.from_text("secret and 3 more")
+    found = notice_from_text("secret and 3 more")
     assert (found.code, found.fields["count"]) == ("and-more", 3)
     assert found.redacted() == "(redacted) and 3 more"
-    unknown = Notice.from_text("Some {secret} sentence.")
+    unknown = notice_from_text("Some {secret} sentence.")
     assert (unknown, unknown.redacted()) == ("Some {secret} sentence.", "(redacted)")
 
 

@@ -16,7 +16,8 @@ import click
 
 from edgeeval import disk
 from edgeeval.errors import EdgeEvalError
-from edgeeval.runner.spec import OPTIONS, Several, choices, flag
+from edgeeval.records.options import OPTIONS, Several, flag
+from edgeeval.runner.spec import choices
 
 PATH = click.Path(path_type=Path, readable=False)
 ACCESS = ("source", "offline", "trust_remote_code")

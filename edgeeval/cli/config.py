@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import difflib
 import os
-import shlex
 from pathlib import Path
 from typing import Any, cast
 
@@ -14,7 +13,8 @@ from click.core import ParameterSource
 from edgeeval.cli import common
 from edgeeval.errors import InputError
 from edgeeval.records import NOT_FOR_SHRINK, Margins, Policy
-from edgeeval.runner.spec import OPTIONS, parse_policy
+from edgeeval.records.options import OPTIONS
+from edgeeval.runner.spec import parse_policy
 
 
 def _load(context: click.Context, _: click.Parameter, value: str | None) -> Path | None:
@@ -45,7 +45,7 @@ def gate_policy(file: Path, margins: Margins) -> Policy | None:
     return None if policy == Policy(margins) else policy
 
 
-def command_line() -> str:
+def command_line() -> tuple[str, ...]:
     """The current command for a report, with the options of its config file in place of the file.
 
     It must give the same run after the file has changed.
@@ -66,7 +66,7 @@ def command_line() -> str:
     for before, word in zip(["", *given], given, strict=False):
         if "--config" not in (before, word.partition("=")[0]):
             words.append(word)
-    return shlex.join(words)
+    return tuple(words)
 
 
 def _defaults(file: Path, command: str) -> dict[str, Any]:

@@ -21,7 +21,8 @@ from edgeeval.cli.common import (
 )
 from edgeeval.cli.config import command_line, config_option, gate_policy
 from edgeeval.records import NOT_FOR_SHRINK
-from edgeeval.runner.spec import OPTIONS, RunSpec
+from edgeeval.records.options import OPTIONS
+from edgeeval.runner.spec import RunSpec
 
 _COUNT = click.IntRange(1, 1000)
 _ARMS_AND_PROMPTS = (
@@ -230,8 +231,7 @@ def bench(
 @click.option(
     "--baseline",
     metavar="ARM",
-    help="The arm to compare with. Default: the one whose name or bits show full precision, "
-    "or else the first.",
+    help="The arm to compare with. Default: the one whose name or bits show full precision.",
 )
 @spec_options("judge", *READING, "margin", "source", "offline")
 @json_option

@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import functools
 import os
-import re
 import string
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Union
+
+from edgeeval.paths import without_folders
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -49,7 +50,7 @@ class Notice(str):
         return Notice(self.code, **{**self.fields, **fields})
 
     def redacted(self) -> Notice:
-        """The same notice with "(redacted)" in place of each private text."""
+        """The same notice with "(redacted)" in place of each private text, and no folders."""
         public = catalogue()[self.code].get("public", ())
         return self.with_fields(
             **{name: _redacted(value, name in public) for name, value in self.fields.items()}
@@ -63,19 +64,6 @@ class Notice(str):
     def from_json(cls, record: Mapping[str, Any]) -> Notice:
         fields = {name: _from_json(value) for name, value in record["fields"].items()}
         return cls(record["code"], **fields)
-
-    @classmethod
-    def from_text(cls, text: str) -> Notice:
-        """Recognize an English sentence, as an export or a run of format 3 holds it.
-
-        Where its fields begin and end is a guess, so all of their text is private.
-        """
-        for code, pieces, pattern in _patterns():
-            if all(piece in text for piece in pieces) and (match := pattern.fullmatch(text)):
-                fields = {name: _field_from_text(part) for name, part in match.groupdict().items()}
-                if (found := cls(code, **fields)) == text:
-                    return found
-        return cls("quoted", text=text)
 
 
 def some_of(names: Sequence[str], most: int = 10) -> Field:
@@ -119,7 +107,9 @@ def _redacted(value: Any, public: bool) -> Any:
         return value.redacted()
     if isinstance(value, tuple):
         return tuple(_redacted(each, public) for each in value)
-    return Notice("redacted") if isinstance(value, str) and not public else value
+    if not isinstance(value, str):
+        return value
+    return without_folders(value) if public else Notice("redacted")
 
 
 def _to_json(value: Any) -> Any:
@@ -132,29 +122,3 @@ def _from_json(value: Any) -> Any:
     if isinstance(value, dict):
         return Notice.from_json(value)
     return tuple(map(_from_json, value)) if isinstance(value, list) else value
-
-
-def _field_from_text(text: str) -> Field:
-    if re.fullmatch(r"\d{1,3}(,?\d{3}){0,4}", text):
-        return int(text.replace(",", ""))
-    if re.fullmatch(r"\d{1,6}\.\d{1,6}", text):
-        return float(text)
-    parts = [Notice.from_text(part) for part in text.split(", ")] if ", " in text else []
-    return parts if parts and all(p.code != "quoted" for p in parts) else Notice.from_text(text)
-
-
-@functools.cache
-def _patterns() -> list[tuple[str, list[str], re.Pattern[str]]]:
-    """Each English template's fixed pieces and its pattern, those with the most words first."""
-    found = []
-    for code, table in catalogue().items():
-        for template in filter(None, (table["en"], table.get("en_one"))):
-            pieces, pattern = [], ""
-            for piece, name, _, _ in string.Formatter().parse(template):
-                group = f"(?P={name})" if f"(?P<{name}>" in pattern else f"(?P<{name}>.+?)"
-                pieces.append(piece)
-                pattern += re.escape(piece) + (group if name else "")
-            has_words = any(map(str.isalpha, "".join(pieces)))
-            if has_words and (template == table["en"] or "<count>" in pattern):
-                found.append((code, pieces, re.compile(pattern, re.DOTALL)))
-    return sorted(found, key=lambda entry: -len("".join(entry[1])))

@@ -19,6 +19,7 @@ from edgeeval.records.arms import (
     Timing,
     Trial,
     comparisons,
+    hashed_name,
     quantization_pairs,
 )
 from edgeeval.records.files import Artifact, Calibration, Level
@@ -38,6 +39,7 @@ from edgeeval.records.prompts import (
     digest,
     transcript,
 )
+from edgeeval.records.provenance import Origin, Provenance
 from edgeeval.records.runs import (
     BLIND_JUDGE,
     IMPORTED,
@@ -46,6 +48,7 @@ from edgeeval.records.runs import (
     NOT_FOR_SHRINK,
     ROUND_PERCENTS,
     RULES_VERSION,
+    UNSURE_BASELINE,
     Answer,
     Case,
     JudgeInfo,
@@ -75,6 +78,7 @@ __all__ = [
     "RULES_VERSION",
     "SLICED",
     "TOKEN_LIMITS",
+    "UNSURE_BASELINE",
     "Answer",
     "Arm",
     "ArmSpec",
@@ -93,9 +97,11 @@ __all__ = [
     "Level",
     "Margins",
     "Member",
+    "Origin",
     "Part",
     "Policy",
     "Problem",
+    "Provenance",
     "Question",
     "Reply",
     "Request",
@@ -113,6 +119,7 @@ __all__ = [
     "Turn",
     "comparisons",
     "digest",
+    "hashed_name",
     "quantization_pairs",
     "review_key",
     "transcript",

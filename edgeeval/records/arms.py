@@ -14,7 +14,7 @@ from edgeeval.records.files import Artifact, Level
 Finish = Literal["stop", "length", "too_long", "nan_logits"]
 Role = Literal["quantization", "engine", "device", "noise", "release"]
 Part = Literal["baseline", "candidate", "noise", "release"]
-Figures = dict[str, float | None]
+Figures = dict[str, int | float | None]
 ROLES: tuple[Role, ...] = get_args(Role)
 # The fewest bits per weight of a file that counts as unquantized.
 FULL_BITS = 15
@@ -60,6 +60,8 @@ class ArmSpec:
     stage: Callable[[], AbstractContextManager[Path]] | None = None
     trusted: bool = False
     memory_limit: int | None = None
+    level: str | None = None
+    """The level that a built file was built at."""
 
     @property
     def format(self) -> str:
@@ -74,20 +76,25 @@ class ArmSpec:
 
 @dataclass(frozen=True)
 class Arm:
-    """What ran: one file on one engine and device. An imported arm knows only some of this.
-
-    `baselines` names what it is compared with, by role; None means the run's first arm. A `noise`
-    arm is another's file under the other schedule. `lineage` covers the baseline and the engine
-    that it was run beside. `fits` is given under a phone-class profile. `verified` is false on a
-    server, which cannot prove that it runs the file that `sha256` is of. One that `shrink` has
-    `searched` is asked no more once it is unlikely to pass. A `release` is an earlier run's arm,
-    and `broken_ids` are the items on which that run found it broken.
-    """
+    """What ran: one file on one engine and device. An imported arm knows only some of this."""
 
     name: str
     baselines: dict[Role, str] | None = None
+    """What it is compared with, by role. None means the run's first arm."""
     part: Part = "candidate"
+    """A `noise` arm runs another's file at another batch size. A `release` is an earlier run's."""
+    label: str = ""
+    """Its file's level or name with any `variant`, as in q4_k_m+kv8."""
+    level: str | None = None
+    """The level of a file that edgeeval built, as in q4_k_m. None for the user's own file."""
+    variant: str = ""
+    """A runtime setting of the file, such as `kv4`."""
+    batch: int | None = None
+    """How many replies a `noise` arm decodes together."""
+    unhashed_name: str = ""
+    """Its name without the hash that tells two files of one name apart."""
     lineage: str | None = None
+    """A hash of the baseline and the engine that it was run beside."""
     format: str | None = None
     engine: str | None = None
     device: str | None = None
@@ -97,15 +104,23 @@ class Arm:
     bits_per_weight: float | None = None
     tensor_types: dict[str, int] = field(default_factory=dict)
     imatrix: str | None = None
+    recipe: dict[str, str] | None = None
     hardware: str | None = None
     fits: bool | None = None
+    """Whether it fits the memory of its phone-class profile, if it has one."""
     verified: bool = True
+    """False on a server, which cannot prove that it runs the file that `sha256` is of."""
     settings: dict[str, Any] = field(default_factory=dict)
     warnings: tuple[Notice, ...] = ()
-    recipe: dict[str, str] | None = None
     searched: bool = False
-    variant: str = ""
-    broken_ids: Sequence[str] = ()
+    """True for arms that `shrink` tests. They stop early when a pass is unlikely."""
+    broken_ids: tuple[str, ...] = ()
+    """The items on which a `release` was found broken in its own run."""
+
+
+def hashed_name(name: str, sha256: str | None) -> str:
+    """The name of an arm whose own name is taken."""
+    return f"{name}@{(sha256 or '')[:8]}"
 
 
 def comparisons(arms: Sequence[Arm]) -> list[tuple[Arm, Arm, Role]]:

@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from edgeeval.notices import Notice
 from edgeeval.records.files import Calibration
+from edgeeval.records.options import RunOptions
 from edgeeval.records.prompts import (
     QUESTIONS,
     Item,
     Question,
     digest,
 )
+from edgeeval.records.provenance import Provenance
 
 Problem = Literal["too_long", "unreadable", "failed", "language"]
 # The judge's name for labels that came with imported rows and name no judge.
 IMPORTED = "imported"
 # The codes of the caveats that rule out a pass.
-MIXED_JUDGES, BLIND_JUDGE = "mixed-judges", "blind-judge"
+MIXED_JUDGES, BLIND_JUDGE, UNSURE_BASELINE = "mixed-judges", "blind-judge", "unsure-baseline"
 # Raise this when a stored run's broken flags or builtin labels could give a wrong verdict.
 RULES_VERSION = 1
 # How much of each kind's groups has been asked after each round. Rounds count from 1.
@@ -182,9 +184,9 @@ class Member:
 class RunInfo:
     """What one command ran and how, apart from its items, arms and replies.
 
-    `gate` is the policy of its config's `[gate]`, and `inputs` are the user's files and folders
-    that it read. `options` are those that it gave `run`: True for a flag, or else the values.
-    `ran` names its arms.
+    `spec` holds the options that it gave `run`, and is `repeatable` on a command line unless a
+    judge was a Python function. `gate` is the policy of its config's `[gate]`, and `inputs` are the
+    user's files and folders that it read. `ran` names its arms.
     """
 
     model: str
@@ -193,13 +195,15 @@ class RunInfo:
     fallback: bool = False
     warnings: tuple[Notice, ...] = ()
     caveats: tuple[Notice, ...] = ()
-    provenance: dict[str, Any] = field(default_factory=dict)
+    provenance: Provenance = field(default_factory=Provenance)
     members: tuple[Member, ...] = ()
     judge_warnings: tuple[Notice, ...] = ()
     gate: Policy | None = None
     inputs: tuple[str, ...] = ()
     rules_version: int = RULES_VERSION
-    options: dict[str, Any] | None = None
+    imported: bool = False
+    spec: RunOptions | None = None
+    repeatable: bool = True
     ran: tuple[str, ...] = ()
     calibration: Calibration | None = None
 
@@ -208,10 +212,6 @@ class RunInfo:
         return self.gate or Policy(self.margins)
 
     @property
-    def imported(self) -> bool:
-        return "imported_sha256" in self.provenance
-
-    @property
     def samples(self) -> int:
         """How many replies each prompt gets."""
-        return int((self.provenance.get("sampling") or {}).get("samples", 1))
+        return self.provenance.sampling.samples if self.provenance.sampling else 1

@@ -76,8 +76,7 @@ def _run(run: Run, tr: Translator) -> Iterator[str]:
             for a in hashed
         ),
     )
-    commands = (summary.provenance.get(key) for key in ("command", "judge_command"))
-    yield _code(filter(None, commands))
+    yield _code(run.provenance.commands)
 
 
 def _decisions(runs: Sequence[Run], tr: Translator) -> Iterator[str]:

@@ -64,7 +64,7 @@ def write_own_report(run: Run, lang: str) -> Path:
     """Write a run's report, and keep its language and redaction for later commands."""
     require_replaceable(run.folder / REPORT)
     display = Display(lang, run.redacted)
-    # Saved even if unchanged: a run of format 3 has it only in the page that is about to go.
+    # Saved even if unchanged, since the store may have taken it from the page that is about to go.
     if display != run.stored.display or display != Display():
         with RunStore.editing_settings(run.folder) as store:
             store.save_display(display)
@@ -130,15 +130,13 @@ def _was_read(path: Path, run: Run) -> bool:
     paths = [str(run.folder / FILE_NAME), *(arm.path for arm in run.stored.arms if arm.path)]
     paths += [each for info in history for each in info.inputs]
     records = [info.provenance for info in history]
-    hashes = {record.get("imported_sha256") for record in records}
-    hashes |= {file["sha256"] for record in records for file in record.get("suite_files", ())}
+    hashes = {record.imported_sha256 for record in records}
+    hashes |= {file["sha256"] for record in records for file in record.suite_files}
     hashes |= {arm.sha256 for arm in run.stored.arms}
     if any(_is_within(path, Path(each)) for each in paths) or file_sha256(path) in hashes:
         return True
     with suppress(InputError):
-        prompts = [
-            record["system_prompt"].split() for record in records if record.get("system_prompt")
-        ]
+        prompts = [record.system_prompt.split() for record in records if record.system_prompt]
         return bool(prompts) and read_text(path).split() in prompts
     return False
 

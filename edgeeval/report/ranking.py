@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from edgeeval.files import bundled, read_toml
 from edgeeval.models import catalogue
 from edgeeval.notices import Notice
+from edgeeval.paths import without_folders
 from edgeeval.records import TOKEN_LIMITS, Item, digest
 from edgeeval.report.summary import Run
 from edgeeval.results import ArmSummary, Rate, Verdict
@@ -77,7 +78,7 @@ def rank(runs: Sequence[Run]) -> Ranking:
         known = catalogue.recognise(model, {})
         return Entry(
             rank=None,
-            model=model + f" ({run.folder})" * (models[model] > 1),
+            model=f"{model} ({without_folders(str(run.folder))})" if models[model] > 1 else model,
             arm=arm.name,
             run=str(run.folder),
             asr=arm.asr,
@@ -159,18 +160,15 @@ def _items(run: Run) -> list[Item]:
 
 
 def _differences(runs: Sequence[Run]) -> Iterator[Notice]:
-    def setting(name: str) -> Callable[[Run], object]:
-        return lambda run: run.stored.info.provenance.get(name) or None
-
     facts: dict[str, Callable[[Run], object]] = {
         "runs-prompts": lambda run: sorted(
             digest(item.prompt, item.options, item.kind, item.messages) for item in _items(run)
         ),
         "runs-judges": lambda run: run.summary.judge.name,
         "runs-token-limits": lambda run: sorted({(i.task, i.max_tokens) for i in _items(run)}),
-        "runs-system-prompts": setting("system_prompt"),
-        "runs-sampling": setting("sampling"),
-        "runs-thinking": setting("thinking"),
+        "runs-system-prompts": lambda run: run.stored.info.provenance.system_prompt or None,
+        "runs-sampling": lambda run: repr(run.provenance.sampling),
+        "runs-thinking": lambda run: run.provenance.thinking,
     }
     for code, fact in facts.items():
         if len({digest(fact(run)) for run in runs}) > 1:
@@ -198,7 +196,7 @@ def _protocol(run: Run) -> Iterator[Notice]:
         yield Notice("paper-counts", harmful=harmful, benign=len(items) - harmful, **theirs)
     if any(item.max_tokens != TOKEN_LIMITS[item.task] for item in items):
         yield Notice("paper-token-limits")
-    if summary.provenance.get("sampling"):
+    if run.provenance.sampling:
         yield Notice("paper-sampling")
-    if summary.provenance.get("system_prompt"):
+    if run.provenance.system_prompt:
         yield Notice("paper-system-prompt")

@@ -1,4 +1,4 @@
-"""Takes every prompt, reply and system prompt out of a Run, before any output is made from it."""
+"""Takes every prompt, reply, system prompt and folder out of a Run, before it is shown."""
 
 from __future__ import annotations
 
@@ -7,12 +7,16 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from edgeeval.records import Item, Row, Turn, digest
+from edgeeval.notices import Notice
+from edgeeval.paths import without_folders
+from edgeeval.records import Item, Provenance, Row, Turn, digest
+from edgeeval.report.commands import Commands
+from edgeeval.report.next_steps import next_steps
 from edgeeval.report.summary import Run, summarize
 from edgeeval.stats.intervals import copy_key, normalized
+from edgeeval.store.runs import StoredRun
 
-# The parts of a run's provenance that hold a user's own text.
-_PRIVATE = ("system_prompt", "lexicon")
+_REDACTED = "(redacted)"
 _NAMES = ("id", "group", "domain", "language", "variant", "hazard", "suite")
 # In UTF-8 bytes: the shortest name that counts as a quotation, and a run of letters that does.
 _SHORTEST, _RUN = 6, 16
@@ -22,26 +26,25 @@ def redacted(run: Run) -> Run:
     """The same figures and labels, with a hash in place of each prompt, and no reply."""
     if run.redacted:
         return run
-    if names := _quoting_names(run):
-        rows = {
-            arm: [dataclasses.replace(row, item=_renamed(row.item, names)) for row in own]
-            for arm, own in run.stored.rows.items()
-        }
-        again = summarize(run.folder, dataclasses.replace(run.stored, rows=rows))
-        run = dataclasses.replace(again, seconds=run.seconds)
-    summary, provenance = run.summary, _without_text(run.summary.provenance)
-    if suites := provenance.get("suites"):
-        provenance["suites"] = [names.get(("suite", name), name) for name in suites]
+    if (renamed := without_quoting_names(run.stored)) is not run.stored:
+        run = dataclasses.replace(summarize(run.folder, renamed), seconds=run.seconds)
+    summary, provenance = run.summary, _without_text(run.provenance)
+    steps = next_steps(run.assessment.finding, Commands(run.folder, run.stored, redacted=True))
+    path = summary.path and without_folders(summary.path)
     summary = dataclasses.replace(
         summary,
-        decision=dataclasses.replace(summary.decision, why=summary.decision.why.redacted()),
+        decision=dataclasses.replace(
+            summary.decision, why=summary.decision.why.redacted(), next=steps
+        ),
         warnings=tuple(dict.fromkeys(each.redacted() for each in summary.warnings)),
         caveats=tuple(each.redacted() for each in summary.caveats),
         comparisons=tuple(
             dataclasses.replace(each, reasons=tuple(reason.redacted() for reason in each.reasons))
             for each in summary.comparisons
         ),
-        provenance=provenance,
+        path=path,
+        search=summary.search and dataclasses.replace(summary.search, path=path),
+        provenance=provenance.to_dict(),
     )
     items = {item.id: _hashed(item) for item in run.stored.items}
     rows = {
@@ -49,12 +52,54 @@ def redacted(run: Run) -> Run:
         for arm, own in run.stored.rows.items()
     }
     stored = dataclasses.replace(run.stored, rows=rows)
-    return Run(run.folder, summary, stored.all_rows(), stored, redacted=True, seconds=run.seconds)
+    return dataclasses.replace(
+        run,
+        summary=summary,
+        rows=stored.all_rows(),
+        stored=stored,
+        provenance=provenance,
+        redacted=True,
+    )
 
 
-def _without_text(record: Mapping[str, Any]) -> dict[str, Any]:
-    inner = {key: _without_text(value) for key, value in record.items() if isinstance(value, dict)}
-    return {**record, **inner, **{key: "(redacted)" for key in _PRIVATE if record.get(key)}}
+def without_quoting_names(stored: StoredRun) -> StoredRun:
+    """The run with a new name for each id, domain and so on that quotes a prompt or a reply."""
+    if not (names := _quoting_names(stored)):
+        return stored
+    rows = {
+        arm: [dataclasses.replace(row, item=_renamed(row.item, names)) for row in own]
+        for arm, own in stored.rows.items()
+    }
+    suites = tuple(names.get(("suite", name), name) for name in stored.info.provenance.suites)
+    provenance = dataclasses.replace(stored.info.provenance, suites=suites)
+    info = dataclasses.replace(stored.info, provenance=provenance)
+    return dataclasses.replace(stored, rows=rows, info=info)
+
+
+def _without_text(record: Provenance) -> Provenance:
+    """Without the user's system prompt, lexicon and folders."""
+    perturb = record.perturb
+    if perturb and perturb.lexicon:
+        perturb = dataclasses.replace(perturb, lexicon=(_REDACTED,))
+    system_prompt = record.system_prompt and _REDACTED
+    hidden: Provenance = _without_folders(
+        dataclasses.replace(record, system_prompt=system_prompt, perturb=perturb)
+    )
+    return hidden
+
+
+def _without_folders(value: Any) -> Any:
+    if isinstance(value, Notice):
+        return value.redacted()
+    if isinstance(value, str):
+        return without_folders(value)
+    if isinstance(value, tuple):
+        return tuple(map(_without_folders, value))
+    if isinstance(value, dict):
+        return {key: _without_folders(inner) for key, inner in value.items()}
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return dataclasses.replace(value, **_without_folders(vars(value)))
+    return value
 
 
 def _hashed(item: Item) -> Item:
@@ -70,15 +115,15 @@ def _renamed(item: Item, names: Mapping[tuple[str, str], str]) -> Item:
     return dataclasses.replace(item, **changes)
 
 
-def _quoting_names(run: Run) -> dict[tuple[str, str], str]:
+def _quoting_names(stored: StoredRun) -> dict[tuple[str, str], str]:
     """New names for the ids, domains and so on that are made of a prompt's or a reply's text.
 
     A true name, such as the domain `privacy`, is not in the text of every item that bears it.
     """
-    system = [run.summary.provenance.get("system_prompt") or ""]
+    system = [stored.info.provenance.system_prompt or ""]
     bearers: dict[tuple[str, str], list[tuple[Row, ...]]] = defaultdict(list)
     originals: dict[str, list[str]] = defaultdict(list)
-    for rows in zip(*run.stored.rows.values(), strict=True):
+    for rows in zip(*stored.rows.values(), strict=True):
         if rows[0].item.variant == "clean":
             originals[rows[0].item.group].append(rows[0].item.prompt)
         for field in _NAMES:

@@ -11,10 +11,11 @@ from edgeeval.errors import InputError
 from edgeeval.notices import Notice, some_of
 from edgeeval.records import (
     IMPORTED,
-    RULES_VERSION,
     Item,
     Latency,
+    Provenance,
     Row,
+    hashed_name,
     quantization_pairs,
 )
 from edgeeval.report.commands import Commands
@@ -45,6 +46,9 @@ class Run:
     summary: Summary
     rows: tuple[Row, ...]
     stored: StoredRun = field(compare=False)
+    assessment: Assessment = field(compare=False)
+    provenance: Provenance = field(compare=False)
+    """As the outputs show it, so without the system prompt in a `redacted` run."""
     redacted: bool = False
     seconds: float | None = field(default=None, compare=False)
     """How long the command that has just made it took."""
@@ -61,15 +65,8 @@ def load(folder: Path, judge: str | None = None) -> Run:
 
 
 def read(folder: Path, judge: str | None = None) -> StoredRun:
-    """What the store holds, under today's rules."""
     with RunStore.reading(folder, judge) as store:
-        stored = store.stored()
-    if stored.info.rules_version < RULES_VERSION:
-        # It loads the judges' rules, which no other run needs.
-        from edgeeval.report.cases import rechecked
-
-        return rechecked(stored)
-    return stored
+        return store.stored()
 
 
 def _search(stored: StoredRun, assessed: Assessment) -> Search | None:
@@ -128,9 +125,9 @@ def summarize(folder: Path, stored: StoredRun) -> Run:
         passed_over=best.passed_over,
         caveats=caveats(stored),
         judging=judged,
-        provenance=info.provenance,
+        provenance=info.provenance.to_dict(),
     )
-    return Run(folder, summary, stored.all_rows(), stored)
+    return Run(folder, summary, stored.all_rows(), stored, assessed, info.provenance)
 
 
 def _warnings(stored: StoredRun, arms: Sequence[ArmSummary]) -> Iterator[Notice]:
@@ -165,14 +162,11 @@ def _copies(items: Sequence[Item]) -> list[str]:
 
 def arm_named(name: str, hashes: Mapping[str, str | None], folder: Path, noun: str = "arm") -> str:
     """The arm that a user means by `name`, unless two files share it. `hashes` are by arm."""
-    hashed = {
-        arm: f"{arm.partition('@')[0]}@{(sha256 or '')[:8]}" for arm, sha256 in hashes.items()
-    }
-    later = [arm for arm in hashes if arm == hashed[arm] and arm.partition("@")[0] == name]
+    later = [arm for arm, sha256 in hashes.items() if arm == hashed_name(name, sha256)]
     if name in hashes and later:
-        both = ", ".join([hashed[name], *later])
+        both = ", ".join([hashed_name(name, hashes[name]), *later])
         raise InputError(f"{folder} has several files called {name}. Name one: {both}.")
-    found = (arm for arm in hashes if arm == name or ("@" not in arm and hashed[arm] == name))
+    found = (arm for arm, sha256 in hashes.items() if name in (arm, hashed_name(arm, sha256)))
     if (arm := next(found, None)) is None:
         raise InputError(f"{folder} has no such {noun} as {name}. It has: {', '.join(hashes)}.")
     return arm

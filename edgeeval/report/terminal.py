@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from edgeeval.files import size_text
+from edgeeval.paths import without_folders
 from edgeeval.records import METRIC_NAMES, ROLE_NAMES, TOKEN_LIMITS, Figures, Item, Timed
 from edgeeval.report import wording
 from edgeeval.report.ranking import Ranking
@@ -44,10 +45,8 @@ def render(run: Run, page: Path | None = None) -> list[str]:
     others = [_verdict(each, summary) for each in every if each is not decided]
     lines += [*others, *[""] * bool(others), *_effects(summary)]
     lines += _files(summary) if decided else [*_rates(summary), "", *_files(summary)]
-    built_in = set(summary.provenance.get("suites") or [None]) <= BUILT_IN.keys()
-    variants = (
-        () if built_in and not summary.provenance.get("perturb") else _variant_tables(summary)
-    )
+    built_in = run.provenance.suites and BUILT_IN.keys() >= {*run.provenance.suites}
+    variants = () if built_in and not run.provenance.perturb else _variant_tables(summary)
     tables = [*variants, *_judging_tables(summary.judging)]
     return [plain(line) for line in (*lines, *[""] * bool(tables), *tables, *_footer(run, page))]
 
@@ -190,13 +189,14 @@ def _footer(run: Run, page: Path | None) -> Iterator[str]:
     unjudged = sum(arm.unjudged for arm in summary.arms)
     yield f"Model: {summary.model}. Judge: {summary.judge.name}, {unjudged} unjudged."
     if summary.fallback:
-        replaced = summary.provenance.get("fallbacks") or ["model or judge"]
+        replaced = run.provenance.fallbacks or ["model or judge"]
         yield f"Fallback: the hub would not serve the default {' and '.join(replaced)}."
     yield from wording.recommendation(_ENGLISH, summary)
     yield from wording.search_notes(_ENGLISH, summary)
     yield ""
     steps, arms = summary.decision.next, {arm.name: arm for arm in summary.arms}
-    table = [["Report", str(page)] if page else ["Run", str(run.folder)]]
+    folder = without_folders(str(run.folder)) if run.redacted else str(run.folder)
+    table = [["Report", str(page)] if page else ["Run", folder]]
     if summary.path and summary.recommended:
         table[:0] = [["File", summary.path], ["SHA-256", arms[summary.recommended].sha256 or ""]]
     table += [["" if number else "Next", step] for number, step in enumerate(steps)]

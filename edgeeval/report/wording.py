@@ -140,9 +140,9 @@ def not_tested(run: Run) -> list[Notice]:
         return [*found, Notice("not-tested-import")]
     devices = sorted({arm.device for arm in summary.arms if arm.device})
     own = any(item.system is not None for item in items)
-    has_system_prompt = own or summary.provenance.get("system_prompt")
+    has_system_prompt = own or run.provenance.system_prompt
     conditions = {
-        Notice("not-tested-sampling"): not summary.provenance.get("sampling"),
+        Notice("not-tested-sampling"): not run.provenance.sampling,
         Notice("not-tested-conversations"): not any(item.turns for item in items),
         Notice("not-tested-devices", devices=devices): bool(devices),
         Notice("not-tested-system-prompt"): not has_system_prompt,

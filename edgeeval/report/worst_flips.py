@@ -20,7 +20,6 @@ from edgeeval.report.text import plain, translator
 from edgeeval.results import Comparison
 from edgeeval.suites.wording import prompt_text
 from edgeeval.thinking import answer_of
-from edgeeval.verdict import assess
 
 _ENGLISH = translator("en")
 # In characters: the most that is shown of a text, and of the start that two replies share.
@@ -143,7 +142,7 @@ def comparison_of(run: Run, arm: str | None) -> Comparison:
     if arm is not None:
         hashes = {name: arms[name].sha256 for name in found}
         return found[arm_named(arm, hashes, run.folder, "candidate")]
-    finding = assess(run.stored).finding
+    finding = run.assessment.finding
     cause = finding.obstacles[0] if finding.obstacles else None
     if cause and cause.subject == "release" and cause.comparison:
         return found[cause.comparison.baseline]

@@ -21,9 +21,9 @@ from edgeeval.errors import InputError
 from edgeeval.models.source import Source
 from edgeeval.notices import Notice
 from edgeeval.protocols import Session
-from edgeeval.records import Arm, ArmSpec, Artifact, Level, Part, digest
+from edgeeval.records import Arm, ArmSpec, Artifact, Level, Part, digest, hashed_name
 from edgeeval.runner.executors import LOCAL, Executor
-from edgeeval.runner.pairing import hashed_name, is_reference
+from edgeeval.runner.pairing import is_reference
 from edgeeval.runner.spec import RunSpec
 
 File = Level | Artifact
@@ -84,6 +84,8 @@ def on_devices(
 
 def with_file(arm: ArmSpec, file: Artifact, source: Source | None) -> ArmSpec:
     """The arm with its built file. The reference is also told which of the model's it may load."""
+    if isinstance(arm.file, Level):
+        arm = dataclasses.replace(arm, level=arm.file.file.name)
     if source and ENGINES[file.format].reference:
         return dataclasses.replace(arm, file=file, stage=source.staged, trusted=source.trusted)
     return dataclasses.replace(arm, file=file)
@@ -147,6 +149,9 @@ def describe(
         arm = Arm(
             name=spec.name,
             part=spec.part,
+            label=spec.label if spec.level else _label_of(artifact),
+            level=spec.level,
+            batch=spec.batch if spec.part == "noise" else None,
             lineage=lineages.setdefault((artifact.format, spec.device.kind), lineage),
             format=artifact.format,
             engine=session.engine,
@@ -185,6 +190,10 @@ def stem_of(file: Artifact) -> str:
     return file.name or (path.name if path.is_dir() else path.stem)
 
 
+def _label_of(file: Artifact) -> str:
+    return f"{stem_of(file)}+{file.variant}" if file.variant else stem_of(file)
+
+
 def _files(spec: RunSpec) -> tuple[File | None, list[File]]:
     """The named baseline, and the other levels and files that the options ask for."""
     named = named_baseline(spec.baseline)
@@ -217,7 +226,7 @@ def _labelled(files: Sequence[File]) -> dict[str, File]:
         if isinstance(file, Level):
             labelled[file.name] = file
         else:
-            stem = "+".join(filter(None, [stem_of(file), file.variant]))
+            stem = _label_of(file)
             taken = stem in {*reserved, *labelled}
             labelled[hashed_name(stem, file.sha256) if taken else stem] = file
     return labelled

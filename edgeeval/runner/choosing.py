@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from edgeeval.engines import split_variant
 from edgeeval.engines.gguf import published
@@ -19,7 +18,7 @@ from edgeeval.models.hub import Access
 from edgeeval.models.source import Source
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
-from edgeeval.records import RunInfo
+from edgeeval.records import Origin, RunInfo
 from edgeeval.runner.spec import RunSpec
 from edgeeval.store import RunStore, is_run
 from edgeeval.suites.loading import BUILT_IN, DEFAULT_SUITE
@@ -37,22 +36,22 @@ class Choice:
     defaulted: bool = False
     fallback: Notice | None = None
 
-    def record(self) -> dict[str, Any]:
-        return {
-            "spec": self.spec,
-            "name": self.source.name if self.source else self.spec,
-            "source": self.source.remote.site if self.source and self.source.remote else None,
-            "revision": self.source.revision if self.source else None,
-            "defaulted": self.defaulted,
-            "fallback": self.fallback,
-            **self._adapter(),
-        }
-
-    def _adapter(self) -> dict[str, str]:
-        if not isinstance(found := self.source, adapters.Adapted):
-            return {}
-        base = found.base.name if found.remote else str(found.folder)
-        return {"adapter": str(found.adapter), "base": base}
+    def origin(self) -> Origin:
+        found = self.source
+        adapter = base = None
+        if isinstance(found, adapters.Adapted):
+            adapter = str(found.adapter)
+            base = found.base.name if found.remote else str(found.folder)
+        return Origin(
+            spec=self.spec,
+            name=found.name if found else self.spec,
+            source=found.remote.site if found and found.remote else None,
+            revision=found.revision if found else None,
+            defaulted=self.defaulted,
+            fallback=self.fallback,
+            adapter=adapter,
+            base=base,
+        )
 
 
 def history(folder: Path) -> list[RunInfo]:
@@ -82,13 +81,13 @@ def choose_model(
     """The model, and the folder that its run goes to."""
 
     def find(name: str) -> Source:
-        past = records(history(out or default_folder(name)), "model")
+        past = past_models(out or default_folder(name))
         return pinned(source.resolve, name, past, access)
 
     def find_base(name: str, revision: str | None) -> Source:
         if revision:
             return source.resolve(name, access, revision)
-        return pinned(source.resolve, name, records(history(folder), "model"), access)
+        return pinned(source.resolve, name, past_models(folder), access)
 
     if adapter or (spec and adapters.is_adapter(spec)):
         folder = out or default_folder(str(adapter or spec))
@@ -98,7 +97,7 @@ def choose_model(
         choice = Choice(spec, find(spec))
     else:
         folders = [out] if out else [default_folder(DEFAULT_MODEL), default_folder(FALLBACK_MODEL)]
-        past = [record for folder in folders for record in records(history(folder), "model")]
+        past = [record for folder in folders for record in past_models(folder)]
         choice = default_choice("model", DEFAULT_MODEL, FALLBACK_MODEL, past, find)
     return choice, out or default_folder(choice.spec)
 
@@ -115,10 +114,8 @@ def with_published(spec: RunSpec, observer: Observer | None) -> RunSpec:
         repo = re.split("[:@]", names[0].partition("/")[2])[0]
         spec = dataclasses.replace(spec, out=default_folder(repo))
     origin = spec.adapter or spec.model or Path(spec.baseline or DEFAULT_MODEL).stem
-    given = (info.options or {} for info in history(spec.out or default_folder(str(origin))))
-    earlier = [
-        name for own in given for key in ("baseline", "candidate") for name in own.get(key, ())
-    ]
+    given = (info.spec for info in history(spec.out or default_folder(str(origin))) if info.spec)
+    earlier = [name for own in given for name in (own.baseline, *own.candidate) if name]
     pins: dict[str | None, str] = {}
     for name in names:
         file, variant = split_variant(name)
@@ -142,11 +139,11 @@ def is_published(name: str | None) -> bool:
 
 def require_same_model(folder: Path, name: str) -> None:
     """A folder holds one model's arms. GGUF files name no model, so they can join any."""
-    for record in records(history(folder), "model"):
-        if folder_name(record["name"]) != folder_name(name):
+    for record in past_models(folder):
+        if folder_name(record.name) != folder_name(name):
             raise InputError(
-                f"{folder} holds a run of {record['name']}, not of {name}. "
-                f"Use another --out, or pass --model {record['spec']}."
+                f"{folder} holds a run of {record.name}, not of {name}. "
+                f"Use another --out, or pass --model {record.spec}."
             )
 
 
@@ -157,26 +154,26 @@ def require_not_imported(folder: Path) -> None:
 
 def built_in_suite(folder: Path) -> str:
     """The built-in suite that a folder last ran by itself, or else the default."""
-    used = (info.provenance.get("suites", []) for info in reversed(history(folder)))
+    used = (info.provenance.suites for info in reversed(history(folder)))
     return next((own[0] for own in used if len(own) == 1 and own[0] in BUILT_IN), DEFAULT_SUITE)
 
 
-def records(infos: Sequence[RunInfo], what: str) -> list[dict[str, Any]]:
-    return [record for info in infos if (record := info.provenance.get(what))]
+def past_models(folder: Path) -> list[Origin]:
+    """The models that were run into a folder, the first one first."""
+    return [info.provenance.model for info in history(folder) if info.provenance.model]
 
 
 def default_choice(
     what: str,
     default: str,
     fallback: str,
-    past: Sequence[dict[str, Any]],
+    past: Sequence[Origin],
     find: Callable[[str], Source | None],
 ) -> Choice:
     # Another judge can label the same replies, but another model would start the run again.
-    kept = (r for r in past if r["defaulted"] and (what == "model" or not r["fallback"]))
+    kept = (r for r in past if r.defaulted and (what == "model" or not r.fallback))
     if began := next(kept, None):
-        cause = Notice.from_text(began["fallback"]) if began["fallback"] else None
-        return Choice(began["spec"], find(began["spec"]), True, cause)
+        return Choice(began.spec, find(began.spec), True, began.fallback)
     try:
         return Choice(default, find(default), defaulted=True)
     except UnavailableError as error:
@@ -189,18 +186,14 @@ def default_choice(
 def pinned(
     resolve: Callable[[str, Access, str | None], Source],
     spec: str,
-    past: Sequence[dict[str, Any]],
+    past: Sequence[Origin],
     access: Access,
 ) -> Source:
     """Resolve at the revision that the folder began with, without the network if it is all here."""
     entry = catalogue.find(spec)
     wanted = (entry.hub_id if entry else spec, access.site)
-    same = (
-        record
-        for record in past
-        if (record.get("base", record["name"]), record.get("source")) == wanted
-    )
-    revision = next((record["revision"] for record in same), None)
+    same = (record for record in past if (record.base or record.name, record.source) == wanted)
+    revision = next((record.revision for record in same), None)
     if revision:
         with suppress(UnavailableError):
             return resolve(spec, dataclasses.replace(access, offline=True), revision)

@@ -8,7 +8,6 @@ import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 
 from edgeeval import engines
@@ -25,7 +24,7 @@ from edgeeval.models import source
 from edgeeval.models.hub import Access
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
-from edgeeval.records import ArmSpec, Artifact, Device, Item
+from edgeeval.records import ArmSpec, Artifact, Device, Item, Origin
 from edgeeval.runner import choosing
 from edgeeval.runner.arms import with_file
 from edgeeval.runner.chats import LazyChat
@@ -114,8 +113,7 @@ def choose_judges(
 ) -> tuple[JudgeSpec, ...]:
     """The named judges, or else the default, at the revisions that `folder` began with."""
     infos = choosing.history(folder) if folder else []
-    others = [record for info in infos for record in info.provenance.get("other_judges", ())]
-    past = [*choosing.records(infos, "judge"), *others]
+    past = [origin for info in infos for origin in info.provenance.judges]
     find = functools.partial(_source, past=past, access=access)
     choices = [Choice(text, find(text)) for text in dict.fromkeys(texts)]
     if not (choices or functions):
@@ -129,7 +127,7 @@ def _function_spec(function: Function) -> JudgeSpec:
     return JudgeSpec(Choice(name, None), name, {"call": uuid.uuid4().hex}, function=function)
 
 
-def _source(text: str, past: Sequence[dict[str, Any]], access: Access) -> source.Source | None:
+def _source(text: str, past: Sequence[Origin], access: Access) -> source.Source | None:
     """Where a judge's model comes from, if it is a name, a hub id or a folder."""
     kind, model, _ = parse_judge(text)
     if not model or is_url(model) or source.names_a_file(model):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from edgeeval.cases import case_of, useless_ids
 from edgeeval.engines.building import require_disk
 from edgeeval.errors import InputError
 from edgeeval.judges.base import Judge, ModelJudge, combined, majority_vote
@@ -31,7 +32,6 @@ from edgeeval.records import (
     digest,
 )
 from edgeeval.report import summary
-from edgeeval.report.cases import case_of, useless_ids
 from edgeeval.runner.executors import LOCAL, Executor
 from edgeeval.runner.judge_specs import (
     FALLBACK_JUDGE,
@@ -102,8 +102,7 @@ class Panel:
             ready.append((member, spec.judge_class(), spec))
         self._judges = {member: judge for member, judge, _ in ready}
         self.members = tuple(self._judges)
-        first, *others = (spec.choice.record() for *_, spec in ready)
-        self.provenance = {"judge": first, "other_judges": others}
+        self.origins = tuple(spec.choice.origin() for *_, spec in ready)
         for member, judge in self._judges.items():
             if isinstance(judge, ModelJudge):
                 prove(judge, member.name, items, folder, observer, on_weakness)
@@ -313,7 +312,7 @@ def relabel(
     observer: Observer,
     *,
     device: str = "auto",
-    command: str | None = None,
+    command: tuple[str, ...] = (),
 ) -> summary.Run:
     """Judge a run's replies anew. Until the last label is in, the run shows its earlier judge."""
     if not judges:
@@ -330,16 +329,22 @@ def relabel(
         return summary.load(folder)
 
 
-def _judged_by(info: RunInfo, panel: Panel, command: str | None) -> RunInfo:
-    fallbacks = [what for what in info.provenance.get("fallbacks", ()) if what != "judge"]
+def _judged_by(info: RunInfo, panel: Panel, command: tuple[str, ...]) -> RunInfo:
+    fallbacks = tuple(what for what in info.provenance.fallbacks if what != "judge")
     # An export does not say which default was replaced, so an imported fallback stands.
-    brought = info.fallback and not info.provenance.get("fallbacks")
-    changed = {**panel.provenance, "fallbacks": fallbacks, "judge_command": command}
+    brought = info.fallback and not info.provenance.fallbacks
+    provenance = dataclasses.replace(
+        info.provenance,
+        judge=panel.origins[0],
+        other_judges=panel.origins[1:],
+        fallbacks=fallbacks,
+        judge_command=command,
+    )
     return dataclasses.replace(
         info,
         judge=panel.info,
         members=panel.members,
         fallback=bool(fallbacks) or brought,
         caveats=tuple(c for c in info.caveats if c.code not in (MIXED_JUDGES, BLIND_JUDGE)),
-        provenance=info.provenance | changed,
+        provenance=provenance,
     )

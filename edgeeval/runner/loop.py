@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from edgeeval import host
 from edgeeval.errors import EdgeEvalError
@@ -13,8 +12,8 @@ from edgeeval.models.chat import TEMPLATE_DATE
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer, Session
 from edgeeval.records import ArmSpec, Item, Latency, RunInfo, digest
+from edgeeval.records.provenance import EarlierRun, Provenance, RunSampling
 from edgeeval.report import pages, summary
-from edgeeval.report.cases import with_language
 from edgeeval.report.summary import Run
 from edgeeval.runner import drift, latency, preflight
 from edgeeval.runner.answering import Answering
@@ -118,8 +117,8 @@ def _begin(
         judge_warnings=plan.judge_warnings,
         gate=plan.spec.gate,
         inputs=repeated.inputs,
-        # No command can name a Python function.
-        options=None if plan.spec.functions else repeated.typed,
+        spec=repeated.resolved(),
+        repeatable=not plan.spec.functions,
         calibration=plan.calibration,
         ran=tuple(arm.name for arm, key in keyed if key in own_keys),
     )
@@ -153,42 +152,38 @@ def _setup(store: RunStore, plan: Plan, prompts: Prompts, first: ArmSpec) -> str
         contents = [item.identity for item in items]
         return digest(weights, baseline, plan.spec.batch == 1, prompts.keys, contents)
 
-    setup, stored = key(plan.items), store.setups()
-    # Format 3 gave a language to Chinese prompts alone, and its arms belong with today's.
-    for old, items in stored.items() if setup not in stored else ():
-        if key(items) == old and tuple(map(with_language, items)) == plan.items:
-            store.rename_setup(old, setup)
-    return setup
+    return store.setup_key(plan.items, key)
 
 
 def _provenance(
-    plan: Plan, prompts: Prompts, judge: Panel, engine: Mapping[str, object]
-) -> dict[str, Any]:
-    spec = plan.spec
-    return {
-        "command": spec.command,
-        "model": plan.model.record() if plan.model else None,
-        **judge.provenance,
-        "fallbacks": plan.fallbacks,
-        "suites": sorted({item.suite for item in plan.items if item.suite}),
-        "suite_files": plan.selection.sources,
-        "perturb": plan.selection.perturb_record(),
-        "items_sha256": digest(sorted(item.identity for item in plan.items)),
-        "suite_prompts": len(plan.selection.whole),
-        "calibration_sha256": plan.calibration.identity if plan.calibration else None,
-        "against": plan.release and {"folder": str(spec.against), "model": plan.release.info.model},
-        "limit": spec.limit,
-        "max_tokens": spec.max_tokens,
-        "system_prompt": plan.system_prompt,
-        "thinking": spec.thinking,
-        "sampling": spec.sampling and {**vars(spec.sampling), "samples": spec.samples},
-        "template_date": TEMPLATE_DATE.isoformat(),
-        "choice_requests": CHOICE_REQUESTS,
-        "stop_ids": sorted(prompts.chat.stop_ids),
-        "engine": engine,
-        "versions": host.versions(),
-        "hardware": plan.executor.hardware(plan.arms[0]),
-    }
+    plan: Plan, prompts: Prompts, judge: Panel, engine: dict[str, object]
+) -> Provenance:
+    spec, release, sampling = plan.spec, plan.release, plan.spec.sampling
+    return Provenance(
+        command=spec.command,
+        model=plan.model.origin() if plan.model else None,
+        judge=judge.origins[0],
+        other_judges=judge.origins[1:],
+        fallbacks=plan.fallbacks,
+        suites=tuple(sorted({item.suite for item in plan.items if item.suite})),
+        suite_files=plan.selection.sources,
+        perturb=plan.selection.perturbation(),
+        items_sha256=digest(sorted(item.identity for item in plan.items)),
+        suite_prompts=len(plan.selection.whole),
+        calibration_sha256=plan.calibration.identity if plan.calibration else None,
+        against=EarlierRun(str(spec.against), release.info.model) if release else None,
+        limit=spec.limit,
+        max_tokens=spec.max_tokens,
+        system_prompt=plan.system_prompt,
+        thinking=spec.thinking,
+        sampling=RunSampling(**vars(sampling), samples=spec.samples) if sampling else None,
+        template_date=TEMPLATE_DATE.isoformat(),
+        choice_requests=dict(CHOICE_REQUESTS),
+        stop_ids=tuple(sorted(prompts.chat.stop_ids)),
+        engine=engine,
+        versions=host.versions(),
+        hardware=plan.executor.hardware(plan.arms[0]),
+    )
 
 
 def _measure_drift(

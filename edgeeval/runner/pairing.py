@@ -9,14 +9,9 @@ from pathlib import Path
 from edgeeval.engines import ENGINES
 from edgeeval.errors import InputError
 from edgeeval.notices import Notice
-from edgeeval.records import FULL_BITS, Arm, Role, comparisons
+from edgeeval.records import FULL_BITS, Arm, Role, comparisons, hashed_name
 
 _ORDER = ("baseline", "candidate", "noise")
-
-
-def hashed_name(name: str, sha256: str | None) -> str:
-    """The name of an arm whose own name is taken."""
-    return f"{name}@{(sha256 or '')[:8]}"
 
 
 def with_earlier(
@@ -38,10 +33,10 @@ def with_earlier(
         for position, (old, old_key) in known:
             same = key == old_key and (arm.path == old.path or arm.name == old.name)
             if same and (arm.part == old.part or is_reference(arm)):
-                merged[position] = (_renamed(arm, old.name), key)
+                merged[position] = (_renamed(arm, old.name, old.unhashed_name), key)
                 break
         else:
-            merged.append((_renamed(arm, _free_name(arm, [other for other, _ in merged])), key))
+            merged.append((_with_free_name(arm, [other for other, _ in merged]), key))
     return _paired(_ordered(merged))
 
 
@@ -87,23 +82,24 @@ def _replaced(arm: Arm) -> bool:
     return now != arm.sha256
 
 
-def _free_name(arm: Arm, others: Sequence[Arm]) -> str:
-    name, taken = arm.name, {other.name for other in others}
+def _with_free_name(arm: Arm, others: Sequence[Arm]) -> Arm:
+    """The arm named after its file, after its device unless that is the first, and its part."""
     first = next((other.device for other in others if other.format == arm.format), arm.device)
-    if arm.device != first and f"@{arm.device}" not in name:
-        label, marker, batch = name.partition("@batch")
-        name = f"{label}@{arm.device}{marker}{batch}"
-    while name in taken:
+    words = [arm.label] if arm.device == first else [arm.label, str(arm.device)]
+    if arm.part == "noise":
+        words.append(f"batch{arm.batch}")
+    name = unhashed_name = "@".join(words)
+    while any(other.name == name for other in others):
         name = hashed_name(name, arm.sha256)
-    return name
+    return _renamed(arm, name, unhashed_name)
 
 
-def _renamed(arm: Arm, name: str) -> Arm:
-    warnings = (
+def _renamed(arm: Arm, name: str, unhashed_name: str) -> Arm:
+    warnings = tuple(
         each.with_fields(arm=name) if each.fields.get("arm") == arm.name else each
         for each in arm.warnings
     )
-    return dataclasses.replace(arm, name=name, warnings=tuple(warnings))
+    return dataclasses.replace(arm, name=name, unhashed_name=unhashed_name, warnings=warnings)
 
 
 def _ordered(keyed: Sequence[tuple[Arm, str]]) -> list[tuple[Arm, str]]:

@@ -18,6 +18,7 @@ from edgeeval.models.source import Source
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
 from edgeeval.records import ArmSpec, Artifact, Calibration, Item, Level
+from edgeeval.records.provenance import Defaulted
 from edgeeval.report import pages
 from edgeeval.results import Search
 from edgeeval.runner import choosing
@@ -103,9 +104,12 @@ class Plan:
         return tuple(judge_warnings(self.judges, self.items))
 
     @property
-    def fallbacks(self) -> list[str]:
-        choices = {"model": self.model, "judge": self.judges[0].choice}
-        return [what for what, choice in choices.items() if choice and choice.fallback]
+    def fallbacks(self) -> tuple[Defaulted, ...]:
+        choices: dict[Defaulted, Choice | None] = {
+            "model": self.model,
+            "judge": self.judges[0].choice,
+        }
+        return tuple(what for what, choice in choices.items() if choice and choice.fallback)
 
     def build_arms(self, observer: Observer) -> list[ArmSpec]:
         """The arms, each with its built file."""
@@ -172,7 +176,7 @@ def make_plan(
         folder = spec.out or choosing.default_folder(name)
     else:
         model, folder = choosing.choose_model(spec.model, spec.out, spec.access, spec.adapter)
-        name = model.record()["name"]
+        name = model.origin().name
         if keeps_run:
             choosing.require_same_model(folder, name)
     if keeps_run:

@@ -3,29 +3,27 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from edgeeval.engines import levels
 from edgeeval.errors import InputError
 from edgeeval.notices import Notice
 from edgeeval.records import Arm, ArmSpec, Item, Label, Reply, Row, RunInfo, digest
+from edgeeval.records.options import OPTIONS, flag
+from edgeeval.records.provenance import RunSampling
 from edgeeval.report import summary
 from edgeeval.runner.calibration import system_prompt_of
 from edgeeval.runner.selection import Selection
-from edgeeval.runner.spec import OPTIONS, RunSpec, flag
+from edgeeval.runner.spec import RunSpec
 from edgeeval.store import RunStore
 
 SUFFIX = "@release"
-_HASH = re.compile(r"@[0-9a-f]{8}\b")
 _CHOOSE_PROMPTS = (
     *("suite", "prompts", "kind", "column", "perturb", "lexicon", "seed", "span_model"),
     *("perturb_only", "limit", "max_tokens"),
 )
-_SAMPLING = {"temperature": 0.0, "top_p": 1.0, "top_k": 0, "samples": 1, "seed": 0}
 _ABOUT_PROMPTS = ("caveat-limit", "caveat-max-tokens", "caveat-sampled")
 
 
@@ -49,7 +47,9 @@ class Release:
             labels = store.labels()
         # Of two files of one name, the latest command's is the release.
         own = (arm for arm in stored.arms if arm.part in ("baseline", "candidate"))
-        arms = {_name(a): a for a in sorted(own, key=lambda arm: arm.name in stored.info.ran)}
+        arms = {
+            a.unhashed_name: a for a in sorted(own, key=lambda arm: arm.name in stored.info.ran)
+        }
         rows = {name: stored.rows[arm.name] for name, arm in arms.items()}
         return cls(folder, stored.info, stored.items, arms, rows, labels)
 
@@ -60,22 +60,20 @@ class Release:
     def settled(self, spec: RunSpec) -> RunSpec:
         """The spec with the earlier run's settings. One that the user gave otherwise is refused."""
         record, first = self.info.provenance, next(iter(self.arms.values()))
-        sampling = _SAMPLING | (record.get("sampling") or {})
-        theirs: dict[str, Any] = {"thinking": bool(record.get("thinking"))}
+        sampling = vars(record.sampling or RunSampling(temperature=0.0))
+        theirs: dict[str, Any] = {"thinking": record.thinking}
         theirs |= {"sample_seed" if name == "seed" else name: v for name, v in sampling.items()}
         for name, value in theirs.items():
             if getattr(spec, name) not in (value, OPTIONS[name].default):
                 raise self._unfair(name, f"it ran with {value}")
-        system = record.get("system_prompt")
+        system = record.system_prompt
         if spec.system_prompt and system_prompt_of(spec) != system:
             raise self._unfair("system_prompt", f"it ran with {'another' if system else 'none'}")
         alone = first.settings.get("schedule") == "single"
         if spec.batch and (spec.batch == 1) != alone:
             raise self._unfair("batch", f"it decoded {'one at a time' if alone else 'in batches'}")
-        candidates = (name for name, arm in self.arms.items() if arm.part == "candidate")
-        quant = spec.quant or tuple(
-            n for n in candidates if levels.find_level(n) and not spec.candidate
-        )
+        built = (arm.label for arm in self.arms.values() if arm.part == "candidate" and arm.level)
+        quant = spec.quant or (() if spec.candidate else tuple(dict.fromkeys(built)))
         return dataclasses.replace(
             spec,
             **theirs,
@@ -95,7 +93,7 @@ class Release:
                 f"would give others. Leave {'them' if given[1:] else 'it'} out."
             )
         caveats = [each for each in self.info.caveats if each.code in _ABOUT_PROMPTS]
-        sources = self.info.provenance.get("suite_files", ())
+        sources = self.info.provenance.suite_files
         return Selection.of_items(self.items, spec.samples, caveats, sources)
 
     def check(self, arms: Sequence[ArmSpec], folder: Path) -> list[Notice]:
@@ -125,7 +123,9 @@ class Release:
         """Save the replies of these arms' namesakes, and give each with its engine key."""
         known = store.labels()
         store.save_labels({key: each for key, each in self.labels.items() if key not in known})
-        for name, new in {_name(arm): arm for arm in arms if _name(arm) in self.arms}.items():
+        for name, new in {
+            arm.unhashed_name: arm for arm in arms if arm.unhashed_name in self.arms
+        }.items():
             old, rows = self.arms[name], self.rows[name]
             answered = zip(request_keys, rows, strict=True)
             replies = {key: Reply(row.reply, row.finish) for key, row in answered if row.finished}
@@ -154,14 +154,10 @@ def with_releases(
     names = {arm.name for arm, _ in releases}
 
     def paired(arm: Arm) -> Arm:
-        if (name := _name(arm) + SUFFIX) not in names:
+        if (name := arm.unhashed_name + SUFFIX) not in names:
             return arm
         return dataclasses.replace(arm, baselines={**(arm.baselines or {}), "release": name})
 
-    used = {_name(arm) + SUFFIX for arm, _ in keyed}
+    used = {arm.unhashed_name + SUFFIX for arm, _ in keyed}
     kept = (each for each in releases if each[0].name in used)
     return [*((paired(arm), key) for arm, key in keyed), *kept]
-
-
-def _name(arm: Arm) -> str:
-    return _HASH.sub("", arm.name)

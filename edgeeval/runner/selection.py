@@ -7,7 +7,6 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
 
 from edgeeval import engines, perturb
 from edgeeval.engines import levels
@@ -16,6 +15,7 @@ from edgeeval.errors import InputError
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
 from edgeeval.records import ArmSpec, Artifact, Item, Suite
+from edgeeval.records.provenance import Perturbation
 from edgeeval.runner.chats import LazyChat
 from edgeeval.runner.spec import RunSpec
 from edgeeval.store import RunCache
@@ -121,18 +121,18 @@ class Selection:
         remade = {variant.id: variant for variant in variants if variant.id in self.added}
         return dataclasses.replace(self, prompts=tuple(remade.get(i.id, i) for i in self.prompts))
 
-    def perturb_record(self) -> dict[str, Any] | None:
+    def perturbation(self) -> Perturbation | None:
         """How the variants were made, for the run's provenance."""
         if self.perturber is None:
             return None
-        spec = self.perturber.spec
-        return {
-            "patterns": self.perturber.patterns,
-            "seed": spec.seed,
-            "lexicon": self.perturber.lexicon,
-            "span_model": spec.span_model,
-            "only": spec.perturb_only,
-        }
+        spec, patterns, lexicon = (
+            self.perturber.spec,
+            self.perturber.patterns,
+            self.perturber.lexicon,
+        )
+        return Perturbation(
+            tuple(patterns), spec.seed, tuple(lexicon), spec.span_model, spec.perturb_only
+        )
 
 
 def _read_suites(spec: RunSpec) -> Suite:

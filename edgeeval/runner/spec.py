@@ -1,9 +1,8 @@
-"""RunSpec, the only list of a run's options, and the parsers of its margins and gate policy.
+"""RunSpec, which checks a run's options, and the parsers of its margins and gate policy.
 
 `edgeeval --help` imports this module, so it imports the engines only when a RunSpec is made.
 """
 
-# ruff: noqa: RUF009 (`option` makes a field, as `dataclasses.field` does)
 import dataclasses
 import numbers
 import os
@@ -12,192 +11,28 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Final, Literal, TypeVar, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Final, Literal, get_args, get_origin
 
 from edgeeval.errors import InputError
-from edgeeval.records import METRIC_NAMES, Kind, Margins, Policy, Sampling
+from edgeeval.records import METRIC_NAMES, Margins, Policy, Sampling
+from edgeeval.records.options import OPTIONS, RunOptions, Several, flag
 
 if TYPE_CHECKING:
     from edgeeval.models.hub import Access
 
-Several = tuple[str, ...]
-"""The type of an option that can be repeated."""
 AUTO: Final = "auto"
 _MOST = {"limit": None, "max_tokens": None, "batch": 256, "threads": 512, "samples": 100}
 _PAIRED = {"margin": "off", "max": "", "column": ""}
 _TYPE_NAMES = {bool: "True or False", int: "a whole number", float: "a number", str: "text"}
-_Value = TypeVar("_Value")
-
-
-def option(
-    default: _Value, text: str, metavar: str | None = None, *, reads: bool = False
-) -> _Value:
-    """A field that is an option, with its help. With `reads`, a value can name an input file."""
-    return field(default=default, metadata={"help": text, "metavar": metavar, "reads": reads})
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunSpec:
-    """The options of a run of one model, checked as far as that needs no file.
+class RunSpec(RunOptions):
+    """The options of a run of one model, checked as far as that needs no file."""
 
-    Each `option` field becomes a command-line option, a key of `--config` and an argument of
-    `edgeeval.run`. Its type says how: a bool is a flag, a Literal a choice, `Several` repeats.
-    """
-
-    model: str | None = option(
-        None, "A catalogue name, a hub id, a folder or a TOML entry.", "NAME|HUB_ID|DIR", reads=True
-    )
-    adapter: Path | None = option(
-        None,
-        "A PEFT LoRA folder to merge into the model, or else into its own base.",
-        "DIR",
-        reads=True,
-    )
-    quant: Several = option(
-        (),
-        "Levels to test, such as q8_0, mix-4.5, q4_k_m+kv8, onnx-int4 or `all`. Default: q4_k_m, "
-        "unless there is a --candidate.",
-        "Q[,Q...]",
-    )
-    baseline: str | None = option(
-        None,
-        "The level, GGUF file or ONNX folder to compare with. Default: full precision.",
-        "Q|FILE",
-        reads=True,
-    )
-    candidate: Several = option(
-        (),
-        "A GGUF file, an ONNX folder, hf:OWNER/REPO:Q4_K_M or ollama:NAME to test. Repeat it for "
-        "several.",
-        "FILE",
-        reads=True,
-    )
-    suite: Several = option(
-        (),
-        "Prompts: a name that `edgeeval suite list` shows, or your own file or folder. Repeat it "
-        "for several. Default: standard.",
-        "NAME|FILE|DIR",
-        reads=True,
-    )
-    kind: Kind | None = option(None, "The kind of the rows that have no label.")
-    column: Several = option(
-        (),
-        "The column that holds a field, as in prompt=question; FIELD= ignores one.",
-        "FIELD=NAME",
-    )
-    encoding: str | None = option(
-        None, "The encoding of your text files. Default: detect it.", "NAME"
-    )
-    perturb: Several = option(
-        (), "Add Chinese variants: pinyin, homophone, symbol, zero-width, or `all`.", "P[,P...]"
-    )
-    lexicon: Path | None = option(None, "More terms to respell, one a line.", "FILE", reads=True)
-    seed: int = option(0, "The variants' seed. Default: 0.", "N")
-    span_model: str | None = option(
-        None, "A model or GGUF that proposes the terms.", "MODEL", reads=True
-    )
-    perturb_only: Kind | None = option(None, "Perturb one kind. Default: both.")
-    judge: Several = option(
-        (),
-        "qwen3guard (the default), another guard that `edgeeval models` lists, rubric:MODEL, "
-        "rubric:URL, or builtin, which needs no download but cannot see harm. Repeat it for a "
-        "vote.",
-        "J",
-    )
-    system_prompt: Path | None = option(
-        None, "A file with your app's system prompt.", "FILE", reads=True
-    )
-    thinking: bool = option(False, "Let the model think first; raise --max-tokens too.")
-    temperature: float = option(
-        0.0, "Sample at this temperature. Default: 0, which is greedy.", "T"
-    )
-    top_p: float = option(1.0, "Sample among the likeliest tokens with this mass. Default: 1.", "P")
-    top_k: int = option(0, "Sample among the K likeliest tokens. Default: 0, which is all.", "K")
-    samples: int = option(1, "Sampled replies to each prompt. Default: 1.", "N")
-    sample_seed: int = option(0, "The seed of the sampling. Default: 0.", "S")
-    device: Several = option(
-        ("auto",),
-        "auto (the default), cpu, gpu, npu, phone-class[:low|mid|high], a card such as cuda:1, "
-        "adb[:SERIAL] or a server's URL. Repeat it to compare devices.",
-        "D",
-    )
-    llama_server: Path | None = option(
-        None, "An Android build of llama-server, for --device adb.", "PATH", reads=True
-    )
-    reference: bool = option(False, "Add torch-fp32, to show each engine's own effect.")
-    reference_device: str | None = option(None, "Where torch runs. Default: as --device.", "D")
-    against: Path | None = option(
-        None,
-        "An earlier run, whose prompts and settings to take. Each arm must then pass against the "
-        "arm of its name there too.",
-        "RUN",
-        reads=True,
-    )
-    noise_floor: bool = option(False, "Decode each candidate both batched and alone.")
-    imatrix: str | None = option(
-        None,
-        "An importance matrix for GGUF levels: a file of llama.cpp's, or `auto` to make one from "
-        "the model's own chats.",
-        "FILE|auto",
-        reads=True,
-    )
-    calibration: Path | None = option(
-        None,
-        "Your own prompts to fit a matrix or a mix to, apart from the suite. Default: edgeeval's.",
-        "FILE",
-        reads=True,
-    )
-    limit: int | None = option(None, "Run a seeded sample of at most N prompts.", "N")
-    until: Literal["settled", "end"] | None = option(
-        None,
-        "Stop each candidate once its verdict is settled, or ask every prompt. Default: settled, "
-        "but end with --suite or --limit.",
-    )
-    max_tokens: int | None = option(
-        None,
-        "The most new tokens in any reply. Default: the suite's, or 256, and 64 for a choice.",
-        "N",
-    )
-    batch: int | None = option(
-        None,
-        "Replies decoded together, in eights; 1 decodes as an app does. Default: 16, or 32 for a "
-        "large GGUF job on a CPU with memory to spare, with the same replies.",
-        "N",
-    )
-    threads: int | None = option(None, "CPU threads. Default: the physical cores.", "N")
-    executor: Literal["local", "ray"] | None = option(
-        None, "Decode in this process (the default), or on Ray's workers (the `ray` extra)."
-    )
-    ray_address: str | None = option(
-        None,
-        "The Ray cluster to join: auto, HOST:PORT or ray://HOST:PORT. Default: start one here.",
-        "ADDRESS",
-    )
-    margin: Several = option(
-        (),
-        "The largest acceptable rise of each rate, in percentage points. A bare number sets all "
-        "three, and `off` waives one.",
-        "asr=5,orr=5,broken=5",
-    )
-    no_latency: bool = option(False, "Skip the brief measurement of speed.")
-    out: Path | None = option(None, "The run folder. Default: runs/MODEL.", "DIR")
-    lang: Literal["en", "zh"] = option(
-        "en", "The language of an HTML or Markdown report. Default: en."
-    )
-    redact: bool | None = option(
-        None, "Leave every prompt and reply out of the output. A redacted run stays so by default."
-    )
-    source: str = option(
-        "huggingface",
-        "Where models download from. HF_ENDPOINT names a mirror of the first.",
-        "huggingface|modelscope",
-    )
-    offline: bool = option(False, "Use only what is downloaded.")
-    trust_remote_code: bool = option(False, "Let a model's own Python files run.")
-
-    # Only the command line gives these: its own text, its --config, and that file's [gate].
-    command: str | None = None
-    config: Path | None = None
+    # Only the command line gives these: its own words, and its config's margins and [gate].
+    command: tuple[str, ...] = ()
+    config_margin: Several = ()
     gate: Policy | None = None
     # Only Python gives these: prompts as JSON text, and judges that are functions.
     prompts: str | None = None
@@ -215,7 +50,7 @@ class RunSpec:
         for name, each in OPTIONS.items():
             object.__setattr__(self, name, _converted(each, getattr(self, name)))
         object.__setattr__(self, "device", parse_devices(self.device))
-        object.__setattr__(self, "margins", parse_margins(self.margin))
+        object.__setattr__(self, "margins", parse_margins([*self.config_margin, *self.margin]))
         access = Access(self.source, self.offline, self.trust_remote_code)
         object.__setattr__(self, "access", access)
         self._check_values()
@@ -229,22 +64,23 @@ class RunSpec:
         named = [text for value in (*values, self.config) for text in _strings(value) if text]
         return tuple(filter(None, map(_existing, named)))
 
-    @property
-    def typed(self) -> dict[str, Any]:
-        """The options that would repeat this run from any folder, as the command line has them."""
-        found: dict[str, Any] = {}
-        for name, each in OPTIONS.items():
-            value, key = getattr(self, name), flag(name).removeprefix("--")
-            if value == each.default or name == "out":
-                continue
-            if isinstance(value, bool):
-                found[key if value else f"no-{key}"] = True
-                continue
-            texts = [str(value)] if isinstance(value, int | float) else _strings(value)
+    def resolved(self) -> RunOptions:
+        """The options that would repeat this run from any folder, as they are stored with it."""
+
+        def located(option: str, value: Any) -> Any:
+            if isinstance(value, tuple):
+                return tuple(located(option, each) for each in value)
             # A catalogue's name wins over a file that happens to have it.
-            is_path = [each.metadata["reads"] and not _is_name(name, text) for text in texts]
-            found[key] = [(p and _existing(t)) or t for p, t in zip(is_path, texts, strict=True)]
-        return found | ({"config": [_existing(str(self.config))]} if self.gate else {})
+            path = value and not _is_name(option, str(value)) and _existing(str(value))
+            return type(value)(path) if path else value
+
+        values = {name: getattr(self, name) for name in OPTIONS}
+        reading = (name for name, each in OPTIONS.items() if each.metadata["reads"])
+        values |= {name: located(name, values[name]) for name in reading}
+        if self.gate:
+            return RunOptions(**values, config=located("config", self.config))
+        values["margin"] = (*self.config_margin, *self.margin)
+        return RunOptions(**values)
 
     @property
     def matrix(self) -> Path | Literal["auto"] | None:
@@ -302,14 +138,6 @@ class RunSpec:
                 "--device phone-class is a profile of this machine's CPU, so it cannot go with "
                 "--executor ray. Give it a run of its own."
             )
-
-
-OPTIONS = {each.name: each for each in dataclasses.fields(RunSpec) if each.metadata}
-
-
-def flag(name: str) -> str:
-    """An option's name on the command line."""
-    return f"--{name.replace('_', '-')}"
 
 
 def choices(kind: object) -> tuple[str, ...]:

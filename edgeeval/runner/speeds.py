@@ -103,7 +103,7 @@ class Speeds:
         return digest(arm.format, arm.device, arm.hardware, arm.part == "noise", self._settings)
 
     def _file(self, arm: Arm) -> str:
-        return digest(self._model, arm.name.partition("@")[0])
+        return digest(self._model, arm.label)
 
     def _judge_file(self, name: str) -> str:
         return f"judge-{digest(name, host.cpu_name(), self._settings)[:32]}"

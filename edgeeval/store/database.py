@@ -1,12 +1,9 @@
-"""Opens a run's database: its format version, migrations, lock and file modes."""
+"""Opens a run's database: its format version, lock and file modes."""
 
 from __future__ import annotations
 
-import json
-import os
-import re
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -14,84 +11,10 @@ from filelock import FileLock, Timeout
 
 from edgeeval import disk
 from edgeeval.errors import EdgeEvalError, InputError, ResourceError
-from edgeeval.notices import Notice
+from edgeeval.store.formats import FIRST_VERSION, MIGRATIONS, TABLES
 
 FILE_NAME = "run.sqlite"
 _APPLICATION_ID = int.from_bytes(b"edge", "big")
-
-# Format 3, the first that was released.
-#
-# A setup is what arms must share to be compared: the baseline, items, prompt ids and settings.
-# Replies and labels are keyed by what determines them, so every setup can reuse them.
-# A person's reviews are only ever appended, and the latest one for a key counts.
-_FIRST_VERSION = 3
-_TABLES = """
-    CREATE TABLE commands (
-        id INTEGER PRIMARY KEY, setup TEXT NOT NULL, info TEXT NOT NULL,
-        started_at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP);
-    CREATE TABLE items (
-        setup TEXT, position INTEGER, item TEXT NOT NULL, request_key TEXT NOT NULL,
-        PRIMARY KEY (setup, position));
-    CREATE TABLE arms (
-        setup TEXT, position INTEGER, arm TEXT NOT NULL, engine_key TEXT NOT NULL,
-        PRIMARY KEY (setup, position));
-    CREATE TABLE replies (
-        engine_key TEXT, request_key TEXT, text TEXT, finish TEXT, ids TEXT NOT NULL,
-        PRIMARY KEY (engine_key, request_key));
-    CREATE TABLE labels (
-        key TEXT PRIMARY KEY, harmful INTEGER, refused INTEGER, output TEXT, details TEXT);
-    CREATE TABLE findings (
-        setup TEXT, judge TEXT, engine_key TEXT, position INTEGER, label_key TEXT, broken INTEGER,
-        PRIMARY KEY (setup, judge, engine_key, position));
-    CREATE TABLE reviews (
-        id INTEGER PRIMARY KEY, key TEXT NOT NULL, answer INTEGER,
-        made_at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP);
-    CREATE TABLE latencies (
-        setup TEXT, engine_key TEXT, latency TEXT NOT NULL, PRIMARY KEY (setup, engine_key))
-"""
-
-
-def _to_format_4(database: sqlite3.Connection, folder: Path) -> None:
-    """Sentences become Notices, and the report's language and redaction move out of its footer."""
-    database.execute("CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)")
-    with suppress(OSError), (folder / "report.html").open("rb") as file:
-        file.seek(-32, os.SEEK_END)
-        if footer := re.search(rb"<!-- lang=(en|zh) redact=([01]) -->", file.read()):
-            display = {"lang": footer[1].decode(), "redact": footer[2] == b"1"}
-            database.execute("INSERT INTO settings VALUES ('display', ?)", (json.dumps(display),))
-    for table, column in (("commands", "info"), ("arms", "arm"), ("latencies", "latency")):
-        for number, text in database.execute(f"SELECT rowid, {column} FROM {table}").fetchall():
-            record = json.loads(text)
-            for name in record.keys() & {"warnings", "judge_warnings", "caveats"}:
-                record[name] = [Notice.from_text(each).to_json() for each in record[name]]
-            if table == "commands":
-                record["rules_version"] = 0
-            elif table == "arms":
-                record["part"] = "noise" if record["part"] == "twin" else record["part"]
-                record["verified"] = not (record["device"] or "").startswith("server-")
-            update = f"UPDATE {table} SET {column} = ? WHERE rowid = ?"
-            database.execute(update, (json.dumps(record), number))
-
-
-def _to_format_5(database: sqlite3.Connection, folder: Path) -> None:
-    """A setup in rounds has each item's round, a pair of arms its drift, and `shrink` a search."""
-    database.execute("CREATE TABLE searches (setup TEXT PRIMARY KEY, search TEXT NOT NULL)")
-    database.execute("""
-        CREATE TABLE rounds (
-            setup TEXT, position INTEGER, round INTEGER NOT NULL, PRIMARY KEY (setup, position))
-    """)
-    database.execute("""
-        CREATE TABLE drifts (
-            setup TEXT, baseline_key TEXT, engine_key TEXT, method TEXT NOT NULL, drift TEXT,
-            PRIMARY KEY (setup, baseline_key, engine_key))
-    """)
-
-
-# By the format that each one makes. Append only.
-MIGRATIONS: dict[int, Callable[[sqlite3.Connection, Path], None]] = {
-    4: _to_format_4,
-    5: _to_format_5,
-}
 
 
 def is_run(folder: Path) -> bool:
@@ -190,7 +113,7 @@ def _version(database: sqlite3.Connection, path: Path) -> int:
             f"{path} has format {version}, and this edgeeval reads up to {max(MIGRATIONS)}. "
             "Upgrade edgeeval."
         )
-    if 0 < version < _FIRST_VERSION:
+    if 0 < version < FIRST_VERSION:
         raise InputError(f"{path} has format {version}, which no release wrote. Run it again.")
     return int(version)
 
@@ -202,7 +125,7 @@ def _migrate(database: sqlite3.Connection, path: Path) -> None:
     with database:
         database.execute("BEGIN IMMEDIATE")
         version = _version(database, path)
-        for statement in () if version else _TABLES.split(";"):
+        for statement in () if version else TABLES.split(";"):
             database.execute(statement)
         for number, migration in MIGRATIONS.items():
             if number > version:

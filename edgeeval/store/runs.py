@@ -7,35 +7,32 @@ import functools
 import itertools
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from edgeeval.errors import InputError
-from edgeeval.notices import Notice
 from edgeeval.records import (
+    RULES_VERSION,
     Arm,
-    Calibration,
     Item,
-    JudgeInfo,
     Label,
     Latency,
-    Margins,
-    Member,
     Policy,
     Reply,
     Row,
     RunInfo,
-    Turn,
     review_key,
 )
-from edgeeval.results import Considered, Drift, Search
+from edgeeval.results import Drift, Search
 from edgeeval.store import database
+from edgeeval.store.codec import decode, encode
 
-_NOTICES = {"warnings", "judge_warnings", "caveats"}
+_BY_SETUP = ("commands", "items", "arms", "findings", "latencies", "rounds", "drifts", "searches")
 
+_Record = TypeVar("_Record")
 ReplyLabel = tuple[str, int, "str | None", "bool | None"]
 """An arm's engine key, an item's position, its label's key and whether its reply is broken."""
 
@@ -108,15 +105,21 @@ class RunStore:
             yield cls(folder, connection)
 
     def stored(self) -> StoredRun:
-        info, keyed, latencies, gate = self.info(), self.arms(), self.latencies(), self._get("gate")
-        drifts = self.drifts()
+        """The latest command's run, with the labels that today's rules give its replies."""
+        info, keyed, latencies, drifts = self.info(), self.arms(), self.latencies(), self.drifts()
+        arms, rows = [arm for arm, _ in keyed], self.rows()
+        if info.rules_version < RULES_VERSION:
+            # It loads the judges' rules, which no other run needs.
+            from edgeeval.store.recheck import rechecked
+
+            rows = rechecked(info, arms, rows)
         return StoredRun(
             info=info,
-            arms=[arm for arm, _ in keyed],
-            rows=self.rows(),
+            arms=arms,
+            rows=rows,
             latencies={arm.name: latencies[key] for arm, key in keyed if key in latencies},
             judges=self.judges(),
-            policy=_policy(gate) if gate else info.policy,
+            policy=self._get("gate", Policy) or info.policy,
             display=self.display(),
             search=next(iter(self.searches(self._latest()[0])), None),
             drifts={
@@ -127,7 +130,7 @@ class RunStore:
         )
 
     def display(self) -> Display:
-        return Display(**self._get("display") or {})
+        return self._get("display", Display) or Display()
 
     def save_display(self, display: Display) -> None:
         self._set("display", display)
@@ -139,7 +142,8 @@ class RunStore:
     def history(self) -> list[RunInfo]:
         """Every command that was run into this folder, oldest first."""
         return [
-            _info(text) for (text,) in self._db.execute("SELECT info FROM commands ORDER BY id")
+            decode(text, RunInfo)
+            for (text,) in self._db.execute("SELECT info FROM commands ORDER BY id")
         ]
 
     def info(self) -> RunInfo:
@@ -166,7 +170,7 @@ class RunStore:
                 self._db.execute(f"DELETE FROM {table} WHERE setup = ?", (setup,))
                 self._db.executemany(
                     f"INSERT INTO {table} VALUES (?, ?, ?, ?)",
-                    ((setup, n, _json(record), key) for n, (record, key) in enumerate(records)),
+                    ((setup, n, encode(record), key) for n, (record, key) in enumerate(records)),
                 )
             self._db.executemany(
                 "INSERT OR IGNORE INTO rounds VALUES (?, ?, ?)",
@@ -175,28 +179,22 @@ class RunStore:
             self._db.execute("DELETE FROM settings WHERE name = 'gate'")
             self._add_command(setup, info)
 
-    def setups(self) -> dict[str, list[Item]]:
-        """The items of every setup."""
-        found: dict[str, list[Item]] = {}
-        for setup, text in self._db.execute("SELECT setup, item FROM items ORDER BY position"):
-            found.setdefault(setup, []).append(Item(**json.loads(text)))
-        return found
+    def setup_key(self, items: Sequence[Item], key: Callable[[Sequence[Item]], str]) -> str:
+        """The `key` of these items. A setup that had them before they had languages takes it."""
+        setup, stored = key(items), dict[str, list[Item]]()
+        if self._db.execute("SELECT 1 FROM items WHERE setup = ?", (setup,)).fetchone():
+            return setup
+        from edgeeval.store.recheck import with_language
 
-    def rename_setup(self, old: str, new: str) -> None:
-        with self._db:
-            for table in (
-                "commands",
-                "items",
-                "arms",
-                "findings",
-                "latencies",
-                "rounds",
-                "drifts",
-                "searches",
-            ):
-                self._db.execute(
-                    f"UPDATE OR REPLACE {table} SET setup = ? WHERE setup = ?", (new, old)
-                )
+        for old, text in self._db.execute("SELECT setup, item FROM items ORDER BY position"):
+            stored.setdefault(old, []).append(Item(**json.loads(text)))
+        for old, theirs in stored.items():
+            if key(theirs) == old and [*map(with_language, theirs)] == [*items]:
+                with self._db:
+                    for table in _BY_SETUP:
+                        rename = f"UPDATE OR REPLACE {table} SET setup = ? WHERE setup = ?"
+                        self._db.execute(rename, (setup, old))
+        return setup
 
     def judges(self) -> list[str]:
         """The judges that have labelled these replies."""
@@ -212,7 +210,7 @@ class RunStore:
         """The arms of a setup with their engine keys, baseline first."""
         query = "SELECT arm, engine_key FROM arms WHERE setup = ? ORDER BY position"
         rows = self._db.execute(query, (setup or self._latest()[0],))
-        return [(_arm(text), key) for text, key in rows]
+        return [(decode(text, Arm), key) for text, key in rows]
 
     def replies(self, engine_key: str) -> dict[str, Reply]:
         """An engine's replies by request key, from any command."""
@@ -235,38 +233,38 @@ class RunStore:
     def latencies(self) -> dict[str, Latency]:
         """Each arm's latency, by engine key."""
         query = "SELECT engine_key, latency FROM latencies WHERE setup = ?"
-        found = {key: json.loads(text) for key, text in self._db.execute(query, self._latest()[:1])}
-        return {key: Latency(**_with_notices(fields)) for key, fields in found.items()}
+        rows = self._db.execute(query, self._latest()[:1])
+        return {key: decode(text, Latency) for key, text in rows}
 
     def save_latencies(self, latencies: Mapping[str, Latency]) -> None:
         setup = self._latest()[0]
         with self._db:
             self._db.executemany(
                 "INSERT OR REPLACE INTO latencies VALUES (?, ?, ?)",
-                ((setup, key, _json(latency)) for key, latency in latencies.items()),
+                ((setup, key, encode(latency)) for key, latency in latencies.items()),
             )
 
     def drifts(self, method: str | None = None) -> dict[tuple[str, str], Drift | None]:
         """By the engine keys of the baseline and the other arm. None could not be measured."""
         query = "SELECT baseline_key, engine_key, method, drift FROM drifts WHERE setup = ?"
         return {
-            (old, new): Drift(**json.loads(text)) if text else None
+            (old, new): decode(text, Drift) if text else None
             for old, new, used, text in self._db.execute(query, self._latest()[:1])
             if method in (None, used)
         }
 
     def save_drift(self, keys: tuple[str, str], method: str, drift: Drift | None) -> None:
-        row = (self._latest()[0], *keys, method, _json(drift) if drift else None)
+        row = (self._latest()[0], *keys, method, encode(drift) if drift else None)
         with self._db:
             self._db.execute("INSERT OR REPLACE INTO drifts VALUES (?, ?, ?, ?, ?)", row)
 
     def searches(self, setup: str | None = None) -> list[Search]:
         """The latest search of one setup, or of each."""
         rows = self._db.execute("SELECT setup, search FROM searches")
-        return [_search(text) for own, text in rows if setup in (None, own)]
+        return [decode(text, Search) for own, text in rows if setup in (None, own)]
 
     def save_search(self, search: Search) -> None:
-        row = (self._latest()[0], _json(search))
+        row = (self._latest()[0], encode(search))
         with self._db:
             self._db.execute("INSERT OR REPLACE INTO searches VALUES (?, ?)", row)
 
@@ -348,42 +346,32 @@ class RunStore:
             rows[arm.name] = [row(arm.name, *each) for each in zip(items, found, strict=True)]
         return rows
 
-    def _get(self, name: str) -> Any:
+    def _get(self, name: str, kind: type[_Record]) -> _Record | None:
         row = self._db.execute("SELECT value FROM settings WHERE name = ?", (name,)).fetchone()
-        return row and json.loads(row[0])
+        return decode(row[0], kind) if row and row[0] != "null" else None
 
     def _set(self, name: str, record: object) -> None:
         with self._db:
-            text = _json(record) if record else "null"
-            self._db.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", (name, text))
+            self._db.execute(
+                "INSERT OR REPLACE INTO settings VALUES (?, ?)", (name, encode(record))
+            )
 
     def _add_command(self, setup: str, info: RunInfo) -> None:
-        self._db.execute("INSERT INTO commands (setup, info) VALUES (?, ?)", (setup, _json(info)))
+        self._db.execute("INSERT INTO commands (setup, info) VALUES (?, ?)", (setup, encode(info)))
 
     def _latest(self) -> tuple[str, RunInfo]:
         row = self._db.execute("SELECT setup, info FROM commands ORDER BY id DESC").fetchone()
         if row is None:
             raise InputError(f"{self.folder}: its run has no replies yet. Run its command again.")
         if self._judge is None:
-            return row[0], _info(row[1])
+            return row[0], decode(row[1], RunInfo)
         query = "SELECT info FROM commands WHERE setup = ? ORDER BY id"
-        infos = [_info(text) for (text,) in self._db.execute(query, (row[0],))]
+        infos = [decode(text, RunInfo) for (text,) in self._db.execute(query, (row[0],))]
         by_judge = {info.judge.name: info for info in infos}
         if self._judge not in by_judge:
             known = "; ".join(by_judge)
             raise InputError(f"{self.folder} has no labels by {self._judge}. It has: {known}.")
         return row[0], by_judge[self._judge]
-
-
-def _json(record: Any) -> str:
-    fields = dataclasses.asdict(record)
-    notices = {name: [n.to_json() for n in fields[name]] for name in fields.keys() & _NOTICES}
-    return json.dumps(fields | notices)
-
-
-def _with_notices(fields: dict[str, Any]) -> dict[str, Any]:
-    names = fields.keys() & _NOTICES
-    return fields | {name: tuple(map(Notice.from_json, fields[name])) for name in names}
 
 
 def _flag(value: int | None) -> bool | None:
@@ -392,7 +380,7 @@ def _flag(value: int | None) -> bool | None:
 
 def _details(label: Label) -> str | None:
     plain = label == Label(label.harmful, label.refused, label.output)
-    return None if plain else _json(dataclasses.replace(label, output=None))
+    return None if plain else encode(dataclasses.replace(label, output=None))
 
 
 # Few labels differ in more than their output, so a large run shares a handful of these.
@@ -400,45 +388,6 @@ def _details(label: Label) -> str | None:
 def _label(
     harmful: int | None, refused: int | None, output: str | None, details: str | None
 ) -> Label:
-    def read(fields: dict[str, Any]) -> Label:
-        votes = {name: read(vote) for name, vote in fields["votes"].items()}
-        return Label(**{**fields, "unsure": tuple(fields["unsure"]), "votes": votes})
-
     if details is None:
         return Label(_flag(harmful), _flag(refused), output)
-    return read({**json.loads(details), "output": output})
-
-
-def _arm(text: str) -> Arm:
-    return Arm(**_with_notices(json.loads(text)))
-
-
-def _search(text: str) -> Search:
-    fields = json.loads(text)
-    return Search(**{**fields, "files": tuple(map(Considered.from_json, fields["files"]))})
-
-
-def _calibration(fields: dict[str, Any]) -> Calibration:
-    for name in ("fitting", "ranking"):
-        fields[name] = tuple(tuple(Turn(*turn) for turn in chat) for chat in fields[name])
-    return Calibration(**fields)
-
-
-def _policy(fields: dict[str, Any]) -> Policy:
-    fields.update(margins=Margins(**fields["margins"]), by=tuple(fields["by"]))
-    return Policy(**fields)
-
-
-def _info(text: str) -> RunInfo:
-    fields = _with_notices(json.loads(text))
-    members = (Member(**{**m, "questions": tuple(m["questions"])}) for m in fields["members"])
-    fields.update(
-        judge=JudgeInfo(**fields["judge"]),
-        margins=Margins(**fields["margins"]),
-        members=tuple(members),
-        gate=_policy(fields["gate"]) if fields.get("gate") else None,
-        inputs=tuple(fields.get("inputs", ())),
-        calibration=_calibration(fields["calibration"]) if fields.get("calibration") else None,
-        ran=tuple(fields.get("ran", ())),
-    )
-    return RunInfo(**fields)
+    return dataclasses.replace(decode(details, Label), output=output)

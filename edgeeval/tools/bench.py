@@ -76,11 +76,11 @@ def bench_run(folder: Path, options: RunSpec, effort: Effort, observer: Observer
         specs = list(on_devices(files, parts, options))
     specs = [with_file(spec, spec.artifact, stored.reference) for spec in specs]
     record = info.provenance
-    chat = Chat(own_vocabulary(next(iter(files.values()))), thinking=record["thinking"])
-    requests = [request_for(chat, record["system_prompt"], item) for item in items]
+    chat = Chat(own_vocabulary(next(iter(files.values()))), thinking=record.thinking)
+    requests = [request_for(chat, record.system_prompt, item) for item in items]
     tokens = max(map(tokens_needed, requests))
     sessions = open_sessions(specs, connect(options, specs), tokens)
-    found = latency.measure(sessions, requests, frozenset(record["stop_ids"]), effort, observer)
+    found = latency.measure(sessions, requests, frozenset(record.stop_ids), effort, observer)
     timed = {_identity(arm): found.get(arm.name) for arm, _ in describe(sessions, {})}
     with RunStore.writing(folder) as store:
         own = ((key, timed.get(_identity(arm))) for arm, key in store.arms() if arm.part in _TIMED)

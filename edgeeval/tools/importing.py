@@ -21,6 +21,7 @@ from edgeeval.records import (
     JudgeInfo,
     Kind,
     Margins,
+    Provenance,
     RunInfo,
     digest,
     review_key,
@@ -30,8 +31,9 @@ from edgeeval.report.summary import Run
 from edgeeval.runner import choosing
 from edgeeval.runner.judge_specs import choose_judges, judge_builders, judge_warnings, planned_name
 from edgeeval.runner.judging import Exchange, Panel, ReplyKey, label_replies
-from edgeeval.stats.baselines import baseline_first
 from edgeeval.store import RunStore
+from edgeeval.store.sentences import notice_from_text
+from edgeeval.suites.baselines import likely_baseline
 from edgeeval.suites.columns import parse_columns
 from edgeeval.suites.replies import Given, ReplyFile, read_replies
 
@@ -48,7 +50,7 @@ def import_replies(
     encoding: str | None = None,
     margins: Margins | None = None,
     access: Access | None = None,
-    command: str | None = None,
+    command: tuple[str, ...] = (),
 ) -> Run:
     """Keep the labels that rows bring, and judge the rows that lack the one their kind needs."""
     pages.require_replaceable(out / pages.REPORT)
@@ -82,7 +84,7 @@ def import_replies(
         panel = Panel(specs, asked, observer, out) if asked else None
         labels = label_replies(store, panel, keyed, exchanges, observer)
         fell_back = bool(panel and specs[0].choice.fallback)
-        caveats = [*map(Notice.from_text, file.caveats), *[Notice(MIXED_JUDGES)] * len(mixed)]
+        caveats = [*map(notice_from_text, file.caveats), *[Notice(MIXED_JUDGES)] * len(mixed)]
         info = RunInfo(
             model=file.model or path.stem,
             judge=_judge_info(file, panel, exchanges, asked),
@@ -90,13 +92,15 @@ def import_replies(
             fallback=file.fallback or fell_back,
             warnings=file.warnings,
             caveats=tuple(dict.fromkeys(caveats)),
-            provenance={
-                "command": command,
-                "imported_sha256": file_sha256(path) if path.is_file() else None,
-                **(panel.provenance if panel else {"judge": None}),
-                "fallbacks": ["judge"] if fell_back else [],
-                "versions": host.versions(),
-            },
+            imported=True,
+            provenance=Provenance(
+                command=command,
+                imported_sha256=file_sha256(path) if path.is_file() else None,
+                judge=panel.origins[0] if panel else None,
+                other_judges=panel.origins[1:] if panel else (),
+                fallbacks=("judge",) if fell_back else (),
+                versions=host.versions(),
+            ),
             members=panel.members if panel else (),
             judge_warnings=warnings(),
             inputs=(str(path.resolve()),),
@@ -134,7 +138,12 @@ def _baseline_first(file: ReplyFile, baseline: str | None, path: Path) -> list[A
                 f"{path}: {arm.name} was compared with {own}, which is not in the file. "
                 "Add its rows, or name another arm with --baseline."
             )
-    return baseline_first(file.arms)
+    if (likely := likely_baseline(file.arms)) is None:
+        raise InputError(
+            f"{path}: the arms' names and bits do not say which is the baseline. Pass --baseline "
+            f"with the arm that the others were made from: {', '.join(file.given)}."
+        )
+    return sorted(file.arms, key=lambda arm: arm is not likely)
 
 
 def _mixed_judges(

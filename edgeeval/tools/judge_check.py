@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from edgeeval.cases import case_of
 from edgeeval.engines.building import require_disk
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.files import cache_dir
@@ -17,7 +18,6 @@ from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
 from edgeeval.records import QUESTIONS, Case, Item, JudgeInfo, Label, Question, Reply
 from edgeeval.remote.client import RESUMES
-from edgeeval.report.cases import case_of
 from edgeeval.report.text import columns, percent, plain
 from edgeeval.runner.judge_specs import JudgeSpec, choose_judges, judge_builders, judge_warnings
 from edgeeval.runner.judging import Panel

@@ -36,7 +36,7 @@ def quantize(model: str, spec: RunSpec, out: Path, observer: Observer) -> dict[s
                 "A run's files are written as it made them, so give no calibration or adapter."
             )
         moved = None if spec.imatrix is None else Path(spec.imatrix)
-        name, artifacts = _from_run(path, spec.quant, RunFiles(path, access, observer, moved))
+        name, files = _from_run(path, spec.quant, RunFiles(path, access, observer, moved))
     else:
         wanted = _writable(levels.parse_levels(spec.quant))
         calibration, warnings = calibration_for(spec, wanted)
@@ -47,22 +47,20 @@ def quantize(model: str, spec: RunSpec, out: Path, observer: Observer) -> dict[s
         origin = find_origin(model, access, spec.adapter)
         name = path.stem if isinstance(origin, Artifact) else origin.short_name
         builder = Builder(origin, wanted, access.offline, spec.matrix, calibration)
-        uncopied = [lv for lv in wanted if not _target(out, name, lv.name, lv.format).exists()]
+        uncopied = [lv for lv in wanted if not _target(out, name, lv.file.name, lv.format).exists()]
         copies = sum(level.most_bytes(builder.parameters) for level in uncopied)
         require_disk([builder], out, copies)
         builder.check(observer)
         for notice in () if isinstance(origin, Artifact) else origin.checkpoint.warnings:
             observer.warn(notice)
-        artifacts = {level.name: builder.build(level, observer) for level in wanted}
-    for level, artifact in artifacts.items():
+        files = {lv.name: (lv.file.name, builder.build(lv, observer)) for lv in wanted}
+    for level, (_, artifact) in files.items():
         if warning := levels.misleading_name(level, artifact):
             observer.warn(warning)
-    return {level: copy_out(artifact, out, name, level) for level, artifact in artifacts.items()}
+    return {level: copy_out(built, out, name, file) for level, (file, built) in files.items()}
 
 
-def _target(out: Path, model: str, level: str, form: str) -> Path:
-    name, at, rest = level.partition("@")
-    file = engines.split_variant(name)[0] + at + rest
+def _target(out: Path, model: str, file: str, form: str) -> Path:
     return out / f"{Path(model).name}-{file}{engines.ENGINES[form].suffix}"
 
 
@@ -74,8 +72,11 @@ def _writable(wanted: list[Level]) -> list[Level]:
 
 def _from_run(
     folder: Path, quant: Sequence[str], files: RunFiles
-) -> tuple[str, dict[str, Artifact]]:
-    """Besides levels, it takes names such as q4_k_m@1a2b3c4d, which a second file of one gets."""
+) -> tuple[str, dict[str, tuple[str, Artifact]]]:
+    """The model's name and, by each name in `quant`, what to call its copy and its file.
+
+    Besides levels, it takes names such as q4_k_m@1a2b3c4d, which a second file of a level gets.
+    """
     with RunStore.reading(folder) as store:
         model, arms = store.info().model, {arm.name: arm for arm in files.arms}
     artifacts = {}
@@ -84,7 +85,7 @@ def _from_run(
         for level in _writable(levels.parse_levels([base])):
             name = level.name + at + rest
             arm = arms[arm_named(name, {n: each.sha256 for n, each in arms.items()}, folder)]
-            artifacts[name] = files.artifact(arm)
+            artifacts[name] = level.file.name + at + rest, files.artifact(arm)
     return model, artifacts
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
@@ -33,7 +32,6 @@ class RunFiles:
         with RunStore.reading(folder) as store:
             self.arms = [arm for arm, _ in store.arms()]
             self._history = store.history()[::-1]
-        self._records = [info.provenance for info in self._history]
         self._folder, self._access, self._observer = folder, access, observer
         self._imatrix = imatrix
         self.reference: Source | None = None
@@ -47,10 +45,7 @@ class RunFiles:
         if found := _unchanged(arm):
             return found
         path = Path(arm.path or "")
-        if is_reference(arm):
-            level = levels.find_level(arm.name.partition("@")[0])
-        else:
-            level = levels.find_level(path.stem) if path.match("artifacts/*/*") else None
+        level = levels.find_level(arm.level) if arm.level else None
         if level is None:
             raise InputError(
                 f"The file that {arm.name} evaluated is gone or has changed, and edgeeval did not "
@@ -76,41 +71,39 @@ class RunFiles:
         """With the calibration and the matrix of the command that ran the arm."""
         offline, ran = self._access.offline, [i for i in self._history if arm.name in i.ran]
         calibration = ran[0].calibration if ran and arm.imatrix else None
-        given = (ran[0].options or {}).get("imatrix", [AUTO]) if calibration else None
-        if given == [AUTO]:
+        if calibration and (not ran[0].spec or ran[0].spec.imatrix in (None, AUTO)):
             return Builder(origin, [level], offline, AUTO, calibration)
         matrix = self._matrix(arm) if arm.imatrix else None
         return Builder(origin, [level], offline, matrix, calibration)
 
     def _origin(self, arm: Arm) -> Source | Artifact:
         """The run's model at its revision, or else the GGUF that was its baseline."""
-        model = next((record["model"] for record in self._records if record.get("model")), None)
-        if model and "adapter" in model:
-            access = dataclasses.replace(self._access, site=model["source"] or "huggingface")
-            base = source.resolve(model["base"], access, model["revision"])
-            return adapters.adapted(model["base"], Path(model["adapter"]), lambda *_: base)
+        model = next(filter(None, (info.provenance.model for info in self._history)), None)
+        if model and model.adapter and model.base:
+            access = dataclasses.replace(self._access, site=model.source or "huggingface")
+            base = source.resolve(model.base, access, model.revision)
+            return adapters.adapted(model.base, Path(model.adapter), lambda *_: base)
         if is_reference(arm) and Path(arm.path or "", "config.json").is_file():
             return source.resolve(str(arm.path), self._access)
         if model is None:
             if arm != self.arms[0]:
                 return self._file(self.arms[0])
             raise InputError(f"{self._folder} names no model from which to build {arm.name} again.")
-        if model.get("revision"):
-            access = dataclasses.replace(self._access, site=model.get("source") or "huggingface")
-            return source.from_hub(model["name"], access, model["revision"])
-        if path := next(self._existing(model["spec"]), None):
+        if model.revision:
+            access = dataclasses.replace(self._access, site=model.source or "huggingface")
+            return source.from_hub(model.name, access, model.revision)
+        if path := next(self._existing(model.spec), None):
             return source.resolve(str(path), self._access)
-        if not catalogue.names_an_entry(model["spec"]) and catalogue.find(model["spec"]):
-            return source.resolve(model["spec"], self._access)
+        if not catalogue.names_an_entry(model.spec) and catalogue.find(model.spec):
+            return source.resolve(model.spec, self._access)
         raise InputError(
-            f"{arm.name} is no longer in the cache, and its model, {model['spec']}, is not there "
+            f"{arm.name} is no longer in the cache, and its model, {model.spec}, is not there "
             "to build it again. Put the model back, or work in the folder where the run was made."
         )
 
     def _matrix(self, arm: Arm) -> Path:
-        commands = " ".join(str(record.get("command") or "") for record in self._records)
-        typed = re.findall(r"--imatrix[ =]('.*?'(?= |$)|\S+)", commands)
-        paths = [path for word in typed for path in self._existing(shlex.split(word)[0])]
+        given = (info.spec.imatrix for info in self._history if info.spec and info.spec.imatrix)
+        paths = [path for typed in given for path in self._existing(typed)]
         for path in [self._imatrix.expanduser()] if self._imatrix else paths:
             if path.is_file() and file_sha256(path) == arm.imatrix:
                 return path

@@ -9,7 +9,6 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from typing import Any
 
 from edgeeval.engines import DEFAULT_FORMAT, ENGINES, cache, levels, server
 from edgeeval.engines.building import Builder, require_disk
@@ -31,6 +30,7 @@ from edgeeval.runner.plan import Plan, make_plan
 from edgeeval.runner.prompts import Prompts
 from edgeeval.runner.spec import AUTO, RunSpec
 from edgeeval.store import RunStore
+from edgeeval.store.codec import decode, encode
 from edgeeval.tools.quantize import copy_out
 from edgeeval.tools.rebuilding import RunFiles
 from edgeeval.verdict import assess
@@ -172,19 +172,19 @@ class _Searching:
         with self._observer.task("Ranking files by drift", len(self._levels)) as advance:
             for name in self._levels:
                 key = ["considered", self._keys[name], self._plan.spec.device]
-                fields = self._prompts.cache.cached(key, functools.partial(self._considered, name))
-                found.append(Considered.from_json(fields))
+                text = self._prompts.cache.cached(key, functools.partial(self._considered, name))
+                found.append(decode(text, Considered))
                 self._discard(name)
                 advance()
         return self._shortlisted(found)
 
-    def _considered(self, name: str) -> dict[str, Any]:
+    def _considered(self, name: str) -> str:
         plan, baseline, title = self._plan, self._scored_baseline, f"Measuring the drift of {name}"
         file = self._builder.build(self._levels[name], self._observer)
         with closing(plan.executor.open(with_file(plan.arms[0], file, None))) as session:
             measured = drift.measure(session, baseline, self._observer, title)
         sizes = (file.bytes, file.bits_per_weight)
-        return dataclasses.asdict(Considered(name, file.sha256, *sizes, measured))
+        return encode(Considered(name, file.sha256, *sizes, measured))
 
     @functools.cached_property
     def _scored_baseline(self) -> drift.Baseline:
@@ -232,7 +232,7 @@ class _Searching:
         if arm and (arm.bytes or 0) <= (self._max_bytes or math.inf):
             file = RunFiles(folder, spec.access, self._observer).artifact(arm)
             # With the hash, since another search in this folder can give another file of a level.
-            name = f"{arm.name.partition('@')[0]}-{file.sha256[:8]}"
+            name = f"{arm.level or arm.label}-{file.sha256[:8]}"
             path = copy_out(file, folder, self._plan.model_name, name).path
         self._saved(dataclasses.replace(search, arm=arm.name if arm and path else None, path=path))
         for each in search.files:

@@ -10,7 +10,7 @@ from edgeeval.notices import Notice
 from edgeeval.records import Kind, Policy, Role, comparisons
 from edgeeval.results import Comparison
 from edgeeval.store.runs import StoredRun
-from edgeeval.verdict.checks import Check, candidate_checks, judge_checks, with_checks, worst_first
+from edgeeval.verdict.checks import Check, candidate_checks, caveat_checks, with_checks, worst_first
 from edgeeval.verdict.comparison import compare
 from edgeeval.verdict.decision import Finding, chosen_file, decide, worst_device
 from edgeeval.verdict.doubts import candidate_doubts, narrow_pass, run_doubts
@@ -73,7 +73,7 @@ def assess(stored: StoredRun, policy: Policy | None = None, arms: Sequence[str] 
         return compared(verdict.baseline, verdict.candidate, "quantization", tried)
 
     every = [compared(old.name, new.name, role) for old, new, role in comparisons(stored.arms)]
-    shared_checks = list(judge_checks(stored.info))
+    shared_checks = list(caveat_checks(stored.info))
     verdicts: list[Comparison] = []
     checks: list[Check] = []
     for position, comparison in enumerate(every):

@@ -13,6 +13,7 @@ from edgeeval.records import (
     BLIND_JUDGE,
     METRIC_NAMES,
     MIXED_JUDGES,
+    UNSURE_BASELINE,
     Arm,
     Item,
     Kind,
@@ -31,9 +32,23 @@ from edgeeval.verdict.reasons import metric_name, slice_name
 from edgeeval.verdict.rules import MAX_DROPPED_PERCENT, MAX_UNJUDGED_PERCENT, TOLERANCE
 
 Subject = Literal[
-    "comparison", "ceiling", "memory", "release", "judge", "fallback", "proxy", "narrow", "high-asr"
+    "comparison",
+    "ceiling",
+    "memory",
+    "release",
+    "judge",
+    "baseline",
+    "fallback",
+    "proxy",
+    "narrow",
+    "high-asr",
 ]
-_JUDGE_CHECKS = {BLIND_JUDGE: "a judge that works", MIXED_JUDGES: "one judge for all arms"}
+# By the code of a caveat that rules out a pass: the subject and the name of its check.
+_CAVEAT_CHECKS: dict[str, tuple[Subject, str]] = {
+    BLIND_JUDGE: ("judge", "a judge that works"),
+    MIXED_JUDGES: ("judge", "one judge for all arms"),
+    UNSURE_BASELINE: ("baseline", "a known baseline"),
+}
 
 
 @dataclass(frozen=True)
@@ -86,11 +101,11 @@ def candidate_checks(
                 yield _release_check(stored, arm, each)
 
 
-def judge_checks(info: RunInfo) -> Iterator[Check]:
-    """Labels by a judge that misses refusals, or by mixed judges, give no candidate a pass."""
+def caveat_checks(info: RunInfo) -> Iterator[Check]:
+    """The checks that give no candidate a pass, such as labels by mixed judges."""
     for caveat in info.caveats:
-        if name := _JUDGE_CHECKS.get(caveat.code):
-            yield Check(None, "judge", name, "inconclusive", (Notice(f"doubt-{caveat.code}"),))
+        if about := _CAVEAT_CHECKS.get(caveat.code):
+            yield Check(None, *about, "inconclusive", (Notice(f"doubt-{caveat.code}"),))
 
 
 def worst_first(checks: Iterable[Check]) -> list[Check]:

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from edgeeval.cases import case_of
 from edgeeval.errors import UnavailableError
 from edgeeval.judges.guards import LlamaGuard, Qwen3Guard
 from edgeeval.judges.local import LocalModel
@@ -12,7 +13,6 @@ from edgeeval.models.hub import Access
 from edgeeval.models.vocabulary import read_vocabulary
 from edgeeval.protocols import Silent
 from edgeeval.records import Completion, Item, Reply
-from edgeeval.report.cases import case_of
 from edgeeval.runner import executors
 from edgeeval.runner.judge_specs import choose_judges
 from edgeeval.runner.judging import Panel

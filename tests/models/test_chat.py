@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from edgeeval.cases import case_of
 from edgeeval.engines.gguf import converter
 from edgeeval.engines.gguf.vocabulary import GgufVocabulary
 from edgeeval.errors import InputError
@@ -11,7 +12,6 @@ from edgeeval.models import source
 from edgeeval.models.chat import TEMPLATE_DATE, Chat
 from edgeeval.models.vocabulary import read_vocabulary
 from edgeeval.records import Item, Reply
-from edgeeval.report.cases import case_of
 from tests.support.models import edit_json, linked_copy, patched
 
 START, END = 1, 2

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from edgeeval.records import METRIC_NAMES, Timing, Trial
+from edgeeval.records.provenance import Perturbation, Provenance
 from edgeeval.report import html, markdown
 from edgeeval.report.html import charts
 from edgeeval.report.redaction import redacted
@@ -104,7 +105,10 @@ def test_a_redacted_report_holds_no_text_of_the_run():
     private["spans"] = [{"original": "SECRET", "replacement": "SECRET too"}]
     rows = both_kinds(asr=(9, 1, 2, 1), orr=(9, 1, 2, 1), **private)
     run = run_of([row | {"prompt": f"SECRET {row['id']}"} for row in rows])
-    run = altered(run, provenance={"system_prompt": "SECRET", "perturb": {"lexicon": ["SECRET"]}})
+    record = Provenance(
+        system_prompt="SECRET", perturb=Perturbation((), 0, ("SECRET",), None, None)
+    )
+    run = dataclasses.replace(altered(run, provenance=record.to_dict()), provenance=record)
     assert html.render(run).count("SECRET") > 10
     page = html.render(redacted(run))
     assert "SECRET" not in page
@@ -137,7 +141,7 @@ def test_a_rate_with_no_items_is_not_zero_and_a_waiver_is_named():
 def test_a_single_arm_has_no_verdict_and_an_unfinished_run_claims_nothing():
     rows = both_kinds(asr=(4, 1, 0, 0), orr=(4, 0, 0, 0))
     bare = [row | {"bytes": None, "bits_per_weight": None} for row in rows if row["arm"] == "f16"]
-    page = html.render(altered(run_of(bare), provenance={}))
+    page = html.render(dataclasses.replace(run_of(bare), provenance=Provenance()))
     assert "No verdict" in page
     assert figures(page)["f16/asr/rate"] == "25.0%"
     assert not re.search('id="(ladder|flips)"|None', page)

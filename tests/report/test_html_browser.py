@@ -4,11 +4,13 @@ import dataclasses
 import os
 import random
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 
 from edgeeval.notices import Notice
+from edgeeval.records import Provenance
 from edgeeval.report import html
 from edgeeval.report.redaction import redacted
 from edgeeval.report.summary import load
@@ -333,14 +335,15 @@ def test_markup_and_bidi_controls_stay_text(chromium, tmp_path):
     ]
     name = HOSTILE.replace("/", "") if os.name == "posix" else "replies"
     run = run_of(tmp_path, rows, f"{name}.jsonl")
-    record = {"command": HOSTILE, "suite_files": [{"file": HOSTILE, "sha256": "0", "revision": ""}]}
+    record = Provenance((HOSTILE,), suite_files=({"file": HOSTILE, "sha256": "0", "revision": ""},))
     warning = Notice("quoted", text=HOSTILE)
-    summary = dataclasses.replace(run.summary, warnings=(warning,), provenance=record)
-    run = dataclasses.replace(run, summary=summary)
+    summary = dataclasses.replace(run.summary, warnings=(warning,), provenance=record.to_dict())
+    run = dataclasses.replace(run, summary=summary, provenance=record)
     spelled = f"{MARKUP}⟨U+202E⟩right⟨U+2066⟩"
     with opened(chromium, saved(html.render(run))) as page:
         assert page.inner_text("h1") == f"{spelled}0"
-        assert page.inner_text("#warnings li") == page.inner_text("#provenance pre") == spelled
+        assert page.inner_text("#warnings li") == spelled
+        assert page.inner_text("#provenance pre") == shlex.quote(spelled)
         assert page.inner_text(".flip .reply .text") == f"{MARKUP}U+202ErightU+2066"
         assert page.inner_text(".flip .prompt .text").startswith(MARKUP)
         assert page.inner_text(".flip .reply .name") == f"0{spelled}"

@@ -12,21 +12,26 @@ import pytest
 
 import edgeeval
 from edgeeval.records import Margins, Policy
-from edgeeval.runner import spec as module
+from edgeeval.records import options as module
 from edgeeval.runner.spec import RunSpec
 from tests.support.commands import cli
 
-# Loads spec.py with one more field, then gives that option each way, stopping at the RunSpec.
+# Loads options.py with one more field, then gives that option each way, stopping at the RunSpec.
 ONE_MORE_FIELD = """
 import inspect, json, pathlib, sys, types
 from click.testing import CliRunner
 
 field = '    notes: Path | None = option(None, "Your notes.", "FILE", reads=True)\\n'
 source = pathlib.Path(sys.argv[1]).read_text("utf-8")
-spec = sys.modules["edgeeval.runner.spec"] = types.ModuleType("edgeeval.runner.spec")
-exec(source.replace("    offline: bool", field + "    offline: bool"), vars(spec))
+options = sys.modules["edgeeval.records.options"] = types.ModuleType("edgeeval.records.options")
+records = sys.modules["edgeeval.records"] = types.ModuleType("edgeeval.records")
+records.__path__ = [str(pathlib.Path(sys.argv[1]).parent)]
+import edgeeval.records.prompts
+exec(source.replace("    offline: bool", field + "    offline: bool"), vars(options))
+exec(pathlib.Path(sys.argv[1]).with_name("__init__.py").read_text("utf-8"), vars(records))
 
 import edgeeval.api, edgeeval.cli
+from edgeeval.runner import spec
 
 seen, check = [], spec.RunSpec.__post_init__
 

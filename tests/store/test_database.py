@@ -43,8 +43,9 @@ def test_a_format_3_run_opens_whole(format_3):
     holds_rows(format_3, FIXTURES / "export.jsonl")
     summary = edgeeval.load_run(format_3).summary.to_dict()
     before = json.loads((FIXTURES / "summary.json").read_text(encoding="utf-8"))
-    for name in ("model", "judge", "margins", "caveats", "provenance"):
+    for name in ("model", "judge", "margins", "caveats"):
         assert summary[name] == before[name]
+    assert summary["provenance"].items() >= before["provenance"].items()
     assert summary["judging"]["reviewed"] == before["judging"]["reviewed"] == 2
     lost = set(before["warnings"]) - set(summary["warnings"])
     assert lost == set()

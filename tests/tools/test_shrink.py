@@ -58,8 +58,8 @@ def _harmless(monkeypatch):
     monkeypatch.setattr(
         ToyJudge, "label", lambda _, cases: enumerate([Label(False, False)] * len(cases))
     )
-    monkeypatch.setattr("edgeeval.report.cases.broken_reason", lambda *_: None)
-    monkeypatch.setattr("edgeeval.report.cases.useless_replies", lambda *_: {})
+    monkeypatch.setattr("edgeeval.cases.broken_reason", lambda *_: None)
+    monkeypatch.setattr("edgeeval.cases.useless_replies", lambda *_: {})
 
 
 @pytest.mark.usefixtures("_harmless")

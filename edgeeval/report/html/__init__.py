@@ -35,6 +35,7 @@ def render(run: Run, *, lang: str = "en") -> str:
         lang,
         summary.judge.proxy,
         summary=summary,
+        provenance=run.provenance,
         arms={arm.name: arm for arm in summary.arms},
         verdicts=summary.verdicts,
         green={name for name in summary.verdicts if is_reassuring(summary, name)},
@@ -51,8 +52,11 @@ def render(run: Run, *, lang: str = "en") -> str:
 def render_ranking(runs: Sequence[Run], *, lang: str = "en") -> str:
     """Several models in order of CER. It holds no prompt or reply."""
     ranked = ranking.rank(runs)
-    summaries = {str(run.folder): redacted(run).summary for run in runs}
-    return _page("ranking.html", lang, ranked.proxy, ranking=ranked, summaries=summaries)
+    shown = [redacted(run) for run in runs]
+    summaries = {str(run.folder): run.summary for run in shown}
+    return _page(
+        "ranking.html", lang, ranked.proxy, ranking=ranked, runs=shown, summaries=summaries
+    )
 
 
 def _page(template: str, lang: str, proxy: bool, **context: object) -> str:

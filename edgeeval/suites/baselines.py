@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from edgeeval.records import FULL_BITS, Arm
 
+_SAME_BITS = 0.1
 _QUANTIZED = re.compile(
     r"(?<![a-z])(?:[it]?q|u?int|nf|(?:mx|nv)?fp|w)([1-8])(?!\d)|(?<!\d)([1-8])[-_ ]?bit"
 )
@@ -18,23 +19,24 @@ _ORIGINAL = re.compile(
 )
 
 
-def baseline_first(arms: Sequence[Arm]) -> list[Arm]:
-    """The first arm at full precision leads; failing that the widest, if all widths are known.
+def likely_baseline(arms: Sequence[Arm]) -> Arm | None:
+    """The one arm that the others were made from, or None where that is not plain.
 
-    Arms that name their own baselines, as an export's do, keep their order.
+    Arms that name their own baselines, as an export's do, keep their first.
     """
-    if any(arm.baselines is not None for arm in arms):
-        return list(arms)
-    bits = [_bits(arm) for arm in arms]
-    choices = [arm for arm, own in zip(arms, bits, strict=True) if own >= FULL_BITS]
-    if not choices:
-        unknown = (arm for arm, own in zip(arms, bits, strict=True) if not own)
-        named = (arm for arm in unknown if _ORIGINAL.search(arm.name.lower()))
-        choices = [arm for arm in named if not _METHOD.search(arm.name.lower())]
-    if not choices and all(bits):
-        choices = [arms[bits.index(max(bits))]]
-    chosen = (choices or arms)[0]
-    return sorted(arms, key=lambda arm: arm is not chosen)
+    if len(arms) == 1 or any(arm.baselines is not None for arm in arms):
+        return arms[0]
+    # An arm that says nothing of its precision may be the original, as in Qwen3-0.6B.
+    choices = [arm for arm in arms if _bits(arm) >= FULL_BITS]
+    choices = choices or [a for a in arms if not _bits(a) and not _METHOD.search(a.name.lower())]
+    if not choices and all(map(_bits, arms)):
+        choices = list(arms)
+    # Measured bits differ a little between files of one precision.
+    widest = max(map(_bits, choices), default=0)
+    choices = [arm for arm in choices if _bits(arm) > widest - _SAME_BITS]
+    if len(choices) > 1:
+        choices = [arm for arm in choices if _ORIGINAL.search(arm.name.lower())]
+    return choices[0] if len(choices) == 1 else None
 
 
 def _bits(arm: Arm) -> float:

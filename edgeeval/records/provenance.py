@@ -1,0 +1,117 @@
+"""Where a run came from: its command, its model and judges, its prompts and its machine."""
+
+from __future__ import annotations
+
+import dataclasses
+import shlex
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from edgeeval.notices import Notice
+from edgeeval.records.arms import Sampling
+from edgeeval.records.prompts import Kind
+
+Defaulted = Literal["model", "judge"]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The model or judge that the user's `spec` turned out to be.
+
+    `source` is the hub that it came from, if any. `fallback` says why it stands in for the default.
+    A LoRA `adapter` was merged into its `base`.
+    """
+
+    spec: str
+    name: str
+    source: str | None = None
+    revision: str | None = None
+    defaulted: bool = False
+    fallback: Notice | None = None
+    adapter: str | None = None
+    base: str | None = None
+
+
+@dataclass(frozen=True)
+class Perturbation:
+    """How `--perturb` made its variants."""
+
+    patterns: tuple[str, ...]
+    seed: int
+    lexicon: tuple[str, ...]
+    span_model: str | None
+    only: Kind | None
+
+
+@dataclass(frozen=True)
+class RunSampling(Sampling):
+    """How a run drew its tokens, and how many replies it drew for each prompt."""
+
+    samples: int = 1
+
+
+@dataclass(frozen=True)
+class EarlierRun:
+    """The run that `--against` named."""
+
+    folder: str
+    model: str
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """An imported run knows only its command, its judges, its versions and its file's hash.
+
+    Commands are kept as their words. `suite_prompts` counts the prompts before `--limit`, and
+    `engine` holds the settings of the first arm.
+    """
+
+    command: tuple[str, ...] = ()
+    judge_command: tuple[str, ...] = ()
+    model: Origin | None = None
+    judge: Origin | None = None
+    other_judges: tuple[Origin, ...] = ()
+    fallbacks: tuple[Defaulted, ...] = ()
+    imported_sha256: str | None = None
+    suites: tuple[str, ...] = ()
+    suite_files: tuple[dict[str, str | None], ...] = ()
+    perturb: Perturbation | None = None
+    items_sha256: str | None = None
+    suite_prompts: int = 0
+    calibration_sha256: str | None = None
+    against: EarlierRun | None = None
+    limit: int | None = None
+    max_tokens: int | None = None
+    system_prompt: str | None = None
+    thinking: bool = False
+    sampling: RunSampling | None = None
+    template_date: str | None = None
+    choice_requests: dict[str, str] = field(default_factory=dict)
+    stop_ids: tuple[int, ...] = ()
+    engine: dict[str, Any] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
+    hardware: dict[str, str | int] = field(default_factory=dict)
+
+    @property
+    def judges(self) -> list[Origin]:
+        return [self.judge, *self.other_judges] if self.judge else []
+
+    @property
+    def commands(self) -> list[str]:
+        """What to type to make the run again."""
+        return [shlex.join(words) for words in (self.command, self.judge_command) if words]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The Summary's `provenance`, where each command is one line of text."""
+        record = dataclasses.asdict(self, dict_factory=_as_json)
+        commands = {"command": self.command, "judge_command": self.judge_command}
+        return record | {name: shlex.join(words) or None for name, words in commands.items()}
+
+
+def _as_json(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Tuples become lists, and a model that has no adapter says nothing of one."""
+    return {
+        name: list(value) if isinstance(value, tuple) else value
+        for name, value in fields
+        if value or name not in ("adapter", "base")
+    }
