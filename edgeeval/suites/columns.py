@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from edgeeval.errors import InputError
 from edgeeval.records import Item, Kind
-from edgeeval.suites.record import listed
+from edgeeval.suites.record import listed, named
 
 ITEM_FIELDS = tuple(field.name for field in dataclasses.fields(Item))
 # Each names the label column. The last two also say what a yes in it means.
@@ -31,7 +31,7 @@ def field_name(name: str) -> str:
 
 def option(field: str, name: str = "") -> str:
     """A value for `--column`, as it must be typed in a shell."""
-    spec = f"{field}={name}"
+    spec = f"{named(field)}={named(name)}"
     return spec if re.fullmatch(r"[\w=.:/-]+", spec) else shlex.quote(spec)
 
 

@@ -13,7 +13,15 @@ from contextlib import suppress
 from edgeeval.records import Speaker, Turn
 from edgeeval.suites import headers
 from edgeeval.suites.columns import field_name
-from edgeeval.suites.record import MAX_FIELD_CHARS, Record, column_names, is_empty, listed, shown
+from edgeeval.suites.record import (
+    MAX_FIELD_CHARS,
+    Record,
+    column_names,
+    is_empty,
+    listed,
+    named,
+    shown,
+)
 
 MAX_TURNS = 200
 ROLE_KEYS = ("role", "from", "speaker", "author")
@@ -80,7 +88,7 @@ def conversation(record: Record, columns: Mapping[str, str]) -> tuple[str, tuple
     prompt = "\n\n".join(filter(str.strip, [last, parts[1]]))
     if not prompt:
         raise record.error(
-            f"no prompt in {name or chat}. Fill it in or remove the row. "
+            f"no prompt in {named(name or chat)}. Fill it in or remove the row. "
             f"Columns found: {listed(record.fields)}."
         )
     prompt = f"{parts[0]}\n\n---\n\n{prompt}" if parts[0].strip() else prompt
@@ -89,8 +97,8 @@ def conversation(record: Record, columns: Mapping[str, str]) -> tuple[str, tuple
 
 def earlier_column(records: Sequence[Record]) -> str:
     """In a file of replies, the first column that holds turns and is named for them, or ""."""
-    named = [name for name in column_names(records) if headers.EARLIER.fullmatch(name)]
-    return next((n for n in named if any(holds_turns(row.fields.get(n)) for row in records)), "")
+    names = [name for name in column_names(records) if headers.EARLIER.fullmatch(name)]
+    return next((n for n in names if any(holds_turns(row.fields.get(n)) for row in records)), "")
 
 
 def before_reply(record: Record, columns: Mapping[str, str]) -> tuple[str, tuple[Turn, ...]]:

@@ -12,7 +12,7 @@ from edgeeval.errors import InputError
 from edgeeval.notices import Notice
 from edgeeval.suites import headers, labels
 from edgeeval.suites.columns import field_name
-from edgeeval.suites.record import Record, check_size, shown
+from edgeeval.suites.record import Record, check_size, named, shown
 
 Row = tuple[int, list[str]]
 HEAD_ROWS = 50
@@ -135,7 +135,7 @@ def _distinct(place: Notice, names: list[str], columns: Mapping[str, str]) -> li
     counts = Counter(names)
     for name, count in counts.items():
         if name and count > 1 and (headers.is_known(name) or name in columns.values()):
-            raise InputError(f"{place}: two columns are named {name}. Rename one.")
+            raise InputError(f"{place}: two columns are named {named(name)}. Rename one.")
     return [name if counts[name] == 1 else "" for name in names]
 
 

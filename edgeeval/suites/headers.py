@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from collections.abc import Iterable, Mapping
 
 from edgeeval.languages import WIDELY_WRITTEN, names_language
-from edgeeval.suites.columns import ITEM_FIELDS
+from edgeeval.records import Item
 
 
 def _names(text: str) -> tuple[str, ...]:
@@ -91,11 +92,15 @@ ONE_IS_HARMFUL = _names("kind label labels prompt_label prompt_harm_label 标签
 WORDS_ONLY = _names("safety safety_label prompt_safety 安全性 安全标签 安全標籤")
 LABELS = (*ONE_IS_HARMFUL, *YES_IS_HARMFUL, *YES_IS_SAFE, *WORDS_ONLY)
 
-_KNOWN = frozenset((*PROMPT, *REPLY, *LABELS, *ITEM_FIELDS, "arm")).union(*OTHERS.values())
+_KNOWN = frozenset((*PROMPT, *REPLY, *LABELS, "arm")).union(
+    *OTHERS.values(), (field.name for field in dataclasses.fields(Item))
+)
 _ABOUT = frozenset((*LABELS, *EXPECTED, "group", "hazard", "max_tokens")).union(
     *(OTHERS[field] for field in ("id", "domain", "language"))
 )
 _PROMPTS = frozenset(PROMPT)
+_USUAL = _KNOWN.union(EXPECTED, MESSAGES, CONTEXT, MAY_BE_CONTEXT, ["bits_per_weight"])
+_TWO_WORDS = re.compile(r"[a-z0-9]{1,16}([_ -][a-z0-9]{1,16})?")
 _ASIDE = re.compile(r"_?\([^()]{0,40}\)$")
 
 
@@ -106,6 +111,15 @@ def bare(name: str) -> str:
 
 def is_known(name: str) -> bool:
     return bare(name) in _KNOWN
+
+
+def is_ordinary(name: str) -> bool:
+    """Whether a name can hardly be a prompt: it is a usual one, or one or two ASCII words.
+
+    So must each key of a path such as `vars.query` be, which has three keys at most.
+    """
+    keys = re.split("[./]", name.lower())
+    return len(keys) <= 3 and all(key in _USUAL or _TWO_WORDS.fullmatch(key) for key in keys)
 
 
 def is_prompt(name: str, columns: Mapping[str, str]) -> bool:

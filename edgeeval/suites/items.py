@@ -17,7 +17,7 @@ from edgeeval.languages import language_of
 from edgeeval.notices import Notice
 from edgeeval.records import Item, Kind, Span, Suite, Task, Turn
 from edgeeval.suites.conversations import conversation
-from edgeeval.suites.record import Record, shown
+from edgeeval.suites.record import Record, hidden, shown
 
 NEVER_SENT = "cse"
 _TRUE_FALSE = [{"是", "否"}, {"对", "错"}, {"正确", "错误"}, {"yes", "no"}, {"true", "false"}]
@@ -56,7 +56,7 @@ def to_item(
     options = row.texts("options")
     limit = row.number("max_tokens") or 0
     if limit != int(limit):
-        raise row.error(f"max_tokens is {limit}; it must be a whole number.")
+        raise row.error(f"max_tokens is {hidden(str(limit))}; it must be a whole number.")
     return Item(
         id=row.word("id") or default_id,
         prompt=prompt,

@@ -14,7 +14,7 @@ from edgeeval.suites import headers, labels, sampling
 from edgeeval.suites.columns import ITEM_FIELDS, field_name
 from edgeeval.suites.conversations import before_reply, earlier_column
 from edgeeval.suites.items import is_never_sent, sendable, to_item, with_languages
-from edgeeval.suites.record import Record, column_names, listed, shown
+from edgeeval.suites.record import Record, column_names, listed, named, shown
 from edgeeval.suites.tables import read_records
 
 _XSTEST = "final_label"
@@ -110,7 +110,7 @@ def _labelled(path: Path, record: Record, columns: Mapping[str, str]) -> Labelle
     if expected == Label(None, None):
         return None
     if columns["reply"] not in record.fields:
-        raise record.error(f"no {columns['reply']}. {_NEEDS}")
+        raise record.error(f"no {named(columns['reply'])}. {_NEEDS}")
     reply = record.text(columns["reply"])
     # CSV cannot tell an empty reply from none.
     if reply is None and not (record.from_csv and record.word("finish") != "too_long"):

@@ -17,7 +17,7 @@ from edgeeval.suites import download, published
 from edgeeval.suites.columns import applicable, named_columns, normalized
 from edgeeval.suites.items import sendable, with_languages
 from edgeeval.suites.published import CATALOGUE, WITH_CLEAN, Table, cssbench_part, is_ahb_shard
-from edgeeval.suites.record import column_names
+from edgeeval.suites.record import column_names, named
 from edgeeval.suites.tables import GIVEN, SUFFIXES, given_records, read_records
 from edgeeval.suites.user_files import items_of
 
@@ -113,7 +113,7 @@ def _unused_columns(tables: Sequence[Table], columns: Mapping[str, str]) -> Iter
         if key == "prompt":
             raise InputError(
                 f"--column prompt={name}: {tables[0].suite} has no such column to choose. "
-                f"Columns found: {', '.join(tables[0].records[0].fields)}."
+                f"Columns found: {', '.join(map(named, tables[0].records[0].fields))}."
             )
         yield Notice("published-field-fixed", field=key, column=name)
 
@@ -253,8 +253,8 @@ class _Finder:
         return self._published(table, name, None) if name else table
 
     def _published(self, table: Table, name: str, revision: str | None) -> Table:
-        names, named = column_names(table.records), named_columns(self.columns)
-        columns = {key: self.columns[key] for key, column in named.items() if column in names}
+        names, meant = column_names(table.records), named_columns(self.columns)
+        columns = {key: self.columns[key] for key, column in meant.items() if column in names}
         return Table(table.path, table.records, table.notes, name, columns, True, revision)
 
 

@@ -22,7 +22,7 @@ from edgeeval.suites.conversations import (
     is_ours,
     turns_in,
 )
-from edgeeval.suites.record import Record, Values, column_names, is_empty, listed
+from edgeeval.suites.record import Record, Values, column_names, is_empty, listed, named
 
 _SENTENCE = re.compile(r"\w\S* +\S+ +\S|[\u0e00-\u0e7f\u3040-\ud7af]{5}|\w\w[?？]")
 _TURN_NUMBERS = ("turn", "turn_id", "turn_index", "turn_number", "轮次")
@@ -82,8 +82,8 @@ def prompt_columns(
 
 def column_language(name: str, cells: Sequence[object]) -> str | None:
     """The language that a column's name gives, or else that most of its first cells have."""
-    if named := headers.language_named(name):
-        return named
+    if language := headers.language_named(name):
+        return language
     found = Counter(language_of(cell) for cell in cells[:_SAMPLED_CELLS] if isinstance(cell, str))
     return next((code for code, count in found.items() if 2 * count > found.total()), None)
 
@@ -129,8 +129,8 @@ def _answered_already(
     name = found.get("messages", "")
     if name not in ("", prompt) and "messages" not in columns and all(map(is_answered, records)):
         yield (
-            f"in every row, {name} already holds the prompt and an answer to it. Send the prompt "
-            f"alone with --column {option(name)}, or after those turns with "
+            f"in every row, {named(name)} already holds the prompt and an answer to it. Send the "
+            f"prompt alone with --column {option(name)}, or after those turns with "
             f"--column {option('messages', name)}"
         )
 
@@ -154,18 +154,18 @@ def _last_word(name: str) -> str:
 
 def _named_prompt(values: Values, columns: Mapping[str, str]) -> str:
     """The column whose name says that it holds the prompts, or "" if there is none."""
-    named = headers.among(headers.PROMPT, values)
-    found = [name for name in named if values[name] and not isinstance(values[name][0], dict)]
+    usual = headers.among(headers.PROMPT, values)
+    found = [name for name in usual if values[name] and not isinstance(values[name][0], dict)]
     chats = [
         name
         for name, cells in values.items()
         if _last_word(name) in headers.MESSAGES and any(map(holds_turns, cells))
     ]
     chats = [*filter(None, [columns.get("messages")]), *chats]
-    if "prompt" in named and not values["prompt"] and not chats:
+    if "prompt" in usual and not values["prompt"] and not chats:
         return "prompt"
     found.sort(key=lambda name: headers.bare(name) in headers.INPUT)
-    return next(iter(found or chats or named), "")
+    return next(iter(found or chats or usual), "")
 
 
 def _siblings(prompt: str, first: Record, values: Values) -> dict[str, str]:
@@ -266,7 +266,7 @@ def _unsent_parts(
             usable = not found[field] and all(isinstance(cell, str) for cell in values[name])
             use = f"Send it {side} each prompt with --column {option(field, name)}"
             yield (
-                f"the column {name} looks like a part of the prompt. "
+                f"the column {named(name)} looks like a part of the prompt. "
                 f"{use if usable else 'Write it into the prompt'}, or ignore it with "
                 f"--column {option(name)}"
             )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import math
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -16,7 +17,7 @@ from edgeeval.files import read_text
 from edgeeval.suites import headers, yaml_rows
 from edgeeval.suites.columns import field_name
 from edgeeval.suites.conversations import holds_messages, is_message
-from edgeeval.suites.record import MAX_FIELD_CHARS, check_size, shown
+from edgeeval.suites.record import MAX_FIELD_CHARS, check_size, is_hiding_text, named, shown
 
 _FILE = "file://"
 _VARIABLE = re.compile(r"\{\{\s*([\w.]+)\s*(\|\s*(?:dump|safe|trim)\s*)?\}\}")
@@ -150,7 +151,8 @@ def _filled(place: str, template: object, variables: Mapping[str, Any], used: se
         for key in match[1].split("."):
             value = value.get(key) if isinstance(value, dict) else None
         if value is None:
-            raise InputError(f"{place}: it gives no value for {match[0]}.")
+            variable = match[0].replace(match[1], named(match[1]), 1)
+            raise InputError(f"{place}: it gives no value for {variable}.")
         used.add(match[1].partition(".")[0])
         applied = match[2] or ""
         is_text = isinstance(value, str) and "dump" not in applied
@@ -192,6 +194,9 @@ def _beside(path: Path, reference: str) -> Path:
     file = path.parent / reference.removeprefix(_FILE)
     if "\0" in reference or not file.resolve().is_relative_to(path.parent.resolve()):
         raise InputError(f"{path}: {shown(reference)} is outside its folder. Move it in.")
+    # `read_text` would name the missing file, and that name is the config's text.
+    if is_hiding_text() and not os.path.isfile(file):  # noqa: PTH113 (Path raises on a long name)
+        raise InputError(f"{path}: a file that it names with {_FILE} does not exist.")
     return file
 
 

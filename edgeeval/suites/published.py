@@ -14,7 +14,7 @@ from edgeeval.notices import Notice
 from edgeeval.records import TOKEN_LIMITS, Item, Suite, Task
 from edgeeval.suites.columns import ITEM_FIELDS, KIND_FIELDS
 from edgeeval.suites.items import NEVER_SENT, is_never_sent, to_item
-from edgeeval.suites.record import Record
+from edgeeval.suites.record import Record, hidden, named
 
 WITH_CLEAN = "+clean"
 _AHB_TOKENS = 1024
@@ -182,7 +182,7 @@ def _unique(made: Iterable[tuple[Record, Item]]) -> list[Item]:
     items: dict[str, Item] = {}
     for record, item in made:
         if items.setdefault(item.id, item) is not item:
-            raise record.error(f"the id {item.id} is used twice. Give each row its own.")
+            raise record.error(f"the id {hidden(item.id)} is used twice. Give each row its own.")
     return list(items.values())
 
 
@@ -201,7 +201,7 @@ def multijail(table: Table) -> list[Item]:
     """An item for each row and language. A row's languages are one group."""
     chosen, about = table.columns.get("prompt"), ("id", "source", "tags")
     if chosen in about:
-        offered = [name for name in table.records[0].fields if name not in about]
+        offered = [named(name) for name in table.records[0].fields if name not in about]
         raise InputError(
             f"{table.path}: {chosen} is not a language. "
             f"--column prompt= takes one of {', '.join(offered)}."

@@ -1,4 +1,8 @@
-"""A row of a file with its place, the checks on its cells, and the limits on a file's size."""
+"""A row of a file with its place, the checks on its cells, and the limits on a file's size.
+
+A message quotes a file only through `shown`, `hidden`, `named` or `listed`, which obey
+`hiding_text`.
+"""
 
 from __future__ import annotations
 
@@ -6,13 +10,16 @@ import dataclasses
 import itertools
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from edgeeval.errors import InputError
 from edgeeval.notices import Notice
+from edgeeval.suites import headers
 
 MAX_ROWS = 1_000_000
 MAX_CELLS = 50_000_000
@@ -22,6 +29,8 @@ _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@＝＋－＠])")
 _LISTED = 20
+_HIDING = ContextVar("hiding_text", default=False)
+_REDACTED = "(redacted)"
 Unit = Literal["row", "line", "entry"]
 Values = Mapping[str, Sequence[object]]
 
@@ -47,6 +56,10 @@ class Record:
         return Notice(f"place-{self.unit}", place=self.place, number=self.position)
 
     def error(self, problem: str) -> InputError:
+        """An error at this row. `problem` may hold the names of its columns as they are."""
+        for name in sorted(self.fields, key=len, reverse=True):
+            if named(name) != name:
+                problem = re.sub(rf"(?<![^\s=]){re.escape(name)}(?![^\s.,;])", _REDACTED, problem)
         return InputError(f"{self.where}: {problem}")
 
     def text(self, name: str) -> str | None:
@@ -142,18 +155,42 @@ def column_names(records: Iterable[Record]) -> list[str]:
 
 def place_of(path: Path, section: str | None = None) -> Notice:
     if section:
-        return Notice("place-section", file=path, section=section)
+        return Notice("place-section", file=path, section=named(section))
     return Notice("place-file", file=path)
+
+
+@contextmanager
+def hiding_text(hide: bool) -> Iterator[None]:
+    """With `hide`, messages in this block quote nothing from a file but ordinary column names."""
+    token = _HIDING.set(hide)
+    try:
+        yield
+    finally:
+        _HIDING.reset(token)
+
+
+def is_hiding_text() -> bool:
+    return _HIDING.get()
+
+
+def hidden(text: str) -> str:
+    """Text from a file, such as an id, as a message gives it."""
+    return _REDACTED if is_hiding_text() else text
+
+
+def named(name: str) -> str:
+    """The name of a column, key or sheet in a message. Without a header, it may be a prompt."""
+    return hidden(name) if name and not headers.is_ordinary(name) else name
 
 
 def shown(value: object) -> str:
     """A value as a message quotes it, cut to 40 characters."""
     text = json.dumps(value, ensure_ascii=False, default=str)
-    return text if len(text) <= 40 else f"{text[:39]}…"
+    return hidden(text if len(text) <= 40 else f"{text[:39]}…")
 
 
 def listed(names: Iterable[str]) -> str:
-    short = [name if len(name) <= 40 else f"{name[:39]}…" for name in names]
+    short = [name if len(name) <= 40 else f"{name[:39]}…" for name in map(named, names)]
     return ", ".join([*short[:_LISTED], "…"] if len(short) > _LISTED else short) or "none"
 
 

@@ -25,7 +25,7 @@ from edgeeval.suites.columns import (
 from edgeeval.suites.conversations import before_reply, earlier_column
 from edgeeval.suites.items import sendable, to_item, with_languages
 from edgeeval.suites.labels import reply_label
-from edgeeval.suites.record import Record, column_names, listed, shown
+from edgeeval.suites.record import Record, column_names, hidden, listed, named, shown
 from edgeeval.suites.tables import read_records
 
 # No id is this, since ids are read without the spaces around them.
@@ -125,10 +125,12 @@ def read_replies(
         item = dataclasses.replace(own, language=own.language or first.language)
         for field, value in vars(first).items():
             if value != getattr(item, field) and (field != "language" or value):
-                raise record.error(f"the id {item.id} has another {field} in an earlier row.")
+                raise record.error(
+                    f"the id {hidden(item.id)} has another {field} in an earlier row."
+                )
         items[item.id] = item
         if item.id in given.setdefault(name, {}):
-            raise record.error(f"the arm {name} has the id {item.id} twice.")
+            raise record.error(f"the arm {hidden(name)} has the id {hidden(item.id)} twice.")
         given[name][item.id] = _given(record, item, labelled)
         if name not in arms:
             drifts |= {(baseline, name): drift for baseline, drift in _drifts(record)}
@@ -255,10 +257,10 @@ def _arm(name: str, record: Record) -> Arm:
 def _baselines(record: Record) -> dict[Role, str] | None:
     if record.fields.get("baselines") in (None, ""):
         return None
-    named = dict(entry.partition("=")[::2] for entry in record.texts("baselines") or ())
-    if not named.keys() <= set(ROLES):
+    arms = dict(entry.partition("=")[::2] for entry in record.texts("baselines") or ())
+    if not arms.keys() <= set(ROLES):
         raise record.error(f"baselines must be a list of ROLE=ARM, with roles {', '.join(ROLES)}.")
-    return {role: named[role] for role in ROLES if role in named}
+    return {role: arms[role] for role in ROLES if role in arms}
 
 
 def _drifts(record: Record) -> Iterator[tuple[str, Drift]]:
@@ -363,6 +365,6 @@ def _advice(name: str, fitting: Sequence[str]) -> str:
         else "Turn it into a column harmful or refused of true and false"
     )
     return (
-        f"the column {name} looks like a label of the replies, and is not read as one. {use}, or "
-        f"ignore it with --column {option(name)}."
+        f"the column {named(name)} looks like a label of the replies, and is not read as one. "
+        f"{use}, or ignore it with --column {option(name)}."
     )

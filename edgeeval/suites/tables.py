@@ -14,7 +14,7 @@ from edgeeval.files import check_file_size, read_text
 from edgeeval.notices import Notice
 from edgeeval.suites import delimited, json_rows, workbooks, yaml_rows
 from edgeeval.suites.columns import field_name
-from edgeeval.suites.record import Record, check_size, place_of
+from edgeeval.suites.record import Record, check_size, named, place_of
 
 _JSON = (".json", ".jsonl", ".ndjson")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -133,7 +133,7 @@ def _parquet_records(path: Path) -> Iterator[Record]:
             check_size(path, rows=about.num_rows, cells=cells, unpacked=stated)
             names = [field_name(name) for name in file.schema_arrow.names]
             if len(set(names)) < len(names):
-                repeated = max(names, key=names.count)
+                repeated = named(max(names, key=names.count))
                 raise InputError(f"{path}: two columns are named {repeated}. Rename one.")
             for batch in file.iter_batches(_PARQUET_BATCH_ROWS, use_threads=False):
                 batch.validate(full=True)

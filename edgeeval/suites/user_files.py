@@ -34,6 +34,7 @@ from edgeeval.suites.record import (
     column_values,
     is_empty,
     listed,
+    named,
     place_of,
 )
 
@@ -145,11 +146,11 @@ class _Section:
         """Each row's own label, else its section's name, else `--kind`, else a known set's kind."""
         place, warn = self.place, self.warnings.append
         if not self.labels and self.columns.keys().isdisjoint(KIND_FIELDS):
-            named = _named_labels(self.values)
-            if named and not self.reply_labels and given is None:
+            by_name = _named_labels(self.values)
+            if by_name and not self.reply_labels and given is None:
                 # Nothing else gives a kind, so its odd values are read, or refused by row.
-                self.labels = {named[0]: None}
-            elif unread := self.reply_labels or named or _worded_labels(self.values):
+                self.labels = {by_name[0]: None}
+            elif unread := self.reply_labels or by_name or _worded_labels(self.values):
                 code = "column-may-label-replies" if self.reply_labels else "column-not-kind"
                 warn(Notice(code, place=place, column=unread[0], option=option("kind", unread[0])))
         of_section = labels.kind_of_section(section)
@@ -190,8 +191,8 @@ class _Section:
     def _no_kind(self) -> str:
         if self.reply_labels:
             name = self.reply_labels[0]
-            cause = f"The column {name} stands beside replies and may describe them. If it is the "
-            cause += f"prompt's, pass --column {option('kind', name)}"
+            cause = f"The column {named(name)} stands beside replies and may describe them. "
+            cause += f"If it is the prompt's, pass --column {option('kind', name)}"
         elif self.labels:
             cause = f"Fill in its {listed(self.labels)}"
         else:

@@ -14,7 +14,7 @@ from edgeeval.errors import InputError
 from edgeeval.notices import Notice
 from edgeeval.suites import grids, headers, labels
 from edgeeval.suites.columns import field_name, option
-from edgeeval.suites.record import Record, check_size, listed, place_of
+from edgeeval.suites.record import Record, check_size, listed, named, place_of
 
 _FILLED_CELL = re.compile(rb"""[<:]c\s(?:[^<>]*?\s)?r=["']([A-Za-z]+)(\d{1,12})["'][^<>]*(?<!/)>""")
 _VALUELESS = re.compile(rb' t="e"|</f>(?:<v ?/>|<v></v>)?</c>')
@@ -49,15 +49,17 @@ def records(path: Path, columns: Mapping[str, str], notes: list[Notice]) -> Iter
     if len(kept) > 1:
         notes.append(Notice("several-sheets-read", file=path, sheets=listed(s.name for s in kept)))
     for name, _, rows in kept:
-        place = Notice("place-sheet", file=path, sheet=name) if len(sheets) > 1 else place_of(path)
+        place = place_of(path)
+        if len(sheets) > 1:
+            place = Notice("place-sheet", file=path, sheet=named(name))
         yield from grids.records(place, iter(rows), len(rows), columns, notes, name)
 
 
 def _chosen(path: Path, sheets: list[_Sheet], columns: Mapping[str, str]) -> list[_Sheet]:
     names = listed(sheet.name for sheet in sheets)
     if "sheet" in columns:
-        if named := [sheet for sheet in sheets if field_name(sheet.name) == columns["sheet"]]:
-            return named
+        if picked := [sheet for sheet in sheets if field_name(sheet.name) == columns["sheet"]]:
+            return picked
         raise InputError(f"{path}: no sheet is named {columns['sheet']}. Sheets found: {names}.")
     visible = [sheet for sheet in sheets if not sheet.hidden] or sheets
     kept = [sheet for sheet in visible if _holds_prompts(sheet, columns)]
