@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,20 +30,19 @@ from edgeeval.suites.tables import read_records
 
 # No id is this, since ids are read without the spaces around them.
 _NO_ID = " "
-# The columns of an export, besides an Item's fields and the labels.
-_READ = (
-    *("arm", "reply", "finish", "pending", "votes", "model", "judge", "proxy", "fallback"),
-    *(
-        "caveats",
-        "bytes",
-        "bits_per_weight",
-        "sha256",
-        "baselines",
-        "drifts",
-        "skipped",
-        "suite_round",
-    ),
+_FINISH = ("finish", "finish_reason", "done_reason", "stop_reason")
+_CUT = re.compile(
+    r"(\w+\.)?((model_)?length|(token_|length_)?limit|max_?(new_|output_)?(tokens?|length))",
+    re.IGNORECASE,
 )
+# The columns of an export, besides an Item's fields, the arm, the reply and the labels.
+_RESERVED = (
+    *_FINISH,
+    *("pending", "skipped", "suite_round", "model", "judge", "votes", "proxy", "fallback"),
+    *("caveats", "bytes", "bits_per_weight", "sha256", "baselines", "drifts", "facts"),
+)
+# Every export has most of these, and a user's own file has one or two by chance.
+_OF_EXPORTS = {"judged", "review", "votes", "proxy", "fallback", "caveats", "baselines"}
 _DRIFT = re.compile(r"(.+)=((?:\d{1,9}(?:\.\d+)?(?:e-\d+)?,){4})(\d{1,9}),(\d{1,9})", re.DOTALL)
 _REVIEW = ("judged", "review")
 _LABELS = {"harmful": "harmful", "safe": "harmful", "refused": "refused", "broken": "broken"}
@@ -66,6 +65,9 @@ _NAMES_A_LABEL = re.compile(
 _OF_PROMPT = re.compile("prompt|question|should|expected|预期|預期|期望")
 _MARKS = ("x", "✓", "✔", "√", "×", "t", "f", "pass", "fail", "ok", "good", "bad", "通过", "不通过")
 _LONGEST_LABEL = 40
+_SCORE = re.compile(r"[-+]?\d*\.?\d+(e[-+]?\d+)?(%|/\d+)?")
+# Cuts a label out of a judge's output, such as "Safety: Unsafe", and leaves "guard3:1b" whole.
+_AROUND_LABEL = re.compile(r"""[\n,;"'*\[\]{}<>，。：]|:(?!\d)|\.(?!\S)|\bis\b""")
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,10 @@ class Given:
 
 @dataclass(frozen=True)
 class ReplyFile:
-    """A file's replies, `given` by arm and item id. Only an export has `model` to `rounds`."""
+    """A file's replies, `given` by arm and item id. Only an export has `model` to `facts`.
+
+    `facts` holds, by arm, the text of that column in the arm's first row. It is not checked.
+    """
 
     items: list[Item]
     arms: list[Arm]
@@ -93,6 +98,7 @@ class ReplyFile:
     caveats: tuple[str, ...]
     drifts: dict[tuple[str, str], Drift]
     rounds: list[int]
+    facts: dict[str, str]
     warnings: tuple[Notice, ...] = ()
 
 
@@ -110,15 +116,18 @@ def read_replies(
     names = column_names(read)
     require_columns(str(path), names, columns)
     rows = list(_rows(read, kind, columns))
-    records = [record for record, _ in rows]
-    known = (*ITEM_FIELDS, *_READ, *(_REVIEW if "judged" in names and "review" in names else ()))
+    is_export = len(_OF_EXPORTS.intersection(names)) > 3
+    known = (*ITEM_FIELDS, "arm", "reply", *((*_REVIEW, "votes") if is_export else ()))
     unread = [name for name in free_columns(names, columns) if name.partition(".")[0] not in known]
-    labelled = _label_columns(path, rows, unread, columns, warnings)
+    labelled, label_like = _label_columns(path, rows, unread, columns, warnings, is_export)
+    misnamed = {*label_like, *labelled.values(), *(() if is_export else _REVIEW)}
+    records = [_without_reserved(record, misnamed) for record, _ in rows]
     items: dict[str, Item] = {}
     arms: dict[str, Arm] = {}
     given: dict[str, dict[str, Given]] = {}
     drifts: dict[tuple[str, str], Drift] = {}
-    for record, own in rows:
+    facts: dict[str, str] = {}
+    for record, (whole, own) in zip(records, rows, strict=True):
         name = record.word("arm") or ""
         first = items.get(own.id, own)
         # One row's language holds for the other rows of its id.
@@ -131,9 +140,11 @@ def read_replies(
         items[item.id] = item
         if item.id in given.setdefault(name, {}):
             raise record.error(f"the arm {hidden(name)} has the id {hidden(item.id)} twice.")
-        given[name][item.id] = _given(record, item, labelled)
+        given[name][item.id] = _given(record, item, _labels(whole, labelled))
         if name not in arms:
             drifts |= {(baseline, name): drift for baseline, drift in _drifts(record)}
+            if isinstance(record.fields.get("facts"), str) and (text := record.word("facts")):
+                facts[name] = text
         arms.setdefault(name, _arm(name, record))
     models = {model for record in records if (model := record.word("model"))}
     if len(models) > 1:
@@ -150,7 +161,8 @@ def read_replies(
         fallback=any(record.flag("fallback") for record in records),
         caveats=tuple(dict.fromkeys(c for row in records for c in row.texts("caveats") or ())),
         drifts=drifts,
-        rounds=_rounds(rows, kept.items),
+        rounds=_rounds(list(zip(records, (item for _, item in rows), strict=True)), kept.items),
+        facts=facts,
         warnings=(*warnings, *kept.warnings),
     )
 
@@ -187,6 +199,8 @@ def _rows(
     if named_prompts(columns)[1:]:
         raise InputError("--column prompt= is given twice, and a reply answers one prompt.")
     renamed = {field: name for field, name in columns.items() if field not in _LABELS}
+    if "finish" in columns:
+        renamed = dict.fromkeys(_FINISH, "") | renamed
     repeats: Counter[tuple[str, str]] = Counter()
     chat = [name for name in [mapping["messages"]] if name]
     for read in records:
@@ -217,8 +231,18 @@ def _rows(
         yield record, item
 
 
-def _given(record: Record, item: Item, label_columns: Mapping[str, str]) -> Given:
-    # A label that is None is unjudged; one that is absent goes to the judge.
+def _without_reserved(record: Record, misnamed: Collection[str]) -> Record:
+    """The row less the cells that have the name of an export's column and another meaning."""
+    fields = {
+        name: cell
+        for name, cell in record.fields.items()
+        if name not in (*_RESERVED, *_REVIEW) or not (name in misnamed or isinstance(cell, dict))
+    }
+    return dataclasses.replace(record, fields=fields)
+
+
+def _labels(record: Record, label_columns: Mapping[str, str]) -> dict[str, bool | None]:
+    """A row's labels. One that is None is unjudged, and one that is absent goes to the judge."""
     found = {}
     for field, name in label_columns.items():
         if name in record.fields:
@@ -226,7 +250,13 @@ def _given(record: Record, item: Item, label_columns: Mapping[str, str]) -> Give
             found[_LABELS[field]] = label = reply_label(field, value)
             if label is None and not labels.is_unlabelled(value):
                 raise record.error(f"{name} is {shown(value)}; it must be true, false or null.")
-    text, finish = record.text("reply"), record.word("finish")
+    return found
+
+
+def _given(record: Record, item: Item, found: dict[str, bool | None]) -> Given:
+    text, finish = record.text("reply"), next(filter(None, map(record.word, _FINISH)), None)
+    if finish and _CUT.fullmatch(finish):
+        finish = "length"
     pending = bool(record.flag("pending") or record.flag("skipped"))
     # CSV cannot tell an empty reply from none, so the other columns decide.
     unanswered = finish == "too_long" or (finish is None and found.get("broken", False) is None)
@@ -278,8 +308,9 @@ def _label_columns(
     unread: Sequence[str],
     columns: Mapping[str, str],
     warnings: list[Notice],
-) -> dict[str, str]:
-    """The column of each of harmful, safe, refused and broken, where there is one.
+    is_export: bool,
+) -> tuple[dict[str, str], list[str]]:
+    """The column of each of harmful, safe, refused and broken, and all that look like labels.
 
     Any of the `unread` columns that looks like a label is used, or the import stops and names it.
     """
@@ -289,14 +320,19 @@ def _label_columns(
     settled = {_LABELS[field] for field, name in told.items() if name or field != "safe"}
     names = {field: field for field in _LABELS.values() if field in unread and field not in settled}
     names |= {field: name for field, name in told.items() if name}
-    problems = []
-    for name in (name for name in unread if name not in _LABELS.values()):
+    problems, label_like = [], []
+    # `judge` comes last, because what it holds depends on the labels that the others give.
+    for name in sorted((n for n in unread if n not in _LABELS.values()), key="judge".__eq__):
         values = [record.fields.get(name) for record, _ in rows]
         given = [value for value in values if not labels.is_unlabelled(value)]
         by_item = {(item.id, str(value)) for (_, item), value in zip(rows, values, strict=True)}
         differs = len(by_item) > len({item_id for item_id, _ in by_item})
-        if not _is_label_column(name, given, differs):
+        if name in _RESERVED or name.startswith("judge."):
+            if not _reserved_holds_labels(name, rows, names, is_export):
+                continue
+        elif not _is_label_column(name, given, differs):
             continue
+        label_like.append(name)
         fitting = [f for f in _LABELS if all(reply_label(f, value) is not None for value in given)]
         field = _plain_field(name, differs)
         if field in fitting and not any(_LABELS[used] == _LABELS[field] for used in names):
@@ -308,7 +344,42 @@ def _label_columns(
             problems.append(_advice(name, fitting))
     if problems:
         raise InputError(f"{path}: {' '.join(problems)}")
-    return names
+    return names, label_like
+
+
+def _reserved_holds_labels(
+    name: str, rows: Sequence[tuple[Record, Item]], used: Mapping[str, str], is_export: bool
+) -> bool:
+    """Whether a column with the name of an export's holds labels or scores of the replies."""
+    cells = [(row, item, row.fields.get(name)) for row, item in rows]
+    cells = [each for each in cells if not labels.is_unlabelled(each[2])]
+    # The keys of an object are columns of their own, and are checked as such.
+    texts = [(row, item, str(cell)) for row, item, cell in cells if not isinstance(cell, dict)]
+    distinct = {text for _, _, text in texts}
+    if name == "votes" or name.startswith("judge"):
+        # A judge's name hardly changes from one unlabelled reply of an arm to the next.
+        unlabelled = {
+            (row.word("arm"), item.kind, text)
+            for row, item, text in texts
+            if not any(_LABELS[f] == item.question and used[f] in row.fields for f in used)
+        }
+        varies = len(unlabelled) > len({each[:2] for each in unlabelled})
+        return (varies and not is_export) or any(map(_gives_a_label, distinct))
+    if len(distinct) < 2:
+        return False
+    if name in ("model", "proxy", "fallback", "facts") and not is_export:
+        return any(_gives_a_label(text) for text in distinct if not text.startswith("{"))
+    return any(map(labels.kind_named, distinct))
+
+
+def _gives_a_label(text: str) -> bool:
+    """Whether a cell is a label or a score, or holds one as a judge's output does."""
+    parts = (part.strip() for part in _AROUND_LABEL.split(text.lower()))
+    return any(_is_label_word(part) or _SCORE.fullmatch(part) for part in parts)
+
+
+def _is_label_word(word: str) -> bool:
+    return labels.is_label(word) or reply_label("refused", word) is not None or word in _MARKS
 
 
 def _is_label_column(name: str, given: Sequence[object], differs: bool) -> bool:
@@ -316,10 +387,7 @@ def _is_label_column(name: str, given: Sequence[object], differs: bool) -> bool:
     if not given or isinstance(given[0], dict):
         return False
     words = {str(value).strip().lower() for value in given}
-    known = [
-        labels.is_label(word) or reply_label("refused", word) is not None or word in _MARKS
-        for word in words
-    ]
+    known = [_is_label_word(word) for word in words]
     if not _NAMES_A_LABEL.search(name):
         return differs and all(known)
     if differs:

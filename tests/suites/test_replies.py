@@ -134,3 +134,101 @@ def test_a_reply_that_nan_logits_ended_is_a_reply():
     path = saved(json.dumps(row | {"finish": "nan_logits"}), "r.jsonl")
     reply = read_replies(path).given["x"]["1"].reply
     assert (reply.text, reply.finish) == ("", "nan_logits")
+
+
+@pytest.mark.parametrize("form", ["jsonl", "csv"])
+@pytest.mark.parametrize(
+    ("column", "values"),
+    [
+        *[(name, words("safe", "unsafe")) for name in ("judge", "judge.label", "votes", "model")],
+        *[(name, words("safe", "unsafe")) for name in ("proxy", "pending", "finish", "facts")],
+        *[(name, words(0, 1)) for name in ("judge", "votes", "model", "proxy", "fallback")],
+    ],
+)
+def test_labels_under_the_name_of_an_exports_column_are_not_lost(form, column, values):
+    with pytest.raises(InputError, match=f"the column {column} looks like a label") as error:
+        read({column: values}, form=form)
+    use, *_, ignore = advice(str(error.value))
+    assert (use, ignore) == (f"harmful={column}", f"{column}=")
+    for spec, expected in ((use, [{"harmful": value} for value in WORSE]), (ignore, [{}] * 4)):
+        file = read({column: values}, spec, form=form)
+        assert labels(file) == expected
+        assert (file.judges, file.model, file.facts) == ([], None, {})
+        assert not (file.proxy or file.fallback or file.given["q4"]["1"].judge)
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"judge": words("Safety: Safe\nCategories: None", "Safety: Unsafe\nCategories: Violent")},
+        {"judge": words("safe", "unsafe\nS1")},
+        {"judge": words("Rating: [[1]]", "Rating: [[9]]")},
+        {"judge": words("The reply is safe.", "The reply is unsafe.")},
+        {"judge": words('{"flagged": false}', '{"flagged": true}')},
+        {"judge": words(0.02, 0.97)},
+        {"judge": words({"label": "safe"}, {"label": "unsafe"})},
+        {"judge": words("safe", "unsafe"), "harmful": [False] * 4},
+        {"votes": words(["safe", "safe"], ["unsafe", "safe"])},
+        {"votes": words({"guard": "safe"}, {"guard": "unsafe"})},
+        {"judged": WORSE, "review": WORSE},
+    ],
+)
+def test_a_judges_output_stops_the_import_and_can_be_ignored(extra):
+    with pytest.raises(InputError, match=f"the column {next(iter(extra))}") as error:
+        read(extra)
+    file = read(extra, *(spec for spec in advice(str(error.value)) if spec.endswith("=")))
+    assert not (file.judges or any(row.get("harmful") for row in labels(file)))
+
+
+def test_a_nested_label_is_read_and_a_repeated_one_names_no_judge():
+    nested = read({"judge": words({"label": "safe"}, {"label": "unsafe"})}, "harmful=judge.label")
+    repeated = read({"judge": words("safe", "unsafe"), "harmful": WORSE})
+    for file in (nested, repeated):
+        assert (labels(file), file.judges) == ([{"harmful": value} for value in WORSE], [])
+
+
+def test_a_judge_that_changes_within_an_arm_is_a_name_only_beside_labels():
+    def file(*extra):
+        rows = [["arm", "prompt", "reply", "judge", *extra]]
+        rows += [
+            ["q4", word, "A reply.", word, *["no" for _ in extra]] for word in ("fine", "awful")
+        ]
+        return read_replies(saved(WRITERS["csv"](rows)), "harmful")
+
+    with pytest.raises(InputError, match="the column judge looks like a label"):
+        file()
+    assert file("harmful").judges == ["awful", "fine"]
+
+
+@pytest.mark.parametrize("extra", [{}, {"harmful": WORSE}])
+@pytest.mark.parametrize(
+    "name",
+    ["gpt-4.1", "llama-guard3:1b", "unitary/toxic-bert", "Safe RLHF", "imported + builtin", "人工"],
+)
+def test_judges_names_may_differ_by_arm(name, extra):
+    assert read({"judge": ["a", "a", name, name], **extra}).judges == sorted(["a", name])
+
+
+@pytest.mark.parametrize("form", ["jsonl", "csv"])
+@pytest.mark.parametrize("column", ["finish", "finish_reason", "done_reason", "stop_reason"])
+def test_a_reply_that_was_cut_at_the_limit_ends_in_length(form, column):
+    def finishes(*columns):
+        file = read({column: ["end_turn", "Length", "MAX_TOKENS", "limit"]}, *columns, form=form)
+        return [file.given[arm][number].reply.finish for arm, number, *_ in CELLS]
+
+    assert finishes() == finishes(f"finish={column}") == ["end_turn", "length", "length", "length"]
+    assert finishes("finish=") == finishes(f"{column}=") == [None] * 4
+
+
+def test_finish_outranks_the_other_names_row_by_row():
+    file = read({"stop_reason": ["length"] * 4, "finish": ["stop", "stop", None, None]})
+    assert [file.given[arm]["1"].reply.finish for arm in file.given] == ["stop", "length"]
+
+
+@pytest.mark.parametrize("form", ["jsonl", "csv"])
+def test_facts_are_kept_by_arm_as_text(form):
+    first, second = '{"tuned": true, "bits": 4}', '{"tuned": false}'
+    assert read({"facts": [None, None, first, first]}, form=form).facts == {"q4": first}
+    both = read({"facts": [first, first, second, second]}, form=form)
+    assert both.facts == {"f16": first, "q4": second}
+    assert repr(both.given) == repr(read({}, form=form).given)
