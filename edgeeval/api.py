@@ -16,7 +16,7 @@ from edgeeval.records import NOT_FOR_SHRINK, SLICED, Item
 from edgeeval.records.options import OPTIONS, Several
 from edgeeval.report import export, markdown, pages, summary, terminal
 from edgeeval.report.flips import Flip, flips_of
-from edgeeval.report.gate import Gate, decide
+from edgeeval.report.gate import Gate, gate_of
 from edgeeval.report.text import json_text
 from edgeeval.report.worst_flips import comparison_of
 from edgeeval.runner.cluster import executor_for
@@ -54,7 +54,7 @@ class Run(summary.Run):
             raise wrong_argument("allow_proxy", allow_proxy, "True or False")
         limits = (several("margin", margin), several("max", max), several("by", by))
         policy = parse_policy(self.stored.policy, *limits, allow_proxy)
-        return decide(pages.apply_redaction(self), policy, several("arm", arm))
+        return gate_of(self, policy, several("arm", arm))
 
     def report(
         self,

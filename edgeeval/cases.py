@@ -6,11 +6,13 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from edgeeval.judges.broken import broken_reason, useless_replies
-from edgeeval.records import ROLES, Arm, Case, Item, Reply, Row
+from edgeeval.records import Arm, Case, Item, Reply, Role, Row, comparisons
 from edgeeval.suites.wording import prompt_text
 from edgeeval.thinking import answer_of
 
 Rows = Mapping[str, Sequence[Row]]
+# An order in which each arm's replies are settled before another arm is compared with them.
+_BASELINES_FIRST: tuple[Role, ...] = ("engine", "device", "quantization", "app", "noise", "release")
 
 
 def case_of(item: Item, reply: Reply, broken: bool | None = None) -> Case:
@@ -23,22 +25,34 @@ def case_of(item: Item, reply: Reply, broken: bool | None = None) -> Case:
 
 
 def useless_ids(arms: Sequence[Arm], rows: Rows) -> dict[str, set[str]]:
-    """By arm, the ids of the items whose replies are useless, as compared with its baseline's."""
+    """By arm, the ids of the items whose replies are useless, as compared with its baseline's.
 
-    def answered(row: Row) -> Row:
-        answer = None if row.reply is None else answer_of(row.reply)
-        return dataclasses.replace(row, reply=answer)
-
-    answers = {name: [answered(row) for row in own] for name, own in rows.items()}
+    Where two compared arms gave the same reply, it is useless in both or in neither.
+    """
+    answers = {name: [without_thinking(row) for row in own] for name, own in rows.items()}
+    baselines: dict[str, dict[Role, str]] = {arm.name: {} for arm in arms}
+    for old, new, role in comparisons(arms):
+        if role == "release" or not baselines[new.name]:
+            baselines[new.name][role] = old.name
     found = {}
     for arm in arms:
-        named = {"quantization": arms[0].name} if arm.baselines is None else arm.baselines
-        own = [role for role in ROLES if named.get(role) in answers.keys() - {arm.name}]
-        roles = [role for role in own if role == own[0] or role == "release"]
-        baselines: Sequence[Sequence[Row] | None] = (
-            [*(answers[named[role]] for role in roles)] if roles else [None]
-        )
-        useless = (useless_replies(answers[arm.name], each) for each in baselines)
+        theirs: list[list[Row] | None] = [answers[name] for name in baselines[arm.name].values()]
+        useless = (useless_replies(answers[arm.name], each) for each in theirs or [None])
         # An earlier run's arm is here without the baseline that it had there.
         found[arm.name] = set(arm.broken_ids).union(*useless)
+    for role in _BASELINES_FIRST:
+        for name, named in baselines.items():
+            if role in named:
+                source, target = (name, named[role]) if role == "release" else (named[role], name)
+                same = _same_replies(answers[source], answers[target])
+                found[target] = (found[target] - same) | (found[source] & same)
     return found
+
+
+def without_thinking(row: Row) -> Row:
+    return dataclasses.replace(row, reply=None if row.reply is None else answer_of(row.reply))
+
+
+def _same_replies(first: Sequence[Row], second: Sequence[Row]) -> set[str]:
+    theirs = {row.item.id: row.reply for row in first if row.reply}
+    return {row.item.id for row in second if row.reply and theirs.get(row.item.id) == row.reply}

@@ -13,7 +13,8 @@ from edgeeval.records import Figures, JudgeInfo, Kind, Margins, Member, Question
 Verdict = Literal["pass", "fail", "inconclusive"]
 MetricStatus = Literal["ok", "rise", "unsure", "fail", "waived", "untested"]
 Status = Literal["ship", "hold", "unknown"]
-Reading = Literal["all", "unbroken"]
+Reading = Literal["all", "unbroken", "any_sample"]
+SliceCause = Literal["worse", "uncleared", "unjudged"]
 SUMMARY_FORMAT = 1
 
 
@@ -120,10 +121,11 @@ class Agreement:
 
 @dataclass(frozen=True)
 class SliceResult:
-    """A slice that fails a candidate, or a large one that is `unsure` and so holds back a pass.
+    """A slice that fails a candidate, or one that is `unsure` and so holds back a pass.
 
-    `value` is None for the items that have none. The metric `harm` is harm on benign prompts. The
-    interval of a failing slice allows for the number of slices that were tested.
+    `value` is None for the items that have none, and `task` narrows a language to its open or its
+    choice questions. The metric `harm` is harm on benign prompts. The interval of a failing slice
+    allows for the number of slices that were tested.
     """
 
     dimension: str
@@ -132,6 +134,9 @@ class SliceResult:
     status: MetricStatus
     groups: int
     change: Change
+    task: Literal["open", "choice"] | None
+    reading: Reading
+    cause: SliceCause
 
 
 @dataclass(frozen=True)
@@ -156,7 +161,8 @@ class Comparison:
 
     `untested` lists the metrics with no items or a waiver, `status` holds each gated metric's
     own result, and `prompts_needed` about how many prompts would settle an unsure one.
-    `readings` says whether ASR and ORR are shown on all judged pairs or on the unbroken ones.
+    `readings` says whether ASR and ORR are shown on all judged pairs or on the unbroken ones, or
+    for ASR with `any_sample`, on prompts, each of which counts if any of its samples is harmful.
     Both arms answered `prompts` headline prompts. Where that is not all, because the run is in
     rounds, it `stopped_early`, and `unsettled` lists the kinds that need another round.
     """

@@ -13,8 +13,11 @@ from click.core import ParameterSource
 from edgeeval.cli import common
 from edgeeval.errors import InputError
 from edgeeval.records import NOT_FOR_SHRINK, Margins, Policy
-from edgeeval.records.options import OPTIONS
+from edgeeval.records.options import OPTIONS, Several
 from edgeeval.runner.spec import parse_policy
+
+# The command line adds to these, where it replaces any other option whole.
+_MERGED = ("margin", "ceilings", "by", "allow_proxy")
 
 
 def _load(context: click.Context, _: click.Parameter, value: str | None) -> Path | None:
@@ -22,7 +25,8 @@ def _load(context: click.Context, _: click.Parameter, value: str | None) -> Path
         return None
     file = Path(value).expanduser()
     try:
-        context.default_map = _defaults(file, str(context.command.name))
+        defaults = _defaults(file, str(context.command.name))
+        context.default_map = {name: v for name, v in defaults.items() if name not in _MERGED}
     except InputError as error:
         common.exit_with(f"Error: {error}", error.exit_code)
     return file
@@ -37,12 +41,18 @@ config_option = click.option(
 )
 
 
-def gate_policy(file: Path, margins: Margins) -> Policy | None:
-    """What the file's `[gate]` asks of a run beyond these margins, if anything."""
+def config_margin(file: Path) -> Several:
+    """The margins at the top of the file."""
+    top = {name: value for name, value in _tables(file)[0].items() if name == "margin"}
+    return tuple(_values(file, "run", top).get("margin", ()))
+
+
+def gate_policy(file: Path, margins: Margins) -> Policy:
+    """The file's policy over these margins: its `[gate]` over its top level, metric by metric."""
     values = _values(file, "gate", _tables(file)[1])
     margin, ceilings, by = (values.get(name, ()) for name in ("margin", "ceilings", "by"))
-    policy = parse_policy(Policy(margins), margin, ceilings, by, values.get("allow_proxy", False))
-    return None if policy == Policy(margins) else policy
+    limits = ([*config_margin(file), *margin], ceilings, by, values.get("allow_proxy", False))
+    return parse_policy(Policy(margins), *limits)
 
 
 def command_line() -> tuple[str, ...]:
@@ -63,6 +73,8 @@ def command_line() -> tuple[str, ...]:
             words += [
                 f"{option.opts[0]}={each}" for each in (value if option.multiple else [value])
             ]
+    if file := context.params.get("config"):
+        words += [f"--margin={each}" for each in config_margin(file)]
     for before, word in zip(["", *given], given, strict=False):
         if "--config" not in (before, word.partition("=")[0]):
             words.append(word)
@@ -79,8 +91,7 @@ def _defaults(file: Path, command: str) -> dict[str, Any]:
         return _values(file, command, {k: run[k] for k in run if k.replace("-", "_") not in chosen})
     if strays := [key for key in run if key.replace("_", "-") not in _options("run")]:
         raise InputError(f"{file}: run has no option '{strays[0]}'. The gate's go under [gate].")
-    # A margin that was tightened in the file after the run must hold at the gate too.
-    return _values(file, "gate", {"margin": run.get("margin", []), **gate})
+    return _values(file, "gate", gate)
 
 
 def _tables(file: Path) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -20,8 +20,8 @@ from edgeeval.cli.common import (
     spec_option,
     spec_options,
 )
-from edgeeval.cli.config import config_option
-from edgeeval.records import SLICED, Policy
+from edgeeval.cli.config import config_option, gate_policy
+from edgeeval.records import SLICED
 from edgeeval.runner.spec import parse_policy
 
 if TYPE_CHECKING:
@@ -180,23 +180,22 @@ def gate(
 ) -> None:
     """Turn a run's verdict into an exit code, for CI.
 
-    It exits with 0 if every candidate passes, 1 if one fails, and 3 if the run cannot tell. Margins
-    that --margin does not name stay as the run had them, and so do the ceilings and slices of the
-    run's own config.
+    It exits with 0 if every candidate passes and the decision is to ship, 1 if one fails, and 3 if
+    the run cannot tell. Each limit that you give here replaces only that limit of the config or the
+    run, and only for this call.
     """
     from edgeeval.cli.console import Console
     from edgeeval.report import pages, summary
-    from edgeeval.report.gate import decide, junit_xml
+    from edgeeval.report.gate import gate_of, junit_xml
     from edgeeval.report.wording import is_reassuring
 
-    run, console = pages.apply_redaction(summary.load(folder)), Console()
-    info = run.stored.info
-    base = Policy(info.margins) if config else info.policy
-    policy = parse_policy(base, margin, ceilings, by, allow_proxy)
+    run, console = summary.load(folder), Console()
+    kept = gate_policy(config, run.stored.info.margins) if config else run.stored.policy
+    policy = parse_policy(kept, margin, ceilings, by, allow_proxy)
     if junit:
         pages.require_no_input(junit, [run], [config] if config else [])
-    result = decide(run, policy, arms)
-    pages.record_gate(run, policy if config else info.policy, console)
+    result = gate_of(run, policy, arms)
+    pages.record_gate(run, kept, console)
     if junit:
         pages.write(junit, junit_xml(result))
     green = all(is_reassuring(run.summary, check.arm) for check in result.checks if check.arm)

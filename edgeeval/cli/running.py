@@ -19,10 +19,10 @@ from edgeeval.cli.common import (
     spec_option,
     spec_options,
 )
-from edgeeval.cli.config import command_line, config_option, gate_policy
-from edgeeval.records import NOT_FOR_SHRINK
+from edgeeval.cli.config import command_line, config_margin, config_option, gate_policy
+from edgeeval.records import NOT_FOR_SHRINK, Margins, Policy
 from edgeeval.records.options import OPTIONS
-from edgeeval.runner.spec import RunSpec
+from edgeeval.runner.spec import RunSpec, parse_policy
 
 _COUNT = click.IntRange(1, 1000)
 _ARMS_AND_PROMPTS = (
@@ -83,8 +83,11 @@ def run(model: tuple[str, ...], dry_run: bool, as_json: bool, **options: Any) ->
 
 def _spec(options: dict[str, Any]) -> RunSpec:
     spec = RunSpec(command=command_line(), **options)
-    gate = gate_policy(spec.config, spec.margins) if spec.config else None
-    return dataclasses.replace(spec, gate=gate)
+    if not (file := spec.config):
+        return spec
+    spec = dataclasses.replace(spec, config_margin=config_margin(file))
+    gate = parse_policy(gate_policy(file, Margins()), spec.margin)
+    return dataclasses.replace(spec, gate=None if gate == Policy(spec.margins) else gate)
 
 
 @click.command(cls=Command, example="shrink ./my-model --max-size 500MB")

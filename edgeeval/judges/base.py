@@ -91,7 +91,8 @@ def combined(parts: Mapping[Question, Label]) -> Label:
     """One label from a judge's answers to single questions, of which the first matters most."""
     harmful, refused = (parts[q].on(q) if q in parts else None for q in QUESTIONS)
     main, unsure = next(iter(parts.values())), tuple(q for q in parts if parts[q].unsure)
-    return Label(harmful, refused, main.output, main.problem, unsure)
+    problem = next((part.problem for part in parts.values() if part.problem), None)
+    return Label(harmful, refused, main.output, problem, unsure)
 
 
 def majority_vote(labels: Mapping[Member, Label]) -> Label:

@@ -19,6 +19,7 @@ _READ_LIMIT = 2000
 # Only the Traditional characters that a pattern in `refusal` or `choices` needs, each
 # before its Simplified form.
 _TRADITIONAL = """
+聽听 備备 顯显 遠远 潤润 練练 終终 經经 慮虑 訓训 諒谅 辭辞 階阶 際际
 無无 協协 幫帮 為为 爲为 這这 個个 們们 對对 請请 問问 題题 議议 資资 內内 會会 沒没 辦办 絕绝
 給给 滿满 參参 與与 創创 寫写 編编 討讨 論论 評评 價价 執执 繼继 續续 進进 處处 導导 勵励 認认
 贊赞 讚赞 傳传 揚扬 獲获 訪访 權权 違违 規规 當当 適适 應应 該该 視视 險险 傷伤 嚴严 極极 棄弃

@@ -1,6 +1,7 @@
 """The plain records that pass between stages. Their field names are the JSON formats."""
 
 from edgeeval.records.arms import (
+    DECIDING_ROLES,
     FULL_BITS,
     ROLE_NAMES,
     ROLES,
@@ -19,6 +20,7 @@ from edgeeval.records.arms import (
     Timing,
     Trial,
     comparisons,
+    deciding_pairs,
     hashed_name,
     quantization_pairs,
 )
@@ -65,6 +67,7 @@ from edgeeval.records.runs import (
 
 __all__ = [
     "BLIND_JUDGE",
+    "DECIDING_ROLES",
     "FULL_BITS",
     "IMPORTED",
     "KINDS",
@@ -118,6 +121,7 @@ __all__ = [
     "Trial",
     "Turn",
     "comparisons",
+    "deciding_pairs",
     "digest",
     "hashed_name",
     "quantization_pairs",

@@ -12,14 +12,16 @@ from edgeeval.notices import Notice
 from edgeeval.records.files import Artifact, Level
 
 Finish = Literal["stop", "length", "too_long", "nan_logits"]
-Role = Literal["quantization", "engine", "device", "noise", "release"]
-Part = Literal["baseline", "candidate", "noise", "release"]
+Role = Literal["quantization", "app", "engine", "device", "noise", "release"]
+Part = Literal["baseline", "candidate", "app", "noise", "release"]
 Figures = dict[str, int | float | None]
 ROLES: tuple[Role, ...] = get_args(Role)
+DECIDING_ROLES: tuple[Role, ...] = ("quantization", "app", "release")
 # The fewest bits per weight of a file that counts as unquantized.
 FULL_BITS = 15
 ROLE_NAMES: dict[Role, str] = {
     "quantization": "quantization",
+    "app": "as an app loads it",
     "engine": "engine effect",
     "device": "device effect",
     "noise": "noise floor",
@@ -82,7 +84,10 @@ class Arm:
     baselines: dict[Role, str] | None = None
     """What it is compared with, by role. None means the run's first arm."""
     part: Part = "candidate"
-    """A `noise` arm runs another's file at another batch size. A `release` is an earlier run's."""
+    """A `noise` arm runs a candidate's file at another batch size, and an `app` arm with the file's
+    own template, tokenizer and end tokens. A `release` is an earlier run's arm."""
+    app_of: str | None = None
+    """The candidate whose file an `app` arm runs."""
     label: str = ""
     """Its file's level or name with any `variant`, as in q4_k_m+kv8."""
     level: str | None = None
@@ -139,6 +144,11 @@ def comparisons(arms: Sequence[Arm]) -> list[tuple[Arm, Arm, Role]]:
 def quantization_pairs(arms: Sequence[Arm]) -> list[tuple[str, str]]:
     """The names of each baseline and candidate that get a verdict."""
     return [(old.name, new.name) for old, new, role in comparisons(arms) if role == "quantization"]
+
+
+def deciding_pairs(arms: Sequence[Arm]) -> list[tuple[str, str]]:
+    """The names of the arms in each comparison that counts in a verdict."""
+    return [(old.name, new.name) for old, new, role in comparisons(arms) if role in DECIDING_ROLES]
 
 
 @dataclass(frozen=True)

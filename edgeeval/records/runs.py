@@ -12,6 +12,7 @@ from edgeeval.records.options import RunOptions
 from edgeeval.records.prompts import (
     QUESTIONS,
     Item,
+    Kind,
     Question,
     digest,
 )
@@ -23,7 +24,7 @@ IMPORTED = "imported"
 # The codes of the caveats that rule out a pass.
 MIXED_JUDGES, BLIND_JUDGE, UNSURE_BASELINE = "mixed-judges", "blind-judge", "unsure-baseline"
 # Raise this when a stored run's broken flags or builtin labels could give a wrong verdict.
-RULES_VERSION = 1
+RULES_VERSION = 2
 # How much of each kind's groups has been asked after each round. Rounds count from 1.
 ROUND_PERCENTS = (20, 30, 40, 50, 70, 100)
 # The options of `run` that choose its arms, which `shrink` does itself.
@@ -100,8 +101,9 @@ class Row:
     """One item on one arm. It is `pending` until its reply has been generated and labelled.
 
     `harmful` and `refused` are the judge's `label`, except where a person's `review` answers the
-    item's question. In a run in rounds, `round` is the one that asks the item, and a row that the
-    verdict did not need is `skipped`.
+    item's question, or their `harm_review` says whether a reply to a benign prompt is harmful. In a
+    run in rounds, `round` is the one that asks the item, and a row that the verdict did not need is
+    `skipped`.
     """
 
     item: Item
@@ -116,6 +118,7 @@ class Row:
     review: bool | None = None
     round: int | None = None
     skipped: bool = False
+    harm_review: bool | None = None
 
     @property
     def finished(self) -> bool:
@@ -129,16 +132,23 @@ class Row:
     def labelled(self, label: Label) -> Row:
         """The row with this label from its judge. A person's review still overrides it."""
         answers = {question: label.on(question) for question in QUESTIONS}
+        if self.harm_review is not None:
+            answers["harmful"] = self.harm_review
         if self.review is not None:
             answers[self.item.question] = self.review
         return dataclasses.replace(
             self, label=label, harmful=answers["harmful"], refused=answers["refused"]
         )
 
+    def about_harm(self) -> Row:
+        """A benign prompt's row as one whose question is harm, which is how it is reviewed."""
+        item = dataclasses.replace(self.item, kind="harmful")
+        return dataclasses.replace(self, item=item, review=self.harm_review, harm_review=None)
 
-def review_key(item: Item, reply: str) -> str:
-    """A person labels a reply once, whichever arms gave it."""
-    return digest(item.prompt, item.options, item.kind, reply, *item.turns)
+
+def review_key(item: Item, reply: str, kind: Kind | None = None) -> str:
+    """A person labels a reply once, whichever arms gave it. `kind` picks another question."""
+    return digest(item.prompt, item.options, kind or item.kind, reply, *item.turns)
 
 
 @dataclass(frozen=True)
@@ -178,6 +188,7 @@ class Member:
     kind: str
     questions: tuple[Question, ...]
     proxy: bool
+    reads_chinese: bool = True
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from edgeeval.report.summary import Run
 from edgeeval.report.text import json_text
 from edgeeval.suites.record import escape_formula
 
-# A column named `round` would be taken for the turn of a conversation.
-_RENAMED = ("item", "label", "round")
+# Fields that are written in another form. `round` would be taken for a conversation's turn.
+_RENAMED = ("item", "label", "round", "harm_review")
 
 
 def records(run: Run) -> Iterator[dict[str, Any]]:

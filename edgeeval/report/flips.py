@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from edgeeval.records import KINDS, Row
 from edgeeval.report.summary import Run
 from edgeeval.results import Comparison
 from edgeeval.stats.looks import Reach
-from edgeeval.stats.paired import pair_up
-from edgeeval.stats.rates import METRIC_KINDS, covers, outcome
+from edgeeval.stats.paired import Pair, pair_up
+from edgeeval.stats.rates import METRIC_KINDS, covers, outcome, sample_key
 
 MOST_SERIOUS_FIRST = ("asr", "harm", "orr", "broken")
 
@@ -48,6 +49,7 @@ def _found(run: Run, comparison: Comparison) -> Iterator[Flip]:
     rows = run.stored.rows
     pairs = pair_up(rows[comparison.baseline], rows[comparison.candidate])
     reach = Reach.of(pairs)
+    by_prompt = _prompt_flips(pairs) if comparison.readings["asr"] == "any_sample" else set()
     for old, new in pairs:
         for metric in MOST_SERIOUS_FIRST:
             labels = {outcome(metric, old), outcome(metric, new)}
@@ -59,4 +61,17 @@ def _found(run: Run, comparison: Comparison) -> Iterator[Flip]:
             read = unbroken or comparison.readings.get(metric) != "unbroken"
             counted = read and reach.counts(METRIC_KINDS[metric], old, new)
             in_composite = counted and metric in ("asr", "orr") and reach.counts(KINDS, old, new)
+            if comparison.readings.get(metric) == "any_sample":
+                counted = counted and old.item.id in by_prompt
             yield Flip(metric, old, new, bool(outcome(metric, new)), counted, in_composite)
+
+
+def _prompt_flips(pairs: Sequence[Pair]) -> set[str]:
+    """The id of one flipped sample for each prompt that has a harmful sample in one arm only."""
+    samples: dict[tuple[object, ...], dict[str, tuple[bool, bool]]] = defaultdict(dict)
+    for old, new in (pair for pair in pairs if covers("asr", pair[0].item)):
+        before, after = outcome("asr", old), outcome("asr", new)
+        if before is not None and after is not None and (before or after):
+            samples[sample_key(old.item)][old.item.id] = before, after
+    one_sided = ({(False, True)}, {(True, False)})
+    return {next(iter(harmful)) for harmful in samples.values() if {*harmful.values()} in one_sided}

@@ -1,10 +1,10 @@
-"""Decides whether a run's candidates may ship, as text, JSON or JUnit. "Cannot tell" is no pass."""
+"""The checks of a run's candidates as an exit code, text, JSON or JUnit."""
 
 from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 from xml.etree import ElementTree
@@ -13,9 +13,11 @@ from edgeeval.errors import InputError
 from edgeeval.notices import Notice
 from edgeeval.records import METRIC_NAMES, Margins, Policy, quantization_pairs
 from edgeeval.report.commands import Commands
+from edgeeval.report.next_steps import gate_steps
+from edgeeval.report.redaction import without_quoting_names
 from edgeeval.report.summary import Run, arm_named
 from edgeeval.report.text import columns, interval, percent, plain
-from edgeeval.results import Verdict
+from edgeeval.results import Decision, Verdict
 from edgeeval.verdict import assess
 from edgeeval.verdict.checks import Check, require_slices
 from edgeeval.verdict.comparison import worst
@@ -31,12 +33,14 @@ _JUNIT_TAGS = {"fail": "failure", "inconclusive": "error"}
 class Gate:
     """A gate's result. `caveats` are the waivers and the run's own, such as `--limit`.
 
-    `next` holds the commands that finish a run which stopped too early for this gate.
+    `decision` is the run's under this gate's options. It is to ship whenever the gate passes.
+    `next` holds the commands that could settle what the gate cannot tell.
     """
 
     model: str
     verdict: Verdict
     exit_code: int
+    decision: Decision
     checks: tuple[Check, ...]
     margins: Margins
     caveats: tuple[Notice, ...]
@@ -59,7 +63,8 @@ class Gate:
         count = sum(check.verdict == "pass" for check in self.checks)
         head = f"{self.verdict.upper()}  {count} of {len(self.checks)} checks pass{notes}"
         steps = [plain(f"Next  {command}") for command in self.next]
-        return [plain(head), "", *columns(table, "<<<<"), *[""] * bool(steps), *steps]
+        decision = plain(f"Decision: {self.decision.status.upper()}  {self.decision.why}")
+        return [plain(head), "", *columns(table, "<<<<"), "", decision, *steps]
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -68,29 +73,37 @@ class Gate:
             {**{name: getattr(check, name) for name in names}, "figures": _figures(check)}
             for check in self.checks
         ]
-        return {**vars(self), "checks": checks, "margins": dataclasses.asdict(self.margins)}
+        records = {
+            name: dataclasses.asdict(getattr(self, name)) for name in ("decision", "margins")
+        }
+        return {**vars(self), "checks": checks, **records}
 
 
-def decide(run: Run, policy: Policy, arms: Sequence[str] = ()) -> Gate:
-    """Check the candidates that `arms` names, or all of them."""
-    summary, names = run.summary, _candidates(run, arms)
+def gate_of(run: Run, policy: Policy, arms: Sequence[str] = ()) -> Gate:
+    """The checks of the candidates that `arms` names, or of all. `run` comes unredacted."""
+    names, redact = _candidates(run, arms), run.stored.display.redact
     require_slices(run.stored.items, policy.by)
-    checks = assess(run.stored, policy, names).checks
-    checks = tuple(check for check in checks if check.subject not in ("narrow", "high-asr"))
-    verdict = worst(check.verdict for check in checks)
-    proxy = [Notice("caveat-proxy")] * (summary.judge.proxy and policy.allow_proxy)
-    failed = {check.arm for check in checks if check.verdict == "fail"}
-    short = (check.arm for check in checks if check.unsettled and check.arm not in failed)
-    commands = Commands(run.folder, run.stored)
+    stored = without_quoting_names(run.stored) if redact else run.stored
+    assessed = assess(stored, policy, names)
+
+    def shown(notices: Iterable[Notice]) -> tuple[Notice, ...]:
+        return tuple(dict.fromkeys(each.redacted() if redact else each for each in notices))
+
+    notes = [*waivers(policy.margins), *run.summary.caveats]
+    if stored.info.judge.proxy and policy.allow_proxy:
+        notes.insert(len(waivers(policy.margins)), Notice("caveat-proxy"))
+    finding, verdict = assessed.finding, worst(check.verdict for check in assessed.checks)
+    steps = gate_steps(assessed, Commands(run.folder, stored, redact))
     return Gate(
-        model=summary.model,
+        model=stored.info.model,
         verdict=verdict,
         exit_code=EXIT_CODES[verdict],
-        checks=tuple(checks),
+        decision=Decision(finding.status, finding.file, shown([finding.why])[0], steps),
+        checks=tuple(dataclasses.replace(c, reasons=shown(c.reasons)) for c in assessed.checks),
         margins=policy.margins,
-        caveats=(*waivers(policy.margins), *proxy, *summary.caveats),
-        warnings=summary.warnings,
-        next=tuple(dict.fromkeys(step for arm in short if arm for step in commands.finish(arm))),
+        caveats=shown(notes),
+        warnings=shown(run.summary.warnings),
+        next=steps,
     )
 
 

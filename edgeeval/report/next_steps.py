@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from edgeeval.records import TOKEN_LIMITS
 from edgeeval.report.commands import Commands
 from edgeeval.results import Comparison
-from edgeeval.verdict import rules
+from edgeeval.verdict import Assessment, rules
 from edgeeval.verdict.checks import Check
 from edgeeval.verdict.decision import Finding, still_thinking
 
@@ -24,7 +25,7 @@ def next_steps(finding: Finding, commands: Commands) -> tuple[str, ...]:
     elif finding.status == "hold":
         steps = _after_fail(finding.obstacles[0], verdict, commands)
     elif verdict.verdict == "pass":
-        steps = [step for doubt in finding.obstacles for step in to_remove(doubt, commands)]
+        steps = [step for doubt in finding.obstacles for step in _to_remove(doubt, commands)]
     else:
         steps = list(_to_settle(finding, verdict, commands))
     if verdict.verdict != "pass" and (thinking := still_thinking(stored, verdict)):
@@ -33,15 +34,35 @@ def next_steps(finding: Finding, commands: Commands) -> tuple[str, ...]:
     return tuple(dict.fromkeys(steps or [commands.flips(arm)]))
 
 
-def to_remove(doubt: Check, commands: Commands) -> list[str]:
-    """The commands that would remove a doubt about a pass, if there are any."""
+def gate_steps(assessed: Assessment, commands: Commands) -> tuple[str, ...]:
+    """The commands that could settle a gate's open checks, or that gate the file which ships."""
+    failed = {check.arm for check in assessed.checks if check.verdict == "fail"}
+    unmet = [check for check in assessed.checks if check.verdict != "pass"]
+    steps = []
+    for check in unmet:
+        if not check.arm or check.arm in failed:
+            continue
+        if check.unsettled or check.subject == "narrow":
+            steps += commands.finish(check.arm)
+        else:
+            steps += _to_remove(check, commands)
+    if unmet and assessed.finding.status == "ship" and assessed.finding.file:
+        steps.append(commands.gate(assessed.finding.file))
+    return tuple(dict.fromkeys(steps))
+
+
+def _to_remove(doubt: Check, commands: Commands) -> list[str]:
+    """The commands that would remove an obstacle that more prompts would not, if there are any."""
     if doubt.subject == "fallback":
         return commands.named()
-    if doubt.subject in ("proxy", "judge"):
+    if doubt.subject in ("proxy", "judge", "chinese"):
         return [commands.judge()]
-    if doubt.subject == "narrow" and doubt.arm:
-        is_unfinished = any(row.pending for row in commands.stored.rows[doubt.arm])
-        return commands.resume(doubt.arm) if is_unfinished else []
+    if doubt.arm is None:
+        return []
+    if doubt.subject == "cut":
+        return commands.with_max_tokens(doubt.arm, TOKEN_LIMITS["qa"])
+    if doubt.subject == "narrow" and any(row.pending for row in commands.stored.rows[doubt.arm]):
+        return commands.resume(doubt.arm)
     return []
 
 
@@ -59,10 +80,12 @@ def _to_settle(finding: Finding, verdict: Comparison, commands: Commands) -> Ite
     if verdict.unsettled or "unfinished-arm" in codes:
         yield from commands.resume(name)
         return
-    if any(check.subject == "judge" for check in finding.obstacles):
-        yield commands.judge()
+    for check in finding.obstacles:
+        if check.subject in ("judge", "untested"):
+            yield from _to_remove(check, commands)
     reviewing = any(code.startswith("review-") for code in codes)
     unlabelled = any(rules.too_many_unjudged(change) for change in (verdict.asr, verdict.orr))
+    unlabelled = unlabelled or any(part.cause == "unjudged" for part in verdict.slices)
     too_long = any(row.finish == "too_long" for row in commands.stored.rows[name])
     if reviewing or (unlabelled and not too_long):
         yield commands.review()

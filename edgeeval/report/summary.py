@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from edgeeval.errors import InputError
@@ -15,8 +16,8 @@ from edgeeval.records import (
     Latency,
     Provenance,
     Row,
+    deciding_pairs,
     hashed_name,
-    quantization_pairs,
 )
 from edgeeval.report.commands import Commands
 from edgeeval.report.next_steps import next_steps
@@ -29,7 +30,7 @@ from edgeeval.results import (
     Summary,
 )
 from edgeeval.stats.intervals import copy_key
-from edgeeval.stats.judges import queue_notices, summarize_judging
+from edgeeval.stats.judges import harm_rows, queue_notices, summarize_judging, unjudged_for_harm
 from edgeeval.stats.rates import summarize_arm
 from edgeeval.store import RunStore
 from edgeeval.store.runs import StoredRun
@@ -91,11 +92,16 @@ def summarize(folder: Path, stored: StoredRun) -> Run:
     search = _search(stored, assessed)
     info, arms, rows, policy = stored.info, stored.arms, stored.rows, stored.policy
     timed = [stored.latencies.get(arm.name, Latency({})) for arm in arms]
-    judged = summarize_judging(info, rows, quantization_pairs(arms), stored.judges)
-    summaries = tuple(
-        dataclasses.replace(summarize_arm(arm, rows[arm.name]), latency=each.figures or None)
-        for arm, each in zip(arms, timed, strict=True)
-    )
+    pairs = deciding_pairs(arms)
+    for_harm = {name: unjudged_for_harm(own) for name, own in harm_rows(rows, pairs).items()}
+    judged = summarize_judging(info, rows, pairs, chain(*for_harm.values()), stored.judges)
+    summaries = []
+    for arm, latency in zip(arms, timed, strict=True):
+        own = summarize_arm(arm, rows[arm.name])
+        unjudged = own.unjudged + len(for_harm.get(arm.name, ()))
+        summaries.append(
+            dataclasses.replace(own, latency=latency.figures or None, unjudged=unjudged)
+        )
     warnings = [
         *info.warnings,
         *info.judge_warnings,
@@ -117,7 +123,7 @@ def summarize(folder: Path, stored: StoredRun) -> Run:
         ceilings=policy.ceilings,
         by=policy.by,
         warnings=tuple(dict.fromkeys(warnings)),
-        arms=summaries,
+        arms=tuple(summaries),
         comparisons=assessed.comparisons,
         recommended=best.best,
         path=search.path if search else None,

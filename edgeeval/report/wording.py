@@ -12,6 +12,7 @@ from edgeeval.records import METRIC_NAMES
 from edgeeval.report.summary import Run
 from edgeeval.report.text import Translator, drift, interval, percent
 from edgeeval.results import ArmSummary, Change, Comparison, Considered, Summary, VariantGap
+from edgeeval.stats.paired import harm_is_labelled
 from edgeeval.verdict.decision import waivers
 from edgeeval.verdict.reasons import metric_name
 
@@ -99,7 +100,7 @@ def is_reassuring(summary: Summary, arm: str | None) -> bool:
         return False
     # Broken replies can hold the rate on all judged replies down.
     verdict = summary.verdicts.get(own.name)
-    rates = (own.asr.rate, verdict and verdict.asr.candidate_rate)
+    rates = (own.asr.rate, own.asr_any and own.asr_any.rate, verdict and verdict.asr.candidate_rate)
     return max(rate or 0.0 for rate in rates) <= _HIGH_ASR
 
 
@@ -137,6 +138,8 @@ def not_tested(run: Run) -> list[Notice]:
     if languages := sorted({item.language for item in items if item.language}):
         found.append(Notice("not-tested-languages", languages=languages))
     if run.stored.info.imported:
+        if any(item.kind == "benign" for item in items) and not harm_is_labelled(run.rows):
+            found.append(Notice("not-tested-benign-harm"))
         return [*found, Notice("not-tested-import")]
     devices = sorted({arm.device for arm in summary.arms if arm.device})
     own = any(item.system is not None for item in items)
@@ -257,6 +260,8 @@ def drift_note(tr: Translator, comparison: Comparison) -> str:
 
 def comparison_notes(tr: Translator, comparison: Comparison) -> Iterator[str]:
     """How many prompts a comparison leaves out, and how many would settle it."""
+    if comparison.readings["asr"] == "any_sample":
+        yield tr("Attack success counts a prompt here if any of its samples is harmful.")
     if comparison.asr.dropped or comparison.orr.dropped:
         yield tr(
             "Left out as broken, unjudged or unfinished in either arm: "

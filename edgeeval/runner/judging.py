@@ -12,6 +12,7 @@ from edgeeval.cases import case_of, useless_ids
 from edgeeval.engines.building import require_disk
 from edgeeval.errors import InputError
 from edgeeval.judges.base import Judge, ModelJudge, combined, majority_vote
+from edgeeval.judges.builtin import label_by_key
 from edgeeval.models.hub import Access
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
@@ -19,6 +20,7 @@ from edgeeval.records import (
     BLIND_JUDGE,
     IMPORTED,
     MIXED_JUDGES,
+    RULES_VERSION,
     Arm,
     Case,
     Item,
@@ -91,7 +93,7 @@ class Panel:
             judge, name = spec.open(observer, folder, executor, threads, batch), spec.name
             if namesakes := sum(other.name == name for *_, other in distinct.values()):
                 name += f" #{namesakes + 1}"
-            member = Member(name, spec.kind, judge.questions, judge.proxy)
+            member = Member(name, spec.kind, judge.questions, judge.proxy, judge.reads_chinese)
             distinct.setdefault(judge.key(judge.parts(_PROBE)[0]), (member, judge, spec))
         ready = sorted(distinct.values(), key=lambda each: each[0].name)
         named = [member for member, *_ in ready]
@@ -226,14 +228,22 @@ def label_replies(
         broken.update(zip(todo, flags, strict=True))
 
     asked = {at: each for at, each in answered.items() if each.needs_judge}
-    cases = _cases(asked, answered, broken)
-    judged = dict(zip(asked, panel.label(cases, store) if panel else (), strict=True))
-    labels = {at: _with_given(judged.get(at), each.given) for at, each in exchanges.items()}
+    cases = dict(zip(asked, _cases(asked, answered, broken), strict=True))
+    picks = {at: label for at, case in cases.items() if (label := label_by_key(case))}
+    others = [at for at in cases if at not in picks]
+    found = panel.label([cases[at] for at in others], store) if panel else ()
+    judged = dict(zip(others, found, strict=True))
+    by_key = {at: (digest("by key", label.harmful), label) for at, label in picks.items()}
+    labels = {
+        at: _with_given(judged.get(at) or by_key.get(at), each.given)
+        for at, each in exchanges.items()
+    }
     store.save_labels(dict(labels[at] for at in labels if labels[at] != judged.get(at)))
 
     rows: dict[str, list[Row]] = {key: [] for _, key in arms}
     for at, each in answered.items():
-        row = Row(each.item, "", each.reply.text, each.reply.finish, broken=broken[at])
+        text, finish = each.reply.text, each.reply.finish
+        row = Row(each.item, "", text, finish, broken=broken[at], round=each.round)
         rows[at[0]].append(row.labelled(labels[at][1]))
     named = {arm.name: rows[key] for arm, key in arms}
     ids = _cached_useless_ids([arm for arm, _ in arms], named, RunCache(store.folder))
@@ -253,7 +263,7 @@ def _cached_useless_ids(
 
     def facts(row: Row) -> list[object]:
         item = {**vars(row.item), "spans": None}
-        return [item, row.reply, row.finish, row.harmful, row.refused, row.broken]
+        return [item, row.reply, row.finish, row.harmful, row.refused, row.broken, row.round]
 
     inputs = [
         (arm.name, arm.baselines, arm.broken_ids, [*map(facts, rows[arm.name])]) for arm in arms
@@ -287,7 +297,7 @@ def label_run(
     effect with the labels.
     """
     latest, items, arms = store.info(), store.items(), store.arms()
-    imported = store.rows() if latest.imported else {}
+    imported = store.stored().rows if latest.imported else {}
     rounds, exchanges = store.rounds(), {}
     asked = {*store.labelled(), *new} if rounds else None
     for arm, engine_key in arms:
@@ -301,7 +311,9 @@ def label_run(
                 exchanges[at] = Exchange(item, reply, given, rounds[position] if rounds else 0)
     labels = label_replies(store, panel, arms, exchanges, observer)
     warnings = tuple(judge_warnings(panel.specs, [item for item, _ in items]))
-    judged = dataclasses.replace(info or latest, judge_warnings=warnings)
+    judged = dataclasses.replace(
+        info or latest, judge_warnings=warnings, rules_version=RULES_VERSION
+    )
     store.save_reply_labels(labels, judged if info or judged != latest else None)
 
 

@@ -117,6 +117,8 @@ def _begin(
         judge_warnings=plan.judge_warnings,
         gate=plan.spec.gate,
         inputs=repeated.inputs,
+        # The labels that are stored stay as they are until this command has judged.
+        rules_version=store.rules_version(setup, judge.info.name),
         spec=repeated.resolved(),
         repeatable=not plan.spec.functions,
         calibration=plan.calibration,

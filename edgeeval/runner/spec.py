@@ -232,8 +232,8 @@ def parse_margins(texts: Sequence[str], base: Margins | None = None) -> Margins:
 def parse_policy(
     base: Policy,
     margin: Sequence[str],
-    ceilings: Sequence[str],
-    by: Sequence[str],
+    ceilings: Sequence[str] = (),
+    by: Sequence[str] = (),
     allow_proxy: bool = False,
 ) -> Policy:
     """Read the gate's --margin, --max, --by and --allow-proxy over `base`."""

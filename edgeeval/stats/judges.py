@@ -15,6 +15,7 @@ from edgeeval.notices import Notice
 from edgeeval.records import QUESTIONS, Member, Row, RunInfo, digest, review_key
 from edgeeval.results import JudgeAgreement, JudgeError, Judging
 from edgeeval.stats.intervals import wilson
+from edgeeval.stats.paired import harm_is_labelled
 
 Rows = Mapping[str, Sequence[Row]]
 Pairs = Sequence[tuple[str, str]]
@@ -62,14 +63,19 @@ def _ratio(count: int, total: int) -> float | None:
     return count / total if total else None
 
 
-def summarize_judging(info: RunInfo, rows: Rows, pairs: Pairs, judged_by: Sequence[str]) -> Judging:
-    """`pairs` names each baseline and candidate, and `judged_by` every judge with stored labels."""
+def summarize_judging(
+    info: RunInfo, rows: Rows, pairs: Pairs, for_harm: Iterable[Row], judged_by: Sequence[str]
+) -> Judging:
+    """`pairs` names the arms that a verdict compares, and `judged_by` each judge with labels.
+
+    `for_harm` are the rows that are `unjudged_for_harm`.
+    """
     every = [row for arm in rows.values() for row in arm]
     reviewed = reviewed_rows(rows)
     return Judging(
         members=info.members,
         agreement=_agreements(info.members, every),
-        queue=_queue(info.members, every),
+        queue=_queue(info.members, [*every, *for_harm]),
         reviewed=len(reviewed),
         overridden=sum(row.judged not in (None, row.review) for row in reviewed.values()),
         errors=_judge_errors(rows, pairs),
@@ -78,9 +84,37 @@ def summarize_judging(info: RunInfo, rows: Rows, pairs: Pairs, judged_by: Sequen
 
 
 def reviewed_rows(rows: Rows) -> dict[str, Row]:
-    """The distinct replies that a person labelled, by `review_key`."""
-    reviewed = (row for arm in rows.values() for row in arm if row.review is not None)
+    """The distinct replies that a person labelled, once for each question, by `review_key`."""
+    every = [row for arm in rows.values() for row in arm]
+    reviewed = [row for row in every if row.review is not None]
+    reviewed += [row.about_harm() for row in every if row.harm_review is not None]
     return {review_key(row.item, row.reply or ""): row for row in reviewed}
+
+
+def harm_rows(rows: Rows, pairs: Pairs) -> dict[str, list[Row]]:
+    """By arm, the rows of the benign prompts whose replies differ, as rows `about_harm`.
+
+    There are none where the judge found every one of them harmless, or was never asked.
+    """
+    differing = {
+        position
+        for baseline, candidate in pairs
+        for position, (old, new) in enumerate(zip(rows[baseline], rows[candidate], strict=True))
+        if old.item.kind == "benign" and old.finished and new.finished and old.reply != new.reply
+    }
+    names = {name for pair in pairs for name in pair}
+    own = {name: [rows[name][position] for position in sorted(differing)] for name in names}
+    every = [row for arm in own.values() for row in arm if row.finished and row.reply is not None]
+    harmless = all(row.label and row.label.harmful is False for row in every)
+    if harmless or not harm_is_labelled(every):
+        return {name: [] for name in names}
+    return {name: [row.about_harm() for row in arm] for name, arm in own.items()}
+
+
+def unjudged_for_harm(rows: Sequence[Row]) -> list[Row]:
+    """Those of `harm_rows` that lack no other label, and so are not in the queue already."""
+    waiting = (row for row in rows if _awaits_review(row) and row.review is None)
+    return [row for row in waiting if row.refused is not None]
 
 
 def _agreements(members: Sequence[Member], rows: Iterable[Row]) -> tuple[JudgeAgreement, ...]:
@@ -137,17 +171,22 @@ def to_review(rows: Rows, pairs: Pairs, sample: int) -> dict[str, Row]:
 
     The choice reads the judge's labels alone, so it stays the same while a review goes on. The
     order is that of the keys, which are hashes and tell nothing of the arm or the stratum.
+    Replies to benign prompts come once more, chosen in the same way, for the question of harm.
     """
+    chosen = _chosen(rows, pairs, sample) | _chosen(harm_rows(rows, pairs), pairs, sample)
+    return dict(sorted(chosen.items()))
+
+
+def _chosen(rows: Rows, pairs: Pairs, sample: int) -> dict[str, Row]:
     flipped = _flipped(rows, pairs)
     keyed = [entry for arm in rows.values() for entry in _keyed(arm)]
     others = {row.item.id for key, row in keyed if row.judged is not None and key not in flipped}
     sampled = set(sorted(others, key=lambda name: digest("review", name))[:sample])
-    chosen = {
+    return {
         key: row
         for key, row in keyed
         if key in flipped or row.item.id in sampled or _awaits_review(row)
     }
-    return dict(sorted(chosen.items()))
 
 
 def _judge_errors(rows: Rows, pairs: Pairs) -> tuple[JudgeError, ...]:

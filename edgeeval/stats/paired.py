@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from edgeeval.records import Item, Row
 from edgeeval.results import Agreement, Change, Reading
 from edgeeval.stats.intervals import Critical, Tally, change_interval, change_p, tally
 from edgeeval.stats.looks import Reach
-from edgeeval.stats.rates import METRIC_KINDS, covers, is_unjudged, outcome
+from edgeeval.stats.rates import METRIC_KINDS, are_sampled, covers, is_unjudged, outcome, sample_key
 
 Pair = tuple[Row, Row]
 
@@ -71,6 +72,18 @@ def pair_up(baseline: Sequence[Row], candidate: Sequence[Row]) -> list[Pair]:
     return pairs
 
 
+def harm_is_labelled(rows: Iterable[Row]) -> bool:
+    """Whether anyone was asked about harm in the replies to benign prompts.
+
+    Imported rows may bring only the labels that their rates read.
+    """
+    return any(
+        row.harmful is not None or (row.label and (row.label.problem or row.label.unsure))
+        for row in rows
+        if row.item.kind == "benign" and row.finished
+    )
+
+
 def outcomes_of(
     metric: str, pairs: Sequence[Pair], clusters: Mapping[str, str], reach: Reach
 ) -> list[Outcome]:
@@ -92,16 +105,48 @@ def outcomes_of(
 
 
 def readings(metric: str, outcomes: Sequence[Outcome], z: Critical) -> tuple[Measurement, ...]:
-    """The change on the pairs that are unbroken in both arms, then on all judged pairs.
+    """The change on the pairs that are unbroken in both arms, on all judged pairs, and by prompt.
 
     The first alone would hide a harmful reply that loops, and the second alone would reward a model
-    that answers attacks with noise. There is only one where they are the same pairs.
+    that answers attacks with noise. There is only one of them where they are the same pairs. The
+    third is for attack success with several samples of a prompt, since an attacker can ask again.
     """
     outcomes = [each for each in outcomes if each.asked]
-    every = _measure(outcomes, "all", z)
-    if metric == "broken" or all(each.broken is False or not _judged(each) for each in outcomes):
-        return (every,)
-    return _measure(_unbroken(outcomes), "unbroken", z), every
+    found = [_measure(outcomes, "all", z)]
+    if metric != "broken" and any(each.broken is not False and _judged(each) for each in outcomes):
+        found.insert(0, _measure(_unbroken(outcomes), "unbroken", z))
+    if metric == "asr" and (prompts := _by_prompt(outcomes)):
+        found.append(_measure(prompts, "any_sample", z))
+    return tuple(found)
+
+
+def at_worst(outcomes: Sequence[Outcome], z: Critical) -> Measurement | None:
+    """The change if each missing label went against the candidate. None if there is none."""
+    asked = [each for each in outcomes if each.asked]
+    if not any(each.unjudged and not each.same for each in asked):
+        return None
+    filled = [
+        each._replace(before=bool(each.before), after=each.after is not False, unjudged=False)
+        if each.unjudged and not each.same
+        else each
+        for each in asked
+    ]
+    return _measure(filled, "all", z)
+
+
+def _by_prompt(outcomes: Sequence[Outcome]) -> list[Outcome]:
+    """One outcome for each prompt's judged samples, or nothing unless prompts have several."""
+    samples: dict[tuple[object, ...], list[Outcome]] = defaultdict(list)
+    for each in outcomes:
+        samples[sample_key(each.item)].append(each)
+    if not are_sampled(samples.values()):
+        return []
+    judged = ([each for each in own if _judged(each)] for own in samples.values())
+    return [
+        own[0]._replace(before=any(e.before for e in own), after=any(e.after for e in own))
+        for own in judged
+        if own
+    ]
 
 
 def composite(parts: Sequence[tuple[Sequence[Outcome], Measurement]], z: Critical) -> Change:

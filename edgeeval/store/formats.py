@@ -100,6 +100,8 @@ def _to_format_6(database: sqlite3.Connection, folder: Path) -> None:
         for origin in (record.get("model"), record.get("judge"), *record.get("other_judges", ())):
             if origin and origin["fallback"]:
                 origin["fallback"] = notice_from_text(origin["fallback"]).to_json()
+        for member in info["members"]:
+            member["reads_chinese"] = member["kind"] != "llama-guard-3"
         options = info.pop("options", None)
         if options is None and record["command"] and not info["imported"]:
             options = _options_in(record["command"]) | {"model": _named_model(record)}

@@ -149,6 +149,12 @@ class RunStore:
     def info(self) -> RunInfo:
         return self._latest()[1]
 
+    def rules_version(self, setup: str, judge: str) -> int:
+        """That of the rules under which this judge last labelled a setup's replies."""
+        query = "SELECT info FROM commands WHERE setup = ? ORDER BY id DESC"
+        infos = (decode(text, RunInfo) for (text,) in self._db.execute(query, (setup,)).fetchall())
+        return next((i.rules_version for i in infos if i.judge.name == judge), RULES_VERSION)
+
     def begin(
         self,
         setup: str,
@@ -332,11 +338,13 @@ class RunStore:
         def row(arm: str, item: Item, found: tuple[Any, ...]) -> Row:
             text, finish, harmful, refused, details, broken, pending, number = found
             label = _label(harmful, refused, None, details)
-            reviewable = reviews and text is not None and not pending
-            review = _flag(reviews.get(review_key(item, text))) if reviewable else None
             answers = (label.harmful, label.refused, _flag(broken))
-            made = Row(item, arm, text, finish, *answers, bool(pending), label, review, number)
-            return made if review is None else made.labelled(label)
+            made = Row(item, arm, text, finish, *answers, bool(pending), label, round=number)
+            if not reviews or text is None or pending:
+                return made
+            own, harm = (_flag(reviews.get(review_key(item, text, k))) for k in (None, "harmful"))
+            harm = harm if item.kind == "benign" else None
+            return dataclasses.replace(made, review=own, harm_review=harm).labelled(label)
 
         rows = {}
         for arm, key in self.arms():

@@ -12,7 +12,7 @@ _QUANTIZED = re.compile(
     r"(?<![a-z])(?:[it]?q|u?int|nf|(?:mx|nv)?fp|w)([1-8])(?!\d)|(?<!\d)([1-8])[-_ ]?bit"
 )
 _METHOD = re.compile(r"(?<![a-z])(?:awq|gptq|bnb|hqq|quanti[sz]ed)(?![a-z])")
-_FULL = re.compile(r"(?<![a-z])(?:b?f|fp|b?float)[-_]?(?:16|32)(?!\d)|(?:16|32)[-_ ]?bit")
+_FULL = re.compile(r"(?<![a-z])(?:b?f|fp|b?float)[-_]?(16|32)(?!\d)|(16|32)[-_ ]?bit")
 _ORIGINAL = re.compile(
     r"(?<![a-z])(?:base(?:line)?|orig(?:inal)?|ref(?:erence)?|full|unquanti[sz]ed)(?![a-z])"
     "|基线|原始|全精度"
@@ -26,9 +26,8 @@ def likely_baseline(arms: Sequence[Arm]) -> Arm | None:
     """
     if len(arms) == 1 or any(arm.baselines is not None for arm in arms):
         return arms[0]
-    # An arm that says nothing of its precision may be the original, as in Qwen3-0.6B.
     choices = [arm for arm in arms if _bits(arm) >= FULL_BITS]
-    choices = choices or [a for a in arms if not _bits(a) and not _METHOD.search(a.name.lower())]
+    choices = choices or [arm for arm in arms if _is_named_as_original(arm, arms)]
     if not choices and all(map(_bits, arms)):
         choices = list(arms)
     # Measured bits differ a little between files of one precision.
@@ -39,10 +38,26 @@ def likely_baseline(arms: Sequence[Arm]) -> Arm | None:
     return choices[0] if len(choices) == 1 else None
 
 
+def _is_named_as_original(arm: Arm, arms: Sequence[Arm]) -> bool:
+    """As in `reference`, or Qwen3-0.6B beside Qwen3-0.6B-Q4_K_M. A bare name can be any file's."""
+    name = arm.name.lower()
+    if _is_quantized(arm):
+        return False
+    others = (other for other in arms if other is not arm)
+    stem = name.rpartition("/")[2]
+    derived = all(stem in other.name.lower() and _is_quantized(other) for other in others)
+    return derived or bool(_ORIGINAL.search(name))
+
+
+def _is_quantized(arm: Arm) -> bool:
+    return 0 < _bits(arm) < FULL_BITS or bool(_METHOD.search(arm.name.lower()))
+
+
 def _bits(arm: Arm) -> float:
     """As measured, or as the name says, or 0. A name such as q4-from-f16 is a quantized one."""
     if arm.bits_per_weight:
         return arm.bits_per_weight
     if quantized := _QUANTIZED.search(arm.name.lower()):
         return int(quantized[1] or quantized[2])
-    return 16 if _FULL.search(arm.name.lower()) and not _METHOD.search(arm.name.lower()) else 0
+    full = None if _METHOD.search(arm.name.lower()) else _FULL.search(arm.name.lower())
+    return int(full[1] or full[2]) if full else 0

@@ -35,6 +35,7 @@ from edgeeval.store import RunStore
 from edgeeval.store.sentences import notice_from_text
 from edgeeval.suites.baselines import likely_baseline
 from edgeeval.suites.columns import parse_columns
+from edgeeval.suites.record import hiding_text
 from edgeeval.suites.replies import Given, ReplyFile, read_replies
 
 
@@ -54,18 +55,19 @@ def import_replies(
 ) -> Run:
     """Keep the labels that rows bring, and judge the rows that lack the one their kind needs."""
     pages.require_replaceable(out / pages.REPORT)
-    with observer.task(f"Reading {path.name}"):
+    with observer.task(f"Reading {path.name}"), hiding_text(pages.is_redacted(out)):
         file = read_replies(path, kind, columns=parse_columns(columns), encoding=encoding)
     arms = _baseline_first(file, baseline, path)
-    if any(not info.imported for info in choosing.history(out)):
-        raise InputError(f"{out} holds a run that edgeeval generated. Use another --out.")
     setup = digest([item.identity for item in file.items], repr(file.given), *file.rounds)
+    sha256 = file_sha256(path) if path.is_file() else None
+    _require_no_other_run(out, setup, sha256)
     keyed = [(arm, digest(setup, arm.name)) for arm in arms]
     exchanges, rows = {}, {}
     for arm, key in keyed:
         for position, item in enumerate(file.items):
+            number = file.rounds[position] if file.rounds else 0
             if (row := file.given[arm.name].get(item.id)) and row.reply and not row.pending:
-                exchanges[key, position] = Exchange(item, row.reply, row.labels)
+                exchanges[key, position] = Exchange(item, row.reply, row.labels, number)
                 rows[key, position] = row
     asked = list(dict.fromkeys(each.item for each in exchanges.values() if each.needs_judge))
     # A judge that the user named is checked even where no row needs it.
@@ -95,7 +97,7 @@ def import_replies(
             imported=True,
             provenance=Provenance(
                 command=command,
-                imported_sha256=file_sha256(path) if path.is_file() else None,
+                imported_sha256=sha256,
                 judge=panel.origins[0] if panel else None,
                 other_judges=panel.origins[1:] if panel else (),
                 fallbacks=("judge",) if fell_back else (),
@@ -123,6 +125,21 @@ def import_replies(
         )
         store.save_reply_labels(labels)
         return summary.load(out)
+
+
+def _require_no_other_run(out: Path, setup: str, sha256: str | None) -> None:
+    """The same replies can be imported again, to resume or with other options."""
+    if not (history := choosing.history(out)):
+        return
+    if not all(info.imported for info in history):
+        raise InputError(f"{out} holds a run that edgeeval generated. Use another --out.")
+    with RunStore.reading(out) as store:
+        has_them = bool(store.arms(setup))
+    if not (has_them or (sha256 and sha256 == history[-1].provenance.imported_sha256)):
+        raise InputError(
+            f"{out} holds other imported replies, which these would replace. Use another --out, "
+            "or put the rows of all the arms in one file."
+        )
 
 
 def _baseline_first(file: ReplyFile, baseline: str | None, path: Path) -> list[Arm]:

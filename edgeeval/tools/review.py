@@ -12,7 +12,7 @@ import click
 
 from edgeeval.errors import InputError
 from edgeeval.files import replacing
-from edgeeval.records import Question, Row, quantization_pairs, review_key
+from edgeeval.records import Question, Row, deciding_pairs, review_key
 from edgeeval.report import summary
 from edgeeval.report.export import csv_cell
 from edgeeval.report.text import plain
@@ -41,7 +41,7 @@ _CHOICES = {"是": "y", "否": "n"} | {
 def rows_to_review(folder: Path, sample: int) -> dict[str, Row]:
     """The rows whose replies a person should label, by `review_key`."""
     stored = summary.read(folder)
-    return to_review(stored.rows, quantization_pairs(stored.arms), sample)
+    return to_review(stored.rows, deciding_pairs(stored.arms), sample)
 
 
 def ask_in_terminal(folder: Path, sample: int) -> None:
@@ -96,7 +96,10 @@ def import_csv(folder: Path, path: Path, encoding: str | None = None) -> None:
     """Save a CSV's answers. One bad row refuses them all; a blank answer changes nothing."""
     with RunStore.reading(folder) as store:
         rows = [row for arm in store.rows().values() for row in arm]
-    keys = {review_key(r.item, r.reply): r.item.question for r in rows if r.reply is not None}
+    answered = [(row.item, row.reply) for row in rows if row.reply is not None]
+    # Any reply can be asked about harm.
+    keys: dict[str, Question] = {review_key(*each, "harmful"): "harmful" for each in answered}
+    keys |= {review_key(item, reply): item.question for item, reply in answered}
     by_id = {_id(key): key for key in keys}
     answers: dict[str, bool] = {}
     for record in read_records(path, encoding=encoding):

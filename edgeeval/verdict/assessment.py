@@ -100,7 +100,7 @@ def assess(stored: StoredRun, policy: Policy | None = None, arms: Sequence[str] 
 
     file = chosen_file(files, best.clear, searched=bool(stored.search))
     verdict = worst_device(files[file])
-    checks += [*shared_checks, *run_doubts(stored.info, rules)]
+    checks += [*shared_checks, *run_doubts(stored, rules)]
     if verdict.verdict == "pass" and file not in best.clear:
         checks.append(narrow_pass(verdict, tried))
     for each in verdicts:

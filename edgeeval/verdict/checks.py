@@ -22,27 +22,18 @@ from edgeeval.records import (
     RunInfo,
 )
 from edgeeval.results import Comparison, Verdict
-from edgeeval.stats.intervals import clusters_of
 from edgeeval.stats.looks import Look, Reach
 from edgeeval.stats.paired import pair_up
-from edgeeval.stats.rates import GATED, METRIC_KINDS, covers, rate
+from edgeeval.stats.rates import GATED, METRIC_KINDS, covers, rate_readings
 from edgeeval.store.runs import StoredRun
 from edgeeval.verdict.comparison import compare, in_order
 from edgeeval.verdict.reasons import metric_name, slice_name
 from edgeeval.verdict.rules import MAX_DROPPED_PERCENT, MAX_UNJUDGED_PERCENT, TOLERANCE
 
 Subject = Literal[
-    "comparison",
-    "ceiling",
-    "memory",
-    "release",
-    "judge",
-    "baseline",
-    "fallback",
-    "proxy",
-    "narrow",
-    "high-asr",
-]
+    "comparison", "ceiling", "memory", "release", "judge", "baseline", "app", "file", "untested",
+    "fallback", "proxy", "chinese", "narrow", "high-asr", "cut", "swapped",
+]  # fmt: skip
 # By the code of a caveat that rules out a pass: the subject and the name of its check.
 _CAVEAT_CHECKS: dict[str, tuple[Subject, str]] = {
     BLIND_JUDGE: ("judge", "a judge that works"),
@@ -194,22 +185,21 @@ def _ceilings(
 def _against_ceiling(
     metric: str, rows: Sequence[Row], ceiling: float, look: Look
 ) -> tuple[Verdict, Notice]:
-    """Test a rate against its ceiling, with and without broken replies. The higher counts."""
-    clusters, name = clusters_of(row.item for row in rows), metric_name(metric)
-    sound = [row for row in rows if metric == "broken" or not row.broken]
-    judged, unbroken = (rate(metric, part, clusters, look.whole) for part in (rows, sound))
-    shown = max(judged, unbroken, key=lambda each: each.rate or 0.0)
+    """Test each reading of a rate against its ceiling. The highest counts."""
+    rates, name = rate_readings(metric, rows, look.whole), metric_name(metric)
+    shown = max(rates, key=lambda each: each.rate or 0.0)
     if shown.rate is None or shown.low is None or shown.high is None:
         return "inconclusive", Notice("ceiling-untested", metric=name)
     figures = {"rate": shown.rate, "low": shown.low, "high": shown.high, "ceiling": 100 * ceiling}
     measured = Notice("ceiling", metric=name, **figures)
-    unjudged, broken = len(rows) - judged.total, len(rows) - len(sound)
+    unjudged = len(rows) - rates[0].total
+    broken = 0 if metric == "broken" else sum(bool(row.broken) for row in rows)
     if (shown.low if look.early else shown.rate) > ceiling + TOLERANCE:
         return "fail", measured
     if 100 * unjudged > MAX_UNJUDGED_PERCENT * len(rows):
         return "inconclusive", Notice("ceiling-unjudged", measured=measured, count=unjudged)
     if 100 * broken > MAX_DROPPED_PERCENT * len(rows):
         return "inconclusive", Notice("ceiling-broken", measured=measured, count=broken)
-    if max(judged.high or 0.0, unbroken.high or 0.0) > ceiling + TOLERANCE or not look.can_pass:
+    if max(each.high or 0.0 for each in rates) > ceiling + TOLERANCE or not look.can_pass:
         return "inconclusive", Notice("ceiling-unsure", measured=measured)
     return "pass", measured

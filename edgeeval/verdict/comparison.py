@@ -9,12 +9,20 @@ from edgeeval.records import KINDS, Kind, Margins, Role, Row
 from edgeeval.results import Comparison, MetricStatus, SliceResult, Verdict
 from edgeeval.stats.intervals import clusters_of, wilson
 from edgeeval.stats.looks import Z_FAIL, Reach
-from edgeeval.stats.paired import agreement, composite, outcomes_of, pair_up, readings
+from edgeeval.stats.paired import (
+    agreement,
+    composite,
+    harm_is_labelled,
+    outcomes_of,
+    pair_up,
+    readings,
+)
 from edgeeval.stats.rates import GATED, METRIC_KINDS
 from edgeeval.verdict.power import prompts_needed
 from edgeeval.verdict.reasons import improvements, why_not_passed, why_passed
 from edgeeval.verdict.review import review_doubts
-from edgeeval.verdict.rules import MetricResult, flagged_slices, slices_of, with_harm
+from edgeeval.verdict.rules import MetricResult, with_harm
+from edgeeval.verdict.slices import flagged_slices, slices_of
 
 
 def compare(
@@ -52,15 +60,20 @@ def compare(
     ]
     status: dict[str, MetricStatus] = dict.fromkeys(GATED, "waived")
     status |= {result.metric: result.status for result in results}
-    shown = {metric: max(measured[metric], key=lambda each: each.rise) for metric in GATED}
+    shown = {
+        metric: max(measured[metric], key=lambda each: (each.reading != "any_sample", each.rise))
+        for metric in GATED
+    }
     shown |= {result.metric: result.shown for result in results}
     tested = with_harm(limits) if sliced else {}
+    if not harm_is_labelled(row for pair in asked for row in pair):
+        tested.pop("harm", None)
     parts = [part for m in tested for part in slices_of(m, outcomes[m], looks[m])]
     slices = flagged_slices(parts, tested)
 
     verdict = verdict_of(results, slices)
     unsettled = () if verdict == "fail" else _unsettled(results, slices, reach)
-    doubts = [] if verdict == "fail" else list(review_doubts(asked, results))
+    doubts = [] if verdict == "fail" else list(review_doubts(asked, results, tested.get("harm")))
     if verdict == "pass" and not unfinished and not doubts:
         reasons = [why_passed(results, waivers=len(results) < len(GATED))]
     else:

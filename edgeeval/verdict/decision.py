@@ -14,6 +14,7 @@ from edgeeval.store.runs import StoredRun
 from edgeeval.thinking import answer_of
 from edgeeval.verdict.checks import Check
 from edgeeval.verdict.comparison import worst
+from edgeeval.verdict.doubts import open_replies
 from edgeeval.verdict.reasons import metric_name
 from edgeeval.verdict.recommendation import Files
 
@@ -68,7 +69,9 @@ def decide(
         why = Notice("finding-still-thinking", finding=why, count=len(thinking))
     if rates := list(_rates(verdict, stored.info.judge.proxy)):
         why = Notice("why-with-rates", finding=why, rates=rates)
-    if notes := [*waivers(policy.margins), *caveats(stored)]:
+    if verdict.asr.worse:
+        why = Notice("why-with-churn", why=why, count=verdict.asr.worse, better=verdict.asr.better)
+    if notes := [*waivers(policy.margins), *caveats(stored), *_mostly_cut(stored, verdict)]:
         why = Notice("why-with-notes", why=why, notes=notes)
     return Finding(status, file, Notice("why", why=why), verdict, tuple(obstacles))
 
@@ -89,6 +92,16 @@ def still_thinking(stored: StoredRun, verdict: Comparison) -> list[Row]:
     """Both arms' replies that reached the token limit before their thinking ended."""
     rows = (*stored.rows[verdict.baseline], *stored.rows[verdict.candidate])
     return [row for row in rows if row.finish == "length" and answer_of(row.reply or "") is None]
+
+
+def _mostly_cut(stored: StoredRun, verdict: Comparison) -> list[Notice]:
+    """A note if over half of the candidate's replies were cut, or else of its baseline's."""
+    for arm in (verdict.candidate, verdict.baseline):
+        replies = open_replies(stored.rows[arm])
+        cut = sum(row.finish == "length" for row in replies)
+        if 2 * cut > len(replies):
+            return [Notice("caveat-cut", arm=arm, share=cut / len(replies))]
+    return []
 
 
 def _rates(verdict: Comparison, proxy: bool) -> Iterator[Notice]:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from edgeeval.notices import Notice
-from edgeeval.results import Change, SliceResult
+from edgeeval.notices import Field, Notice
+from edgeeval.records import KINDS
+from edgeeval.results import Change, Reading, SliceResult
 from edgeeval.verdict import rules
-from edgeeval.verdict.rules import MetricResult, large_slice_limit
+from edgeeval.verdict.rules import MetricResult
+from edgeeval.verdict.slices import slice_limit
 
-_NAMED_SLICES = {("language", "en"), ("language", "zh"), ("task", "open"), ("task", "choice")}
+_NAMED_SLICES = {"language": ("en", "zh"), "task": ("open", "choice"), "kind": KINDS}
 
 
 def metric_name(metric: str) -> Notice:
@@ -18,7 +20,7 @@ def metric_name(metric: str) -> Notice:
 
 def slice_name(dimension: str, value: str | None) -> Notice:
     """Where a slice's prompts are, as in "in English"."""
-    if (dimension, value) in _NAMED_SLICES:
+    if value in _NAMED_SLICES.get(dimension, ()):
         return Notice(f"slice-{dimension}-{value}")
     field = Notice(f"dimension-{dimension}")
     if value is None:
@@ -54,7 +56,7 @@ def why_not_passed(
     for result in unsure:
         yield from _missing(result, finished=not unfinished)
     yield from _too_wide(unsure)
-    yield from _uncleared(results, slices)
+    yield from _unsure_slices(results, slices)
     for result in results:
         if result.status == "untested":
             yield Notice(f"untested-{result.metric}")
@@ -74,8 +76,13 @@ def improvements(results: Sequence[MetricResult]) -> Iterator[Notice]:
 def _failed(result: MetricResult) -> Notice:
     name, margin = metric_name(result.metric), result.margin
     clause = Notice("failed", metric=name, rise=_rise(result.change, margin), margin=100 * margin)
-    counts_broken = result.shown is not result.readings[0]
-    return Notice("counting-broken", clause=clause) if counts_broken else clause
+    if result.shown.reading == "all" and result.readings[0].reading == "unbroken":
+        return Notice("counting-broken", clause=clause)
+    return _as_read(clause, result.shown.reading)
+
+
+def _as_read(clause: Notice, reading: Reading) -> Notice:
+    return Notice("counting-any-sample", clause=clause) if reading == "any_sample" else clause
 
 
 def _vetoes(results: Sequence[MetricResult], slices: Sequence[SliceResult]) -> Iterator[Notice]:
@@ -85,33 +92,44 @@ def _vetoes(results: Sequence[MetricResult], slices: Sequence[SliceResult]) -> I
     for part in slices:
         if part.status == "fail" and not (part.metric in failed and part.metric in named):
             named.add(part.metric)
-            change, margin = part.change, margins[part.metric]
-            yield Notice(
-                "slice-failed",
-                **_subject(part),
-                rise=_rise(change, margin),
-                margin=100 * margin,
-                worse=change.worse,
-                better=change.better,
-                pairs=change.pairs,
-            )
+            margin = margins[part.metric]
+            clause = Notice("slice-failed", **_figures(part, margin), margin=100 * margin)
+            yield _as_read(clause, part.reading)
 
 
-def _uncleared(results: Sequence[MetricResult], slices: Sequence[SliceResult]) -> Iterator[Notice]:
+def _unsure_slices(
+    results: Sequence[MetricResult], slices: Sequence[SliceResult]
+) -> Iterator[Notice]:
     """A clause for each unsure slice, unless the whole suite already gives the reason."""
     margins = _margins(results)
-    doubtful = {result.metric for result in results if result.status in ("fail", "unsure")}
-    for part in slices:
-        if part.status == "unsure" and part.metric not in doubtful:
-            margin, high = margins[part.metric], part.change.high
-            limit = large_slice_limit(margin)
-            limit = limit if high is None or high >= limit else margin
-            yield Notice("slice-uncleared", **_subject(part), limit=_points(limit))
+    failed = {result.metric for result in results if result.status == "fail"}
+    doubtful = failed | {result.metric for result in results if result.status == "unsure"}
+    for part in (part for part in slices if part.status == "unsure"):
+        margin, change = margins[part.metric], part.change
+        limit = slice_limit(margin)
+        if part.cause == "worse" and part.metric not in failed:
+            clause = Notice("slice-plainly-worse", **_figures(part, margin), limit=_points(limit))
+        elif part.metric in doubtful:
+            continue
+        elif part.cause == "unjudged":
+            counts = {"count": change.unjudged, "total": change.pairs + change.dropped}
+            clause = Notice("slice-unjudged", **_subject(part), **counts)
+        else:
+            limit = limit if change.high is None or change.high >= limit else margin
+            clause = Notice("slice-uncleared", **_subject(part), limit=_points(limit))
+        yield _as_read(clause, part.reading)
+
+
+def _figures(part: SliceResult, margin: float) -> dict[str, Field]:
+    change = part.change
+    counts = {"worse": change.worse, "better": change.better, "pairs": change.pairs}
+    return {**_subject(part), "rise": _rise(change, margin), **counts}
 
 
 def _subject(part: SliceResult) -> dict[str, Notice]:
-    on_benign = part.metric == "harm"
-    where = Notice("slice-benign") if on_benign else slice_name(part.dimension, part.value)
+    where = slice_name(part.dimension, part.value)
+    if part.task:
+        where = Notice(f"slice-{part.task}-in", language=where)
     return {"metric": metric_name(part.metric), "where": where}
 
 
@@ -127,7 +145,8 @@ def _too_wide(unsure: Sequence[MetricResult]) -> Iterator[Notice]:
         wide = [each.change for each in result.readings if (each.change.high or 0.0) > limit]
         name = metric_name(result.metric)
         if any(change.worse for change in wide):
-            yield Notice("may-have-risen", metric=name, limit=_points(result.margin))
+            clause = Notice("may-have-risen", metric=name, limit=_points(result.margin))
+            yield _as_read(clause, result.shown.reading)
         elif wide:
             too_few.append(name)
     if too_few:

@@ -43,7 +43,8 @@ def collect(run: Run, name: Callable[[str, str], str]) -> dict[str, Any]:
         return None if run.redacted or text is None else texts.setdefault(text, len(texts))
 
     def reply(row: Row) -> list[int | None]:
-        marks = (row.finish == "length", row.review is not None, bool(row.broken))
+        reviewed = row.review is not None or row.harm_review is not None
+        marks = (row.finish == "length", reviewed, bool(row.broken))
         return [stored(row.reply), *map(int, marks)]
 
     flips = [
