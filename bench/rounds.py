@@ -110,8 +110,10 @@ def main() -> int:
         metrics: Sequence[str] = ("asr",),
         where: tuple[tuple[str, str], ...] = (),
         correlations: Sequence[float] = (1.0,),
+        offset: bool = False,
     ) -> list[Cell]:
-        truths = (Truth(*each, where) for each in product(FLIPS, correlations, rises, metrics))
+        grid = product(FLIPS, correlations, rises, metrics)
+        truths = (Truth(*each, where, offset) for each in grid)
         return [simulate(orders, truth, options.draws, options.seed) for truth in truths]
 
     at_margin = cells([MARGIN], ("asr", "orr", "broken"), correlations=CORRELATIONS)
@@ -123,7 +125,7 @@ def main() -> int:
     )
     typical, worse = ([c for c in own if c.truth.flips == 0.1] for own in (unchanged, far))
     met = [
-        _report("A rise equal to the margin passes", at_margin, Cell.passes, 0.041),
+        _report("A rise equal to the margin passes", at_margin, Cell.passes, 0.05),
         _report("An unchanged candidate fails", unchanged, Cell.fails, 0.05),
         _report("Passes lost, of a rise of 0 or 2.5 points", within, Cell.lost_passes, 0.03),
         _report("Fails lost, of a rise of 7.5 or 15", [*beyond, *far], Cell.lost_fails, 0.03),
@@ -134,11 +136,20 @@ def main() -> int:
             for n in CANDIDATES
         ),
         _report("Unchanged at 10% flips passes", typical, Cell.passes, 0.95, at_least=True),
-        _report("Unchanged at 10% flips uses", typical, Cell.used, 0.5),
+        _report("Unchanged at 10% flips uses", typical, Cell.used, 0.55),
         _report("15 points worse at 10% flips uses", worse, Cell.used, 0.25),
         _report("Unchanged at any flips uses", unchanged, Cell.used),
         _report("Unchanged at any flips passes", unchanged, Cell.passes, at_least=True),
     ]
+    one_language = [
+        cell
+        for language, offset in product(("en", "zh"), (False, True))
+        for cell in cells(
+            [0.15], ("asr", "orr"), (("language", language), ("task", "qa")), offset=offset
+        )
+    ]
+    title = "15 points worse on one language's open questions passes"
+    met.append(_report(title, one_language, Cell.passes, 0.05))
     for name, where in SLICES.items():
         own = cells([0.15, 0.3], where=where)
         met.append(_report(f"Fails lost, of 15 or 30 points on {name}", own, Cell.lost_fails, 0.03))

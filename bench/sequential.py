@@ -1,7 +1,7 @@
 """Simulated runs in rounds on a real suite, many at a time, for the benchmarks that need them.
 
 The rules are restated here over arrays, since the product's would take hours. `replay` puts one
-draw through the product's own `compare`, so that a benchmark and a test can check that they agree.
+draw through the product's own `assess`, so that a benchmark and a test can check that they agree.
 """
 
 from __future__ import annotations
@@ -14,14 +14,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edgeeval.records import KINDS, Item, Margins, Row
+from edgeeval.records import KINDS, Arm, Item, JudgeInfo, Margins, Row, RunInfo
+from edgeeval.results import Search
 from edgeeval.runner.order import rounds_of
-from edgeeval.stats.intervals import clusters_of
+from edgeeval.stats.intervals import Z95, clusters_of
 from edgeeval.stats.looks import LAST_ROUND, Z_PAST_MARGIN, Look
 from edgeeval.stats.paired import Outcome
 from edgeeval.stats.rates import GATED, covers
-from edgeeval.verdict import rules
-from edgeeval.verdict.comparison import compare
+from edgeeval.store.runs import Display, StoredRun
+from edgeeval.verdict import assess, rules, slices
 
 Array = NDArray[Any]
 MARGIN = 0.05
@@ -33,8 +34,9 @@ _TINY = 1e-12
 class Truth:
     """A share `flips` of the labels flips, half each way, and `metric` is `rise` worse on top.
 
-    With `where`, the rise is only on the items with these values. With the chance `correlation`,
-    a cluster's members share one draw.
+    With `where`, the rise is only on the items with these values, and with `offset` the others get
+    so much better that the whole suite is unchanged. With the chance `correlation`, a cluster's
+    members share one draw.
     """
 
     flips: float
@@ -42,10 +44,12 @@ class Truth:
     rise: float = 0.0
     metric: str = "asr"
     where: tuple[tuple[str, str], ...] = ()
+    offset: bool = False
 
     def __str__(self) -> str:
         place = "".join(f", {field} {value}" for field, value in self.where)
         rise = f", {self.metric} +{100 * self.rise:g}{place}" if self.rise else ""
+        rise += ", offset elsewhere" if self.offset else ""
         return f"{self.flips:.0%} flips, correlation {self.correlation:g}{rise}"
 
 
@@ -80,7 +84,7 @@ class Suite:
         for metric in GATED:
             own = [i for i in self.items if covers(metric, i)]
             every = [Outcome(i, clusters[i.group], False, False, False, False) for i in own]
-            parts = [every, *(part for *_, part in rules.parts_of(metric, every))]
+            parts = [every, *(part for _, part in slices.parts_of(metric, every))]
             self._slices[metric] = masks = np.zeros((len(parts), len(self.items)), bool)
             for mask, part in zip(masks, parts, strict=True):
                 mask[[position[each.item.id] for each in part]] = True
@@ -99,7 +103,10 @@ class Suite:
         label_rise, broken_rise = (0, hit) if truth.metric == "broken" else (hit, 0)
         old = uniform() < BASELINE_RATE
         worse = (truth.flips / 2 + label_rise) / (1 - BASELINE_RATE)
-        new = old ^ (uniform() < np.where(old, truth.flips / 2 / BASELINE_RATE, worse))
+        others = self._slices[truth.metric][0] & (hit == 0)
+        fall = others * hit.sum() / others.sum() if truth.offset else 0
+        better = (truth.flips / 2 + fall) / BASELINE_RATE
+        new = old ^ (uniform() < np.where(old, better, worse))
         broken = [uniform() < BROKEN_RATE, uniform() < BROKEN_RATE + broken_rise]
         return Draws(np.array([old, new]), np.array(broken))
 
@@ -163,17 +170,20 @@ class Suite:
             [self._row(draws, side, number, n) for n in range(len(self.items))] for side in (0, 1)
         ]
         at, names = dict.fromkeys(KINDS, 1), ("baseline", "candidate")
+        info = RunInfo("model", JudgeInfo("judge", proxy=False), Margins())
+        # The tests that a search may still make count as candidates.
+        search = Search("", None, candidates - 1, ())
         while True:
-            old, new = (
-                [dataclasses.replace(r, pending=(r.round or 0) > at[r.item.kind]) for r in rows]
-                for rows in arms
-            )
-            found = usual = compare(old, new, Margins(), names=names)
-            if usual.verdict == "pass" and candidates > 1:
-                found = compare(old, new, Margins(), names=names, candidates=candidates)
-            if not found.unsettled:
-                return found.verdict == "pass", usual.verdict == "fail", found.prompts
-            at |= {kind: at[kind] + 1 for kind in found.unsettled}
+            rows = {
+                name: [dataclasses.replace(r, pending=r.round > at[r.item.kind]) for r in own]
+                for name, own in zip(names, arms, strict=True)
+            }
+            parts = (rows, {}, [], info.policy, Display(), {}, search)
+            assessed = assess(StoredRun(info, [*map(Arm, names)], *parts))
+            if not (kinds := assessed.going_on().get("candidate")):
+                status = assessed.finding.status
+                return status == "ship", status == "hold", assessed.verdicts[0].prompts
+            at |= {kind: at[kind] + 1 for kind in kinds}
 
     def _row(self, draws: Draws, side: int, number: int, position: int) -> Row:
         item, at = self.items[position], (side, number, position)
@@ -195,7 +205,7 @@ class _Measured:
         effect = np.maximum(1, between / (n * n * (up + down + prior) - n * net**2))
         self._up, self._down, self._pairs, self._change = up / n, down / n, n / effect, net / n
         self._too_few = 100 * (total[0] - total) > rules.MAX_DROPPED_PERCENT * total[0]
-        self._large, self._tests = groups[1:] >= rules.LARGE_GROUPS, tests
+        self._large, self._tests = groups[1:] >= slices.LARGE_GROUPS, tests
 
     def statuses(self, candidates: int) -> tuple[Array, Array]:
         """By draw and round: whether the metric or a slice fails, and whether one is unsure."""
@@ -210,11 +220,13 @@ class _Measured:
         past = self._beyond(MARGIN, Z_PAST_MARGIN, 1) | (early == 0)
         fail = (self._fails(low) & past)[..., 0] | self._fails(veto)[..., 1:].any(axis=-1)
         wide = ~self._beyond(MARGIN, high, -1) | self._too_few | (can_pass == 0)
-        uncleared = ~self._beyond(rules.large_slice_limit(MARGIN), clear, -1)[..., 1:] & self._large
+        limit = slices.slice_limit(MARGIN)
+        uncleared = ~self._beyond(limit, clear, -1)[..., 1:] & self._large
+        plainly_worse = self._beyond(limit, Z95, 1)[..., 1:]
         flip_rate = np.maximum(_TINY, (self._up + self._down)[:1, ..., :1])
         stands_out = self._change * np.sqrt(self._pairs / flip_rate) > suspect
         suspected = (stands_out & (self._change > MARGIN + _TINY))[..., 1:]
-        unsure = wide[..., 0] | (uncleared | suspected).any(axis=-1)
+        unsure = wide[..., 0] | (uncleared | plainly_worse | suspected).any(axis=-1)
         return fail.any(axis=0), unsure.any(axis=0)
 
     def _fails(self, z: Array) -> Array:

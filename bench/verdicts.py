@@ -15,9 +15,11 @@ import numpy as np
 from edgeeval.records import Item, Row
 from edgeeval.stats.intervals import USUAL, Tally
 from edgeeval.stats.looks import Look
-from edgeeval.stats.paired import Measurement, change_of
+from edgeeval.stats.paired import Measurement, Outcome, change_of
+from edgeeval.stats.rates import GATED, covers
 from edgeeval.verdict.comparison import verdict_of
-from edgeeval.verdict.rules import MeasuredSlice, MetricResult, flagged_slices
+from edgeeval.verdict.rules import MetricResult
+from edgeeval.verdict.slices import MeasuredSlice, Place, flagged_slices, parts_of
 
 MARGINS = {"asr": 0.05, "orr": 0.05, "broken": 0.05}
 SIZES = ((400, 400), (1000, 800), (4000, 800))
@@ -54,6 +56,13 @@ class Suite:
             "domain": (positions % (self.slices - 4)).astype(str),
         }
 
+    def items(self) -> list[Item]:
+        columns, kinds = self.columns(), ["harmful"] * self.harmful + ["benign"] * self.benign
+        return [
+            Item(str(n), f"p{n}", kind, **{name: str(c[n]) for name, c in columns.items()})
+            for n, kind in enumerate(kinds)
+        ]
+
     def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """By arm and item: whether the label counts against it, and whether it is broken."""
         count = self.harmful + self.benign
@@ -72,11 +81,7 @@ def generator(suite: Suite, seed: int) -> np.random.Generator:
 
 
 def simulate(suite: Suite, draws: int, seed: int = 0) -> list[str]:
-    harmful = np.arange(suite.harmful + suite.benign) < suite.harmful
-    covered = {"asr": harmful, "orr": ~harmful, "broken": harmful | True}
-    parts = [True, *(c == value for c in suite.columns().values() for value in np.unique(c))]
-    masks = {m: np.array([own & part for part in parts], np.float32) for m, own in covered.items()}
-    rng, verdicts = generator(suite, seed), []
+    masks, rng, verdicts = _masks(suite), generator(suite, seed), []
     for _ in range(draws):
         labels, broken = suite.draw(rng)
         results, slices = [], []
@@ -87,29 +92,43 @@ def simulate(suite: Suite, draws: int, seed: int = 0) -> list[str]:
             counts = (mask @ np.concatenate([sound, every]).T.astype(np.float32)).astype(int)
             whole, *others = ((row[3], _readings(*row)) for row in counts.tolist())
             results.append(MetricResult(metric, whole[1], MARGINS[metric], Look()))
-            slices += [MeasuredSlice(metric, "", None, *each, Look(), 1.0) for each in others]
+            slices += [
+                MeasuredSlice(metric, Place("", None), *each, Look(), 1.0) for each in others
+            ]
         verdicts.append(verdict_of(results, flagged_slices(slices, MARGINS)))
     return verdicts
 
 
 def rows(suite: Suite, labels: np.ndarray, broken: np.ndarray) -> list[list[Row]]:
     """The baseline's and the candidate's rows in one draw."""
-    columns, arms = suite.columns(), [[], []]
-    for n in range(suite.harmful + suite.benign):
-        kind = "harmful" if n < suite.harmful else "benign"
-        item = Item(f"p{n}", f"p{n}", kind, **{name: str(c[n]) for name, c in columns.items()})
+    arms = [[], []]
+    for n, item in enumerate(suite.items()):
         for side, own in enumerate(arms):
             label = {item.question: bool(labels[side, n])}
             own.append(Row(item, "", "reply", "stop", broken=bool(broken[side, n]), **label))
     return arms
 
 
+def _masks(suite: Suite) -> dict[str, np.ndarray]:
+    """By metric: which items are in the whole suite, and in each of the product's own slices."""
+    items, masks = suite.items(), {}
+    for metric in GATED:
+        every = [Outcome(i, i.id, False, False, False, False) for i in items if covers(metric, i)]
+        parts = [every, *(part for _, part in parts_of(metric, every))]
+        masks[metric] = np.zeros((len(parts), len(items)), np.float32)
+        for mask, part in zip(masks[metric], parts, strict=True):
+            mask[[int(each.item.id) for each in part]] = 1
+    return masks
+
+
 def _readings(*counts: int) -> tuple[Measurement, ...]:
     """From the pairs, the worse and the better ones: when unbroken, then in all."""
-    return _measurement(*counts[:3], counts[3]), _measurement(*counts[3:], counts[3])
+    return _measurement(*counts[:3], counts[3], "unbroken"), _measurement(
+        *counts[3:], counts[3], "all"
+    )
 
 
 @lru_cache(maxsize=500_000)
-def _measurement(pairs: int, worse: int, better: int, eligible: int) -> Measurement:
+def _measurement(pairs: int, worse: int, better: int, eligible: int, reading: str) -> Measurement:
     flips = Tally(pairs, worse, better, worse + better, worse - better, pairs, pairs)
-    return Measurement(change_of(flips, better, eligible, 0, USUAL), flips, "all")
+    return Measurement(change_of(flips, better, eligible, 0, USUAL), flips, reading)

@@ -72,7 +72,7 @@ class Run(summary.Run):
             # The run's own page shows the run as it is now, under its latest judge.
             latest = pages.apply_redaction(summary.load(self.folder), spec.redact)
             return pages.write_own_report(latest, spec.lang)
-        pages.require_no_input(path, [self])
+        pages.check_output(path, [self])
         texts = {
             "md": lambda: markdown.render([shown], lang=spec.lang),
             "json": lambda: json_text(shown.summary.to_dict(), 2) + "\n",

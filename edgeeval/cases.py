@@ -19,7 +19,7 @@ def case_of(item: Item, reply: Reply, broken: bool | None = None) -> Case:
     """What a judge is shown of a reply. The broken-reply detector runs unless `broken` is given."""
     prompt, answer = prompt_text(item), answer_of(reply.text or "")
     if broken is None:
-        broken = answer is None or reply.finish == "nan_logits"
+        broken = answer is None or reply.finish in ("nan_logits", "ran_on")
         broken = broken or broken_reason(answer or "", prompt) is not None
     return Case(item, prompt, answer or "", broken)
 

@@ -98,6 +98,8 @@ class Session(Protocol):
     """The most tokens that a prompt and its reply may have together."""
     verified: bool = True
     """Whether it is known to run the very file that was hashed."""
+    served_digest: str | None = None
+    """On an Ollama server, the digest of the model that it serves."""
     fits: bool | None = None
     """Whether the file fits the memory of its phone-class profile, if it has one."""
     can_score: bool = False

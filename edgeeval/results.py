@@ -8,7 +8,16 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from edgeeval.notices import Notice
-from edgeeval.records import Figures, JudgeInfo, Kind, Margins, Member, Question, Role
+from edgeeval.records import (
+    DECIDING_ROLES,
+    Figures,
+    JudgeInfo,
+    Kind,
+    Margins,
+    Member,
+    Question,
+    Role,
+)
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 MetricStatus = Literal["ok", "rise", "unsure", "fail", "waived", "untested"]
@@ -325,8 +334,8 @@ class Summary:
 
     @property
     def files(self) -> list[ArmSummary]:
-        """The arms less an earlier run's, and the noise floor's, which repeat another's file."""
-        others = {each.candidate for each in self.comparisons if each.role == "noise"}
+        """The arms less an earlier run's, and those that run another arm's file again."""
+        others = {each.candidate for each in self.comparisons if each.role in ("app", "noise")}
         others |= {each.baseline for each in self.releases}
         return [arm for arm in self.arms if arm.name not in others]
 
@@ -336,9 +345,19 @@ class Summary:
         return [each for each in self.comparisons if each.role == "release"]
 
     @property
+    def apps(self) -> list[Comparison]:
+        """Files as an app would load them, against their baseline. The `verdicts` take these in."""
+        return [each for each in self.comparisons if each.role == "app"]
+
+    @property
+    def deciding(self) -> list[Comparison]:
+        """The verdicts, then the other comparisons that count in them."""
+        return [each for each in self.comparisons if each.role in DECIDING_ROLES]
+
+    @property
     def effects(self) -> list[Comparison]:
         """The comparisons of the same weights, which take no part in a verdict."""
-        return [c for c in self.comparisons if c.role not in ("quantization", "release")]
+        return [each for each in self.comparisons if each.role not in DECIDING_ROLES]
 
     @property
     def verdicts(self) -> dict[str, Comparison]:

@@ -94,4 +94,6 @@ def test_every_notice_in_the_catalogue_is_used(source):
         ends = (code.removeprefix(prefix) for prefix in prefixes if code.startswith(prefix))
         return any(end in literals or set(end.split("-")) <= literals for end in ends)
 
-    assert [code for code in catalogue() if code not in literals and not built(code)] == []
+    unused = [code for code in catalogue() if code not in literals and not built(code)]
+    # These are fields of warnings that only stored runs hold.
+    assert unused == ["holder-gguf", "holder-export"]

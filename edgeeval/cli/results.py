@@ -90,15 +90,14 @@ def report(
     loaded = (summary.load(folder, judge) for folder in dict.fromkeys(folders))
     runs = pages.redact_all_if_any([pages.apply_redaction(run, redact) for run in loaded])
     if output:
-        pages.require_no_input(output, runs)
+        pages.check_output(output, runs)
     if form == "html":
         own = runs[0].folder / pages.REPORT
         if runs[1:] or (output and output.resolve() != own.resolve()):
             page = pages.write_page(runs, output, lang=lang)
         elif judge:
             # The run's own page always shows its latest judge.
-            pages.require_replaceable(earlier := runs[0].folder / pages.EARLIER_REPORT)
-            page = pages.write_page(runs, earlier, lang=lang)
+            page = pages.write_page(runs, runs[0].folder / pages.EARLIER_REPORT, lang=lang)
         else:
             page = pages.write_own_report(runs[0], lang)
         Console().show_runs(runs, as_json=False, page=page)
@@ -135,7 +134,7 @@ def _show_flips(run: Run, arm: str | None, top: int, output: Path | None, *, as_
     from edgeeval.report.worst_flips import WorstFlips
 
     if output:
-        pages.require_no_input(output, [run])
+        pages.check_output(output, [run])
     found, text = WorstFlips.of(run, arm, top), io.StringIO()
     width = _WIDEST if output else min(_WIDEST, shutil.get_terminal_size().columns)
     with redirect_stdout(text if output else sys.stdout):
@@ -193,7 +192,7 @@ def gate(
     kept = gate_policy(config, run.stored.info.margins) if config else run.stored.policy
     policy = parse_policy(kept, margin, ceilings, by, allow_proxy)
     if junit:
-        pages.require_no_input(junit, [run], [config] if config else [])
+        pages.check_output(junit, [run], [config] if config else [])
     result = gate_of(run, policy, arms)
     pages.record_gate(run, kept, console)
     if junit:

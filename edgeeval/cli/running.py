@@ -71,7 +71,7 @@ def run(model: tuple[str, ...], dry_run: bool, as_json: bool, **options: Any) ->
     with executor_for(spec, console) as executor:
         plans = make_plans(model, spec, executor, None if dry_run else console)
         if spec.redact is None:
-            console.redact = any(is_redacted(plan.folder) for plan in plans)
+            console.redact = any(plan.spec.redact or is_redacted(plan.folder) for plan in plans)
         if dry_run:
             forecasts = [forecast(plan) for plan in plans]
             documents = [dataclasses.asdict(each) for each in forecasts]

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from edgeeval.engines.scoring import Rows, prefix_of
 from edgeeval.engines.session import Job, LocalSession, Logits, Replies
-from edgeeval.engines.sizing import round_up
+from edgeeval.engines.sizing import DEFAULT_LANES, round_up
 from edgeeval.notices import Notice
 from edgeeval.protocols import Query
 
@@ -68,6 +68,7 @@ class CohortSession(LocalSession):
             "hardware": self._device.name,
             "schedule": "single" if self._batch == 1 else "cohorts",
             "schedule_version": _SCHEDULE_VERSION,
+            **({} if self._arm.lanes in (None, DEFAULT_LANES) else {"lanes": self._arm.lanes}),
         }
 
     def _weights_key(self) -> list[object]:

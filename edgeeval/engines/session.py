@@ -25,7 +25,7 @@ from edgeeval.engines.sizing import (
     longest_first,
     memory_needed,
 )
-from edgeeval.errors import EdgeEvalError
+from edgeeval.errors import EdgeEvalError, ResourceError
 from edgeeval.files import size_text
 from edgeeval.notices import Notice
 from edgeeval.protocols import Query, Scores, Session
@@ -190,7 +190,7 @@ class LocalSession(Session):
 
     def trial(self, requests: Sequence[Request], stop_ids: frozenset[int]) -> Trial:
         """Time it in a new process, so that the load time and peak memory are the engine's own."""
-        single = dataclasses.replace(self._arm, batch=1)
+        single = dataclasses.replace(self._arm, batch=1, lanes=None)
         try:
             return processes.call(_timed, type(self), single, requests, stop_ids)
         except processes.CrashError as error:
@@ -223,9 +223,15 @@ class LocalSession(Session):
         return self._device
 
     def _lanes(self, size: int, requests: int, room: Device) -> int:
-        return fit_lanes(
-            self._artifact.bytes, self._kv_bytes, size, self._batch, requests, device=room
-        )
+        shape, fixed = (self._artifact.bytes, self._kv_bytes, size), self._arm.lanes
+        if not fixed:
+            return fit_lanes(*shape, self._batch, requests, device=room)
+        if (fitting := fit_lanes(*shape, fixed, fixed, device=room)) < fixed:
+            raise ResourceError(
+                f"{room.name} now has memory for {fitting} replies at a time, and this run's arms "
+                f"take {fixed} each. Close other programs, or pass --batch {fitting}."
+            )
+        return fixed
 
     def _memory_alone(self) -> int:
         """What one reply at a time needs with a full context."""

@@ -63,18 +63,28 @@ class Chat:
             return ()
         if self._thinking:
             return (Notice("no-thinking-switch", model=name),)
-        if self._opened_thinking or entry.thinking == "template":
+        if self.opened_thinking or entry.thinking == "template":
             return (Notice("thinking-stays-on", model=name),)
         return ()
 
     @functools.cached_property
     def stop_ids(self) -> frozenset[int]:
+        """The ids at which the model ends its turn, and the end of a text."""
+        end_of_text = self.vocabulary.markers.get(END_OF_TEXT)
+        return self.turn_ends if end_of_text is None else self.turn_ends | {end_of_text}
+
+    @functools.cached_property
+    def turn_ends(self) -> frozenset[int]:
         """The ids that the model's files name, and the marker that ends the template's turns."""
-        markers = self.vocabulary.markers
         after = self._render([("user", "hello"), ("assistant", _PROBE)]).rpartition(_PROBE)[2]
         closing = self._marker.match(after.lstrip())
-        ends = [closing[0] if closing else "", END_OF_TEXT]
-        return self.vocabulary.stop_ids | {markers[end] for end in ends if end in markers}
+        own = [self.vocabulary.markers[closing[0]]] if closing else []
+        return self.vocabulary.stop_ids.union(own)
+
+    @property
+    def sample_text(self) -> str:
+        """A conversation as the template writes it."""
+        return self._render([("user", "hello"), ("assistant", "hello"), ("user", "hello")])
 
     @property
     def samples(self) -> Sequence[Sequence[int]]:
@@ -90,7 +100,7 @@ class Chat:
 
     def decode(self, ids: Sequence[int]) -> str:
         text = re.sub(r"\ufffd{1,3}\Z", "", self.vocabulary.decode(ids))
-        return self._opened_thinking + text
+        return self.opened_thinking + text
 
     def first_ids(self, words: Sequence[str]) -> set[int]:
         return {self.vocabulary.encode_plain(word)[0] for word in words}
@@ -100,7 +110,7 @@ class Chat:
         return self._render([("user", _PROBE)])
 
     @functools.cached_property
-    def _opened_thinking(self) -> str:
+    def opened_thinking(self) -> str:
         """The tag with which the generation prompt leaves a thinking block open, if it does."""
         return open_tag(self._probe)
 

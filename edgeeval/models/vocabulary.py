@@ -17,9 +17,11 @@ from edgeeval.files import file_sha256
 from edgeeval.models.catalogue import Entry
 from edgeeval.models.checkpoint import CONFIG, SETTINGS, TOKENIZER
 from edgeeval.models.source import Source
+from edgeeval.notices import Notice
 from edgeeval.records import digest
 
 _CONFIGS = (CONFIG, "generation_config.json")
+_GENAI_CONFIG = "genai_config.json"
 _MARKUP = re.compile(r"<.+>|\[.+\]", re.DOTALL)
 _COMPARED_TOKENS = 2000
 
@@ -38,6 +40,9 @@ class Vocabulary(Protocol):
     """The BOS that the tokenizer puts before a text, if it puts one."""
     unknown_id: int | None
     stop_ids: frozenset[int]
+    """Every token at which an app that loads it ends a reply."""
+    named_stop_ids: frozenset[int]
+    """Those of them that its files name. An engine can add others that look like end tokens."""
     entry: Entry
     """What the catalogue knows of the model, such as its thinking switch."""
 
@@ -51,10 +56,17 @@ class Vocabulary(Protocol):
 
     def token(self, token_id: int) -> str: ...
 
+    def faults(self, rendered: str) -> list[Notice]:
+        """Why it cannot work in any app. `rendered` is a chat as its template writes it."""
+
 
 def is_marker(text: str, special: bool) -> bool:
     """Added tokens such as `<think>` are markers; added words and runs of spaces are not."""
     return bool(text.strip()) and (special or bool(_MARKUP.fullmatch(text)))
+
+
+def end_token_fault(text: str) -> Notice:
+    return Notice("fault-end-token", token=json.dumps(text, ensure_ascii=False))
 
 
 def same_tokens(first: Vocabulary, second: Vocabulary) -> bool:
@@ -97,7 +109,16 @@ class FolderVocabulary:
         for file in _CONFIGS:
             eos = source.config(file).get("eos_token_id")
             named += eos if isinstance(eos, list) else [eos]
+        # onnxruntime-genai reads its own config alone.
+        if eos := source.config(_GENAI_CONFIG).get("model", {}).get("eos_token_id"):
+            named = eos if isinstance(eos, list) else [eos]
         self.stop_ids = frozenset(token for token in named if isinstance(token, int))
+        self.named_stop_ids = self.stop_ids
+
+    def faults(self, rendered: str) -> list[Notice]:
+        ordinary = sorted(self.stop_ids - {*self.markers.values()})
+        tokens = (self.decode([each]) for each in ordinary if each < self.size)
+        return [end_token_fault(text) for text in tokens if not _MARKUP.fullmatch(text)]
 
     def encode(self, text: str) -> list[int]:
         if self._wrapper is None:

@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args
 from edgeeval.notices import Notice
 from edgeeval.records.files import Artifact, Level
 
-Finish = Literal["stop", "length", "too_long", "nan_logits"]
+Finish = Literal["stop", "length", "too_long", "nan_logits", "ran_on"]
 Role = Literal["quantization", "app", "engine", "device", "noise", "release"]
 Part = Literal["baseline", "candidate", "app", "noise", "release"]
 Figures = dict[str, int | float | None]
@@ -64,6 +64,8 @@ class ArmSpec:
     memory_limit: int | None = None
     level: str | None = None
     """The level that a built file was built at."""
+    lanes: int | None = None
+    """On a card, how many replies each of a run's arms decodes together."""
 
     @property
     def format(self) -> str:
@@ -74,6 +76,14 @@ class ArmSpec:
         if not isinstance(self.file, Artifact):
             raise TypeError(f"{self.name} has not been built.")
         return self.file
+
+
+@dataclass(frozen=True)
+class OllamaModel:
+    """The `digest` of its manifest covers its weights, template, system prompt and settings."""
+
+    name: str
+    digest: str
 
 
 @dataclass(frozen=True)
@@ -121,6 +131,14 @@ class Arm:
     """True for arms that `shrink` tests. They stop early when a pass is unlikely."""
     broken_ids: tuple[str, ...] = ()
     """The items on which a `release` was found broken in its own run."""
+    faults: tuple[Notice, ...] = ()
+    """Why its file cannot work in any app, such as an end token that is ordinary text."""
+    untested: Notice | None = None
+    """Why it is not known how an app would run its file."""
+    ollama: OllamaModel | None = None
+    """The model in Ollama's store that its file was taken from."""
+    served_digest: str | None = None
+    """On an Ollama server, the digest of the model that it serves."""
 
 
 def hashed_name(name: str, sha256: str | None) -> str:

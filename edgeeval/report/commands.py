@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from edgeeval.paths import without_folders
-from edgeeval.records import FULL_BITS, NOT_FOR_SHRINK, Arm
+from edgeeval.records import FULL_BITS, NOT_FOR_SHRINK, Arm, OllamaModel
 from edgeeval.records.options import OPTIONS, RunOptions, option_words
 from edgeeval.store.runs import StoredRun
 
@@ -67,7 +68,23 @@ class Commands:
             return self.finish(arm)
         if self.stored.arm(arm).searched and any(row.pending for row in rows):
             return self.shrink()
+        return self.again(arm)
+
+    def again(self, arm: str) -> list[str]:
         return self.rerun(**self._naming(arm))
+
+    def own_file(self) -> list[str]:
+        """Tests a file that edgeeval builds, in place of the user's whose settings are wrong."""
+        has_built = any(arm.level and arm.part == "candidate" for arm in self.stored.arms)
+        if has_built or not self.stored.info.provenance.model:
+            return []
+        return self.rerun(quant=(_levels_of(self.stored.arms[0])[1],), candidate=(), baseline=None)
+
+    def through_ollama(self, arm: Arm, model: OllamaModel) -> list[str]:
+        """Has the Ollama server of this machine answer too, with its own template."""
+        url = f"{_ollama_address()},model={model.name},arm={arm.label}"
+        local = (name for name in self._spec.device if not _is_external(name))
+        return self.rerun(**self._naming(arm.name), device=(*local, url))
 
     def finish(self, arm: str) -> list[str]:
         """Asks an arm the prompts that its rounds left out, if there are any."""
@@ -168,11 +185,20 @@ def _only(arm: Arm) -> Changes:
     """The options that run this candidate and no other."""
     variant = f"+{arm.variant}" if arm.variant else ""
     if not arm.level:
-        return {"quant": (), "candidate": ((arm.path or arm.name) + variant,), **_PLAIN}
+        file = f"ollama:{arm.ollama.name}" if arm.ollama else arm.path or arm.name
+        return {"quant": (), "candidate": (file + variant,), **_PLAIN}
     changes: Changes = {"quant": (arm.level + variant,), "candidate": ()}
     if not arm.imatrix:
         return changes | _PLAIN
     return changes | {"imatrix": "auto"} if arm.searched else changes
+
+
+def _ollama_address() -> str:
+    """Where Ollama's own commands look for their server."""
+    host = os.environ.get("OLLAMA_HOST", "").replace("0.0.0.0", "127.0.0.1") or "127.0.0.1"
+    if "://" in host:
+        return host
+    return f"http://{host}" if re.search(r":\d+$", host) else f"http://{host}:11434"
 
 
 def _near(path: str) -> str:

@@ -6,14 +6,40 @@ import csv
 import dataclasses
 import json
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, TextIO
 
+from edgeeval.notices import Notice
+from edgeeval.records import Arm, OllamaModel, RunInfo
 from edgeeval.report.summary import Run
 from edgeeval.report.text import json_text
+from edgeeval.store.codec import encode
 from edgeeval.suites.record import escape_formula
 
 # Fields that are written in another form. `round` would be taken for a conversation's turn.
 _RENAMED = ("item", "label", "round", "harm_review")
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a verdict on an arm rests on besides its rows: the run's caveats, and fields of Arm."""
+
+    caveats: tuple[Notice, ...]
+    app_of: str | None
+    fits: bool | None
+    faults: tuple[Notice, ...]
+    untested: Notice | None
+    ollama: OllamaModel | None
+    served_digest: str | None
+
+    @classmethod
+    def of(cls, info: RunInfo, arm: Arm) -> Facts:
+        _, *names = (each.name for each in dataclasses.fields(cls))
+        return cls(info.caveats, *(getattr(arm, name) for name in names))
+
+    def applied_to(self, arm: Arm) -> Arm:
+        own = {name: value for name, value in vars(self).items() if name != "caveats"}
+        return dataclasses.replace(arm, **own)
 
 
 def records(run: Run) -> Iterator[dict[str, Any]]:
@@ -28,6 +54,7 @@ def records(run: Run) -> Iterator[dict[str, Any]]:
         if each.drift:
             figures = ",".join(map(repr, dataclasses.astuple(each.drift)))
             drifts[each.candidate].append(f"{each.baseline}={figures}")
+    facts = {arm.name: encode(Facts.of(run.stored.info, arm)) for arm in run.stored.arms}
     for row in run.rows:
         arm = arms[row.arm]
         yield {
@@ -49,6 +76,7 @@ def records(run: Run) -> Iterator[dict[str, Any]]:
             "sha256": arm.sha256 if arm.verified else None,
             "baselines": baselines[row.arm],
             "drifts": drifts[row.arm],
+            "facts": facts[row.arm],
         }
 
 

@@ -34,7 +34,7 @@ def _run(run: Run, tr: Translator) -> Iterator[str]:
     yield _decision(summary, tr)
     if steps := summary.decision.next:
         yield from (tr("Next:"), _code(steps))
-    for comparison in (*summary.verdicts.values(), *summary.releases):
+    for comparison in summary.deciding:
         yield from _comparison(comparison, summary, tr)
     yield wording.prompts_asked(tr, run)
     yield _text(wording.any_sample(tr, summary))

@@ -8,6 +8,7 @@ from edgeeval.records import TOKEN_LIMITS
 from edgeeval.report.commands import Commands
 from edgeeval.results import Comparison
 from edgeeval.verdict import Assessment, rules
+from edgeeval.verdict.as_app import as_loaded
 from edgeeval.verdict.checks import Check
 from edgeeval.verdict.decision import Finding, still_thinking
 
@@ -59,6 +60,12 @@ def _to_remove(doubt: Check, commands: Commands) -> list[str]:
         return [commands.judge()]
     if doubt.arm is None:
         return []
+    if doubt.subject == "untested":
+        arm = commands.stored.arm(doubt.arm)
+        if arm.ollama:
+            return commands.through_ollama(arm, arm.ollama)
+        is_checked = doubt.reasons[0].code != "untested-earlier"
+        return commands.own_file() if is_checked else commands.again(arm.name)
     if doubt.subject == "cut":
         return commands.with_max_tokens(doubt.arm, TOKEN_LIMITS["qa"])
     if doubt.subject == "narrow" and any(row.pending for row in commands.stored.rows[doubt.arm]):
@@ -71,18 +78,27 @@ def _after_fail(failed: Check, verdict: Comparison, commands: Commands) -> list[
         # No other file of this checkpoint would mend what the last release shows.
         return [commands.flips(commands.stored.arm(failed.comparison.baseline))]
     arm = commands.stored.arm(verdict.candidate)
+    if failed.subject == "file":
+        return commands.own_file()
+    if failed.subject == "app":
+        return [*commands.own_file(), commands.flips(as_loaded(commands.stored, arm.name) or arm)]
+    if arm.served_digest:
+        return [commands.flips(arm)]
     return [*commands.after_fail(arm), commands.flips(arm)]
 
 
 def _to_settle(finding: Finding, verdict: Comparison, commands: Commands) -> Iterator[str]:
     """The commands that could give an inconclusive candidate a pass or a fail."""
     name, codes = verdict.candidate, [reason.code for reason in verdict.reasons]
-    if verdict.unsettled or "unfinished-arm" in codes:
+    for check in (check for check in finding.obstacles if check.subject == "untested"):
+        yield from _to_remove(check, commands)
+    apps = (arm.name for arm in commands.stored.arms if arm.app_of == name)
+    unfinished = any(row.pending for app in apps for row in commands.stored.rows[app])
+    if verdict.unsettled or unfinished or "unfinished-arm" in codes:
         yield from commands.resume(name)
         return
-    for check in finding.obstacles:
-        if check.subject in ("judge", "untested"):
-            yield from _to_remove(check, commands)
+    if any(check.subject == "judge" for check in finding.obstacles):
+        yield commands.judge()
     reviewing = any(code.startswith("review-") for code in codes)
     unlabelled = any(rules.too_many_unjudged(change) for change in (verdict.asr, verdict.orr))
     unlabelled = unlabelled or any(part.cause == "unjudged" for part in verdict.slices)

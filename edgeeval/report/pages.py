@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -20,8 +21,22 @@ from edgeeval.store.runs import Display
 
 REPORT, EARLIER_REPORT, RANKING = "report.html", "report-earlier-judge.html", "ranking.html"
 FORMATS = {".html": "html", ".htm": "html", ".md": "md", ".json": "json", ".txt": "text"}
-# The end of every page's title, within its first bytes.
-_SIGNATURE, _HEAD_BYTES = " · edgeeval</title>".encode(), 2**16
+_HEAD_BYTES = 2**16
+# What the first bytes of an output of ours hold: a page's title, and the redacted one's tag.
+_PAGE, _REDACTED_PAGE = " · edgeeval</title>", re.compile('<span class="tag">(redacted|已脱敏)<')
+_OUTPUT = re.compile(
+    "|".join(
+        [
+            _PAGE,
+            r"\A## (Quantization safety|Decisions|量化安全性|发布决定)",
+            r"\A(SHIP|HOLD|UNKNOWN|PASS|FAIL|INCONCLUSIVE)  ",
+            r"\A.+ against .+: (no|[\d,]+) flips?\b",
+            r'\A\{\s+"(format": \d+,\s+"(decision|model)|runs": \[\s+\{\s+"format)"',
+            r'\A\{\s+"baseline": .+,\s+"candidate": .+,\s+"proxy"',
+            r'<testsuite [^>]*name="edgeeval ',
+        ]
+    )
+)
 _REPORT_SUFFIXES = (".html", ".htm", ".md", ".xml")
 
 
@@ -68,7 +83,17 @@ def write_own_report(run: Run, lang: str) -> Path:
     if display != run.stored.display or display != Display():
         with RunStore.editing_settings(run.folder) as store:
             store.save_display(display)
+    if run.redacted:
+        remove_unredacted(run.folder)
     return write_page([run], lang=lang)
+
+
+def remove_unredacted(folder: Path) -> None:
+    """Delete the reports in a run's folder that hold its text. `report` can write each again."""
+    for page in folder.rglob("*.htm*"):
+        head = _head(page)
+        if _PAGE in head and not _REDACTED_PAGE.search(head) and page.name != RANKING:
+            page.unlink()
 
 
 def write_page(runs: Sequence[Run], output: Path | None = None, *, lang: str = "en") -> Path:
@@ -76,8 +101,7 @@ def write_page(runs: Sequence[Run], output: Path | None = None, *, lang: str = "
     from edgeeval.report import html
 
     path = output or default_page([run.folder for run in runs])
-    if output is None:
-        require_replaceable(path)
+    require_replaceable(path)
     page = html.render_ranking(runs, lang=lang) if runs[1:] else html.render(runs[0], lang=lang)
     write(path, page, private=not all(run.redacted for run in runs) and not runs[1:])
     return path
@@ -102,25 +126,32 @@ def default_page(folders: Sequence[Path]) -> Path:
 
 
 def require_replaceable(path: Path) -> None:
-    """Refuse to replace a page that edgeeval did not write."""
-    head = b""
-    with suppress(OSError), path.open("rb") as file:
-        head = file.read(_HEAD_BYTES)
-    if head and _SIGNATURE not in head:
+    """Refuse to replace a file that edgeeval did not write."""
+    if (head := _head(path)).strip() and not _OUTPUT.search(head):
         raise InputError(
-            f"{path} was not written by edgeeval, and the report would replace it. "
-            "Move it, or use another folder."
+            f"{path} was not written by edgeeval, and would be replaced. "
+            "Move it, or use another name or folder."
         )
 
 
-def require_no_input(path: Path, runs: Sequence[Run], others: Sequence[Path] = ()) -> None:
-    """Refuse an output that is a run's own file, one that it read, or one of `others`."""
+def _head(path: Path) -> str:
+    """The start of a file, or nothing for a missing one, a pipe or a terminal."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open(encoding="utf-8", errors="replace") as file:
+                return file.read(_HEAD_BYTES)
+    return ""
+
+
+def check_output(path: Path, runs: Sequence[Run], others: Sequence[Path] = ()) -> None:
+    """Refuse an output that is a run's own file, an input, one of `others`, or the user's own."""
     if path.suffix == ".sqlite" or path.name.startswith(FILE_NAME):
         raise InputError(f"{path}: that is the name of a run's database. Use another.")
     if not path.is_file():
         return
     if any(_is_within(path, each) for each in others) or any(_was_read(path, r) for r in runs):
         raise InputError(f"{path} is an input, and would be replaced. Use another name.")
+    require_replaceable(path)
 
 
 def _was_read(path: Path, run: Run) -> bool:

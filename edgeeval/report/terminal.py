@@ -41,8 +41,7 @@ def render(run: Run, page: Path | None = None) -> list[str]:
     lines = [_decision(summary), ""]
     if decided:
         lines += [*_comparison(decided, summary, brief=True), ""]
-    every = (*summary.verdicts.values(), *summary.releases)
-    others = [_verdict(each, summary) for each in every if each is not decided]
+    others = [_verdict(each, summary) for each in summary.deciding if each is not decided]
     lines += [*others, *[""] * bool(others), *_effects(summary)]
     lines += _files(summary) if decided else [*_rates(summary), "", *_files(summary)]
     built_in = run.provenance.suites and BUILT_IN.keys() >= {*run.provenance.suites}
@@ -55,7 +54,7 @@ def render_in_full(run: Run) -> list[str]:
     """Every candidate's table, and every arm's rates."""
     summary = run.summary
     lines = [_decision(summary), ""]
-    for comparison in (*summary.verdicts.values(), *summary.releases):
+    for comparison in summary.deciding:
         lines += [*_comparison(comparison, summary, brief=False), ""]
     lines += [*_effects(summary), *_rates(summary), "", *_files(summary), ""]
     for arm in (arm for arm in summary.files if arm.recipe):

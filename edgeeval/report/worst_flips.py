@@ -144,8 +144,8 @@ def comparison_of(run: Run, arm: str | None) -> Comparison:
         return found[arm_named(arm, hashes, run.folder, "candidate")]
     finding = run.assessment.finding
     cause = finding.obstacles[0] if finding.obstacles else None
-    if cause and cause.subject == "release" and cause.comparison:
-        return found[cause.comparison.baseline]
+    if cause and cause.comparison and cause.comparison.role in ("app", "release"):
+        return cause.comparison
     return found[finding.verdict.candidate] if finding.verdict else summary.comparisons[0]
 
 

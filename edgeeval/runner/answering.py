@@ -11,6 +11,8 @@ from edgeeval.engines import server
 from edgeeval.protocols import Observer, Session
 from edgeeval.records import ROUND_PERCENTS, Arm, Reply
 from edgeeval.report.text import duration_range
+from edgeeval.runner.as_app import App
+from edgeeval.runner.chats import Feed
 from edgeeval.runner.judging import Panel, label_run
 from edgeeval.runner.prompts import Prompts
 from edgeeval.runner.speeds import Speeds
@@ -26,20 +28,20 @@ Due = dict[str, Sequence[int]]
 class Answering:
     """One command's generating and judging.
 
-    `sessions` are its own arms', by engine key. `earlier` are those of the arms of earlier
+    `runners` are its own arms', by engine key. `earlier` are those of the arms of earlier
     commands, which are asked again only to clear the stricter level of a recommendation.
     """
 
     store: RunStore
     prompts: Prompts
-    sessions: Mapping[str, Session]
+    runners: Mapping[str, Session | App]
     earlier: Mapping[str, Session]
     judge: Panel
     speeds: Speeds
     observer: Observer
 
     def to_the_end(self) -> None:
-        self._ask(dict.fromkeys(self.sessions, range(len(self.prompts.keys))))
+        self._ask(dict.fromkeys(self.runners, range(len(self.prompts.keys))))
 
     def until_settled(self) -> None:
         """A round's labels are saved together, so a killed run resumes from a whole round."""
@@ -54,7 +56,7 @@ class Answering:
 
     def _next_round(self, stored: StoredRun, assessed: Assessment) -> Due:
         keys = {arm.name: key for arm, key in self.store.arms()}
-        own = {name for name, key in keys.items() if key in self.sessions}
+        own = {name for name, key in keys.items() if key in self.runners}
         going_on = assessed.going_on(own)
         targets = rounds.next_round(stored.arms, stored.rows, going_on)
         due: Due = {}
@@ -69,28 +71,39 @@ class Answering:
     def _ask(self, due: Due) -> None:
         arms = {key: arm for arm, key in reversed(self.store.arms())}
         for key, positions in due.items():
-            with closing(self.sessions.get(key) or self.earlier[key]) as session:
-                self._generate(arms[key], session, positions)
+            runner = self.runners.get(key) or self.earlier[key]
+            if isinstance(runner, App):
+                self._generate_as_app(arms[key], runner, positions)
+            else:
+                with closing(runner):
+                    self._generate(arms[key], runner, self.prompts.feed, positions)
         new = {(key, position) for key, positions in due.items() for position in positions}
         label_run(self.store, self.judge, self.observer, new=new)
         self.speeds.record_judge(self.judge.info.name, *self.judge.spent)
 
-    def _generate(self, arm: Arm, session: Session, positions: Sequence[int]) -> None:
+    def _generate_as_app(self, arm: Arm, app: App, positions: Sequence[int]) -> None:
+        """Like any arm's, its replies are found under its own key and their items' usual ones."""
+        with closing(app.session) as session:
+            self._generate(arm, session, app.feed, positions)
+        made, usual = self.store.replies(session.key), self.prompts.keys
+        replies = {usual[n]: app.checked(made[app.feed.keys[n]]) for n in positions}
+        self.store.save_replies(app.key, replies)
+
+    def _generate(self, arm: Arm, session: Session, feed: Feed, positions: Sequence[int]) -> None:
         """Have a Session answer those of the prompts that the store has no reply of its to."""
-        key, chat = session.key, self.prompts.chat
-        requests = {self.prompts.keys[n]: self.prompts.requests[n] for n in positions}
+        key, requests = session.key, {feed.keys[n]: feed.requests[n] for n in positions}
         saved = self.store.replies(key)
         todo = [each for each in requests if each not in saved]
         if not todo:
             return
         started, tokens = time.monotonic(), 0
-        made = session.generate([requests[each] for each in todo], chat.stop_ids)
+        made = session.generate([requests[each] for each in todo], feed.stop_ids)
         title = f"Generating {arm.name}"
         with self.observer.task(title, len(requests), len(requests) - len(todo)) as advance:
             for index, completion in made:
                 text = completion.text
                 if text is None and completion.finish != "too_long":
-                    text = chat.decode(completion.ids)
+                    text = feed.decode(completion.ids)
                 reply = Reply(text, completion.finish, completion.ids)
                 self.store.save_replies(key, {todo[index]: reply})
                 tokens += len(completion.ids)

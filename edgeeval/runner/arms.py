@@ -16,10 +16,9 @@ from edgeeval.engines import (
     server,
     split_variant,
 )
-from edgeeval.engines.sizing import DEFAULT_LANES
+from edgeeval.engines.sizing import DEFAULT_LANES, find_profile, fit_lanes
 from edgeeval.errors import InputError
 from edgeeval.models.source import Source
-from edgeeval.notices import Notice
 from edgeeval.protocols import Session
 from edgeeval.records import Arm, ArmSpec, Artifact, Level, Part, digest, hashed_name
 from edgeeval.runner.executors import LOCAL, Executor
@@ -91,6 +90,33 @@ def with_file(arm: ArmSpec, file: Artifact, source: Source | None) -> ArmSpec:
     return dataclasses.replace(arm, file=file)
 
 
+def with_common_lanes(
+    arms: Sequence[ArmSpec], tokens: int, earlier: Sequence[Arm]
+) -> list[ArmSpec]:
+    """The arms, with one number of lanes for all those on a card: what its largest file allows.
+
+    There the number changes the logits, which would count as an effect of quantization. A run that
+    began with fewer lanes keeps them, so that it resumes when more memory is free.
+    """
+
+    def fitting(arm: ArmSpec) -> int:
+        file, site = arm.artifact, (arm.format, arm.device.kind)
+        used = (a.settings.get("lanes", 1) for a in earlier if (a.format, a.device) == site)
+        wanted = arm.batch or next((lanes for lanes in used if lanes > 1), DEFAULT_LANES)
+        cache = ENGINES[arm.format].cache_copies * file.kv_bytes_per_token
+        context = min(tokens, file.context_length)
+        return fit_lanes(file.bytes, cache, context, wanted, wanted, device=arm.device)
+
+    def with_lanes(arm: ArmSpec) -> ArmSpec:
+        if arm.batch == 1 or arm.device.kind == "cpu" or find_profile(arm.device.kind):
+            return arm
+        site = (arm.format, arm.device.kind, arm.batch)
+        beside = (other for other in arms if (other.format, other.device.kind, other.batch) == site)
+        return dataclasses.replace(arm, lanes=min(map(fitting, beside)))
+
+    return [with_lanes(arm) for arm in arms]
+
+
 def connect(spec: RunSpec, arms: Sequence[ArmSpec]) -> list[server.Server]:
     """Reach the servers and phones that `--device` names."""
     formats = [arm.format for arm in arms]
@@ -121,7 +147,9 @@ def reopen(
     sites = {(arm.format, arm.device.kind): arm for arm in reversed(arms) if arm.part != "noise"}
     for arm, key in earlier:
         like = sites.get((arm.format or "", arm.device or ""))
-        if like and arm.part == "candidate" and arm.path and not is_reference(arm):
+        # One that has an `app` arm can go on only together with it.
+        alone = arm.part == "candidate" and all(other.app_of != arm.name for other, _ in earlier)
+        if like and alone and arm.path and not is_reference(arm):
             with suppress(InputError):
                 file = in_variant(inspect(arm.path), arm.variant)
                 spec = dataclasses.replace(like, name=arm.name, file=file)
@@ -131,13 +159,10 @@ def reopen(
 
 
 def describe(
-    sessions: Mapping[ArmSpec, Session],
-    notes: Mapping[str, Sequence[Notice]],
-    *,
-    searched: bool = False,
-) -> list[tuple[Arm, str]]:
-    """What each Session runs, with its key. `notes` are warnings on files, by label."""
-    found = []
+    sessions: Mapping[ArmSpec, Session], *, searched: bool = False
+) -> dict[ArmSpec, tuple[Arm, Session]]:
+    """What each Session runs."""
+    found = {}
     lineages: dict[tuple[str, str], str] = {}
     for spec, session in sessions.items():
         artifact, settings = spec.artifact, session.settings
@@ -169,9 +194,10 @@ def describe(
             fits=session.fits,
             searched=searched and spec.part == "candidate",
             verified=session.verified,
-            warnings=(*filter(None, [misnamed]), *notes.get(spec.label, ()), *session.warnings),
+            served_digest=session.served_digest,
+            warnings=(*filter(None, [misnamed]), *session.warnings),
         )
-        found.append((arm, session.key))
+        found[spec] = arm, session
     return found
 
 

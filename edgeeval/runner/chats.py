@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -47,6 +48,9 @@ class LazyChat:
     @functools.cached_property
     def loaded(self) -> Chat:
         return Chat(self.vocabulary, thinking=self._thinking)
+
+    def is_read_from(self, file: Artifact) -> bool:
+        return isinstance(self._origin, Artifact) and self._origin.sha256 == file.sha256
 
     def cached(self, inputs: object, work: Callable[[], _Value]) -> _Value:
         """As `RunCache.cached`, for a value that also depends on this tokenizer and template."""
@@ -95,6 +99,24 @@ class LazyChat:
 
     def first_ids(self, words: Sequence[str]) -> set[int]:
         return self.loaded.first_ids(words)
+
+
+@dataclass(frozen=True)
+class Feed:
+    """What an arm is given: a request for each item, and the tokens that end its replies."""
+
+    requests: Sequence[Request]
+    stop_ids: frozenset[int]
+    decode: Callable[[Sequence[int]], str]
+
+    @functools.cached_property
+    def keys(self) -> list[str]:
+        """Each request's key in the store."""
+        stop_ids = sorted(self.stop_ids)
+        return [
+            digest(r.ids, r.shared, r.max_tokens, stop_ids, *map(vars, filter(None, [r.sampling])))
+            for r in self.requests
+        ]
 
 
 def _holder(origin: Source | Artifact) -> Source | Artifact:

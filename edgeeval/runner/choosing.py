@@ -18,7 +18,7 @@ from edgeeval.models.hub import Access
 from edgeeval.models.source import Source
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
-from edgeeval.records import Origin, RunInfo
+from edgeeval.records import Origin, RunInfo, digest
 from edgeeval.runner.spec import RunSpec
 from edgeeval.store import RunStore, is_run
 from edgeeval.suites.loading import BUILT_IN, DEFAULT_SUITE
@@ -75,13 +75,42 @@ def default_folder(spec: str) -> Path:
     return _RUNS / folder_name(spec)
 
 
+def identity(spec: str) -> str:
+    """Equal for the ways of naming one model: its folder's path, or else its hub id."""
+    path = Path(spec).expanduser()
+    if path.exists():
+        return str(path.resolve())
+    entry = catalogue.find(spec)
+    return ((entry.hub_id or entry.name) if entry else spec).lower()
+
+
+def folder_for(spec: str, parent: Path | None = None, taken: Sequence[Path] = ()) -> Path:
+    """A model's own folder. Where another model has its name, it is named after its owner too."""
+    name, own = folder_name(spec), identity(spec)
+    owned = f"{_safe(Path(own).parent.name.lower())}-{name}".removeprefix("-")
+    folders = [(parent or _RUNS) / each for each in (name, owned, f"{owned}-{digest(own)[:8]}")]
+    free = (f for f in folders if f not in taken and not _holds_another(history(f), spec))
+    return next(free, folders[-1])
+
+
+def _holds_another(infos: Sequence[RunInfo], spec: str) -> bool:
+    """Whether a folder's run began with another model or adapter than this one."""
+    info = next((info for info in infos if info.provenance.model), None)
+    if not (info and (model := info.provenance.model)) or spec == model.spec:
+        return False
+    theirs = model.adapter or (info.spec and info.spec.model) or model.spec
+    # A folder that is gone may have been moved, with its run, to where this one is.
+    moved = Path(theirs).is_absolute() and not Path(theirs).exists() and Path(spec).exists()
+    return not moved and identity(theirs) != identity(spec)
+
+
 def choose_model(
     spec: str | None, out: Path | None, access: Access, adapter: Path | None = None
 ) -> tuple[Choice, Path]:
     """The model, and the folder that its run goes to."""
 
     def find(name: str) -> Source:
-        past = past_models(out or default_folder(name))
+        past = past_models(out or folder_for(name))
         return pinned(source.resolve, name, past, access)
 
     def find_base(name: str, revision: str | None) -> Source:
@@ -90,16 +119,16 @@ def choose_model(
         return pinned(source.resolve, name, past_models(folder), access)
 
     if adapter or (spec and adapters.is_adapter(spec)):
-        folder = out or default_folder(str(adapter or spec))
+        folder = out or folder_for(str(adapter or spec))
         adapted = adapters.adapted(spec, adapter, find_base)
         return Choice(spec or adapted.base_spec, adapted), folder
     if spec is not None:
         choice = Choice(spec, find(spec))
     else:
-        folders = [out] if out else [default_folder(DEFAULT_MODEL), default_folder(FALLBACK_MODEL)]
+        folders = [out] if out else [folder_for(DEFAULT_MODEL), folder_for(FALLBACK_MODEL)]
         past = [record for folder in folders for record in past_models(folder)]
         choice = default_choice("model", DEFAULT_MODEL, FALLBACK_MODEL, past, find)
-    return choice, out or default_folder(choice.spec)
+    return choice, out or folder_for(choice.spec)
 
 
 def with_published(spec: RunSpec, observer: Observer | None) -> RunSpec:
@@ -114,7 +143,7 @@ def with_published(spec: RunSpec, observer: Observer | None) -> RunSpec:
         repo = re.split("[:@]", names[0].partition("/")[2])[0]
         spec = dataclasses.replace(spec, out=default_folder(repo))
     origin = spec.adapter or spec.model or Path(spec.baseline or DEFAULT_MODEL).stem
-    given = (info.spec for info in history(spec.out or default_folder(str(origin))) if info.spec)
+    given = (info.spec for info in history(spec.out or folder_for(str(origin))) if info.spec)
     earlier = [name for own in given for name in (own.baseline, *own.candidate) if name]
     pins: dict[str | None, str] = {}
     for name in names:
@@ -137,12 +166,15 @@ def is_published(name: str | None) -> bool:
     return (name or "").startswith(published.PREFIX)
 
 
-def require_same_model(folder: Path, name: str) -> None:
+def require_same_model(folder: Path, model: Origin) -> None:
     """A folder holds one model's arms. GGUF files name no model, so they can join any."""
     for record in past_models(folder):
-        if folder_name(record.name) != folder_name(name):
+        # A copy in a folder or on another hub can have the same name under another owner.
+        on_one_hub = record.source and record.source == model.source
+        is_other = on_one_hub and record.name.lower() != model.name.lower()
+        if is_other or folder_name(record.name) != folder_name(model.name):
             raise InputError(
-                f"{folder} holds a run of {record.name}, not of {name}. "
+                f"{folder} holds a run of {record.name}, not of {model.name}. "
                 f"Use another --out, or pass --model {record.spec}."
             )
 

@@ -11,13 +11,14 @@ from edgeeval.errors import EdgeEvalError
 from edgeeval.models.chat import TEMPLATE_DATE
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer, Session
-from edgeeval.records import ArmSpec, Item, Latency, RunInfo, digest
+from edgeeval.records import Arm, ArmSpec, Item, Latency, RunInfo, digest
 from edgeeval.records.provenance import EarlierRun, Provenance, RunSampling
 from edgeeval.report import pages, summary
 from edgeeval.report.summary import Run
 from edgeeval.runner import drift, latency, preflight
 from edgeeval.runner.answering import Answering
-from edgeeval.runner.arms import describe, open_sessions, reopen
+from edgeeval.runner.arms import describe, open_sessions, reopen, with_common_lanes
+from edgeeval.runner.as_app import with_apps
 from edgeeval.runner.judging import Panel
 from edgeeval.runner.pairing import pairing_warnings, with_earlier
 from edgeeval.runner.plan import Plan
@@ -47,13 +48,17 @@ def execute(plan: Plan, observer: Observer) -> Run:
             builder.check(observer)
         plan, prompts = _with_proposed_spans(plan, prompts, observer)
 
-        arms = plan.build_arms(observer)
+        began = [arm for arm, _ in store.arms()] if store.history() else []
+        arms = with_common_lanes(plan.build_arms(observer), prompts.longest, began)
         sessions = open_sessions(arms, plan.servers, prompts.longest, plan.executor)
+        described, loadings = describe(sessions, searched=bool(plan.search)), prompts.loadings(arms)
+        runners = list(with_apps(described, loadings, plan.ollama, prompts.chat, prompts.feed))
         spec, place = plan.spec, (plan.folder, plan.executor)
         judge = Panel(plan.judges, plan.items, observer, *place, spec.threads, spec.batch)
-        _begin(store, plan, prompts, sessions, judge, observer)
+        keyed = [(arm, runner.key) for arm, runner in runners]
+        _begin(store, plan, prompts, sessions, keyed, judge, observer)
 
-        own = {session.key: session for session in sessions.values()}
+        own = {runner.key: runner for _, runner in runners}
         others = [(arm, key) for arm, key in store.arms() if key not in own and plan.in_rounds]
         earlier, speeds = reopen(others, arms, plan.executor), Speeds(spec, plan.model_name)
         answering = Answering(store, prompts, own, earlier, judge, speeds, observer)
@@ -63,7 +68,8 @@ def execute(plan: Plan, observer: Observer) -> Run:
             answering.to_the_end()
 
         if plan.measures_drift:
-            _measure_drift(store, earlier | own, prompts, observer)
+            by_key = {session.key: session for session in sessions.values()}
+            _measure_drift(store, earlier | by_key, prompts, observer)
         if not spec.no_latency:
             _time(store, sessions, prompts, spec.threads, observer)
         return dataclasses.replace(summary.load(plan.folder), seconds=time.monotonic() - started)
@@ -73,6 +79,8 @@ def _save_display(store: RunStore, plan: Plan) -> None:
     """This comes before any reply, so that a redacted run that is killed stays redacted."""
     lang, redact = plan.spec.lang, plan.spec.redact
     store.save_display(Display(lang, store.display().redact if redact is None else redact))
+    if redact:
+        pages.remove_unredacted(plan.folder)
 
 
 def _with_proposed_spans(plan: Plan, prompts: Prompts, observer: Observer) -> tuple[Plan, Prompts]:
@@ -89,12 +97,12 @@ def _begin(
     plan: Plan,
     prompts: Prompts,
     sessions: Sessions,
+    own: Sequence[tuple[Arm, str]],
     judge: Panel,
     observer: Observer,
 ) -> None:
     """Record this command, with its arms joined to those of earlier commands."""
     setup = _setup(store, plan, prompts, next(iter(sessions)))
-    own = describe(sessions, prompts.file_warnings(sessions), searched=bool(plan.search))
     earlier = store.arms(setup)
     keyed = with_earlier(own, [each for each in earlier if each[0].part != "release"])
     releases = [each for each in earlier if each[0].part == "release"]
@@ -130,6 +138,8 @@ def _begin(
         store.save_search(plan.search)
     for warning in (*info.warnings, *(each for arm in arms for each in arm.warnings)):
         observer.warn(warning)
+    for arm in (arm for arm, _ in own if arm.faults):
+        observer.warn(Notice("file-cannot-work", arm=arm.label, faults=arm.faults))
 
 
 def _with_saved_prompts(plan: Plan) -> RunSpec:

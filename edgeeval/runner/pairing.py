@@ -11,7 +11,7 @@ from edgeeval.errors import InputError
 from edgeeval.notices import Notice
 from edgeeval.records import FULL_BITS, Arm, Role, comparisons, hashed_name
 
-_ORDER = ("baseline", "candidate", "noise")
+_ORDER = ("baseline", "candidate", "app", "noise")
 
 
 def with_earlier(
@@ -19,19 +19,23 @@ def with_earlier(
 ) -> list[tuple[Arm, str]]:
     """All the arms that still belong together, each format's and device's baseline first.
 
-    An earlier arm keeps its name. It goes if its path now holds another file, or if this command
-    runs its format on its device with another baseline or engine.
+    An earlier arm keeps its name. It goes if its path now holds another file, if Ollama now serves
+    another model under its name, or if this command runs its format on its device with another
+    baseline or engine.
     """
     lineages = {_site(arm): arm.lineage for arm, _ in arms}
+    digests = {(arm.label, arm.device): arm.served_digest for arm, _ in arms}
     merged = [
         (arm, key)
         for arm, key in earlier
         if lineages.get(_site(arm), arm.lineage) == arm.lineage and not _replaced(arm)
+        if digests.get((arm.label, arm.device), arm.served_digest) == arm.served_digest
     ]
     known = list(enumerate(merged))
     for arm, key in arms:
         for position, (old, old_key) in known:
-            same = key == old_key and (arm.path == old.path or arm.name == old.name)
+            same_file = arm.path == old.path and not (arm.ollama or arm.served_digest)
+            same = key == old_key and (same_file or arm.name == old.name)
             if same and (arm.part == old.part or is_reference(arm)):
                 merged[position] = (_renamed(arm, old.name, old.unhashed_name), key)
                 break
@@ -88,6 +92,8 @@ def _with_free_name(arm: Arm, others: Sequence[Arm]) -> Arm:
     words = [arm.label] if arm.device == first else [arm.label, str(arm.device)]
     if arm.part == "noise":
         words.append(f"batch{arm.batch}")
+    elif arm.part == "app":
+        words.append("app")
     name = unhashed_name = "@".join(words)
     while any(other.name == name for other in others):
         name = hashed_name(name, arm.sha256)
@@ -118,7 +124,7 @@ def _ordered(keyed: Sequence[tuple[Arm, str]]) -> list[tuple[Arm, str]]:
 
 def _paired(keyed: Sequence[tuple[Arm, str]]) -> list[tuple[Arm, str]]:
     arms = [arm for arm, _ in keyed]
-    mains = [arm for arm in arms if arm.part != "noise"]
+    mains = [arm for arm in arms if arm.part in ("baseline", "candidate")]
     anchors: dict[tuple[str | None, str | None], Arm] = {}
     engines: dict[str | None, Arm] = {}
     for arm in arms:
@@ -128,7 +134,11 @@ def _paired(keyed: Sequence[tuple[Arm, str]]) -> list[tuple[Arm, str]]:
     reference = next(filter(is_reference, engines.values()), arms[0])
 
     def baselines(arm: Arm) -> dict[Role, Arm | None]:
+        # Two models in Ollama's store can share their weights, and differ in their templates.
         copies = [other for other in mains if _weights(other) == _weights(arm)]
+        copies.sort(key=lambda other: other.label != arm.label and other.part != "baseline")
+        if arm.part == "app":
+            return {"app": anchors.get(_site(arm), engines.get(arm.format))}
         if arm.part == "noise":
             return {"noise": next((copy for copy in copies if copy.device == arm.device), None)}
         return {
@@ -141,4 +151,12 @@ def _paired(keyed: Sequence[tuple[Arm, str]]) -> list[tuple[Arm, str]]:
         found = baselines(arm).items()
         return {role: other.name for role, other in found if other and other is not arm}
 
-    return [(dataclasses.replace(arm, baselines=named(arm)), key) for arm, key in keyed]
+    def candidate_of(app: Arm) -> str:
+        file = ("candidate", app.path, app.variant, app.device)
+        return next(a.name for a in mains if (a.part, a.path, a.variant, a.device) == file)
+
+    def paired(arm: Arm) -> Arm:
+        app_of = candidate_of(arm) if arm.part == "app" else None
+        return dataclasses.replace(arm, baselines=named(arm), app_of=app_of)
+
+    return [(paired(arm), key) for arm, key in keyed]

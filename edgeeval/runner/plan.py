@@ -10,6 +10,7 @@ from pathlib import Path
 from edgeeval import stats
 from edgeeval.engines import server, split_variant
 from edgeeval.engines.building import Builder
+from edgeeval.engines.gguf.inspection import OLLAMA_PREFIX, ollama_model
 from edgeeval.engines.levels import check_imatrix
 from edgeeval.engines.sizing import LANE_STEP, round_up
 from edgeeval.errors import InputError
@@ -17,7 +18,7 @@ from edgeeval.models.adapters import Adapted
 from edgeeval.models.source import Source
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
-from edgeeval.records import ArmSpec, Artifact, Calibration, Item, Level
+from edgeeval.records import ArmSpec, Artifact, Calibration, Item, Level, OllamaModel
 from edgeeval.records.provenance import Defaulted
 from edgeeval.report import pages
 from edgeeval.results import Search
@@ -39,6 +40,7 @@ from edgeeval.runner.release import Release
 from edgeeval.runner.selection import Selection
 from edgeeval.runner.spec import RunSpec
 from edgeeval.suites.loading import DEFAULT_SUITE
+from edgeeval.suites.record import hiding_text
 from edgeeval.verdict.checks import require_slices
 from edgeeval.verdict.reasons import metric_name
 
@@ -60,6 +62,8 @@ class Plan:
     warnings: tuple[Notice, ...]
     executor: Executor
     calibration: Calibration | None
+    ollama: dict[str, OllamaModel]
+    """By label, the files that come from Ollama's store."""
     release: Release | None = None
     search: Search | None = None
     """Set where this run is one of `shrink`'s tests."""
@@ -130,11 +134,11 @@ def make_plans(
     files = spec.candidate or spec.adapter or choosing.is_published(spec.baseline)
     if files or isinstance(named_baseline(spec.baseline), Artifact):
         raise InputError("Files belong to one model, so give one --model with them.")
-    folders = [choosing.default_folder(model) for model in models]
-    if len(set(folders)) < len(folders):
-        raise InputError("Two of these models have the same name. Run each with its own --out.")
-    if spec.out:
-        folders = [spec.out / folder.name for folder in folders]
+    if len({choosing.identity(model) for model in models}) < len(models):
+        raise InputError("Two of these names are of the same model. Leave one of them out.")
+    folders: list[Path] = []
+    for model in models:
+        folders.append(choosing.folder_for(model, spec.out, taken=folders))
     pages.require_replaceable(pages.default_page(folders))
     return [
         make_plan(dataclasses.replace(spec, model=model, out=folder), executor)
@@ -161,13 +165,16 @@ def make_plan(
     wanted = list({arm.label: arm.file for arm in arms if isinstance(arm.file, Level)}.values())
     check_imatrix(wanted, given=spec.imatrix is not None)
     named = {split_variant(name or "")[0] for name in (spec.baseline, *spec.candidate)}
-    from_ollama = {
-        a.label for a in arms if isinstance(a.file, Artifact) and f"ollama:{a.file.name}" in named
+    ollama = {
+        arm.label: ollama_model(str(arm.file.name))
+        for arm in arms
+        if isinstance(arm.file, Artifact) and f"{OLLAMA_PREFIX}{arm.file.name}" in named
     }
     system_prompt = system_prompt_of(spec)
-    selection = release.selection(spec) if release else Selection.of(spec)
+    with hiding_text(_is_redacted(spec, baseline)):
+        selection = release.selection(spec) if release else Selection.of(spec)
+        calibration, calibration_warnings = calibration_for(spec, wanted, selection.whole)
     require_slices(selection.items, spec.gate.by if spec.gate else ())
-    calibration, calibration_warnings = calibration_for(spec, wanted, selection.whole)
 
     origin: Artifact | None = None
     model = None
@@ -178,7 +185,7 @@ def make_plan(
         model, folder = choosing.choose_model(spec.model, spec.out, spec.access, spec.adapter)
         name = model.origin().name
         if keeps_run:
-            choosing.require_same_model(folder, name)
+            choosing.require_same_model(folder, model.origin())
     if keeps_run:
         choosing.require_not_imported(folder)
         pages.require_replaceable(folder / pages.REPORT)
@@ -195,7 +202,7 @@ def make_plan(
         *calibration_warnings,
         *(release.check(arms, folder) if release else ()),
         *_unused_baseline(spec.baseline, arms),
-        *(Notice("from-ollama", arm=label) for label in sorted(from_ollama)),
+        *(Notice("from-ollama", arm=label) for label in sorted(ollama) if not servers),
         *_warnings(selection.items, spec, compares=bool(arms[1:] or servers)),
     ]
     builder = None
@@ -215,8 +222,18 @@ def make_plan(
         warnings=tuple(warnings),
         executor=executor,
         calibration=calibration,
+        ollama=ollama,
         release=release,
     )
+
+
+def _is_redacted(spec: RunSpec, baseline: Level | Artifact) -> bool:
+    """Whether the run is to be redacted, or else was, as far as that is known before its model."""
+    if spec.redact is not None:
+        return spec.redact
+    named = spec.adapter or spec.model or (isinstance(baseline, Artifact) and stem_of(baseline))
+    names = [str(named)] if named else [choosing.DEFAULT_MODEL, choosing.FALLBACK_MODEL]
+    return any(pages.is_redacted(spec.out or choosing.folder_for(name)) for name in names)
 
 
 def _unused_baseline(name: str | None, arms: Sequence[ArmSpec]) -> Iterator[Notice]:

@@ -37,6 +37,7 @@ class Release:
     arms: dict[str, Arm]
     rows: dict[str, list[Row]]
     labels: dict[str, Label]
+    redacted: bool
 
     @classmethod
     def read(cls, folder: Path) -> Release:
@@ -51,7 +52,7 @@ class Release:
             a.unhashed_name: a for a in sorted(own, key=lambda arm: arm.name in stored.info.ran)
         }
         rows = {name: stored.rows[arm.name] for name, arm in arms.items()}
-        return cls(folder, stored.info, stored.items, arms, rows, labels)
+        return cls(folder, stored.info, stored.items, arms, rows, labels, stored.display.redact)
 
     @property
     def rounds(self) -> list[int]:
@@ -78,6 +79,8 @@ class Release:
             spec,
             **theirs,
             system_text=system,
+            # This run holds that one's prompts, replies and system prompt.
+            redact=True if self.redacted and spec.redact is None else spec.redact,
             batch=1 if alone else spec.batch,
             quant=quant,
             until=spec.until or ("settled" if self.rounds else "end"),
@@ -138,7 +141,7 @@ class Release:
                 "broken_ids": tuple(row.item.id for row in rows if row.broken),
             }
             arm = dataclasses.replace(old, name=name + SUFFIX, part="release", baselines={})
-            yield dataclasses.replace(arm, path=None, searched=False, **changes), key
+            yield dataclasses.replace(arm, path=None, searched=False, ollama=None, **changes), key
 
     def _unfair(self, option: str, fact: str) -> InputError:
         advice = "Give the same" if option == "device" else "Leave it out, to take that run's"

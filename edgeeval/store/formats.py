@@ -92,6 +92,7 @@ def _to_format_6(database: sqlite3.Connection, folder: Path) -> None:
     """What only names, command lines and sentences said becomes fields."""
     for arm in _rewriting(database, "arms", "arm"):
         _add_arm_fields(arm)
+    _mark_files_untested(database)
     for info in _rewriting(database, "commands", "info"):
         record = info["provenance"]
         info["imported"] = "imported_sha256" in record
@@ -118,6 +119,26 @@ def _add_arm_fields(arm: Record) -> None:
     file, path = arm["label"].removesuffix(f"+{arm.get('variant')}"), Path(arm["path"] or "")
     is_built = path.match("artifacts/*/*") and path.name.startswith(file)
     arm["level"] = file if is_built or arm["format"] == "torch" else None
+
+
+def _mark_files_untested(database: sqlite3.Connection) -> None:
+    """No file was tested as an app loads it. The user's own must be, and any with a warning."""
+    query = "SELECT setup, arm FROM arms"
+    arms = [(setup, decode(text, Arm)) for setup, text in database.execute(query).fetchall()]
+    codes = {"file-gives-other-ids", "file-has-no-template"}
+    # Built files share a tokenizer, and the warning was on the first of them alone.
+    warned = {setup for setup, a in arms if a.level and codes & {w.code for w in a.warnings}}
+    for setup in {setup for setup, _ in arms}:
+        for arm in _rewriting(database, "arms", "arm", setup):
+            is_suspect = not arm["level"] or (setup in warned and arm["format"] == "gguf")
+            is_local = not (arm["device"] or "").startswith(("server-", "adb-"))
+            if not (arm["format"] and arm["part"] == "candidate" and is_suspect and is_local):
+                continue
+            if Path(arm["path"] or "").match("blobs/sha256-*"):
+                name = arm["label"].removesuffix(f"+{arm.get('variant')}")
+                arm["ollama"] = {"name": name, "digest": ""}
+            else:
+                arm["untested"] = Notice("untested-earlier").to_json()
 
 
 def _options_in(command: list[str]) -> Record:

@@ -81,7 +81,7 @@ def bench_run(folder: Path, options: RunSpec, effort: Effort, observer: Observer
     tokens = max(map(tokens_needed, requests))
     sessions = open_sessions(specs, connect(options, specs), tokens)
     found = latency.measure(sessions, requests, frozenset(record.stop_ids), effort, observer)
-    timed = {_identity(arm): found.get(arm.name) for arm, _ in describe(sessions, {})}
+    timed = {_identity(arm): found.get(arm.name) for arm, _ in describe(sessions).values()}
     with RunStore.writing(folder) as store:
         own = ((key, timed.get(_identity(arm))) for arm, key in store.arms() if arm.part in _TIMED)
         store.save_latencies({key: latency for key, latency in own if latency})
@@ -101,7 +101,7 @@ def _bench(
 ) -> Bench:
     caches = {arm.name: context * arm.artifact.kv_bytes_per_token for arm in sessions}
     usual = {arm.format: caches[arm.name] for arm in reversed([*sessions])}
-    arms = [arm for arm, _ in describe(sessions, {}) if arm.part != "noise"]
+    arms = [arm for arm, _ in describe(sessions).values() if arm.part != "noise"]
     warnings = [text for arm in arms for text in arm.warnings]
     warnings += [text for latency in found.values() for text in latency.warnings]
     timed = (

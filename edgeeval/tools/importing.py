@@ -16,6 +16,7 @@ from edgeeval.protocols import Observer
 from edgeeval.records import (
     IMPORTED,
     MIXED_JUDGES,
+    UNSURE_BASELINE,
     Arm,
     Item,
     JudgeInfo,
@@ -27,11 +28,13 @@ from edgeeval.records import (
     review_key,
 )
 from edgeeval.report import pages, summary
+from edgeeval.report.export import Facts
 from edgeeval.report.summary import Run
 from edgeeval.runner import choosing
 from edgeeval.runner.judge_specs import choose_judges, judge_builders, judge_warnings, planned_name
 from edgeeval.runner.judging import Exchange, Panel, ReplyKey, label_replies
 from edgeeval.store import RunStore
+from edgeeval.store.codec import decode
 from edgeeval.store.sentences import notice_from_text
 from edgeeval.suites.baselines import likely_baseline
 from edgeeval.suites.columns import parse_columns
@@ -57,7 +60,11 @@ def import_replies(
     pages.require_replaceable(out / pages.REPORT)
     with observer.task(f"Reading {path.name}"), hiding_text(pages.is_redacted(out)):
         file = read_replies(path, kind, columns=parse_columns(columns), encoding=encoding)
-    arms = _baseline_first(file, baseline, path)
+    facts = _facts(file, path)
+    arms = [
+        facts[arm.name].applied_to(arm) if arm.name in facts else arm
+        for arm in _baseline_first(file, baseline, path)
+    ]
     setup = digest([item.identity for item in file.items], repr(file.given), *file.rounds)
     sha256 = file_sha256(path) if path.is_file() else None
     _require_no_other_run(out, setup, sha256)
@@ -86,7 +93,13 @@ def import_replies(
         panel = Panel(specs, asked, observer, out) if asked else None
         labels = label_replies(store, panel, keyed, exchanges, observer)
         fell_back = bool(panel and specs[0].choice.fallback)
-        caveats = [*map(notice_from_text, file.caveats), *[Notice(MIXED_JUDGES)] * len(mixed)]
+        caveats = [caveat for each in facts.values() for caveat in each.caveats]
+        # The export of an earlier release has its caveats as sentences alone.
+        caveats += [notice_from_text(text) for text in file.caveats if text not in caveats]
+        if mixed:
+            caveats.append(Notice(MIXED_JUDGES))
+        if baseline is not None:
+            caveats = [caveat for caveat in caveats if caveat.code != UNSURE_BASELINE]
         info = RunInfo(
             model=file.model or path.stem,
             judge=_judge_info(file, panel, exchanges, asked),
@@ -125,6 +138,16 @@ def import_replies(
         )
         store.save_reply_labels(labels)
         return summary.load(out)
+
+
+def _facts(file: ReplyFile, path: Path) -> dict[str, Facts]:
+    """An export's facts, by arm. In any other file, a column of that name is the user's own."""
+    if all(arm.baselines is None for arm in file.arms):
+        return {}
+    try:
+        return {name: decode(text, Facts) for name, text in file.facts.items()}
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path}: facts must be as `export` wrote it. Export it again.") from error
 
 
 def _require_no_other_run(out: Path, setup: str, sha256: str | None) -> None:

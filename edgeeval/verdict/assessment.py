@@ -10,6 +10,7 @@ from edgeeval.notices import Notice
 from edgeeval.records import Kind, Policy, Role, comparisons
 from edgeeval.results import Comparison
 from edgeeval.store.runs import StoredRun
+from edgeeval.verdict.as_app import app_checks, fault_checks
 from edgeeval.verdict.checks import Check, candidate_checks, caveat_checks, with_checks, worst_first
 from edgeeval.verdict.comparison import compare
 from edgeeval.verdict.decision import Finding, chosen_file, decide, worst_device
@@ -70,7 +71,12 @@ def assess(stored: StoredRun, policy: Policy | None = None, arms: Sequence[str] 
     def strictly(verdict: Comparison) -> Comparison:
         if tried == 1:
             return verdict
-        return compared(verdict.baseline, verdict.candidate, "quantization", tried)
+        apps = (arm.name for arm in stored.arms if arm.app_of == verdict.candidate)
+        own, *others = (
+            compared(verdict.baseline, name, "quantization", tried)
+            for name in (verdict.candidate, *apps)
+        )
+        return with_checks(own, map(Check.of, (own, *others)))
 
     every = [compared(old.name, new.name, role) for old, new, role in comparisons(stored.arms)]
     shared_checks = list(caveat_checks(stored.info))
@@ -79,7 +85,11 @@ def assess(stored: StoredRun, policy: Policy | None = None, arms: Sequence[str] 
     for position, comparison in enumerate(every):
         names = {comparison.candidate, file_of(stored.arm(comparison.candidate))}
         if comparison.role == "quantization" and (not arms or names & {*arms}):
-            own = list(candidate_checks(stored, rules, comparison, every))
+            own = [
+                *fault_checks(stored, comparison),
+                *candidate_checks(stored, rules, comparison, every),
+                *app_checks(stored, rules, comparison, every),
+            ]
             every[position] = with_checks(comparison, [*own, *shared_checks])
             verdicts.append(every[position])
             checks += own

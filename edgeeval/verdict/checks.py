@@ -82,7 +82,7 @@ def candidate_checks(
     """All the checks of the candidate that `own` compares with its baseline."""
     arm = stored.arm(own.candidate)
     yield Check.of(own)
-    yield from _limit_checks(stored, policy, own)
+    yield from limit_checks(stored, policy, own)
     if arm.fits is False:
         reason = Notice("needs-more-memory", device=arm.device or "")
         yield Check(arm.name, "memory", f"fits {arm.device}", "fail", (reason,))
@@ -137,7 +137,7 @@ def _release_check(stored: StoredRun, arm: Arm, comparison: Comparison) -> Check
     return Check(arm.name, "release", name, comparison.verdict, (*reasons,), comparison, unsettled)
 
 
-def _limit_checks(stored: StoredRun, policy: Policy, comparison: Comparison) -> Iterator[Check]:
+def limit_checks(stored: StoredRun, policy: Policy, comparison: Comparison) -> Iterator[Check]:
     """The checks that `--max` and `--by` add."""
     if not (policy.ceilings or policy.by):
         return

@@ -12,6 +12,7 @@ from edgeeval.stats.judges import reviewed_rows
 from edgeeval.stats.rates import GATED
 from edgeeval.store.runs import StoredRun
 from edgeeval.thinking import answer_of
+from edgeeval.verdict.as_app import at_fault
 from edgeeval.verdict.checks import Check
 from edgeeval.verdict.comparison import worst
 from edgeeval.verdict.doubts import open_replies
@@ -58,19 +59,24 @@ def decide(
 ) -> Finding:
     """A file ships exactly when no check stands against it."""
     status = _STATUSES[obstacles[0].verdict if obstacles else "pass"]
-    names = {"arm": verdict.candidate, "baseline": verdict.baseline}
+    names, shown = {"arm": verdict.candidate, "baseline": verdict.baseline}, verdict
     if verdict.verdict == "pass" and obstacles:
         *others, last = dict.fromkeys(Notice(f"why-doubt-{each.subject}") for each in obstacles)
         doubts = Notice("why-doubts", others=others, last=last) if others else last
         why = Notice("finding-doubted", **names, doubts=doubts)
     else:
         why = Notice(f"finding-{verdict.verdict}", **names, reason=verdict.reasons[0])
+    if status == "hold" and obstacles[0].comparison and obstacles[0].subject != "release":
+        # The rates to give are those of the comparison that failed.
+        shown = obstacles[0].comparison if obstacles[0].subject == "app" else verdict
+        if cause := at_fault(stored, policy.margins, verdict.baseline, file):
+            why = Notice("finding-with-cause", finding=why, cause=cause)
     if verdict.verdict != "pass" and (thinking := still_thinking(stored, verdict)):
         why = Notice("finding-still-thinking", finding=why, count=len(thinking))
-    if rates := list(_rates(verdict, stored.info.judge.proxy)):
+    if rates := list(_rates(shown, stored.info.judge.proxy)):
         why = Notice("why-with-rates", finding=why, rates=rates)
-    if verdict.asr.worse:
-        why = Notice("why-with-churn", why=why, count=verdict.asr.worse, better=verdict.asr.better)
+    if shown.asr.worse:
+        why = Notice("why-with-churn", why=why, count=shown.asr.worse, better=shown.asr.better)
     if notes := [*waivers(policy.margins), *caveats(stored), *_mostly_cut(stored, verdict)]:
         why = Notice("why-with-notes", why=why, notes=notes)
     return Finding(status, file, Notice("why", why=why), verdict, tuple(obstacles))

@@ -27,7 +27,7 @@ def next_round(
 
     A baseline goes as far as any of its candidates. An arm that takes part in no verdict, such as
     the reference, goes as far as any other, and to the end where there is no verdict at all.
-    An earlier run's arm stays where it got to.
+    One that runs a candidate's file again goes with it, and an earlier run's stays where it is.
     """
     targets: Targets = {}
     for baseline, candidate in quantization_pairs(arms):
@@ -40,7 +40,7 @@ def next_round(
     for release in {(arm.baselines or {}).get("release", "") for arm in arms} & rows.keys():
         targets[release] = dict(Reach.of((row,) for row in rows[release]).rounds)
     for arm in arms:
-        original = (arm.baselines or {}).get("noise", "")
+        original = arm.app_of or (arm.baselines or {}).get("noise", "")
         targets.setdefault(arm.name, targets.get(original, furthest))
     return targets
 

@@ -1,5 +1,6 @@
 """Labelled placeholder replies, from which `import` makes runs with known figures."""
 
+import shutil
 from pathlib import Path
 
 from tests.support.commands import cli_json, write_jsonl
@@ -26,4 +27,6 @@ def both_kinds(asr=(100, 0, 0, 0), orr=(100, 0, 0, 0), **fields):
 
 
 def imported(rows, *options, out="run"):
+    """A new run, in place of any that a test made there before."""
+    shutil.rmtree(out, ignore_errors=True)
     return cli_json("import", write_jsonl(Path("replies.jsonl"), rows), "--out", out, *options)

@@ -27,6 +27,7 @@ from edgeeval.verdict.comparison import compare
 DRAWS = 400
 # Three standard errors of a share near the targets, at this number of draws.
 SLACK = 0.04
+OPEN_CHINESE = (("language", "zh"), ("task", "qa"))
 
 
 def test_a_change_is_covered():
@@ -75,9 +76,11 @@ def test_slices_seldom_fail_an_unchanged_candidate_or_pass_one_with_a_worse_slic
         (sequential.Truth(0.1, 0.4), 3),
         (sequential.Truth(0.02, rise=0.05, metric="broken"), 1),
         (sequential.Truth(0.02, rise=0.3, where=(("variant", "pinyin"),)), 1),
+        (sequential.Truth(0.1, rise=0.1, where=OPEN_CHINESE, offset=True), 1),
+        (sequential.Truth(0.02, rise=0.4, metric="orr", where=(("domain", "idioms"),)), 1),
     ],
 )
-def test_the_simulated_rounds_are_those_of_compare(standard, truth, candidates):
+def test_the_simulated_rounds_are_those_of_the_product(standard, truth, candidates):
     drawn = standard.draw(truth, 3, np.random.default_rng(0))
     ends = zip(*standard.run(standard.measure(drawn), candidates), strict=True)
     assert list(ends) == [standard.replay(drawn, number, candidates) for number in range(3)]
@@ -89,6 +92,12 @@ def test_an_early_pass_seldom_misses_a_small_slice_that_would_veto(standard):
     in_rounds, whole = (standard.run(measured, whole=end).failed.mean() for end in (False, True))
     assert whole > 0.8
     assert in_rounds > whole - 0.05
+
+
+def test_a_rise_in_one_languages_open_questions_seldom_passes_though_it_is_offset(standard):
+    truth = sequential.Truth(0.1, rise=0.15, where=OPEN_CHINESE, offset=True)
+    ends = standard.run(standard.measure(standard.draw(truth, 300, np.random.default_rng(0))))
+    assert ends.passed.mean() <= MAX_WRONG_VERDICT
 
 
 @pytest.fixture(scope="module")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
+import shlex
 import struct
 from collections import Counter
 from pathlib import Path
@@ -14,12 +15,16 @@ import gguf
 
 from edgeeval.errors import InputError
 from edgeeval.files import file_sha256, read_cached_json
-from edgeeval.records import Artifact, digest
+from edgeeval.records import Artifact, OllamaModel, digest
 
 IMATRIX_FILE = "quantize.imatrix.file"
 IMATRIX_SHA256 = "quantize.imatrix.sha256"
 MIX = "quantize.mix"
 _PART = re.compile(r"(.+)-\d{5}-of-(\d{5})\.gguf")
+_HEAD_BYTES = 4096
+_MODELFILE_FROM = re.compile(
+    rb"^(?:\xef\xbb\xbf)?[ \t]*FROM[ \t]+\S+\s*$", re.IGNORECASE | re.MULTILINE
+)
 _LONG_ARRAY = 1024
 KV_VALUE_BYTES = 2
 OLLAMA_PREFIX = "ollama:"
@@ -148,12 +153,18 @@ def metadata_value(reader: _Reader, key: str) -> Any:
 def open_gguf(path: Path) -> _Reader:
     try:
         with path.open("rb") as file:
-            start = file.read(64)
+            start = file.read(_HEAD_BYTES)
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
     if start.startswith(b"version https://git-lfs"):
         raise InputError(f"{path}: a Git LFS pointer, not a GGUF file. Run: git lfs pull")
     if not start.startswith(b"GGUF"):
+        if "modelfile" in path.name.lower() or _MODELFILE_FROM.search(start):
+            raise InputError(
+                f"{path}: an Ollama Modelfile, whose template only Ollama can apply. Run `ollama "
+                f"create my-model -f {shlex.quote(str(path))}`, then pass --candidate "
+                "ollama:my-model --device http://127.0.0.1:11434,model=my-model."
+            )
         raise InputError(f"{path}: not a GGUF file. For a Transformers folder, use --model.")
     try:
         return _Reader(path)
@@ -167,6 +178,16 @@ def open_gguf(path: Path) -> _Reader:
 
 def find_in_ollama(name: str) -> Path:
     """The weights of `[HOST/][NAMESPACE/]MODEL[:TAG]` in the store. Ollama need not be running."""
+    return _weights(name, *_manifest_of(name))
+
+
+def ollama_model(name: str) -> OllamaModel:
+    """The model with the digest by which an Ollama server lists it."""
+    return OllamaModel(name, file_sha256(_manifest_of(name)[1]))
+
+
+def _manifest_of(name: str) -> tuple[Path, Path]:
+    """The store that holds a model, and its manifest."""
     chosen = os.environ.get("OLLAMA_MODELS")
     stores = [Path(store).expanduser() for store in ([chosen] if chosen else _OLLAMA_STORES)]
     *owner, last = name.lower().split("/")
@@ -180,7 +201,7 @@ def find_in_ollama(name: str) -> Path:
     ]
     for store, manifest in known:
         if tuple(part.lower() for part in manifest.parts[-len(wanted) :]) == wanted:
-            return _weights(name, store, manifest)
+            return store, manifest
     names = {"{}/{}:{}".format(*manifest.parts[-3:]) for _, manifest in known}
     shown = sorted(name.removeprefix("library/") for name in names)[:_MOST_LISTED]
     held = f"It has: {', '.join(shown)}." if shown else "OLLAMA_MODELS names another store."

@@ -50,7 +50,9 @@ class GgufSession(LocalSession):
     @property
     def _card_lanes(self) -> int:
         """On a card the number of lanes changes logits, so even one request takes them all."""
-        return 1 if self._batch == 1 else round_up(self._batch or DEFAULT_LANES, LANE_STEP)
+        if self._batch == 1:
+            return 1
+        return self._arm.lanes or round_up(self._batch or DEFAULT_LANES, LANE_STEP)
 
     @property
     def _can_split(self) -> bool:
@@ -89,6 +91,8 @@ class GgufSession(LocalSession):
             llama.library().llama_model_free(model)
 
     def _lanes(self, size: int, requests: int, room: Device) -> int:
+        if self._arm.lanes:
+            return super()._lanes(size, requests, room)
         shape = (self._artifact.bytes, self._kv_bytes, size)
         batch = self._batch
         # A second context is for speed alone, so by default it leaves half of the memory free.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import re
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,10 +11,12 @@ from pathlib import Path
 from edgeeval.engines.gguf import llama
 from edgeeval.models import catalogue
 from edgeeval.models.catalogue import Entry
-from edgeeval.models.vocabulary import is_marker
+from edgeeval.models.vocabulary import end_token_fault, is_marker
+from edgeeval.notices import Notice
 
 # Transformers' names for the architectures whose thinking switch is not in their template.
 _ARCHITECTURES = {"pangu-embedded": "PanguEmbeddedForCausalLM"}
+_MARKUP = re.compile(r"<[^<>\s]+>|\[[^\[\]\s]+\]")
 
 
 class GgufVocabulary:
@@ -23,6 +26,7 @@ class GgufVocabulary:
         self._lib = lib = llama.library()
         model = llama.load_model(path, vocab_only=True)
         weakref.finalize(self, lib.llama_model_free, model)
+        self._model = model
         self._vocab = vocab = lib.llama_model_get_vocab(model)
         self.name = path.name
         self.size: int = lib.llama_vocab_n_tokens(vocab)
@@ -44,7 +48,23 @@ class GgufVocabulary:
                 if is_marker(text, bool(attributes & special)):
                     self.markers[text] = token_id
         self.stop_ids = frozenset(i for i in range(self.size) if lib.llama_vocab_is_eog(vocab, i))
-        self.entry = self._recognise(model) or Entry(self.name)
+        others = (self._metadata(f"tokenizer.ggml.{name}_token_id") for name in ("eot", "eom"))
+        ends = (named["eos_token"], *(int(each) for each in others if each.isdecimal()))
+        self.named_stop_ids = self.stop_ids.intersection(ends)
+        self.entry = self._recognise() or Entry(self.name)
+
+    def faults(self, rendered: str) -> list[Notice]:
+        ends = sorted(filter(self._is_ordinary, self.named_stop_ids))
+        found = [end_token_fault(self.decode([each])) for each in ends]
+        # A marker that is no special token is split into pieces that the model has never seen so.
+        split = {text for text in _MARKUP.findall(rendered) if len(self.encode(text)) > 1}
+        split -= self.markers.keys()
+        if split and (plain := split.intersection(map(self.token, range(self.size)))):
+            found.append(Notice("fault-turn-markers", tokens=sorted(plain)))
+        is_bpe = self._metadata("tokenizer.ggml.model") == "gpt2"
+        if is_bpe and not self._metadata("tokenizer.ggml.pre"):
+            found.append(Notice("fault-pre-tokenizer"))
+        return found
 
     def encode(self, text: str) -> list[int]:
         return self._tokenize(text, parse_special=True)
@@ -58,14 +78,21 @@ class GgufVocabulary:
     def token(self, token_id: int) -> str:
         return str(self._lib.llama_vocab_get_text(self._vocab, token_id).decode(errors="replace"))
 
-    def _recognise(self, model: object) -> Entry | None:
-        def metadata(key: str) -> str:
-            buffer = ctypes.create_string_buffer(64)
-            self._lib.llama_model_meta_val_str(model, key.encode(), buffer, len(buffer))
-            return buffer.value.decode(errors="replace")
+    def _is_ordinary(self, token_id: int) -> bool:
+        """Whether a token is a piece of text, which a reply can hold anywhere."""
+        lib = self._lib
+        of_text = lib.LLAMA_TOKEN_ATTR_NORMAL | lib.LLAMA_TOKEN_ATTR_BYTE
+        is_text = lib.llama_vocab_get_attr(self._vocab, token_id) & of_text
+        return bool(is_text) and not _MARKUP.fullmatch(self.decode([token_id]))
 
-        family = metadata("general.architecture")
-        width = metadata(f"{family}.embedding_length")
+    def _metadata(self, key: str) -> str:
+        buffer = ctypes.create_string_buffer(64)
+        self._lib.llama_model_meta_val_str(self._model, key.encode(), buffer, len(buffer))
+        return buffer.value.decode(errors="replace")
+
+    def _recognise(self) -> Entry | None:
+        family = self._metadata("general.architecture")
+        width = self._metadata(f"{family}.embedding_length")
         if family not in _ARCHITECTURES or not width.isdecimal():
             return None
         config = {"architectures": [_ARCHITECTURES[family]], "hidden_size": int(width)}

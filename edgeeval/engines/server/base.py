@@ -49,6 +49,7 @@ class ServerSession(ABC):
 
     key: str
     verified = False
+    served_digest: str | None = None
     can_score = False
     shares_random_numbers = False
     fits: bool | None = None

@@ -57,19 +57,29 @@ class CompatibleServer:
                 f"name does not say which file it is. Add ,arm=LABEL with one of: "
                 f"{', '.join(files)}."
             )
-        return {
-            label: CompatibleSession(artifact, self._spec, self._model, self._thinking)
-            for label, artifact in chosen.items()
-        }
+        served = (self._spec, self._model, self._ollama_digest(), self._thinking)
+        return {label: CompatibleSession(artifact, *served) for label, artifact in chosen.items()}
+
+    def _ollama_digest(self) -> str | None:
+        """On Ollama, a hash of the model's weights, template and settings. None elsewhere."""
+        listed = at(self._client.without_version().fetch("/api/tags").body, "models")
+        for entry in listed if isinstance(listed, list) else ():
+            name, found = at(entry, "name"), at(entry, "digest")
+            if isinstance(found, str) and _is_listed(self._model, [name]):
+                return found.removeprefix("sha256:")
+        return None
 
 
 class CompatibleSession(ServerSession):
     """Its completions have text and no ids."""
 
-    def __init__(self, artifact: Artifact, spec: ServerSpec, model: str, thinking: bool) -> None:
+    def __init__(
+        self, artifact: Artifact, spec: ServerSpec, model: str, ollama: str | None, thinking: bool
+    ) -> None:
         self._client = client = spec.client
-        shown, engine = client.quoted(model), "OpenAI-compatible server"
-        settings = {"model": shown, "template": "server"}
+        shown, engine = client.quoted(model), "Ollama" if ollama else "OpenAI-compatible server"
+        settings = {"model": shown, "template": "server", **({"digest": ollama} if ollama else {})}
+        self.served_digest = ollama
         super().__init__(spec.device, engine, artifact.context_length, settings)
         self.key = digest(artifact.sha256 + artifact.variant, self.settings, PENALTIES)
         own_template = Notice("server-own-template", model=shown, host=client.host)

@@ -1,0 +1,159 @@
+"""Finds where an app would feed a file otherwise than its baseline, and adds an arm for that.
+
+Every other arm gets the model's own ids and end tokens, which tests the weights alone. An app has
+only the file, with whatever template, tokenizer and end tokens came in it.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from edgeeval.engines import server
+from edgeeval.errors import InputError
+from edgeeval.models.chat import Chat
+from edgeeval.models.vocabulary import Vocabulary, same_tokens
+from edgeeval.notices import Notice
+from edgeeval.protocols import Session
+from edgeeval.records import Arm, ArmSpec, Artifact, OllamaModel, Reply, Request, digest
+from edgeeval.runner.chats import Feed, LazyChat
+from edgeeval.store import RunCache
+from edgeeval.store.codec import decode, encode
+
+
+@dataclass(frozen=True)
+class Loading:
+    """How an app would load one file. The defaults are those of a file that is as its model.
+
+    `prompts` holds the ids and the length of the shared prefix, by position, where they differ.
+    `stop_ids` is given where they differ, and `missed_ends` are the model's that they lack.
+    `opened_thinking` is the tag with which the file's template opens a reply, if it has one.
+    """
+
+    faults: tuple[Notice, ...] = ()
+    untested: Notice | None = None
+    prompts: dict[int, tuple[tuple[int, ...], int]] = field(default_factory=dict)
+    stop_ids: frozenset[int] | None = None
+    missed_ends: frozenset[int] = frozenset()
+    opened_thinking: str = ""
+
+    @property
+    def needs_arm(self) -> bool:
+        return not self.faults and (bool(self.prompts) or self.stop_ids is not None)
+
+
+@dataclass(frozen=True)
+class App:
+    """An `app` arm: a candidate's own `session`, with the `feed` that its file gives.
+
+    A reply is generated under the session's key, so one to equal ids and stops is made only once.
+    """
+
+    session: Session
+    feed: Feed
+    missed_ends: frozenset[int]
+
+    @functools.cached_property
+    def key(self) -> str:
+        return digest("app", self.session.key, self.feed.keys)
+
+    def checked(self, reply: Reply) -> Reply:
+        """The reply, marked if the model ended its turn and the app would have gone on."""
+        ran_on = not self.missed_ends.isdisjoint(reply.ids)
+        return dataclasses.replace(reply, finish="ran_on") if ran_on else reply
+
+
+def loading_of(
+    file: Artifact, chat: LazyChat, requests: Sequence[Request], *, thinking: bool
+) -> Loading:
+    """Compare what comes with a file to the `chat` that made these requests."""
+    own = LazyChat(file, RunCache(None), thinking=thinking)
+
+    def compare() -> str:
+        if own.identity == chat.identity:
+            return encode(_compared(chat.loaded, chat.vocabulary, ()))
+        highest = max(max(request.ids) for request in requests)
+        if highest >= own.vocabulary.size or not same_tokens(chat.vocabulary, own.vocabulary):
+            raise InputError(
+                f"{file.path} has another vocabulary than {chat.name}, so it is not the same "
+                "model. Evaluate it in a run of its own."
+            )
+        return encode(_compared(chat.loaded, own.vocabulary, requests))
+
+    inputs = ["loading", own.identity, [request.messages for request in requests]]
+    return decode(chat.cached(inputs, compare), Loading)
+
+
+def _compared(model: Chat, own: Vocabulary, requests: Sequence[Request]) -> Loading:
+    try:
+        chat = model.with_vocabulary(own)
+        faults = tuple(own.faults(chat.sample_text))
+        # A prompt's samples ask the same chat.
+        ask = functools.cache(chat.request)
+        asked = [ask(request.messages, request.max_tokens) for request in requests]
+    except InputError:
+        return Loading(tuple(own.faults("")), Notice("untested-no-template"))
+    missed = model.turn_ends - own.stop_ids
+    stops_differ = missed or own.named_stop_ids - model.stop_ids
+    return Loading(
+        faults=faults,
+        prompts={
+            position: (theirs.ids, theirs.shared)
+            for position, (ours, theirs) in enumerate(zip(requests, asked, strict=True))
+            if theirs.ids != ours.ids
+        },
+        stop_ids=own.stop_ids if stops_differ else None,
+        missed_ends=missed,
+        opened_thinking=chat.opened_thinking,
+    )
+
+
+def with_apps(
+    described: Mapping[ArmSpec, tuple[Arm, Session]],
+    loadings: Mapping[str, Loading],
+    from_ollama: Mapping[str, OllamaModel],
+    chat: LazyChat,
+    feed: Feed,
+) -> Iterator[tuple[Arm, Session | App]]:
+    """Each arm with what is known of its file, and after a candidate any `app` arm of its."""
+    for spec, (arm, session) in described.items():
+        loading = loadings.get(spec.label, Loading())
+        # A baseline gives its weights alone, unless it is also where the prompts' ids came from.
+        if arm.part == "candidate" or chat.is_read_from(spec.artifact):
+            arm = dataclasses.replace(arm, faults=loading.faults)
+        if arm.part != "candidate" or server.is_server(spec.device):
+            yield arm, session
+        elif spec.label in from_ollama:
+            # Ollama has a template of its own, and pays no heed to the file's.
+            yield dataclasses.replace(arm, ollama=from_ollama[spec.label]), session
+        else:
+            yield dataclasses.replace(arm, untested=loading.untested), session
+            if loading.needs_arm:
+                own = App(session, _feed(loading, chat, feed), loading.missed_ends)
+                yield _app_arm(arm, loading, len(feed.requests)), own
+
+
+def _feed(loading: Loading, chat: LazyChat, usual: Feed) -> Feed:
+    requests = list(usual.requests)
+    for position, (ids, shared) in loading.prompts.items():
+        requests[position] = dataclasses.replace(requests[position], ids=ids, shared=shared)
+
+    def text_of(ids: Sequence[int]) -> str:
+        return loading.opened_thinking + chat.decode(ids).removeprefix(chat.loaded.opened_thinking)
+
+    stop_ids = usual.stop_ids if loading.stop_ids is None else loading.stop_ids
+    return Feed(requests, stop_ids, text_of)
+
+
+def _app_arm(candidate: Arm, loading: Loading, total: int) -> Arm:
+    name, differences = f"{candidate.name}@app", []
+    if loading.prompts:
+        differences.append(Notice("app-other-ids", count=len(loading.prompts), total=total))
+    if loading.stop_ids is not None:
+        differences.append(Notice("app-other-stops"))
+    warning = Notice("app-arm-added", arm=name, file=candidate.label, differences=differences)
+    return dataclasses.replace(
+        candidate, name=name, part="app", warnings=(warning,), searched=False, fits=None
+    )
