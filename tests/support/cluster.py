@@ -1,5 +1,6 @@
 """A real Ray cluster on loopback, whose nodes have caches of their own."""
 
+import json
 import os
 import secrets
 import shutil
@@ -13,6 +14,22 @@ from pathlib import Path
 
 import psutil
 import pytest
+
+from edgeeval.runner.cluster import loopback
+
+# `ray start`, with the node's address as its first argument. Ray lets a node join only if it may
+# use the network, and would then look for its address by connecting to a public DNS server.
+RAY_START = """
+import sys
+from ray._private import ray_constants, services
+from ray.scripts.scripts import main
+
+address = sys.argv[1]
+sys.argv[1:2] = ["start", "--node-ip-address", address]
+ray_constants.ENABLE_RAY_CLUSTER = True
+services.get_node_ip_address = lambda *_: address
+main()
+"""
 
 
 def free_port():
@@ -28,12 +45,6 @@ def wait_until(condition, what, limit_s=180):
         time.sleep(0.05)
 
 
-def home(folder):
-    """A HOME whose launcher config keeps a Ray head from asking the clouds' metadata servers."""
-    (folder / "ray_bootstrap_config.yaml").write_text("{}")
-    return str(folder)
-
-
 def has_weights(process):
     with suppress(psutil.Error):
         return any(each.path.endswith(".gguf") for each in process.memory_maps())
@@ -43,12 +54,12 @@ def has_weights(process):
 class Node:
     def __init__(self, ip, folder, *options, **environment):
         self.ip, self.cache, log = ip, folder / ip, folder / f"{ip}.log"
-        command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *options]
-        command += ["--node-ip-address", ip, "--num-cpus", "1", "--memory", str(2**32)]
-        command += ["--object-store-memory", str(2**27), "--disable-usage-stats"]
+        command = [sys.executable, "-c", RAY_START, ip, "--block", *options]
+        command += ["--num-cpus", "1", "--resources", json.dumps(loopback.RESOURCES)]
+        command += ["--memory", str(2**32), "--object-store-memory", str(2**27)]
         command += ["--min-worker-port", "0", "--max-worker-port", "0"]
-        own = {"EDGEEVAL_CACHE": str(self.cache), "HOME": home(folder), "PYTHONUNBUFFERED": "1"}
-        with log.open("w") as output:
+        own = {"EDGEEVAL_CACHE": str(self.cache), "PYTHONUNBUFFERED": "1"}
+        with log.open("w") as output, loopback.environment(loopback.node_variables()):
             self._process = psutil.Popen(
                 command, env=os.environ | own | environment, stdout=output, stderr=subprocess.STDOUT
             )

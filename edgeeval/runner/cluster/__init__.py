@@ -14,14 +14,15 @@ from typing import Any, TextIO, cast
 from urllib.parse import urlsplit
 
 from edgeeval import host
-from edgeeval.errors import InputError
+from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.protocols import Observer
+from edgeeval.runner.cluster import loopback
 from edgeeval.runner.cluster.worker import error_text
 from edgeeval.runner.executors import LOCAL, Executor
 from edgeeval.runner.spec import RunSpec
 
-# At 0, on any system, Ray listens on loopback only. It reads this once, on import.
-_MULTI_NODE = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
+# Ray sets these variables as it is imported or starts, and would leave them set.
+_SET_BY_RAY = ("PYTHONBREAKPOINT", "RAY_AUTH_MODE", "RAY_CLIENT_MODE")
 # Only blocks of files pass through it. Ray's default would take 30% of the memory.
 _OBJECT_STORE_BYTES = 256 * 2**20
 _CONNECT_S = 10
@@ -39,7 +40,8 @@ def executor_for(spec: RunSpec, observer: Observer) -> Iterator[Executor]:
         raise InputError(
             '--executor ray needs Ray. In a clone of edgeeval, run: pip install ".[ray]"'
         )
-    with _environment({} if spec.ray_address else {_MULTI_NODE: "0"}):
+    as_found = {name: os.environ.get(name) for name in _SET_BY_RAY}
+    with loopback.environment(as_found):
         import ray
 
     from edgeeval.runner.cluster.session import RayExecutor
@@ -50,14 +52,15 @@ def executor_for(spec: RunSpec, observer: Observer) -> Iterator[Executor]:
         yield RayExecutor(observer)
         return
     earlier = set(threading.enumerate())
-    try:
-        with redirect_stdout(sys.stderr):
-            _join(ray, spec.ray_address) if spec.ray_address else _start(ray)
-        with redirect_stdout(cast(TextIO, _Stdout(set(threading.enumerate()) - earlier))):
-            yield RayExecutor(observer)
-    finally:
-        with redirect_stdout(sys.stderr):
-            ray.shutdown()
+    with loopback.driver_settings(own_ray=not spec.ray_address), loopback.environment(as_found):
+        try:
+            with redirect_stdout(sys.stderr):
+                _join(ray, spec.ray_address) if spec.ray_address else _start(ray)
+            with redirect_stdout(cast(TextIO, _Stdout(set(threading.enumerate()) - earlier))):
+                yield RayExecutor(observer)
+        finally:
+            with redirect_stdout(sys.stderr):
+                ray.shutdown()
 
 
 class _Stdout:
@@ -74,13 +77,15 @@ class _Stdout:
 def _start(ray: Any) -> None:
     """Anyone who can reach a Ray can run code in it. Ray asks for a token by default."""
     if ray.util.get_node_ip_address() not in ("127.0.0.1", "::1"):
-        raise InputError(
-            "Ray was imported before this run, so a Ray started now would listen on the network. "
-            f"Set {_MULTI_NODE}=0 before Ray is imported, or call ray.init() yourself."
+        raise EdgeEvalError(
+            f"Ray {ray.__version__} would listen on the network, so it was not started. "
+            "Start a Ray yourself, and pass --ray-address."
         )
     sizes = {"num_cpus": host.threads(), "object_store_memory": _OBJECT_STORE_BYTES}
-    with _environment({_MULTI_NODE: "0", "RAY_USAGE_STATS_ENABLED": "0"}):
-        ray.init("local", include_dashboard=False, **sizes, **_QUIET)
+    options = loopback.init_options()
+    # Ray's processes inherit the variables as they start, so this one needs them no longer.
+    with loopback.environment(loopback.node_variables()):
+        ray.init("local", **options, **sizes, **_QUIET)
 
 
 def _join(ray: Any, address: str) -> None:
@@ -115,15 +120,3 @@ def _require_listening(address: str) -> None:
             f"--ray-address {address}: nothing answers there ({error.strerror or error}). "
             "Start the cluster with `ray start --head`, or leave --ray-address out."
         ) from error
-
-
-@contextmanager
-def _environment(variables: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in variables:
-            del os.environ[name]
-        os.environ.update(before)
