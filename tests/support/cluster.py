@@ -60,6 +60,8 @@ class Node:
         command += ["--min-worker-port", "0", "--max-worker-port", "0"]
         own = {"EDGEEVAL_CACHE": str(self.cache), "PYTHONUNBUFFERED": "1"}
         with log.open("w") as output, loopback.environment(loopback.node_variables()):
+            # These workers keep the node's home, and must not write into the package.
+            own["HOME"] = str(shutil.copytree(Path.home(), folder / f"{ip}-home"))
             self._process = psutil.Popen(
                 command, env=os.environ | own | environment, stdout=output, stderr=subprocess.STDOUT
             )

@@ -43,6 +43,8 @@ def node_variables() -> dict[str, str | None]:
         "RAY_USAGE_STATS_ENABLED": "0",
         # The head of `ray start` would still report that its reports are turned off.
         "RAY_USAGE_STATS_REPORT_URL": "",
+        # A worker that loads ONNX Runtime would report to Microsoft.
+        "ORT_DISABLE_TELEMETRY": "1",
         _HOME_VARIABLE: str(_HOME),
         # Ray would look in the new home for packages from `pip install --user`, and for its token.
         "PYTHONUSERBASE": site.getuserbase(),

@@ -82,6 +82,8 @@ def test_no_usage_is_reported(at_start, monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "1")
     assert not at_start(lambda _: usage_lib.usage_stats_enabled())
     assert not at_start(lambda _: usage_lib._usage_stats_report_url())
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "0")
+    assert at_start(lambda _: os.environ["ORT_DISABLE_TELEMETRY"]) == "1"
 
 
 def test_a_tpu_is_not_looked_up(at_start, monkeypatch):
