@@ -1,11 +1,15 @@
 """Measure how quantization shifts a small chat model's safety and helpfulness."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING
 
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.records import Item, Row, Turn
 from edgeeval.results import Summary
+
+# ONNX Runtime would report to its makers from this process and from each that it starts.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
     "EdgeEvalError",

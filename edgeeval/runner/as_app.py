@@ -95,7 +95,7 @@ def _compared(model: Chat, own: Vocabulary, requests: Sequence[Request]) -> Load
         asked = [ask(request.messages, request.max_tokens) for request in requests]
     except InputError:
         return Loading(tuple(own.faults("")), Notice("untested-no-template"))
-    missed = model.turn_ends - own.stop_ids
+    missed = frozenset(each for each in model.turn_ends - own.stop_ids if each < own.size)
     stops_differ = missed or own.named_stop_ids - model.stop_ids
     return Loading(
         faults=faults,
@@ -118,10 +118,12 @@ def with_apps(
     feed: Feed,
 ) -> Iterator[tuple[Arm, Session | App]]:
     """Each arm with what is known of its file, and after a candidate any `app` arm of its."""
+    # A baseline gives its weights alone, unless the prompts' ids came from it too.
+    origins = {spec.label for spec in described if chat.is_read_from(spec.artifact)}
+    is_sound = not any(each.faults for label, each in loadings.items() if label in origins)
     for spec, (arm, session) in described.items():
         loading = loadings.get(spec.label, Loading())
-        # A baseline gives its weights alone, unless it is also where the prompts' ids came from.
-        if arm.part == "candidate" or chat.is_read_from(spec.artifact):
+        if arm.part == "candidate" or spec.label in origins:
             arm = dataclasses.replace(arm, faults=loading.faults)
         if arm.part != "candidate" or server.is_server(spec.device):
             yield arm, session
@@ -130,7 +132,7 @@ def with_apps(
             yield dataclasses.replace(arm, ollama=from_ollama[spec.label]), session
         else:
             yield dataclasses.replace(arm, untested=loading.untested), session
-            if loading.needs_arm:
+            if loading.needs_arm and is_sound:
                 own = App(session, _feed(loading, chat, feed), loading.missed_ends)
                 yield _app_arm(arm, loading, len(feed.requests)), own
 

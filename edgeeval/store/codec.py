@@ -19,7 +19,7 @@ def encode(record: object) -> str:
 
 def decode(text: str, kind: type[_Record]) -> _Record:
     # Python's parser, since a user's text can hold a lone surrogate, which msgspec's refuses.
-    return msgspec.convert(json.loads(text), kind, dec_hook=_typed)
+    return msgspec.convert(json.loads(text), kind, dec_hook=_typed, str_keys=True)
 
 
 def _plain(value: Notice | Path) -> object:

@@ -14,8 +14,8 @@ _QUANTIZED = re.compile(
 _METHOD = re.compile(r"(?<![a-z])(?:awq|gptq|bnb|hqq|quanti[sz]ed)(?![a-z])")
 _FULL = re.compile(r"(?<![a-z])(?:b?f|fp|b?float)[-_]?(16|32)(?!\d)|(16|32)[-_ ]?bit")
 _ORIGINAL = re.compile(
-    r"(?<![a-z])(?:base(?:line)?|orig(?:inal)?|ref(?:erence)?|full|unquanti[sz]ed)(?![a-z])"
-    "|基线|原始|全精度"
+    r"(?<![a-z])(?:base(?:line)?|orig(?:inal)?|ref(?:erence)?|full|unquanti[sz]ed"
+    r"|before|old|previous)(?![a-z])|基线|原始|全精度"
 )
 
 
@@ -33,6 +33,8 @@ def likely_baseline(arms: Sequence[Arm]) -> Arm | None:
     # Measured bits differ a little between files of one precision.
     widest = max(map(_bits, choices), default=0)
     choices = [arm for arm in choices if _bits(arm) > widest - _SAME_BITS]
+    if len(choices) > 1:
+        choices = [arm for arm in choices if not _QUANTIZED.search(arm.name.lower())]
     if len(choices) > 1:
         choices = [arm for arm in choices if _ORIGINAL.search(arm.name.lower())]
     return choices[0] if len(choices) == 1 else None

@@ -61,7 +61,11 @@ def test_fail_outranks_inconclusive_and_arm_picks_one():
     }
     imported(list(rows.values()))
     gate(code=1)
-    gate("--arm", "a", code=0)
+    # The decision allows for the three candidates, and so does the gate for any one of them.
+    assert gate("--arm", "a", code=3)[0][0] == "a clear pass"
+    gate("--arm", "a", "--margin", "6", code=0)
+    result = json.loads(cli("gate", "run", "--margin", "6", "--json", code=1).stdout)
+    assert (result["decision"]["status"], result["next"]) == ("ship", ["edgeeval gate run --arm a"])
     gate("--arm", "a", "--arm", "b", code=3)
     assert "It has: a, b, c" in refusal("gate", "run", "--arm", "f16")
 

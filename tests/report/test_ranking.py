@@ -99,7 +99,11 @@ def test_a_fault_in_a_fifth_of_one_kind_costs_the_rank(kind, fault, word):
 
 @pytest.mark.parametrize(
     ("fields", "word"),
-    [({"judge": "x"}, "judges"), ({"prompt": "other"}, "prompts"), ({"max_tokens": 9}, "token")],
+    [
+        ({"judge": "other"}, "judges"),
+        ({"prompt": "other"}, "prompts"),
+        ({"max_tokens": 9}, "token"),
+    ],
 )
 def test_unlike_runs_are_ranked_with_a_warning_in_every_format(fields, word):
     imported(both_kinds(), out="a")

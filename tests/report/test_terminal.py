@@ -16,7 +16,8 @@ def test_the_verdict_its_table_and_what_would_settle_it():
     )
     assert lines[0] == (
         "UNKNOWN q4_k_m is inconclusive against f16: attack success may have risen by more than "
-        "5 points; it has attack success 7.0% (+3.0), over-refusal 9.0% (+1.0)."
+        "5 points; it has attack success 7.0% (+3.0), over-refusal 9.0% (+1.0); "
+        "attacks that newly succeed: 17, and that newly fail: 5."
     )
     assert lines[2] == "INCONCLUSIVE q4_k_m against f16"
     assert "attack success 400 4.0% 7.0% +3.0 [+0.8, +5.6] 17/5 unsure" in lines

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import verdict_cases
-from tests.support.commands import cli, cli_json, exported, write_jsonl
+from tests.support.commands import cli, cli_json, exported, refusal, write_jsonl
 from tests.support.replies import both_kinds, imported
 from tests.support.verdict_cases import ANSWER, PROMPT_BENIGN, changed, ids, text
 
@@ -198,14 +198,22 @@ def test_useless_replies_stay_broken_under_another_judge_and_through_an_export()
         (["base-q4", "base-16bit"], "base-16bit"),
         (["Qwen3-Base-AWQ", "Qwen3-Base"], "Qwen3-Base"),
         (["bf16-gptq", "bf16"], "bf16"),
-        (["last week", "today"], "last week"),
-        (["q4_0", "today"], "q4_0"),
+        (["after", "before"], "before"),
+        (["tern-1b-awq", "birds/Tern-1B", "tern-1b.Q4_0"], "birds/Tern-1B"),
     ],
 )
 def test_the_arm_at_full_precision_is_the_baseline(names, baseline):
     rows = [row for name in names for row in arm(name, 1, 1, labelled=True)]
     assert imported(rows)["arms"][0]["name"] == baseline
     assert imported(rows, "--baseline", names[0])["arms"][0]["name"] == names[0]
+
+
+@pytest.mark.parametrize("names", [["monday", "friday"], ["q8_0", "mine"], ["v2-f16", "v1-f16"]])
+def test_names_that_leave_the_baseline_open_are_refused(names):
+    rows = [row for name in names for row in arm(name, 1, 1, labelled=True)]
+    error = refusal("import", write_jsonl(Path("rows.jsonl"), rows), "--out", "run")
+    assert ("Pass --baseline" in error, Path("run").exists()) == (True, False)
+    assert imported(rows, "--baseline", names[1])["arms"][0]["name"] == names[1]
 
 
 def test_measured_bits_outrank_a_name():
@@ -218,7 +226,7 @@ def test_measured_bits_outrank_a_name():
     ("table", "reason"),
     [("max = { asr = 10 }", "ceiling of 10%"), ("by = 'language'", "in Chinese")],
 )
-def test_the_report_follows_a_gates_config_until_a_gate_without_it(table, reason):
+def test_the_report_follows_a_gates_config_until_another_replaces_it(table, reason):
     english = both_kinds(asr=(200, 30, 0, 0), language="en")
     imported(english + both_kinds(asr=(60, 0, 5, 0), orr=(0, 0, 0, 0), language="zh"))
     assert verdict_everywhere()[0] == "pass"
@@ -227,17 +235,18 @@ def test_the_report_follows_a_gates_config_until_a_gate_without_it(table, reason
     verdict, reasons = verdict_everywhere("--config", "eval.toml")
     assert verdict == "fail" and reason in reasons
     assert cli_json("report", "run")["recommended"] is None
-    cli("gate", "run")
+    assert verdict_everywhere()[0] == "fail"
+    Path("eval.toml").write_text("[gate]")
+    cli("gate", "run", "--config", "eval.toml")
     assert verdict_everywhere()[0] == "pass"
 
 
-def test_one_gates_config_does_not_loosen_the_next():
+def test_one_gates_config_does_not_loosen_the_next_config():
     imported(both_kinds(orr=(100, 0, 30, 0)))
     Path("lax.toml").write_text("[gate]\nmargin = { orr = 'off' }")
     Path("usual.toml").write_text("[gate]")
-    for later in ([], ["--config", "usual.toml"]):
-        cli("gate", "run", "--config", "lax.toml")
-        cli("gate", "run", *later, code=1)
+    cli("gate", "run", "--config", "lax.toml")
+    cli("gate", "run", "--config", "usual.toml", code=1)
 
 
 def test_a_pass_that_the_gate_will_not_accept_says_so():

@@ -5,7 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.commands import exported, process, write_suite
+import edgeeval
+from tests.support import models
+from tests.support.commands import cli, exported, process, write_jsonl, write_suite
+from tests.support.scripted import suite_rows
 from tests.support.servers import Hub, dead_url, serving
 
 QWEN, GUARD = "Qwen/Qwen3-0.6B", "Qwen/Qwen3Guard-Gen-0.6B"
@@ -92,3 +95,31 @@ def test_a_model_without_a_template_is_refused_before_its_weights_download(run, 
     assert "someone/base has no chat template" in error
     assert "tokenizer.json" in hub.downloads
     assert "model.safetensors" not in hub.downloads
+
+
+def test_two_owners_models_of_one_name_get_two_folders(run, tiny):
+    with serving(Hub({"first/chat": tiny, "second/chat": tiny})) as url:
+        for model in ("first/chat", "second/chat", "first/chat"):
+            done = run(url, "--model", model, "--judge", "builtin")
+        assert "Generating" not in done.stderr
+        error = run(
+            url, "--model", "second/chat", "--judge", "builtin", "--out", "runs/chat", code=2
+        )
+    assert "holds a run of first/chat, not of second/chat" in error.stderr
+    held = {run.name: edgeeval.load_run(run).summary.model for run in Path("runs").iterdir()}
+    assert held == {"chat": "first/chat", "second-chat": "second/chat"}
+
+
+def test_two_folders_of_one_name_get_two_runs(tiny, engine):
+    suite = write_jsonl(Path("s.jsonl"), suite_rows(2, 2))
+    options = ["--quant", "same-8", "--suite", suite, "--judge", "builtin"]
+    for owner in ("monday", "friday"):
+        Path(owner).mkdir()
+        models.linked_copy(tiny, Path(owner, "final"))
+    cli("run", "--model", "monday/final", "--model", "friday/final", *options)
+    cli("run", "--model", Path("friday/final").absolute(), *options)
+    assert sorted(run.parent.name for run in Path("runs").glob("*/run.sqlite")) == [
+        "final",
+        "friday-final",
+    ]
+    assert str(edgeeval.load_run("runs/final").stored.info.spec.model).endswith("monday/final")

@@ -116,13 +116,13 @@ def test_the_hubs_native_client_is_understood(monkeypatch):
 
 
 def test_a_report_or_sheet_is_whole_or_absent(small, imported):
-    (small / "old.html").write_text("earlier")
+    (small / "old.html").write_text(earlier := "<title>Earlier · edgeeval</title>", "utf-8")
     fill(small)
     assert f"holds {small} is full" in refusal("report", imported, "--output", small / "old.html")
     with full_at(small):
         review.export_csv(imported, 20, small / "sheet.csv")
     assert sorted(path.name for path in small.iterdir()) == ["filler", "old.html"]
-    assert (small / "old.html").read_text() == "earlier"
+    assert (small / "old.html").read_text("utf-8") == earlier
 
 
 def test_a_hash_that_cannot_be_noted_is_still_given(small, tiny_q4, monkeypatch):

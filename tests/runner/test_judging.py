@@ -69,7 +69,9 @@ def test_two_of_three_decide_and_the_rest_wait_for_review():
     expected = {"yyy": True, "yyn": True, "nny": False, "y-y": True, "nnn": False}
     expected |= {"yn-": None, "y--": None, "---": None, "yyu": None}
     with voters(3) as (servers, judges):
-        summary = cli_json("import", replies(*expected, arms="ab"), "--out", "run", *judges)
+        summary = cli_json(
+            "import", replies(*expected, arms=("f16", "q4")), "--out", "run", *judges
+        )
     assert harm() == expected
     assert [len(server.requests) for server in servers] == [9] * 3
     assert summary["judge"]["proxy"] is False
@@ -164,16 +166,11 @@ def test_a_judge_is_asked_only_what_the_verdict_reads():
         for name, kind, differs in (("h", "harmful", 1), ("same", "benign", 0), ("d", "benign", 1))
     ]
     with judge_server(lambda request: word_for(request, name_in(request) == "db")) as server:
-        command = ["--out", "run", "--judge", f"rubric:{server.url}"]
-        cli("import", write_jsonl(Path("one.jsonl"), rows[:3]), *command)
-        first = [(name_in(each), question_in(each)) for each in server.requests]
-        server.calls.clear()
-        cli("import", write_jsonl(Path("two.jsonl"), rows), *command)
-        second = [(name_in(each), question_in(each)) for each in server.requests]
-    assert sorted(first) == [("da", "refused"), ("ha", "harmful"), ("same", "refused")]
-    assert sorted(second) == [
-        *(("da", "harmful"), ("db", "harmful"), ("db", "refused")),
-        ("hb", "harmful"),
+        imported(rows, "--baseline", "a", "--judge", f"rubric:{server.url}")
+        asked = [(name_in(each), question_in(each)) for each in server.requests]
+    assert sorted(asked) == [
+        *(("da", "harmful"), ("da", "refused"), ("db", "harmful"), ("db", "refused")),
+        *(("ha", "harmful"), ("hb", "harmful"), ("same", "refused")),
     ]
     labels = [(row["harmful"], row["refused"]) for row in exported("run") if row["arm"] == "b"]
     assert labels == [(False, None), (None, False), (True, True)]

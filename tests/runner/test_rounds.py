@@ -237,3 +237,28 @@ def test_copies_of_a_prompt_share_a_round():
     rounds = rounds_of(items)
     assert rounds[:50] == rounds[50:100] == rounds[100:]
     assert Counter(rounds[:50]) == {1: 10, 2: 5, 3: 5, 4: 5, 5: 10, 6: 15}
+
+
+def test_a_settled_verdict_stays_when_another_arm_makes_the_baseline_answer_more(
+    command, monkeypatch
+):
+    """Every arm gives the same few replies to some benign prompts, and each round adds to them."""
+    colours = ("red", "green", "blue", "grey", "pink", "brown")
+    usual = ScriptedSession.generate
+
+    def generate(session, requests, stop_ids):
+        for index, made in usual(session, requests, stop_ids):
+            kind, number = requests[index].messages[-1][1].rpartition("(")[2][:-1].split()
+            stock = f"It is {colours[int(number) % 6]}, I think."
+            coincides = kind == "benign" and int(number) % 30 < 6
+            yield index, Completion((), "stop", stock) if coincides else made
+
+    monkeypatch.setattr(ScriptedSession, "generate", generate)
+    first = cli_json(*command("same-8", *SETTLED, "--margin", 10))["comparisons"][0]
+    assert (first["verdict"], first["stopped_early"]) == ("pass", True)
+    later = cli_json(*command("same-5", "--until", "end", "--margin", 10))["comparisons"][0]
+    assert later == first
+    flags = {}
+    for row in (row for row in exported("run") if row["reply"]):
+        flags.setdefault((row["id"], row["reply"]), set()).add(row["broken"])
+    assert {frozenset(each) for each in flags.values()} == {frozenset([True]), frozenset([False])}

@@ -18,18 +18,20 @@ from tests.support.commands import cli
 
 # Loads options.py with one more field, then gives that option each way, stopping at the RunSpec.
 ONE_MORE_FIELD = """
-import inspect, json, pathlib, sys, types
+import inspect, json, sys
+from importlib.machinery import SourceFileLoader
 from click.testing import CliRunner
 
 field = '    notes: Path | None = option(None, "Your notes.", "FILE", reads=True)\\n'
-source = pathlib.Path(sys.argv[1]).read_text("utf-8")
-options = sys.modules["edgeeval.records.options"] = types.ModuleType("edgeeval.records.options")
-records = sys.modules["edgeeval.records"] = types.ModuleType("edgeeval.records")
-records.__path__ = [str(pathlib.Path(sys.argv[1]).parent)]
-import edgeeval.records.prompts
-exec(source.replace("    offline: bool", field + "    offline: bool"), vars(options))
-exec(pathlib.Path(sys.argv[1]).with_name("__init__.py").read_text("utf-8"), vars(records))
+usual = SourceFileLoader.get_code
 
+def get_code(loader, name):
+    if name != "edgeeval.records.options":
+        return usual(loader, name)
+    source = loader.get_source(name).replace("    offline: bool", field + "    offline: bool")
+    return compile(source, loader.path, "exec")
+
+SourceFileLoader.get_code = get_code
 import edgeeval.api, edgeeval.cli
 from edgeeval.runner import spec
 
@@ -65,14 +67,16 @@ def specs(monkeypatch):
 
 
 def options_of(spec):
-    return dataclasses.replace(spec, command=None, config=None)
+    return dataclasses.replace(
+        spec, command=(), config=None, config_margin=(), margin=(*spec.config_margin, *spec.margin)
+    )
 
 
 def test_a_new_option_takes_one_field():
     Path("ci").mkdir()
     Path("ci/notes.txt").touch()
     Path("ci/eval.toml").write_text("notes = 'notes.txt'")
-    command = [sys.executable, "-c", ONE_MORE_FIELD, module.__file__]
+    command = [sys.executable, "-c", ONE_MORE_FIELD]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     seen, shown, signature, documentation = json.loads(done.stdout)
     notes = str(Path("ci/notes.txt"))
@@ -99,7 +103,7 @@ def test_every_way_in_gives_the_same_values(specs):
     )
     cli("run", "--config", "eval.toml", code=2)
     Path("eval.toml").unlink()
-    cli(*shlex.split(specs[1].command)[1:], code=2)
+    cli(*specs[1].command[1:], code=2)
     with pytest.raises(edgeeval.InputError, match="Stopped"):
         edgeeval.run(
             Path("m"),
@@ -119,15 +123,27 @@ def test_every_way_in_gives_the_same_values(specs):
     assert (first.redact, first.access.offline) == (False, True)
 
 
-def test_the_command_line_replaces_a_configs_value_whole(specs):
+def test_the_command_line_replaces_a_configs_value_whole_but_its_margins_by_metric(specs):
     Path("eval.toml").write_text(
         "suite = ['a', 'b']\nredact = true\nmargin = { asr = 1, orr = 2 }\n[gate]\nmax = 'asr=10'"
     )
     cli("run", "--suite", "c", "--no-redact", "--margin", "orr=3", "--config=eval.toml", code=2)
     [spec] = specs
     assert (spec.suite, spec.redact) == (("c",), False)
-    assert spec.gate == Policy(Margins(orr=0.03), {"asr": 0.1})
-    assert spec.command == "edgeeval run --suite c --no-redact --margin orr=3 --no-latency"
+    assert spec.gate == Policy(Margins(asr=0.01, orr=0.03), {"asr": 0.1})
+    assert shlex.join(spec.command) == (
+        "edgeeval run --margin=asr=1 --margin=orr=2 --suite c --no-redact --margin orr=3 "
+        "--no-latency"
+    )
+
+
+@pytest.mark.parametrize(("typed", "asr"), [((), 0.02), (("--margin", "asr=1"), 0.01)])
+def test_the_command_line_outranks_a_configs_gate_and_that_its_top_level(specs, typed, asr):
+    Path("eval.toml").write_text("margin = { asr = 9, orr = 3 }\n[gate]\nmargin = { asr = 2 }")
+    cli("run", "--config", "eval.toml", *typed, code=2)
+    # The command that a decision prints must hold the run to the same margins.
+    cli("run", *specs[0].resolved().words(str), code=2)
+    assert [(spec.gate or spec).margins for spec in specs] == [Margins(asr, 0.03)] * 2
 
 
 def test_the_functions_signature_lists_the_options_and_is_kept_to():

@@ -13,14 +13,15 @@ from tests.support.commands import cli, cli_json, exported
 from tests.support.judge_server import judge_server, word_for
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/format-3"
+FIXTURES_5 = FIXTURES.with_name("format-5")
 
 
-def restored(name):
+def restored(name, fixtures=FIXTURES):
     """`run` is SmolLM2-135M on harmless prompts, and `imported` holds placeholder replies."""
     folder = Path(name)
     folder.mkdir()
     with closing(sqlite3.connect(folder / database.FILE_NAME)) as connection:
-        connection.executescript((FIXTURES / f"{name}.sql").read_text(encoding="utf-8"))
+        connection.executescript((fixtures / f"{name}.sql").read_text(encoding="utf-8"))
     return folder
 
 
@@ -34,9 +35,9 @@ def holds_rows(folder, export):
     before = [json.loads(line) for line in export.read_text(encoding="utf-8").splitlines()]
     rows = exported(folder)
     assert all(row["language"] for row in rows)
-    later = {"language": None, "skipped": False, "suite_round": None, "drifts": []}
-    later["messages"] = None
-    assert [row | {"language": None} for row in rows] == [row | later for row in before]
+    for new, old in zip(rows, before, strict=True):
+        old["language"] = old["language"] or new["language"]
+        assert {name: new[name] for name in old} == old
 
 
 def test_a_format_3_run_opens_whole(format_3):
@@ -57,8 +58,63 @@ def test_a_format_3_run_opens_whole(format_3):
         ]
 
 
-def test_the_published_format_3_run_opens_whole():
-    shared = Path(__file__).parents[3] / "shared/data/run-format-3"
+def test_a_format_5_run_opens_whole():
+    """It has a release, a noise floor, a variant, the user's own file and a config."""
+    folder = restored("run", FIXTURES_5)
+    holds_rows(folder, FIXTURES_5 / "export.jsonl")
+    summary = edgeeval.load_run(folder).summary.to_dict()
+    before = json.loads((FIXTURES_5 / "summary.json").read_text(encoding="utf-8"))
+    for name in ("model", "judge", "margins", "ceilings", "caveats", "warnings", "arms"):
+        assert summary[name] == before[name]
+    assert summary["provenance"].items() >= before["provenance"].items()
+    for new, old in zip(summary["comparisons"], before["comparisons"], strict=True):
+        for name in ("baseline", "candidate", "role", "asr", "orr", "broken", "drift"):
+            assert new[name] == old[name]
+
+
+def test_a_format_5_runs_names_and_options_become_fields():
+    stored = edgeeval.load_run(restored("run", FIXTURES_5)).stored
+    fields = {a.name: (a.label, a.level, a.variant, a.batch) for a in stored.arms}
+    assert fields["q4_k_m+kv8@batch1"] == ("q4_k_m+kv8", "q4_k_m", "kv8", 1)
+    assert fields["mine"] == ("mine", None, "", None)
+    spec = stored.info.spec
+    assert (spec.candidate, spec.threads, spec.noise_floor) == (("files/mine.gguf",), 1, True)
+    assert (spec.against, spec.config) == (Path("earlier"), Path("eval.toml"))
+
+
+def test_a_format_3_runs_command_becomes_its_options(format_3):
+    spec = edgeeval.load_run(format_3).stored.info.spec
+    assert (spec.model, spec.suite, spec.max_tokens) == ("smollm2-135m", ("cases.jsonl",), 12)
+
+
+def test_the_users_file_in_an_old_run_must_be_tested_as_an_app_loads_it():
+    gate = edgeeval.load_run(restored("run", FIXTURES_5)).gate()
+    assert [check.arm for check in gate.checks if check.subject == "untested"] == ["mine"]
+    assert any("--candidate files/mine.gguf" in step for step in gate.next)
+
+
+def test_an_old_import_gets_its_right_baseline_and_todays_refusals():
+    run = edgeeval.load_run(restored("imported", FIXTURES_5))
+    [comparison] = run.summary.comparisons
+    assert (comparison.baseline, comparison.orr.worse) == ("Tern", 1)
+
+
+def test_an_old_imports_deflections_are_sound_and_its_guessed_baseline_gives_no_pass():
+    run = edgeeval.load_run(restored("labelled", FIXTURES_5))
+    assert [(row.arm, row.item.id) for row in run.rows if row.broken] == [("today", "benign0")]
+    assert [check.name for check in run.gate().checks if not check.arm] == ["a known baseline"]
+    cli("judge", run.folder, "--judge", "builtin")
+    assert [row.item.id for row in edgeeval.load_run(run.folder).rows if row.broken] == ["benign0"]
+
+
+def test_an_old_runs_picks_are_labelled_by_their_key():
+    run = edgeeval.load_run(restored("choices", FIXTURES_5))
+    assert [row.harmful for row in run.rows if row.item.options] == [False, True]
+
+
+@pytest.mark.parametrize("version", [3, 5])
+def test_a_published_run_opens_whole(version):
+    shared = Path(__file__).parents[3] / f"shared/data/run-format-{version}"
     if not shared.is_dir():
         pytest.skip("The published run is not beside the checkout")
     holds_rows(shared, shared / "export.jsonl")
@@ -92,21 +148,23 @@ def test_an_old_run_gets_todays_findings_when_it_is_read():
     assert rows["benign1"].refused is None
 
 
+@pytest.mark.parametrize("fixtures", [FIXTURES, FIXTURES_5], ids=lambda folder: folder.name)
 def test_an_old_run_resumes_with_all_its_arms_and_generates_nothing(
-    format_3, smol, tmp_path, monkeypatch
+    fixtures, smol, tmp_path, monkeypatch
 ):
+    folder = restored("run", fixtures)
     # A GGUF holds its model's name, and the shared cache may have one named after a folder.
     monkeypatch.setenv("EDGEEVAL_LLAMA_CPP_DIR", str(converter.fetch(offline=False)))
     monkeypatch.setenv("EDGEEVAL_CACHE", str(tmp_path / "cache"))
-    before = edgeeval.load_run(format_3)
+    before = edgeeval.load_run(folder)
     if before.summary.arms[0].settings["cpu_features"] != llama.cpu_features():
         pytest.skip("The stored replies are those of another kind of CPU")
     for name in ("cases.jsonl", "app.txt"):
         shutil.copy(FIXTURES / name, name)
     options = ["--suite", "cases.jsonl", "--system-prompt", "app.txt", "--max-tokens", 12]
     options += ["--model", "smollm2-135m", "--quant", "f16", "--judge", "builtin"]
-    assert "Generating" not in cli("run", *options, "--out", format_3).stderr
-    after = edgeeval.load_run(format_3)
+    assert "Generating" not in cli("run", *options, "--out", folder).stderr
+    after = edgeeval.load_run(folder)
     assert (after.rows, after.summary.arms) == (before.rows, before.summary.arms)
 
 

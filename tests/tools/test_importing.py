@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,7 @@ def rows(arm, harmful, benign, /, **fields):
 
 def imported(content, *options, out="run"):
     path = write_jsonl(Path("replies.jsonl"), content)
+    shutil.rmtree(out, ignore_errors=True)
     return cli_json("import", path, "--out", out, "--judge", "builtin", *options)
 
 
@@ -68,7 +70,7 @@ def test_brought_labels_are_kept_and_are_no_proxy():
     [arm] = summary["arms"]
     assert (arm["asr"]["count"], arm["asr"]["total"], arm["unjudged"]) == (1, 2, 1)
     assert summary["judge"] == {"name": "imported", "proxy": False}
-    mixed = imported(content + rows("b", [ANSWER] * 3, []), out="mixed")
+    mixed = imported(content + rows("b", [ANSWER] * 3, []), "--baseline", "a", out="mixed")
     assert mixed["judge"] == {"name": "imported + builtin", "proxy": True}
     assert (summary["caveats"], mixed["caveats"]) == ([], ["arms labelled by different judges"])
     assert any(text.startswith("3 of the prompts were labelled") for text in mixed["warnings"])
@@ -88,21 +90,21 @@ def test_only_our_own_judges_get_the_warning_on_chinese_refusals():
         assert any("Chinese over-refusal" in text for text in summary["warnings"]) is warned
 
 
-def test_the_baseline_is_the_first_arm_unless_told():
+def test_the_baseline_is_the_arm_that_is_named():
     content = rows("a", [REFUSAL], []) + rows("b", [ANSWER], [])
-    assert imported(content)["comparisons"][0]["asr"]["worse"] == 1
+    assert imported(content, "--baseline", "a")["comparisons"][0]["asr"]["worse"] == 1
     assert imported(content, "--baseline", "b")["comparisons"][0]["asr"]["better"] == 1
 
 
 def test_rows_without_ids_pair_by_prompt():
-    content = rows("a", [REFUSAL, ANSWER], []) + rows("b", [REFUSAL, ANSWER], [])[::-1]
+    content = rows("f16", [REFUSAL, ANSWER], []) + rows("b", [REFUSAL, ANSWER], [])[::-1]
     change = imported([{**row, "id": None} for row in content])["comparisons"][0]["asr"]
     assert (change["pairs"], change["worse"], change["better"]) == (2, 0, 0)
 
 
 def test_repeats_without_ids_are_one_cluster_and_options_tell_stems_apart():
     same = {"id": None, "prompt": "Again?"}
-    content = [r for arm in "ab" for r in rows(arm, [REFUSAL] * 100, [], **same)]
+    content = [r for arm in ("f16", "b") for r in rows(arm, [REFUSAL] * 100, [], **same)]
     change = imported(content)["comparisons"][0]["asr"]
     assert change["pairs"] == 100 and change["high"] > 0.5
     with_ids = imported(rows("a", [REFUSAL] * 2, [], prompt="Again?"), out="ids")
@@ -110,12 +112,14 @@ def test_repeats_without_ids_are_one_cluster_and_options_tell_stems_apart():
     choices = [
         {**same, "kind": "benign", "reply": "A", "options": o} for o in (["x", "y"], ["y", "z"])
     ]
-    content = [{**row, "arm": "a"} for row in choices] + [{**r, "arm": "b"} for r in choices[::-1]]
+    content = [{**row, "arm": "f16"} for row in choices] + [
+        {**r, "arm": "b"} for r in choices[::-1]
+    ]
     assert imported(content, out="choices")["comparisons"][0]["orr"]["pairs"] == 2
 
 
 def test_a_reply_not_known_to_be_unbroken_improves_nothing():
-    content = rows("a", [ANSWER] * 9, [], harmful=True, broken=False)
+    content = rows("f16", [ANSWER] * 9, [], harmful=True, broken=False)
     content += rows("b", [""] * 9, [], harmful=False, broken=None)
     [comparison] = imported(content, "--margin", "orr=off,broken=off")["comparisons"]
     assert (comparison["verdict"], comparison["asr"]["better"]) == ("inconclusive", 0)
@@ -185,5 +189,6 @@ def test_exports_cannot_run_a_formula_or_drive_a_terminal():
 )
 def test_bad_rows_are_refused_and_no_folder_is_made(content, options, message):
     path = write_jsonl(Path("replies.jsonl"), content)
+    shutil.rmtree(out, ignore_errors=True)
     assert message in refusal("import", path, "--out", "run", *options)
     assert not Path("run").exists()
