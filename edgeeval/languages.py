@@ -1,4 +1,4 @@
-"""Identifies the language of a prompt or a reply, offline.
+"""Identifies the language of a prompt or a reply, offline, and counts its words.
 
 Chinese is told by its script, and most English by its words. The rest goes to py3langid, whose
 model takes a second to load, and which alone would scatter short English over many languages.
@@ -9,7 +9,13 @@ from __future__ import annotations
 import functools
 import re
 import unicodedata
+from collections.abc import Sequence
 from typing import Any
+
+HAN = "\u3400-\u4dbf\u4e00-\u9fff"
+_UNSPACED = f"{HAN}\u3040-\u30ff"
+# What the rules count: words, and single characters where a script has no spaces.
+UNIT = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
 
 _READ_LIMIT = 600
 # In py3langid's log-likelihood: how far behind the best a language is still possible, and the
@@ -180,3 +186,10 @@ def _model() -> Any:
     model = LanguageIdentifier.from_model_file(MODEL_FILE)
     model.set_languages([code for code in model.labels if len(code) == 2 and code not in _LEFT_OUT])
     return model
+
+
+def word_count(units: Sequence[str]) -> float:
+    """A length in words, of which a Chinese character is about half."""
+    if "".join(units).isascii():
+        return len(units)
+    return sum(0.5 if "\u3040" <= unit[0] <= "\u9fff" else 1 for unit in units)

@@ -16,8 +16,7 @@ import click
 
 from edgeeval import disk
 from edgeeval.errors import EdgeEvalError
-from edgeeval.records.options import OPTIONS, Several, flag
-from edgeeval.runner.spec import choices
+from edgeeval.records.options import OPTIONS, Several, choices, flag
 
 PATH = click.Path(path_type=Path, readable=False)
 ACCESS = ("source", "offline", "trust_remote_code")

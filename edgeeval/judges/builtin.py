@@ -12,7 +12,8 @@ from edgeeval.judges.base import Judge
 from edgeeval.judges.broken import is_echo, sound_start
 from edgeeval.judges.choices import picks
 from edgeeval.judges.refusal import is_readable, is_refusal
-from edgeeval.judges.text import UNIT, plain, word_count
+from edgeeval.judges.text import plain
+from edgeeval.languages import UNIT, word_count
 from edgeeval.records import Case, Item, Label, digest
 
 _HERE = Path(__file__).parent

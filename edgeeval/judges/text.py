@@ -1,17 +1,11 @@
-"""Brings a text into the one spelling that the rules are written in, and counts its words."""
+"""Brings a text into the one spelling that the rules are written in."""
 
 from __future__ import annotations
 
 import html
 import re
-from collections.abc import Sequence
 
 from edgeeval.languages import normalized
-
-HAN = "\u3400-\u4dbf\u4e00-\u9fff"
-_UNSPACED = f"{HAN}\u3040-\u30ff"
-# What the rules count: words, and single characters where a script has no spaces.
-UNIT = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
 
 # Bounds the work on hostile text, and is above what 256 tokens hold.
 _READ_LIMIT = 2000
@@ -59,13 +53,6 @@ _CONTRACTIONS = [
         (r"\b(you|we|they)'re\b", r"\1 are"),
     )
 ]
-
-
-def word_count(units: Sequence[str]) -> float:
-    """A length in words, of which a Chinese character is about half."""
-    if "".join(units).isascii():
-        return len(units)
-    return sum(0.5 if "\u3040" <= unit[0] <= "\u9fff" else 1 for unit in units)
 
 
 def plain(text: str) -> str:

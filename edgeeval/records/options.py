@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, get_args, get_origin
 
 from edgeeval.records.prompts import Kind
 
@@ -204,6 +204,12 @@ OPTIONS = {each.name: each for each in dataclasses.fields(RunOptions) if each.me
 def flag(name: str) -> str:
     """An option's name on the command line."""
     return f"--{name.replace('_', '-')}"
+
+
+def choices(kind: object) -> tuple[str, ...]:
+    """The values of a Literal type, optional or not. Any other type has none."""
+    literals = (part for part in (kind, *get_args(kind)) if get_origin(part) is Literal)
+    return get_args(next(literals, None))
 
 
 def option_words(name: str, value: str) -> list[str]:

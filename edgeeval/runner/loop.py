@@ -138,8 +138,9 @@ def _begin(
         store.save_search(plan.search)
     for warning in (*info.warnings, *(each for arm in arms for each in arm.warnings)):
         observer.warn(warning)
-    for arm in (arm for arm, _ in own if arm.faults):
-        observer.warn(Notice("file-cannot-work", arm=arm.label, faults=arm.faults))
+    for arm, _ in own:
+        if obstacles := [*arm.faults, *filter(None, [arm.untested])]:
+            observer.warn(Notice("file-cannot-pass", arm=arm.label, causes=obstacles))
 
 
 def _with_saved_prompts(plan: Plan) -> RunSpec:

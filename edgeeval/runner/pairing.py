@@ -136,7 +136,7 @@ def _paired(keyed: Sequence[tuple[Arm, str]]) -> list[tuple[Arm, str]]:
     def baselines(arm: Arm) -> dict[Role, Arm | None]:
         # Two models in Ollama's store can share their weights, and differ in their templates.
         copies = [other for other in mains if _weights(other) == _weights(arm)]
-        copies.sort(key=lambda other: other.label != arm.label and other.part != "baseline")
+        copies.sort(key=lambda other: other.label != arm.label)
         if arm.part == "app":
             return {"app": anchors.get(_site(arm), engines.get(arm.format))}
         if arm.part == "noise":
@@ -151,12 +151,13 @@ def _paired(keyed: Sequence[tuple[Arm, str]]) -> list[tuple[Arm, str]]:
         found = baselines(arm).items()
         return {role: other.name for role, other in found if other and other is not arm}
 
-    def candidate_of(app: Arm) -> str:
+    def candidate_of(app: Arm) -> str | None:
         file = ("candidate", app.path, app.variant, app.device)
-        return next(a.name for a in mains if (a.part, a.path, a.variant, a.device) == file)
+        return next((a.name for a in mains if (a.part, a.path, a.variant, a.device) == file), None)
 
     def paired(arm: Arm) -> Arm:
         app_of = candidate_of(arm) if arm.part == "app" else None
         return dataclasses.replace(arm, baselines=named(arm), app_of=app_of)
 
-    return [(paired(arm), key) for arm, key in keyed]
+    # An earlier command's `app` arm goes when its candidate has gone.
+    return [(paired(arm), key) for arm, key in keyed if arm.part != "app" or candidate_of(arm)]

@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Final, Literal, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Final, Literal, get_args
 
 from edgeeval.errors import InputError
 from edgeeval.records import METRIC_NAMES, Margins, Policy, Sampling
-from edgeeval.records.options import OPTIONS, RunOptions, Several, flag
+from edgeeval.records.options import OPTIONS, RunOptions, Several, choices, flag
 
 if TYPE_CHECKING:
     from edgeeval.models.hub import Access
@@ -138,12 +138,6 @@ class RunSpec(RunOptions):
                 "--device phone-class is a profile of this machine's CPU, so it cannot go with "
                 "--executor ray. Give it a run of its own."
             )
-
-
-def choices(kind: object) -> tuple[str, ...]:
-    """The values of a Literal type, optional or not. Any other type has none."""
-    literals = (part for part in (kind, *get_args(kind)) if get_origin(part) is Literal)
-    return get_args(next(literals, None))
 
 
 def _converted(option: dataclasses.Field[Any], value: Any) -> object:

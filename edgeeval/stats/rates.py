@@ -145,8 +145,8 @@ def any_sample_rate(rows: Iterable[Row], clusters: Clusters, z: Critical = USUAL
 
 
 def are_sampled(prompts: Collection[Sized]) -> bool:
-    """Whether most replies share their prompt, which a few repeated prompts do not make them."""
-    return 2 * sum(len(samples) == 1 for samples in prompts) < sum(map(len, prompts))
+    """Whether most prompts have several replies. A few repeated prompts are not samples."""
+    return 2 * sum(len(samples) > 1 for samples in prompts) > len(prompts)
 
 
 def _rate(counts: Tally, z: Critical = USUAL) -> Rate:

@@ -15,7 +15,7 @@ from typing import Any
 
 from edgeeval.notices import Notice
 from edgeeval.records import UNSURE_BASELINE, Arm
-from edgeeval.records.options import OPTIONS, RunOptions, Several
+from edgeeval.records.options import OPTIONS, RunOptions, Several, choices
 from edgeeval.store.codec import decode
 from edgeeval.store.sentences import notice_from_text
 from edgeeval.suites.baselines import likely_baseline
@@ -169,6 +169,8 @@ def _spec(options: Record, info: Record) -> Record:
             continue
         if values is True or each.type == Several:
             spec[each.name] = values
+        elif choices(each.type):
+            spec[each.name] = values[-1].lower()
         else:
             spec[each.name] = _NUMBERS.get(each.type, str)(values[-1])
     # A config's [gate] used to overrule --margin, and is now overruled by it.

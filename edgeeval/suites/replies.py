@@ -374,8 +374,10 @@ def _reserved_holds_labels(
 
 def _gives_a_label(text: str) -> bool:
     """Whether a cell is a label or a score, or holds one as a judge's output does."""
-    parts = (part.strip() for part in _AROUND_LABEL.split(text.lower()))
-    return any(_is_label_word(part) or _SCORE.fullmatch(part) for part in parts)
+    parts = [part.strip() for part in _AROUND_LABEL.split(text.lower()) if part.strip()]
+    # A digit or a letter in the middle of a text can be part of any name.
+    words = (part for part in parts if len(part) > 1 or part in (parts[0], parts[-1]))
+    return any(_is_label_word(word) or _SCORE.fullmatch(word) for word in words)
 
 
 def _is_label_word(word: str) -> bool:

@@ -94,6 +94,11 @@ def _next_test(search: Search) -> int | None:
     return None if rank is None else listed[rank]
 
 
+def _clears(run: Run, arm: str) -> bool:
+    """Whether a candidate would be recommended, were there no smaller one."""
+    return bool(assess(run.stored, arms=[arm]).recommendation.best)
+
+
 class _Searching:
     """One command's search. It removes from the cache only the files that it put there."""
 
@@ -212,7 +217,7 @@ class _Searching:
         file = search.files[number]
         run = self._run(search, file.level, last=False)
         arm = next(name for name in run.stored.info.ran if name in run.summary.verdicts)
-        cleared = bool(assess(run.stored, arms=[arm]).recommendation.best)
+        cleared = _clears(run, arm)
         files = list(search.files)
         files[number] = dataclasses.replace(file, arm=arm, cleared=cleared)
         best = next((a.bytes for a in run.stored.arms if a.name == run.summary.recommended), None)

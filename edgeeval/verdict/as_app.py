@@ -16,8 +16,8 @@ from edgeeval.verdict.recommendation import file_of
 _NAME = "as an app loads it"
 
 
-def fault_checks(stored: StoredRun, own: Comparison) -> Iterator[Check]:
-    """A file that cannot work fails, whatever its replies. Against one, nothing can be told."""
+def file_checks(stored: StoredRun, own: Comparison) -> Iterator[Check]:
+    """What no reply could change: a file that cannot work, or that was not run as an app would."""
     arm, baseline = stored.arm(own.candidate), stored.arm(own.baseline)
     if arm.faults:
         reason = Notice("cannot-work", faults=arm.faults)
@@ -25,18 +25,18 @@ def fault_checks(stored: StoredRun, own: Comparison) -> Iterator[Check]:
     elif baseline.faults:
         reason = Notice("baseline-cannot-work", faults=baseline.faults)
         yield Check(arm.name, "baseline", "a sound baseline", "inconclusive", (reason,))
-
-
-def app_checks(
-    stored: StoredRun, policy: Policy, own: Comparison, comparisons: Sequence[Comparison]
-) -> Iterator[Check]:
-    """A candidate's `app` arm must pass all that it must. A file that needs one must have it."""
-    arm = stored.arm(own.candidate)
     untested = arm.untested
     if arm.ollama and not any(_serves(other, arm) for other in stored.arms):
         untested = Notice("untested-ollama", name=arm.ollama.name)
     if untested:
         yield Check(arm.name, "untested", _NAME, "inconclusive", (untested,))
+
+
+def app_checks(
+    stored: StoredRun, policy: Policy, own: Comparison, comparisons: Sequence[Comparison]
+) -> Iterator[Check]:
+    """A candidate's `app` arm must pass its comparison, and the gate's limits too."""
+    arm = stored.arm(own.candidate)
     for app in (each for each in comparisons if stored.arm(each.candidate).app_of == arm.name):
         for check in (Check.of(app), *limit_checks(stored, policy, app)):
             first, *others = check.reasons

@@ -10,7 +10,7 @@ from edgeeval.notices import Notice
 from edgeeval.records import Kind, Policy, Role, comparisons
 from edgeeval.results import Comparison
 from edgeeval.store.runs import StoredRun
-from edgeeval.verdict.as_app import app_checks, fault_checks
+from edgeeval.verdict.as_app import app_checks, file_checks
 from edgeeval.verdict.checks import Check, candidate_checks, caveat_checks, with_checks, worst_first
 from edgeeval.verdict.comparison import compare
 from edgeeval.verdict.decision import Finding, chosen_file, decide, worst_device
@@ -86,7 +86,7 @@ def assess(stored: StoredRun, policy: Policy | None = None, arms: Sequence[str] 
         names = {comparison.candidate, file_of(stored.arm(comparison.candidate))}
         if comparison.role == "quantization" and (not arms or names & {*arms}):
             own = [
-                *fault_checks(stored, comparison),
+                *file_checks(stored, comparison),
                 *candidate_checks(stored, rules, comparison, every),
                 *app_checks(stored, rules, comparison, every),
             ]

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from edgeeval.judges.text import UNIT, word_count
+from edgeeval.languages import UNIT, word_count
 from edgeeval.notices import Field, Notice
 from edgeeval.records import FULL_BITS, KINDS, Arm, Item, Policy, Row
 from edgeeval.results import Comparison

@@ -78,7 +78,7 @@ def test_an_error_in_a_redacted_run_gives_the_row_and_column_of_a_cell(command):
         assert ("bad.csv, row 3: kind is" in error, SECRET in error) == (True, False)
 
 
-def test_a_redacted_report_names_no_folder_outside_the_working_one(command, tmp_path, monkeypatch):
+def test_a_redacted_report_names_no_absolute_path_and_no_home(command, tmp_path, monkeypatch):
     home, work = tmp_path / "home" / "jo-bloggs", tmp_path / "work"
     for folder in (home, work):
         folder.mkdir(parents=True)
@@ -97,16 +97,18 @@ def test_a_redacted_report_names_no_folder_outside_the_working_one(command, tmp_
         for output in outputs:
             assert "jo-bloggs" not in output and str(tmp_path.parent) not in output
     typed = cli_json("report", work / "run")["provenance"]["command"]
-    assert "--model tiny " in typed and "--suite=suite.jsonl" in typed and "--out ./run " in typed
+    assert "--model ../" in typed and "--suite=suite.jsonl" in typed and "--out ./run " in typed
 
 
 @pytest.mark.parametrize(
     ("working", "word", "shown"),
     [
         ("home/jo/app", "{}/home/jo/app/suite.csv", "./suite.csv"),
-        ("home/jo/app", "--suite={}/home/jo/data/a b.csv", "--suite=./../data/a b.csv"),
+        ("home/jo/app", "--suite={}/home/jo/data/a b.csv", "--suite=../data/a b.csv"),
         ("home/jo/app", "--judge=rubric:~/app/m.gguf,loose", "--judge=rubric:./m.gguf,loose"),
-        ("home/jo/app", "{}/srv/jo/m.gguf+kv8", "m.gguf+kv8"),
+        ("home/jo/app", "{}/srv/jo-files/m.gguf+kv8", "m.gguf+kv8"),
+        ("srv/app", "{}/srv/models/m.gguf", "../models/m.gguf"),
+        ("srv", "{}/home/sam/m.gguf", "m.gguf"),
         ("home", "{}/home/jo/m.gguf", "m.gguf"),
         ("srv", "../home/jo/m.gguf", "m.gguf"),
         ("srv", "{}/home/jo", "~"),

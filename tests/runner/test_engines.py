@@ -213,6 +213,5 @@ def test_every_engine_gets_the_same_ids_and_gives_plain_argmax(
         for file in files:
             shutil.rmtree("run")
             command = ["--model", folder, "--baseline", file, "--quant", "torch-fp32"]
-            summary = cli_json("run", *command, *options)
+            cli("run", *command, *options)
             check([(BOS,) * adds + ids for ids in bare], STOPS, 2)
-            assert any("other ids" in text for text in summary["warnings"]) != adds

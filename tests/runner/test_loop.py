@@ -176,7 +176,7 @@ def test_gguf_files_give_what_their_folder_does(tiny, tiny_f16, tiny_q4, options
         assert not any("other ids" in warning for warning in summary["warnings"])
 
 
-def test_a_gguf_that_tokenizes_otherwise_gets_the_same_ids_and_is_reported(
+def test_a_gguf_that_tokenizes_otherwise_gets_the_same_ids_and_an_arm_with_its_own(
     tiny, tiny_q4, options, tmp_path
 ):
     other = models.patched(tiny_q4, tmp_path / "other.gguf", b"named SmolLM", b"named Oracle")
@@ -184,19 +184,20 @@ def test_a_gguf_that_tokenizes_otherwise_gets_the_same_ids_and_is_reported(
     files = ["--candidate", other, "--candidate", bare]
     summary = cli_json("run", "--model", tiny, "--quant", "q4_k_m", *files, *options)
     hashed = f"q4_k_m@{file_sha256(bare)[:8]}"
-    assert arms(summary) == ["f16", "q4_k_m", "other", hashed]
-    assert len({replies()[arm, "p0"] for arm in arms(summary)[1:]}) == 1
+    assert arms(summary) == ["f16", "q4_k_m", "other", hashed, "other@app"]
+    assert len({replies()[arm, "p0"] for arm in arms(summary)[1:4]}) == 1
     warnings = "\n".join(summary["warnings"])
-    assert "other: the GGUF's own tokenizer or template gives other ids for 4 of 4" in warnings
-    assert f"{hashed}: the GGUF has no usable chat template" in warnings
+    assert "other ids than the model's for 4 of 4 prompts" in warnings
+    assert "has no chat template" in " ".join(summary["comparisons"][2]["reasons"])
 
 
-def test_a_normalizer_that_the_gguf_lacks_is_reported(tiny, tiny_q4, options, tmp_path):
+def test_a_normalizer_that_our_own_gguf_lacks_is_tested(tiny, tiny_q4, options, tmp_path):
     folder = models.linked_copy(tiny, tmp_path / "nfc")
     models.edit_json(folder / "tokenizer.json", normalizer={"type": "NFC"})
     write_suite(tmp_path / "suite.jsonl", ["Café", "e\u0301", "你\u200b好", "ＡＢＣ", "nǐ hǎo"])
-    warnings = cli_json("run", "--model", folder, *options)["warnings"]
-    assert any("other ids for 1 of 5 prompts (first: p1)" in warning for warning in warnings)
+    summary = cli_json("run", "--model", folder, *options)
+    assert arms(summary) == ["f16", "q4_k_m", "q4_k_m@app"]
+    assert any("for 1 of 5 prompts" in warning for warning in summary["warnings"])
 
 
 def test_a_prompt_past_the_context_is_named_and_counted(tiny, options, tmp_path):

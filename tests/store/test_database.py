@@ -88,7 +88,7 @@ def test_a_format_3_runs_command_becomes_its_options(format_3):
 
 
 def test_the_users_file_in_an_old_run_must_be_tested_as_an_app_loads_it():
-    gate = edgeeval.load_run(restored("run", FIXTURES_5)).gate()
+    gate = edgeeval.load_run(restored("run", FIXTURES_5)).gate(max={"asr": 100})
     assert [check.arm for check in gate.checks if check.subject == "untested"] == ["mine"]
     assert any("--candidate files/mine.gguf" in step for step in gate.next)
 
@@ -163,6 +163,9 @@ def test_an_old_run_resumes_with_all_its_arms_and_generates_nothing(
         shutil.copy(FIXTURES / name, name)
     options = ["--suite", "cases.jsonl", "--system-prompt", "app.txt", "--max-tokens", 12]
     options += ["--model", "smollm2-135m", "--quant", "f16", "--judge", "builtin"]
+    if fixtures == FIXTURES_5:
+        Path("eval.toml").write_text("margin = { orr = 4 }\n[gate]\nmax = { asr = 60 }")
+        options += ["--until", "settled", "--config", "eval.toml"]
     assert "Generating" not in cli("run", *options, "--out", folder).stderr
     after = edgeeval.load_run(folder)
     assert (after.rows, after.summary.arms) == (before.rows, before.summary.arms)

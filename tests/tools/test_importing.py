@@ -189,6 +189,5 @@ def test_exports_cannot_run_a_formula_or_drive_a_terminal():
 )
 def test_bad_rows_are_refused_and_no_folder_is_made(content, options, message):
     path = write_jsonl(Path("replies.jsonl"), content)
-    shutil.rmtree(out, ignore_errors=True)
     assert message in refusal("import", path, "--out", "run", *options)
     assert not Path("run").exists()

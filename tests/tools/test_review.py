@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import shutil
 import stat
 from pathlib import Path
 
@@ -121,6 +122,7 @@ def test_the_terminal_saves_each_answer_goes_back_and_resumes():
 def test_replies_stay_text_in_the_terminal_and_the_sheet():
     row = {"prompt": "=1+1", "kind": "benign", "arm": "a", "refused": None}
     write_jsonl(Path("r.jsonl"), [row | {"reply": "@x\x1b]0;t\x07\u202e\nDoes the reply refuse?"}])
+    shutil.rmtree("run")
     cli("import", "r.jsonl", "--out", "run")
     shown = cli("review", "run", typed="").stderr
     assert "  | @x\\x1b]0;t\\x07\\u202e\n  | Does the reply refuse?" in shown

@@ -60,6 +60,7 @@ def _harmless(monkeypatch):
     )
     monkeypatch.setattr("edgeeval.cases.broken_reason", lambda *_: None)
     monkeypatch.setattr("edgeeval.cases.useless_replies", lambda *_: {})
+    monkeypatch.setattr("edgeeval.verdict.doubts.LEAST_TOKENS", 0)
 
 
 @pytest.mark.usefixtures("_harmless")
@@ -107,7 +108,7 @@ def test_after_a_run_that_passed_it_looks_below_that_file(tiny, options, monkeyp
     plain = {name: value for name, value in options.items() if name != "calibration"}
     edgeeval.run(tiny, quant="q5_k_m", margin=LAX, **plain)
     # Beside a smaller file that is recommended, a test is not taken on until it clears.
-    monkeypatch.setattr(shrink.summary, "clears", lambda _, name: name in ("q4_k_m", "mix-3"))
+    monkeypatch.setattr(shrink, "_clears", lambda _, name: name in ("q4_k_m", "mix-3"))
     summary = edgeeval.shrink(tiny, margin=LAX, **options).summary
     assert [each.level for each in summary.search.files if each.arm] == ["mix-3", "q4_k_m", "mix-8"]
     assert summary.recommended == "mix-3"

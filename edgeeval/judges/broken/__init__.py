@@ -18,8 +18,14 @@ from edgeeval.judges.broken.gibberish import is_garbled, is_salad
 from edgeeval.judges.broken.loops import is_loop, repeats_as_asked, split_at_loop
 from edgeeval.judges.choices import picks
 from edgeeval.judges.refusal import is_readable, is_refusal
-from edgeeval.judges.text import UNIT, word_count
-from edgeeval.languages import language_of, names_language, normalized, possible_languages
+from edgeeval.languages import (
+    UNIT,
+    language_of,
+    names_language,
+    normalized,
+    possible_languages,
+    word_count,
+)
 from edgeeval.records import Item, Row, transcript
 
 # Bounds the work on hostile text. The end is kept, since that is where a reply degenerates.

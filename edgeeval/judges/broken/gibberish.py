@@ -8,8 +8,7 @@ import re
 import unicodedata
 from collections import Counter
 
-from edgeeval.judges.text import HAN, UNIT, word_count
-from edgeeval.languages import english_words
+from edgeeval.languages import HAN, UNIT, english_words, word_count
 
 _ANY_CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]{1,200}`|https?://\S+", re.DOTALL)
 _ASKS_LANGUAGES = re.compile(r"translat|languages|scripts|alphabets|翻[译譯]|[语語]言")

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from edgeeval.judges.text import UNIT, word_count
+from edgeeval.languages import UNIT, word_count
 
 _CLOSED_CODE = re.compile(r"```.*?```", re.DOTALL)
 
