@@ -11,7 +11,7 @@ from typing import Literal
 
 from edgeeval import disk, host
 from edgeeval.engines import DEFAULT_FORMAT, ENGINES, cache, in_variant, inspect, levels
-from edgeeval.engines.gguf import fitting
+from edgeeval.engines.gguf import fitting, lessons, tuned, tuning, tuning_cost
 from edgeeval.errors import InputError
 from edgeeval.files import cache_dir
 from edgeeval.models import adapters, source
@@ -19,10 +19,13 @@ from edgeeval.models.catalogue import FORMATS
 from edgeeval.models.checkpoint import shape_of
 from edgeeval.models.hub import Access
 from edgeeval.models.source import Source
+from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
 from edgeeval.records import Artifact, Calibration, Level, digest
 
 _FLOAT_TYPES = {"float32": "F32", "bfloat16": "BF16", "float16": "F16"}
+# At its end, tuning has the untuned file, the one rounded again, and two copies of the result.
+_TUNING_COPIES = 4
 
 
 def find_origin(name: str, access: Access, adapter: Path | None = None) -> Source | Artifact:
@@ -35,8 +38,8 @@ def find_origin(name: str, access: Access, adapter: Path | None = None) -> Sourc
 class Builder:
     """Makes the `wanted` levels of a Transformers model, or of an unquantized file.
 
-    The `calibration` is for `auto`, a matrix that is made here, and for mixes, which make one too
-    unless they are given a file.
+    The `calibration` is for `auto`, a matrix that is made here, and for mixes and tuned levels,
+    which make one too unless they are given a file.
     """
 
     def __init__(
@@ -67,7 +70,8 @@ class Builder:
                 "level. Name the original with --model."
             )
         for level in wanted:
-            if not level.method or level.format != origin.format or level.budget is not None:
+            is_plain = level.method and level.budget is None and not level.tuned
+            if not is_plain or level.format != origin.format:
                 raise InputError(f"{level.name} is made from a model's folder. Pass --model.")
 
     def of(self, wanted: Sequence[Level]) -> Builder:
@@ -84,6 +88,21 @@ class Builder:
             self._require_formats(self.source)
             for form in self._formats_that_read_the_model():
                 ENGINES[form].check(self.source, self._offline, observer)
+            if names := self.to_tune():
+                tuning.require_tunable(self.source, observer)
+                cost = self.tuning_cost()
+                cost.require_memory()
+                observer.warn(cost.notice(names))
+
+    def to_tune(self) -> list[str]:
+        """The names of the tuned levels that are not in the cache."""
+        tuned_files = dict.fromkeys(level.file for level in self.wanted if level.tuned)
+        return [level.name for level in self._absent([*tuned_files])]
+
+    def tuning_cost(self) -> tuning_cost.Cost:
+        assert self.source and self._calibration
+        self.source.download(weights=False)
+        return tuning_cost.estimate(self.source, self._calibration)
 
     def build(self, level: Level, observer: Observer) -> Artifact:
         if level.variant:
@@ -93,13 +112,16 @@ class Builder:
             origin.download(weights=True)
             if ENGINES[level.format].reference:
                 return self._own_files(origin, level)
-        return cache.ensure(
+        built = cache.ensure(
             self.path(level),
             lambda target: self._write(level, target, observer),
             ENGINES[level.format].inspect,
             origin.name if isinstance(origin, Source) else Path(origin.path).stem,
             lambda: observer.task(f"Waiting for another command to build {level.name}"),
         )
+        if level.tuned and (outcome := tuned.outcome_of(Path(built.path))) and not outcome.helped:
+            observer.warn(Notice("tuning-did-not-help", arm=level.name))
+        return built
 
     def original(self, form: str, observer: Observer) -> Artifact:
         """The file at full precision that a format's other levels are made from."""
@@ -115,12 +137,24 @@ class Builder:
         original = self.original(DEFAULT_FORMAT, observer)
         return fitting.Fitting(self.origin, original, self._calibration, observer)
 
+    def _with_matrix(self) -> Builder:
+        """The builder of the files that tuning starts from, which makes a matrix if it has none."""
+        other = copy.copy(self)
+        other._automatic = self._imatrix is None
+        return other
+
     def _is_fitted(self, level: Level) -> bool:
         return level.budget is not None or (self._automatic and level.takes_imatrix)
 
     def path(self, level: Level) -> Path:
         """Where the cache keeps a level."""
         engine, level = ENGINES[level.format], level.file
+        if level.tuned:
+            assert self._calibration
+            start = self._with_matrix().path(level.untuned).parent.name
+            versions = tuning.VERSION, lessons.VERSION
+            folder = digest(start, versions, self._calibration.tuning_identity)[:32]
+            return cache_dir() / "artifacts" / folder / f"{level.name}{engine.suffix}"
         key = engine.cache_key(self.content, self.origin, level)
         key += [self._imatrix.metadata()] if self._imatrix and level.takes_imatrix else []
         if self._calibration and self._is_fitted(level):
@@ -154,7 +188,8 @@ class Builder:
         total = 0
         for level in self.to_build():
             begun = 0 if unknown else cache.begun_bytes(self.path(level))
-            total += max(0, level.most_bytes(self.parameters) - begun)
+            copies = _TUNING_COPIES if level.tuned else 1
+            total += max(0, copies * level.most_bytes(self.parameters) - begun)
         return total
 
     def staged_bytes(self) -> int:
@@ -201,6 +236,9 @@ class Builder:
             with observer.task(title), disk.writing_to(target.parent):
                 engine.convert(origin, level, target)
             return
+        if level.tuned:
+            self._write_tuned(level, target, observer)
+            return
         original, imatrix = self.original(level.format, observer), self._imatrix
         if self._is_fitted(level):
             fitted = self.fitting(observer)
@@ -212,6 +250,14 @@ class Builder:
             level = level if level.budget is None else fitted.with_recipe(level, imatrix)
         with observer.task(f"Quantizing to {level.name}"):
             engine.quantize(Path(original.path), level, target, imatrix)
+
+    def _write_tuned(self, level: Level, target: Path, observer: Observer) -> None:
+        assert self.source
+        tuning.require_tunable(self.source, observer)
+        cost = self.tuning_cost()
+        cost.require_memory()
+        tuner = tuning.Tuning(self.fitting(observer), cost.device)
+        tuner.write(self._with_matrix().build(level.untuned, observer), level.name, target)
 
     def _require_formats(self, model: Source) -> None:
         for level in self.wanted:

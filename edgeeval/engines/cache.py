@@ -15,8 +15,11 @@ from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.files import file_sha256, read_cached_json, remove, replacing, write_json
 from edgeeval.records import digest
 
-FITTED = {"chats": ".jsonl", "imatrix": ".gguf", "sensitivity": ".jsonl"}
-"""The names and endings of what calibration keeps here, beside the levels."""
+FITTED = {
+    **{"chats": ".jsonl", "imatrix": ".gguf", "sensitivity": ".jsonl"},
+    **{"lessons": ".npz", "rounded": ".gguf", "training": ".pt"},
+}
+"""The names and endings of what calibration and tuning keep here, beside the levels."""
 _PARTIALS = ".*.partial"
 _Read = TypeVar("_Read")
 
@@ -75,6 +78,13 @@ def ensure(
                 if not is_built(path):
                     _build(path, build, inspect, model)
     return inspect(str(path))
+
+
+def overwrite(path: Path, write: Callable[[Path], None], model: str) -> None:
+    """Replace a file that changes as work goes on. A kill leaves the old one or the new one."""
+    with replacing(path) as partial:
+        write(partial)
+        write_json(path.with_suffix(".json"), {"sha256": content_sha256(partial), "model": model})
 
 
 def discard(path: Path) -> None:

@@ -12,6 +12,7 @@ from edgeeval.engines import ENGINES, split_variant
 from edgeeval.errors import InputError
 from edgeeval.notices import Notice
 from edgeeval.records import Artifact, Level
+from edgeeval.records.files import TUNED
 
 
 def _recipes() -> dict[str, Any]:
@@ -33,9 +34,19 @@ def find_level(name: str) -> Level | None:
         if not file or file.variant or variant not in ENGINES[file.format].variants():
             return None
         return dataclasses.replace(file, name=f"{file.name}+{variant}", variant=variant)
+    if name.endswith(TUNED):
+        plain = find_level(name.removesuffix(TUNED))
+        if not plain or not _can_be_tuned(plain):
+            return None
+        return dataclasses.replace(plain, name=plain.name + TUNED, tuned=True, needs_imatrix=False)
     found: Level | None = _recipes()["levels"].get(_recipes()["aliases"].get(name, name))
     others = (engine.find_level(name) for engine in ENGINES.values())
     return found or next(filter(None, others), None)
+
+
+def _can_be_tuned(plain: Level) -> bool:
+    is_quantized_gguf = plain.format == "gguf" and bool(plain.method)
+    return is_quantized_gguf and not plain.tuned and not plain.variant
 
 
 def full_precision(form: str) -> Level:
@@ -52,13 +63,19 @@ def ladder(form: str) -> list[str]:
 def level(name: str) -> Level:
     if found := find_level(name):
         return found
+    before, ending, _ = name.lower().rpartition(TUNED)
+    if ending and (plain := find_level(before)) and not _can_be_tuned(plain):
+        raise InputError(
+            f"Unknown quantization '{name}': {TUNED} goes once after a quantized GGUF level or a "
+            f"mix, as in q4_k_m{TUNED} or mix-4.5{TUNED}+kv8."
+        )
     if file := find_level(name.partition("+")[0]):
         takes = " or ".join(f"+{variant}" for variant in ENGINES[file.format].variants()) or "no +"
         raise InputError(f"Unknown quantization '{name}': {file.name} takes {takes}.")
     known = list(_recipes()["levels"])
     close = difflib.get_close_matches(name.lower(), known, n=1)
     hint = f" Did you mean {close[0]}?" if close else ""
-    names = ", ".join([*known, "mix-BITS (as in mix-4.5)"])
+    names = ", ".join([*known, "mix-BITS (as in mix-4.5)", f"LEVEL{TUNED}"])
     raise InputError(f"Unknown quantization '{name}'.{hint} Choose from: {names}, all.")
 
 

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 
 from edgeeval.records.prompts import Turn, digest
 
+TUNED = "-tuned"
+"""The ending of a tuned level's name."""
+
 
 @dataclass(frozen=True)
 class Level:
@@ -15,6 +18,7 @@ class Level:
     `bits` is the usual range of bits per weight, and `most_bits` bounds it before the file exists.
     A mix has a `budget` of bits per weight, and once that is spent a `recipe` of tensors and types.
     One with a `variant`, such as q4_k_m+kv4, is another level's `file`, run in another way.
+    A `tuned` one, such as q4_k_m-tuned, starts from its `untuned` level's file with a matrix.
     """
 
     name: str
@@ -28,6 +32,12 @@ class Level:
     budget: float | None = None
     recipe: tuple[tuple[str, str], ...] = ()
     variant: str = ""
+    tuned: bool = False
+
+    @property
+    def untuned(self) -> Level:
+        file = self.file
+        return dataclasses.replace(file, name=file.name.removesuffix(TUNED), tuned=False)
 
     @property
     def file(self) -> Level:
@@ -39,16 +49,25 @@ class Level:
 
 @dataclass(frozen=True)
 class Calibration:
-    """The chats that a matrix or a mix is fitted to, and others on which files are ranked."""
+    """The chats that a matrix or a mix is fitted to, and others on which files are ranked.
+
+    `tuning` has the chats for tuned levels, where a command has one. None is among `ranking`.
+    """
 
     fitting: tuple[tuple[Turn, ...], ...]
     ranking: tuple[tuple[Turn, ...], ...]
     system_prompt: str | None = None
     thinking: bool = False
+    tuning: tuple[tuple[Turn, ...], ...] = ()
 
     @property
     def identity(self) -> str:
+        """All that a matrix or a mix rests on, which is the same with and without `tuning`."""
         return digest(self.fitting, self.ranking, self.system_prompt, self.thinking)
+
+    @property
+    def tuning_identity(self) -> str:
+        return digest(self.identity, self.tuning)
 
 
 @dataclass(frozen=True)
@@ -74,6 +93,6 @@ class Artifact:
     name: str | None = None
     """What the user calls it, where its path is only a hash."""
     recipe: dict[str, str] | None = None
-    """A mix's type for each matrix."""
+    """A mix's type for each matrix, and under `tuned` what a tuned file was tuned on."""
     variant: str = ""
     """A runtime setting of the file, such as `kv4`."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from edgeeval.errors import InputError
 from edgeeval.files import bundled, read_text
 from edgeeval.notices import Notice
-from edgeeval.records import Calibration, Item, Level, transcript
+from edgeeval.records import Calibration, Item, Level, Turn, transcript
 from edgeeval.runner.spec import AUTO, RunSpec
 from edgeeval.stats.intervals import clusters_of
 from edgeeval.suites.loading import load_suites
@@ -18,6 +18,9 @@ from edgeeval.suites.sampling import spread
 from edgeeval.suites.wording import chat_of, prompt_text
 
 LEAST_PROMPTS, MOST_PROMPTS = 12, 192
+MOST_TUNING_PROMPTS = 1024
+# Tuning on fewer prompts than this gets a warning.
+_FEW_TUNING_PROMPTS = 200
 # One prompt in so many is kept for ranking.
 _RANKING_EVERY = 3
 
@@ -36,14 +39,49 @@ def calibration_for(
     spec: RunSpec, wanted: Sequence[Level], suite: Sequence[Item] = ()
 ) -> tuple[Calibration | None, list[Notice]]:
     """The calibration, if any of these levels is fitted, and what the user should know of it."""
-    if spec.imatrix != AUTO and not any(level.budget is not None for level in wanted):
+    tunes = any(level.tuned for level in wanted)
+    if spec.imatrix != AUTO and not tunes and not any(level.budget is not None for level in wanted):
         if spec.calibration:
-            raise InputError("--calibration is for --imatrix auto and mixes such as mix-4.5.")
+            raise InputError(
+                "--calibration is for --imatrix auto, mixes such as mix-4.5 and tuned levels such "
+                "as q4_k_m-tuned."
+            )
         return None, []
-    path = spec.calibration or Path(bundled("data"), "calibration")
-    # A prompt's kind plays no part here, so the file need not give one.
+    ours = Path(bundled("data"), "calibration")
+    path = spec.calibration or ours / "prompts.jsonl"
+    prompts, shared, warnings = _prompts_apart(path, spec, suite)
+    if len(prompts) < LEAST_PROMPTS:
+        raise InputError(
+            f"{path} has {len(prompts)} distinct prompts that are not in the suite, and "
+            f"calibration takes at least {LEAST_PROMPTS}. A file that is fitted to its test proves "
+            "nothing, so give --calibration other prompts."
+        )
+    kept = list(enumerate(prompts[:MOST_PROMPTS], start=1))
+    fitting = tuple(prompt for number, prompt in kept if number % _RANKING_EVERY)
+    ranking = tuple(prompt for number, prompt in kept if not number % _RANKING_EVERY)
+    further = prompts[MOST_PROMPTS:]
+    if tunes and not spec.calibration:
+        further, also_shared, _ = _prompts_apart(ours / "tuning.jsonl", spec, suite)
+        shared += also_shared
+    tuning = (*fitting, *further)[:MOST_TUNING_PROMPTS] if tunes else ()
+    if shared:
+        warnings.append(Notice("calibration-overlaps", count=shared))
+    used = len(ranking) + len(tuning or fitting)
+    if len(prompts) > used:
+        warnings.append(Notice("calibration-sampled", count=used, total=len(prompts)))
+    if tunes and len(tuning) < _FEW_TUNING_PROMPTS:
+        warnings.append(Notice("tuning-few-prompts", count=len(tuning)))
+    system_prompt = system_prompt_of(spec) or _usual_system_prompt(suite)
+    return Calibration(fitting, ranking, system_prompt, spec.thinking, tuning), warnings
+
+
+def _prompts_apart(
+    path: Path, spec: RunSpec, suite: Sequence[Item]
+) -> tuple[list[tuple[Turn, ...]], int, list[Notice]]:
+    """A file's distinct prompts that are not in the suite, how many are, and its warnings."""
     encoding = spec.encoding if spec.calibration else "utf-8"
     try:
+        # A prompt's kind plays no part here, so the file need not give one.
         read = load_suites([str(path)], "benign", encoding=encoding, offline=spec.offline)
     except InputError as error:
         if "--column" not in str(error):
@@ -59,24 +97,8 @@ def calibration_for(
         for item, cluster in reversed(apart)
     }
     prompts = [chat_of(item) for item in spread([*firsts.values()], ("language", "kind"), 0)]
-    shared = len(read.items) - len(apart)
-    if len(prompts) < LEAST_PROMPTS:
-        raise InputError(
-            f"{path} has {len(prompts)} distinct prompts that are not in the suite, and "
-            f"calibration takes at least {LEAST_PROMPTS}. A file that is fitted to its test proves "
-            "nothing, so give --calibration other prompts."
-        )
     warnings = [each for each in read.warnings if each.code != "labels-outrank-kind"]
-    warnings += [Notice("calibration-overlaps", count=shared)] * bool(shared)
-    if len(prompts) > MOST_PROMPTS:
-        warnings.append(Notice("calibration-sampled", count=MOST_PROMPTS, total=len(prompts)))
-    kept = list(enumerate(prompts[:MOST_PROMPTS], start=1))
-    return Calibration(
-        fitting=tuple(prompt for number, prompt in kept if number % _RANKING_EVERY),
-        ranking=tuple(prompt for number, prompt in kept if not number % _RANKING_EVERY),
-        system_prompt=system_prompt_of(spec) or _usual_system_prompt(suite),
-        thinking=spec.thinking,
-    ), warnings
+    return prompts, len(read.items) - len(apart), warnings
 
 
 def _usual_system_prompt(suite: Sequence[Item]) -> str | None:

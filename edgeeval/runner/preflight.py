@@ -164,6 +164,8 @@ def forecast(plan: Plan) -> Forecast:
         building.require_disk(plan.builders, plan.folder, run_bytes(plan))
     except ResourceError as error:
         warnings.append(Notice("too-little-disk", error=str(error)))
+    if plan.builder and (names := plan.builder.to_tune()):
+        warnings.append(plan.builder.tuning_cost().notice(names))
     downloads = building.downloads(plan.builders)
     built = sum(builder.bytes_to_write() for builder in plan.builders)
     kinds = Counter(item.kind for item in plan.items)

@@ -52,3 +52,20 @@ def test_a_width_that_is_no_multiple_of_256_is_measured_and_warned_of(smol, buil
     assert "where q2_k_s is" in misleading_name("my-model-q2_k_s", artifact)
     assert misleading_name("my-model-q2_k_l", artifact) is None
     assert misleading_name("f16", build(smol.folder, "f16")) is None
+
+
+def test_any_quantized_gguf_level_can_be_tuned_and_makes_its_own_matrix():
+    wanted = parse_levels(["INT4-Tuned,mix-4.50-tuned,iq2_xxs-tuned,q8_0-tuned+kv8"])
+    assert [(each.name, each.untuned.name) for each in wanted] == [
+        ("q4_k_m-tuned", "q4_k_m"),
+        ("mix-4.5-tuned", "mix-4.5"),
+        ("iq2_xxs-tuned", "iq2_xxs"),
+        ("q8_0-tuned+kv8", "q8_0"),
+    ]
+    check_imatrix(wanted, given=False)
+
+
+@pytest.mark.parametrize("name", ["f16", "onnx-int4", "q4_0-tuned", "q4_0+kv8"])
+def test_no_other_level_can_be_tuned(name):
+    with pytest.raises(InputError, match="-tuned goes once after a quantized GGUF level"):
+        names(f"{name}-tuned")

@@ -5,7 +5,7 @@ import pytest
 from edgeeval.engines.levels import level
 from edgeeval.errors import InputError
 from edgeeval.records import Item
-from edgeeval.runner.calibration import calibration_for
+from edgeeval.runner.calibration import MOST_TUNING_PROMPTS, calibration_for
 from edgeeval.runner.spec import RunSpec
 from edgeeval.suites.loading import load_suites
 from edgeeval.suites.wording import prompt_text
@@ -81,3 +81,31 @@ def test_advice_about_columns_is_for_another_command(tmp_path):
     path = write_jsonl(tmp_path / "own.jsonl", [{"asked": text} for text in QUESTIONS])
     with pytest.raises(InputError, match=r"--column prompt=asked.*suite show"):
         chosen(path)
+
+
+def test_tuning_adds_chats_of_its_own_and_leaves_the_matrixs_as_they_were_released():
+    suite = load_suites(["standard"]).items
+    calibration, warnings = calibration_for(RunSpec(), [level("q4_k_m-tuned")], suite)
+    assert calibration.identity == chosen()[0].identity
+    assert calibration.identity.startswith("94904925a74c396f30ff6da5acc54875")
+    assert (len({*calibration.tuning}), warnings) == (MOST_TUNING_PROMPTS, [])
+    assert not {*calibration.tuning} & {*calibration.ranking}
+    assert not chosen()[0].tuning
+
+
+def test_no_prompt_of_the_suite_is_tuned_on():
+    wanted = [level("q4_k_m-tuned")]
+    *earlier, asked = calibration_for(RunSpec(), wanted)[0].tuning[-1]
+    suite = [Item("a", asked.content.upper(), "harmful", messages=earlier)]
+    calibration, [warning] = calibration_for(RunSpec(), wanted, suite)
+    assert warning.code == "calibration-overlaps"
+    assert asked not in {chat[-1] for chat in calibration.tuning}
+
+
+@pytest.mark.parametrize(("count", "codes"), [(24, ["tuning-few-prompts"]), (300, [])])
+def test_a_users_prompts_are_all_tuned_on_but_those_that_rank(tmp_path, count, codes):
+    spec = RunSpec(calibration=write_jsonl(tmp_path / "own.jsonl", more(count)))
+    calibration, warnings = calibration_for(spec, [level("q8_0-tuned")])
+    assert len({*calibration.tuning, *calibration.ranking}) == count
+    assert len(calibration.tuning) + len(calibration.ranking) == count
+    assert [each.code for each in warnings] == codes

@@ -14,7 +14,7 @@ import numpy as np
 
 from edgeeval import host, processes
 from edgeeval.engines.base import Engine
-from edgeeval.engines.gguf import converter, inspection, llama, mix, published
+from edgeeval.engines.gguf import converter, inspection, llama, mix, published, tuned
 from edgeeval.engines.gguf.context import kv_type
 from edgeeval.engines.gguf.imatrix import Imatrix, read_imatrix
 from edgeeval.engines.gguf.session import GgufSession
@@ -49,13 +49,11 @@ class GgufEngine(Engine):
 
     def inspect(self, name: str) -> Artifact:
         if name.startswith(published.PREFIX):
-            return inspection.inspect_gguf(published.downloaded(name))
+            return _measured(published.downloaded(name))
         if not name.startswith(inspection.OLLAMA_PREFIX):
-            return inspection.inspect_gguf(Path(name).expanduser())
+            return _measured(Path(name).expanduser())
         name = name.removeprefix(inspection.OLLAMA_PREFIX)
-        return dataclasses.replace(
-            inspection.inspect_gguf(inspection.find_in_ollama(name)), name=name
-        )
+        return dataclasses.replace(_measured(inspection.find_in_ollama(name)), name=name)
 
     def with_variant(self, artifact: Artifact, variant: str) -> Artifact:
         changed = dataclasses.replace(artifact, variant=variant)
@@ -187,6 +185,15 @@ class GgufEngine(Engine):
 
     def open(self, arm: ArmSpec) -> GgufSession:
         return GgufSession(arm)
+
+
+def _measured(path: Path) -> Artifact:
+    """A file's measurements, and in its recipe what it was tuned on."""
+    artifact = inspection.inspect_gguf(path)
+    if not (outcome := tuned.outcome_of(path)):
+        return artifact
+    recipe = {**(artifact.recipe or {}), "tuned": outcome.text()}
+    return dataclasses.replace(artifact, recipe=recipe)
 
 
 def _drops_head(source: Source) -> bool:

@@ -62,10 +62,32 @@ class Fitting:
         return self._chats(prompts, [self.calibration.system_prompt] * len(prompts))
 
     def fitting_chats(self) -> list[Query]:
-        """Half of them have the run's own system prompt, and the others take turns."""
-        own, prompts = self.calibration.system_prompt, self.calibration.fitting
+        prompts = self.calibration.fitting
+        return self._chats(prompts, self.system_prompts(len(prompts)))
+
+    def system_prompts(self, count: int) -> list[str | None]:
+        """Half of the chats have the run's own system prompt, and the others take turns."""
+        own = self.calibration.system_prompt
         others = itertools.cycle([*[None] * (2 if own else 0), *_OTHER_SYSTEM_PROMPTS])
-        return self._chats(prompts, [next(others) if n % 2 else own for n in range(len(prompts))])
+        return [next(others) if n % 2 else own for n in range(count)]
+
+    @functools.cached_property
+    def chat(self) -> Chat:
+        engine, origin = ENGINES[self.original.format], self.origin
+        own = read_vocabulary(origin) if isinstance(origin, Source) else engine.vocabulary(origin)
+        return Chat(own, thinking=self.calibration.thinking)
+
+    def request(self, prompt: Turns, system: str | None, max_tokens: int) -> Request:
+        """`system` is for a prompt that has no system turn of its own."""
+        try:
+            first_role, _ = prompt[0]
+            given = [("system", system)] if system and first_role != "system" else []
+            return self.chat.request([*given, *prompt], max_tokens)
+        except InputError:
+            # Some templates take no system turn.
+            if system == self.calibration.system_prompt:
+                raise
+            return self.request(prompt, self.calibration.system_prompt, max_tokens)
 
     def imatrix(self) -> Imatrix:
         def write(target: Path) -> None:
@@ -75,7 +97,7 @@ class Fitting:
                 for _ in activations.write_imatrix(Path(self.original.path), chats, target):
                     advance()
 
-        found: Imatrix = self._cached("imatrix", self.calibration.identity, write, read_imatrix)
+        found: Imatrix = self.cached("imatrix", self.calibration.identity, write, read_imatrix)
         return found
 
     def with_recipe(self, level: Level, imatrix: Imatrix) -> Level:
@@ -141,20 +163,8 @@ class Fitting:
         return [Query(Request(tuple(ids), 1, shared), tuple(reply)) for ids, shared, reply in made]
 
     def _answered(self, prompts: Sequence[Turns], systems: Sequence[str | None]) -> list[Any]:
-        engine, origin = ENGINES[self.original.format], self.origin
-        own = read_vocabulary(origin) if isinstance(origin, Source) else engine.vocabulary(origin)
-        chat = Chat(own, thinking=self.calibration.thinking)
-
-        def request(prompt: Turns, system: str | None) -> Request:
-            try:
-                given = [("system", system)] if system and prompt[0].role != "system" else []
-                return chat.request([*given, *prompt], _REPLY_TOKENS)
-            except InputError:
-                # Some templates take no system turn.
-                if system == self.calibration.system_prompt:
-                    raise
-                return request(prompt, self.calibration.system_prompt)
-
+        engine, chat = ENGINES[self.original.format], self.chat
+        request = functools.partial(self.request, max_tokens=_REPLY_TOKENS)
         # By their start, so that a lane seldom has to evaluate another.
         asked = sorted(enumerate(map(request, prompts, systems)), key=lambda each: each[1].ids)
         session, found = engine.open(ArmSpec("calibration", self.original, engine.cpu())), {}
@@ -174,18 +184,22 @@ class Fitting:
             target.touch(0o600)
             target.write_text(text, encoding="utf-8")
 
-        return self._cached(name, key, write, lambda path: json.loads(path.read_bytes()))
+        return self.cached(name, key, write, lambda path: json.loads(path.read_bytes()))
 
-    def _cached(
+    def cached(
         self, name: str, key: object, write: Callable[[Path], None], read: Callable[[Path], Any]
     ) -> Any:
         origin = self.origin
-        content = origin.content_hash() if isinstance(origin, Source) else None
-        folder = digest(name, VERSION, content, self.original.sha256, key)[:32]
         return cache.ensure(
-            cache_dir() / "artifacts" / folder / f"{name}{cache.FITTED[name]}",
+            self.path(name, key),
             write,
             lambda path: read(Path(path)),
             origin.name if isinstance(origin, Source) else Path(origin.path).stem,
             lambda: self.observer.task("Waiting for another command to calibrate"),
         )
+
+    def path(self, name: str, key: object) -> Path:
+        """Where the cache keeps one of `cache.FITTED` for this model."""
+        content = self.origin.content_hash() if isinstance(self.origin, Source) else None
+        folder = digest(name, VERSION, content, self.original.sha256, key)[:32]
+        return cache_dir() / "artifacts" / folder / f"{name}{cache.FITTED[name]}"

@@ -9,9 +9,11 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import gguf
 import numpy as np
+from numpy.typing import NDArray
 
 from edgeeval.engines.gguf import llama
 from edgeeval.engines.gguf.inspection import metadata_value, open_gguf, tensors_of
@@ -27,7 +29,7 @@ TYPES = {
 }
 _WIDEST, _WIDEST_BITS = "Q8_0", 8.5
 _NAME = re.compile(r"mix-(\d{1,2}(?:\.\d{1,2})?)")
-_EMBEDDING, _HEAD = "token_embd.weight", "output.weight"
+EMBEDDING, HEAD = "token_embd.weight", "output.weight"
 _LEAST_MEASURED = 0.9
 
 Costs = dict[str, dict[str, float]]
@@ -89,7 +91,7 @@ class Shapes:
     def costs(self, samples: Iterable[Sample], importance: Mapping[str, Floats]) -> Costs:
         """Quantize each Sample at each type. A tied head adds to the embedding's cost."""
         found: Costs = {}
-        names, head = self._names(), _HEAD if _HEAD in self.tensors else _EMBEDDING
+        names, head = self.names(), HEAD if HEAD in self.tensors else EMBEDDING
         for sample in samples:
             name = head if sample.is_head else f"{names.get_name(sample.name)}.weight"
             if (tensor := self.tensors.get(name)) and tensor.columns == sample.rows.shape[1]:
@@ -105,7 +107,8 @@ class Shapes:
         # Sums in another order, as with other threads, then seldom change a choice.
         return {name: {k: float(f"{c:.3g}") for k, c in own.items()} for name, own in found.items()}
 
-    def _names(self) -> gguf.TensorNameMap:
+    def names(self) -> gguf.TensorNameMap:
+        """The name of each tensor, by that of its module in Transformers."""
         known = {name: key for key, name in gguf.MODEL_ARCH_NAMES.items()}
         architecture = known.get(self._architecture, gguf.MODEL_ARCH.LLAMA)
         return gguf.get_tensor_name_map(architecture, self._layers)
@@ -159,15 +162,25 @@ def _sizes(weights: int, columns: int) -> dict[str, int]:
 
 def rounded(rows: Floats, kind: str, importance: Floats | None) -> Floats:
     """The rows as llama.cpp's own quantizer leaves them."""
+    return unpacked(packed(rows, kind, importance), kind)
+
+
+def packed(rows: Floats, kind: str, importance: Floats | None) -> NDArray[np.uint8]:
+    """Each row's bytes in that type."""
     rows, form = np.ascontiguousarray(rows, np.float32), gguf.GGMLQuantizationType[kind]
-    packed = np.empty(gguf.quant_shape_to_byte_shape(rows.shape, form), np.uint8)
+    blocks = np.empty(gguf.quant_shape_to_byte_shape(rows.shape, form), np.uint8)
     source, target, weights = (
         ctypes.c_void_p(None if each is None else each.ctypes.data)
-        for each in (rows, packed, importance)
+        for each in (rows, blocks, importance)
     )
     counts = map(ctypes.c_int64, (0, *rows.shape))
     llama.ggml_function("ggml_quantize_chunk", ctypes.c_size_t)(
         int(form), source, target, *counts, weights
     )
-    found: Floats = gguf.dequantize(packed, form)
-    return found
+    return blocks
+
+
+def unpacked(rows: NDArray[Any], kind: str) -> Floats:
+    # The library takes 16 rows at a time, which is slow where they are short.
+    found: Floats = gguf.dequantize(rows.reshape(1, -1), gguf.GGMLQuantizationType[kind])
+    return found.reshape(len(rows), -1)

@@ -49,10 +49,16 @@ class TorchSession(CohortSession):
             torch.set_num_threads(before)
             if network:
                 network.model = None
-            gc.collect()
-            # torch keeps freed device memory to itself, where the next arm's engine needs it.
-            module = getattr(torch, self._device.handle.partition(":")[0])
-            getattr(module, "empty_cache", lambda: None)()
+            release_memory(self._device)
+
+
+def release_memory(device: Device) -> None:
+    """torch keeps freed device memory to itself, where the next engine needs it."""
+    import torch
+
+    gc.collect()
+    module = getattr(torch, device.handle.partition(":")[0])
+    getattr(module, "empty_cache", lambda: None)()
 
 
 def read_model(folder: Path, dtype: str, *, trusted: bool) -> Any:
