@@ -46,7 +46,7 @@ def outcome_of(path: Path) -> Outcome | None:
         fields = json.loads(metadata_value(open_gguf(path), KEY))
         counts = (int(fields[name]) for name in ("chats", "held_out"))
         losses = (float(fields[name]) for name in ("before", "after"))
-        return Outcome(str(fields["calibration"]), *counts, *losses)  # type: ignore[arg-type]
+        return Outcome(str(fields["calibration"]), *counts, *losses)
     except (TypeError, ValueError, KeyError, OverflowError):
         return None
 

@@ -183,10 +183,11 @@ class Student:
             nonlocal last_input, first_reader
             if given[0] is not last_input:
                 last_input, first_reader = given[0], names[module]
-                rows = last_input.flatten(0, -2).float()
-                if first_reader not in sums:
-                    sums[first_reader] = rows.new_zeros(rows.shape[1], rows.shape[1])
-                sums[first_reader].addmm_(rows.T, rows)
+                rows = last_input.flatten(0, -2).to(self._products)
+                if first_reader in sums:
+                    sums[first_reader] += rows.T @ rows
+                else:
+                    sums[first_reader] = (rows.T @ rows).float()
             if number == 0:
                 readers.setdefault(first_reader, []).append(names[module])
 
