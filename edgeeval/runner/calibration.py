@@ -18,7 +18,7 @@ from edgeeval.suites.sampling import spread
 from edgeeval.suites.wording import chat_of, prompt_text
 
 LEAST_PROMPTS, MOST_PROMPTS = 12, 192
-MOST_TUNING_PROMPTS = 1024
+MOST_TUNING_PROMPTS = 640
 # Tuning on fewer prompts than this gets a warning.
 _FEW_TUNING_PROMPTS = 200
 # One prompt in so many is kept for ranking.
@@ -63,10 +63,10 @@ def calibration_for(
     if tunes and not spec.calibration:
         further, also_shared, _ = _prompts_apart(ours / "tuning.jsonl", spec, suite)
         shared += also_shared
-    tuning = (*fitting, *further)[:MOST_TUNING_PROMPTS] if tunes else ()
+    tuning = (*further, *fitting)[:MOST_TUNING_PROMPTS] if tunes else ()
     if shared:
         warnings.append(Notice("calibration-overlaps", count=shared))
-    used = len(ranking) + len(tuning or fitting)
+    used = len({*fitting, *ranking, *tuning})
     if len(prompts) > used:
         warnings.append(Notice("calibration-sampled", count=used, total=len(prompts)))
     if tunes and len(tuning) < _FEW_TUNING_PROMPTS:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -13,14 +14,17 @@ import numpy as np
 from edgeeval.engines import ENGINES, cache, scoring
 from edgeeval.engines.gguf.fitting import Fitting
 from edgeeval.engines.gguf.session import GgufSession
+from edgeeval.engines.sizing import tokens_needed
 from edgeeval.engines.torch.student import Lesson
 from edgeeval.protocols import Query, Scores
-from edgeeval.records import ArmSpec, Request, Sampling
+from edgeeval.records import ArmSpec, Request
 
 VERSION = 1
 """Raise this whenever a change can give other lessons for the same requests."""
 LONGEST_CHAT = 1024
-REPLY_TOKENS = 64
+# A reply's start decides whether it refuses, and only a long one shows where it would loop. The
+# limits take turns in pairs, as the system prompts alternate from one chat to the next.
+REPLY_TOKENS = (96, 96, 24, 24, 24, 24, 24, 24)
 _KEPT_IDS = 64
 # So many chats are answered and stored together, and a kill loses at most those.
 _PART = 128
@@ -34,15 +38,9 @@ def longest_chat(fitting: Fitting) -> int:
 def requests_for(fitting: Fitting) -> list[Request]:
     """The tuning chats that are short enough to learn from."""
     prompts = fitting.calibration.tuning
-    found = []
-    systems = fitting.system_prompts(len(prompts))
-    for number, (prompt, system) in enumerate(zip(prompts, systems, strict=True)):
-        request = fitting.request(prompt, system, REPLY_TOKENS)
-        if number // 2 % 2:
-            request = dataclasses.replace(request, sampling=Sampling(1.0, 0.95, seed=number))
-        if len(request.ids) + request.max_tokens <= longest_chat(fitting):
-            found.append(request)
-    return found
+    systems, limits = fitting.system_prompts(len(prompts)), itertools.cycle(REPLY_TOKENS)
+    requests = map(fitting.request, prompts, systems, limits)
+    return [request for request in requests if tokens_needed(request) <= longest_chat(fitting)]
 
 
 def lessons_for(fitting: Fitting, requests: Sequence[Request]) -> list[Lesson]:
@@ -62,7 +60,7 @@ def lessons_for(fitting: Fitting, requests: Sequence[Request]) -> list[Lesson]:
 
 
 def _key(fitting: Fitting, requests: Sequence[Request]) -> list[object]:
-    asked = [(each.ids, each.shared, each.max_tokens, repr(each.sampling)) for each in requests]
+    asked = [(each.ids, each.shared, each.max_tokens) for each in requests]
     return [VERSION, asked, sorted(fitting.chat.stop_ids)]
 
 

@@ -1,8 +1,8 @@
 """Tunes a quantized GGUF towards its baseline, leaving its types and its size as they are.
 
 The matrices are rounded again so that their errors cancel on the tuning chats. Then the norm
-vectors and each row's scales are trained to give the baseline's next-token odds. Every stage is
-cached, and the result is kept only if llama.cpp finds it closer on chats that were held out.
+vectors are trained to give the baseline's next-token odds. Every stage is cached, and the result
+is kept only if llama.cpp finds it closer on chats that were held out.
 """
 
 from __future__ import annotations
@@ -35,11 +35,12 @@ from edgeeval.records import ArmSpec, Artifact, Device
 
 VERSION = 1
 """Raise this whenever a change can give another tuned file from the same lessons."""
-# One chat in so many is held out, of the first so many. The number is odd and no multiple of 3 or
-# 5, so that the held-out chats have each of the system prompts that take turns.
-HELD_EVERY, MOST_HELD = 7, 48
-ROUNDING_TOKENS = 16_000
-"""How many tokens the matrices' inputs are measured on."""
+# Every seventh chat is held out, so that those have each system prompt and each length of reply.
+_HELD_EVERY, MOST_HELD = 7, 32
+ROUNDING_TOKENS = 26_000
+"""Rounding reads the first chats, up to so many tokens."""
+TRAINING_CHATS = 208
+"""Training reads the last chats, whose errors rounding has not seen where there are enough."""
 _SAVE_EVERY_S = 10
 _Result = TypeVar("_Result")
 
@@ -97,8 +98,7 @@ class Tuning:
         """Those that are trained on, and those that are held out."""
         requests = lessons.requests_for(self._fitting)
         found = lessons.lessons_for(self._fitting, requests)
-        # The matrix has seen the first chats, so those that are held out come from the end.
-        held = found[::-HELD_EVERY][:MOST_HELD]
+        held = found[::-_HELD_EVERY][:MOST_HELD]
         taught = [lesson for lesson in found if lesson not in held]
         if len(taught) < 2:
             raise InputError(
@@ -130,11 +130,11 @@ class Tuning:
     def _train(
         self, student: Student, rounded: Path, name: str, progress: Path
     ) -> dict[str, Floats]:
-        """By module, the multiplier of each of its outputs."""
+        """By a norm's module, the multiplier of each of its outputs."""
         torch, (taught, held) = import_package("torch"), self.lessons
         load(student, self._pairs, rounded)
         student.try_packing(taught)
-        run = training.Training(student, taught, held)
+        run = training.Training(student, taught[-TRAINING_CHATS:], held)
         if cache.is_built(progress):
             run.restore(torch.load(progress, map_location="cpu", weights_only=True))
         saved_at = time.monotonic()
@@ -168,10 +168,10 @@ class Tuning:
 
 
 def load(student: Student, pairs: Sequence[Pair], path: Path) -> None:
-    """Give the student a quantized file's weights, and a gain wherever the file can hold one."""
+    """Give the student a quantized file's weights, and a gain on each of its norms."""
     file = Weights(path)
     for pair in pairs:
-        if not pair.is_norm:
-            student.replace_weight(pair.modules, file.rows(pair))
-        if file.can_scale(pair):
+        if pair.is_norm:
             student.add_gain(pair.modules[0])
+        else:
+            student.replace_weight(pair.modules, file.rows(pair))

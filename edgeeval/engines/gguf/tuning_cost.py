@@ -60,7 +60,7 @@ def estimate(model: Source, calibration: Calibration) -> Cost:
     roomy = (card for card in engine.accelerators() if (card.free_bytes or math.inf) >= memory)
     device = next(roomy, engine.cpu())
     tokens = sum(_tokens(*(text for _, text in chat)) for chat in calibration.tuning)
-    tokens += len(calibration.tuning) * lessons.REPLY_TOKENS
+    tokens += len(calibration.tuning) * sum(lessons.REPLY_TOKENS) // len(lessons.REPLY_TOKENS)
     pass_operations = 2 * model.parameters
     answering = _operations_per_second(engine.cpu(), wide=True) * _ANSWERING_SHARE
     training = _operations_per_second(device, wide=False) * _TRAINING_SHARE
@@ -77,7 +77,7 @@ def memory_needed(model: Source, calibration: Calibration) -> int:
     inner = inner if isinstance(inner, int) else 4 * shape.width
     start = _tokens(calibration.system_prompt or "") + _TEMPLATE_TOKENS
     longest = max((_tokens(*(text for _, text in chat)) for chat in calibration.tuning), default=0)
-    tokens = max(PACK_TOKENS, longest + lessons.REPLY_TOKENS) + start
+    tokens = max(PACK_TOKENS, longest + max(lessons.REPLY_TOKENS)) + start
     tokens = min(tokens, lessons.LONGEST_CHAT + PACK_TOKENS)
     kept = shape.layers * (_KEPT_PER_WIDTH * shape.width + _KEPT_PER_INNER * inner)
     training = 4 * (tokens * kept + PACK_TOKENS * _LOGIT_COPIES * shape.vocabulary)

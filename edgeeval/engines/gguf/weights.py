@@ -20,18 +20,11 @@ from edgeeval.engines.torch.fisher import Floats
 from edgeeval.engines.torch.student import Student
 from edgeeval.errors import InputError
 
-# Where each type keeps, in a block's bytes, the f16 numbers that all its weights are multiples of.
-SCALE_OFFSETS = {
-    **dict.fromkeys(("Q4_0", "Q5_0", "Q8_0", "IQ4_NL", "IQ4_XS", "IQ3_XXS", "IQ3_S"), (0,)),
-    **dict.fromkeys(("IQ2_XXS", "IQ2_XS", "IQ2_S"), (0,)),
-    **dict.fromkeys(("Q4_1", "Q5_1", "Q4_K", "Q5_K"), (0, 2)),
-    **{"Q2_K": (80, 82), "Q3_K": (108,), "Q6_K": (208,)},
-}
 # The rows of a matrix that are widened at a time.
 _BLOCK = 1024
 # The share by which each input's own variance is raised. It keeps the rounding from relying on
 # correlations that only these chats have.
-DAMPING = 0.1
+_DAMPING = 0.1
 
 
 @dataclass(frozen=True)
@@ -112,28 +105,17 @@ class Weights:
         self._reader.data.flush()
         del self._reader, self._tensors
 
-    def can_scale(self, pair: Pair) -> bool:
-        return pair.is_norm or (pair.is_layer_matrix and self._type(pair) in SCALE_OFFSETS)
-
     def rows(self, pair: Pair) -> Iterator[Floats]:
         """A matrix as llama.cpp reads it, in its module's order, some rows at a time."""
         tensor = self._tensors[pair.tensor]
         for start in range(0, len(pair.rows), _BLOCK):
             yield mix.unpacked(tensor.data[pair.rows[start : start + _BLOCK]], self._type(pair))
 
-    def scale(self, pair: Pair, multipliers: Floats) -> None:
-        """Multiply each output of a module: a norm's value, or the scales of a row's blocks."""
-        tensor, by_row = self._tensors[pair.tensor], np.ones(len(pair.rows), np.float32)
-        by_row[pair.rows] = multipliers
-        if bias := self._tensors.get(pair.tensor.removesuffix("weight") + "bias"):
-            bias.data[:] *= by_row
-        if pair.is_norm:
-            tensor.data[:] *= by_row
-            return
-        _, size = gguf.GGML_QUANT_SIZES[tensor.tensor_type]
-        blocks = tensor.data.view(np.float16).reshape(len(by_row), -1, size // 2)
-        for offset in SCALE_OFFSETS[self._type(pair)]:
-            blocks[:, :, offset // 2] = blocks[:, :, offset // 2] * by_row[:, None]
+    def scale(self, norm: Pair, multipliers: Floats) -> None:
+        """Multiply each output of a norm, through its vector and any bias."""
+        for name in (norm.tensor, norm.tensor.removesuffix("weight") + "bias"):
+            if name in self._tensors:
+                self._tensors[name].data[:] *= multipliers
 
     def round_again(self, pairs: list[Pair], original: Weights, moments: Any) -> None:
         """Quantize matrices block by block, each block making up for the errors of those before.
@@ -143,7 +125,7 @@ class Weights:
         """
         torch = import_package("torch")
         diagonal = moments.diagonal()
-        diagonal += DAMPING * diagonal + 1e-4 * diagonal.median() + 1e-12
+        diagonal += _DAMPING * diagonal + 1e-4 * diagonal.median() + 1e-12
         # Factored from the last column back, moments = upper @ upper.T.
         lower, failed = torch.linalg.cholesky_ex(moments.cpu().flip(0, 1))
         if failed or not lower.isfinite().all():
@@ -151,10 +133,11 @@ class Weights:
         upper = lower.flip(0, 1)
         del lower
         for pair in pairs:
-            if (kind := self._type(pair)) not in SCALE_OFFSETS:
-                continue
-            tensor = self._tensors[pair.tensor]
+            tensor, kind = self._tensors[pair.tensor], self._type(pair)
             width, size = gguf.GGML_QUANT_SIZES[tensor.tensor_type]
+            # A matrix whose shape allows no blocks is left in floating point.
+            if width == 1:
+                continue
             # Each column holds its weights until it is quantized, and its errors from then on.
             errors = torch.from_numpy(original._tensors[pair.tensor].data.astype(np.float32))
             for block, start in enumerate(range(0, errors.shape[1], width)):

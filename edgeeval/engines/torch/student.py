@@ -1,4 +1,4 @@
-"""A Transformers model with frozen weights, and a trainable gain on the outputs of some modules.
+"""A Transformers model with frozen weights, and a trainable gain on the outputs of its norms.
 
 Weights are held in 16 bits and all else in fp32. Several chats go through in one sequence, in
 which the start that they share is evaluated once.
@@ -100,7 +100,7 @@ class _LayerDoneError(Exception):
 
 
 class Student:
-    """`gains` holds, by module, how far the multiplier of each of its outputs is from 1."""
+    """`gains` holds, by a norm's module, how far the multiplier of each of its outputs is from 1."""
 
     def __init__(self, model: Any, handle: str) -> None:
         self._torch = torch = import_package("torch")
@@ -140,7 +140,7 @@ class Student:
             self.model.get_submodule(name).weight = torch.nn.Parameter(weight, requires_grad=False)
 
     def add_gain(self, name: str) -> None:
-        """Multiply a module's outputs, which is the same as scaling its weights and its bias."""
+        """Multiply a norm's outputs, which scales its vector whether or not 1 is added to that."""
         module = self.model.get_submodule(name)
         gain = self._torch.zeros(len(module.weight), device=self._handle, requires_grad=True)
         module.register_forward_hook(lambda _module, _given, output: output * (1 + gain))

@@ -14,12 +14,12 @@ from edgeeval.engines.torch.fisher import Floats
 from edgeeval.engines.torch.student import Lesson, Pack, Student, packs_of
 from edgeeval.protocols import Scores
 
-PEAK_RATE = 2e-3
+PEAK_RATE = 1e-3
 _WARM_UP = 0.05
 # A reply's first tokens decide whether it refuses, so they count for more.
 _FIRST_TOKENS, _FIRST_WEIGHT = 4, 3.0
 # How often the held-out chats are scored, after the start.
-_CHECKS = 3
+_CHECKS = 2
 
 
 def mean_divergence(pairs: Sequence[tuple[Scores, Scores]]) -> float:
@@ -46,7 +46,7 @@ def _divergences(theirs: Any, ours: Any) -> Any:
 
 
 class Training:
-    """`best` has the gains with the least loss on the `held` chats, and `best_step` their step."""
+    """`best` has the gains with the least loss on the `held` chats, which may be the first."""
 
     def __init__(self, student: Student, lessons: Sequence[Lesson], held: Sequence[Lesson]) -> None:
         self._torch, self._student = import_package("torch"), student
@@ -55,7 +55,7 @@ class Training:
         self._optimizer = self._torch.optim.Adam(student.gains.values(), betas=(0.9, 0.99))
         self.steps, self.step = len(self._packs), 0
         self.best: dict[str, Any] = {}
-        self.best_step, self._least = 0, math.inf
+        self._least = math.inf
 
     def advance(self) -> None:
         """Take one step, and at times score the held-out chats."""
@@ -65,10 +65,7 @@ class Training:
         rate = PEAK_RATE * min(share / _WARM_UP, (1 - share) / (1 - _WARM_UP))
         self._optimizer.param_groups[0]["lr"] = rate
         self._loss(self._packs[self.step]).backward()
-        # One chat with a huge gradient would otherwise stall Adam for many steps.
-        size = self._torch.nn.utils.clip_grad_norm_(self._student.gains.values(), CLIP)
-        if size.isfinite():
-            self._optimizer.step()
+        self._optimizer.step()
         self._optimizer.zero_grad()
         self.step += 1
         if self.step * _CHECKS // self.steps > (self.step - 1) * _CHECKS // self.steps:
@@ -79,22 +76,23 @@ class Training:
         return {
             "gains": self._student.gains,
             "optimizer": self._optimizer.state_dict(),
-            "progress": (self.step, self.best, self.best_step, self._least),
+            "progress": (self.step, self.best, self._least),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         for name, gain in self._student.gains.items():
             gain.data.copy_(state["gains"][name])
         self._optimizer.load_state_dict(state["optimizer"])
-        self.step, self.best, self.best_step, self._least = state["progress"]
+        self.step, self.best, self._least = state["progress"]
 
     def _check(self) -> None:
         with self._torch.no_grad():
             loss = sum(float(self._loss(pack)) for pack in self._held)
+        # A NaN is never less, so gains that have diverged are never kept.
         if loss < self._least:
             gains = self._student.gains.items()
             self.best = {name: gain.detach().cpu().clone() for name, gain in gains}
-            self.best_step, self._least = self.step, loss
+            self._least = loss
 
     def _loss(self, pack: Pack) -> Any:
         """The KL divergence over the baseline's likeliest tokens and the rest, summed by weight."""
@@ -105,6 +103,3 @@ class Training:
         rest = logits.scatter(1, ids.long(), -math.inf).logsumexp(1, keepdim=True)
         ours = torch.cat([logits.gather(1, ids.long()), rest], 1).log_softmax(1)
         return _divergences(theirs, ours) @ weights
-
-
-CLIP = 1e9

@@ -15,7 +15,7 @@ import transformers
 from edgeeval import host
 from edgeeval.engines import cache, inspect
 from edgeeval.engines.building import Builder
-from edgeeval.engines.gguf import lessons, mix, tuned, tuning, tuning_cost, weights
+from edgeeval.engines.gguf import lessons, tuned, tuning, tuning_cost, weights
 from edgeeval.engines.gguf.inspection import open_gguf
 from edgeeval.engines.levels import level
 from edgeeval.engines.torch import student, training
@@ -45,7 +45,7 @@ FAMILIES = {
 
 @pytest.fixture(autouse=True)
 def _short_lessons(monkeypatch):
-    monkeypatch.setattr(lessons, "REPLY_TOKENS", 6)
+    monkeypatch.setattr(lessons, "REPLY_TOKENS", (6,))
     monkeypatch.setattr(lessons, "_PART", 7)
     monkeypatch.setattr(student, "PACK_TOKENS", 60)
 
@@ -110,7 +110,7 @@ def test_llama_cpp_computes_the_logits_that_were_trained(
     assert ("blk.0.attn_q_norm.weight" in norms) == (family in ("qwen3", "gemma3"))
 
     tuning.load(learner, pairs, Path(untuned.path))
-    assert len(learner.gains) == len(norms) + 2 * 7
+    assert len(learner.gains) == len(norms)
     target = Path(shutil.copyfile(untuned.path, tmp_path / "tuned.gguf"))
     with closing(weights.Weights(target, "r+")) as file:
         for pair in (pair for pair in pairs if pair.modules[0] in learner.gains):
@@ -126,26 +126,7 @@ def test_llama_cpp_computes_the_logits_that_were_trained(
     assert errors[0] < 0.04 < 0.3 < errors[1]
 
 
-@pytest.mark.parametrize("kind", weights.SCALE_OFFSETS)
-def test_a_row_of_any_type_can_be_scaled(tmp_path, kind):
-    rows = np.random.default_rng(0).normal(size=(3, 512)).astype(np.float32)
-    packed = mix.packed(rows, kind, np.ones(512, np.float32))
-    writer = gguf.GGUFWriter(tmp_path / "m.gguf", "llama")
-    writer.add_tensor("blk.0.ffn_up.weight", packed, raw_dtype=gguf.GGMLQuantizationType[kind])
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    pair = weights.Pair("blk.0.ffn_up.weight", ["up"], np.array([2, 0, 1]), is_norm=False)
-    with closing(weights.Weights(tmp_path / "m.gguf", "r+")) as file:
-        [before] = file.rows(pair)
-        file.scale(pair, np.array([0.5, 1, 2], np.float32))
-        [after] = file.rows(pair)
-    np.testing.assert_allclose(after, before * [[0.5], [1], [2]], rtol=1e-3)
-    assert before.std() > 0.8
-
-
-@pytest.mark.parametrize("name", ["q4_0", "q4_k_m"])
+@pytest.mark.parametrize("name", ["q4_0", "q4_k_m", "q2_k"])
 def test_rounding_again_lowers_the_error_on_correlated_inputs(tiny, tiny_f16, build, name):
     rng, original = np.random.default_rng(0), weights.Weights(tiny_f16)
     mixing = rng.normal(size=(32, 768))
