@@ -61,7 +61,8 @@ def calibration_for(
     ranking = tuple(prompt for number, prompt in kept if not number % _RANKING_EVERY)
     further = prompts[MOST_PROMPTS:]
     if tunes and not spec.calibration:
-        further, also_shared, _ = _prompts_apart(ours / "tuning.jsonl", spec, suite)
+        more, also_shared, _ = _prompts_apart(ours / "tuning.jsonl", spec, suite)
+        further = [prompt for prompt in more if prompt not in prompts]
         shared += also_shared
     tuning = (*further, *fitting)[:MOST_TUNING_PROMPTS] if tunes else ()
     if shared:

@@ -100,7 +100,7 @@ class _LayerDoneError(Exception):
 
 
 class Student:
-    """`gains` holds, by a norm's module, how far the multiplier of each of its outputs is from 1."""
+    """`gains` holds, for each norm, how far the multiplier of each of its outputs is from 1."""
 
     def __init__(self, model: Any, handle: str) -> None:
         self._torch = torch = import_package("torch")
