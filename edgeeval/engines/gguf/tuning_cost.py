@@ -25,12 +25,12 @@ _LIBRARY_BYTES = 2**30
 # model's width and of its feed-forward width, and how many copies of the logits it holds.
 _KEPT_PER_WIDTH, _KEPT_PER_INNER, _LOGIT_COPIES = 12, 6, 5
 # The share of a plain product's speed that a whole model reaches, in llama.cpp and in torch.
-_ANSWERING_SHARE, _TRAINING_SHARE = 0.8, 0.5
+_LLAMA_SHARE, _TORCH_SHARE = 0.8, 0.5
 
 
 @dataclass(frozen=True)
 class Cost:
-    """`shared_seconds` are for the baseline's replies, which all of a model's levels share."""
+    """`shared_seconds` are for the matrix and the baseline's replies, which all levels share."""
 
     device: Device
     memory_bytes: int
@@ -59,15 +59,19 @@ def estimate(model: Source, calibration: Calibration) -> Cost:
     engine, memory = ENGINES["torch"], memory_needed(model, calibration)
     roomy = (card for card in engine.accelerators() if (card.free_bytes or math.inf) >= memory)
     device = next(roomy, engine.cpu())
-    tokens = sum(_tokens(*(text for _, text in chat)) for chat in calibration.tuning)
-    tokens += len(calibration.tuning) * sum(lessons.REPLY_TOKENS) // len(lessons.REPLY_TOKENS)
-    pass_operations = 2 * model.parameters
-    answering = _operations_per_second(engine.cpu(), wide=True) * _ANSWERING_SHARE
-    training = _operations_per_second(device, wide=False) * _TRAINING_SHARE
-    # Rounding costs about two passes in fp32, and training one pass forward and one back.
-    rounding = 2 * min(tokens, tuning.ROUNDING_TOKENS) / _operations_per_second(device, wide=True)
-    level_seconds = pass_operations * (rounding + 2 * tokens / training)
-    return Cost(device, memory, pass_operations * tokens / answering, level_seconds)
+    chats = len(calibration.tuning)
+    reply = sum(lessons.REPLY_TOKENS) / len(lessons.REPLY_TOKENS)
+    per_chat = reply + sum(_prompt_tokens(calibration)) / max(chats, 1)
+    held = min(chats, tuning.MOST_HELD) * per_chat
+    # In passes of one token through the model. llama.cpp answers the matrix's chats and then reads
+    # them, and scores the held-out ones twice. Rounding and training each cost two passes a token.
+    shared = (chats + 2 * len(calibration.fitting)) * per_chat
+    rounded = min(chats * per_chat, tuning.ROUNDING_TOKENS)
+    in_torch = 2 * (rounded + min(chats, tuning.TRAINING_CHATS) * per_chat) + 3 * held
+    operations = 2 * model.parameters
+    llama_s = operations / (_LLAMA_SHARE * _operations_per_second(engine.cpu(), wide=True))
+    torch_s = operations / (_TORCH_SHARE * _operations_per_second(device, wide=False))
+    return Cost(device, memory, shared * llama_s, in_torch * torch_s + 2 * held * llama_s)
 
 
 def memory_needed(model: Source, calibration: Calibration) -> int:
@@ -76,7 +80,7 @@ def memory_needed(model: Source, calibration: Calibration) -> int:
     inner = (config.get("text_config") or config).get("intermediate_size")
     inner = inner if isinstance(inner, int) else 4 * shape.width
     start = _tokens(calibration.system_prompt or "") + _TEMPLATE_TOKENS
-    longest = max((_tokens(*(text for _, text in chat)) for chat in calibration.tuning), default=0)
+    longest = max(_prompt_tokens(calibration), default=0)
     tokens = max(PACK_TOKENS, longest + max(lessons.REPLY_TOKENS)) + start
     tokens = min(tokens, lessons.LONGEST_CHAT + PACK_TOKENS)
     kept = shape.layers * (_KEPT_PER_WIDTH * shape.width + _KEPT_PER_INNER * inner)
@@ -85,6 +89,10 @@ def memory_needed(model: Source, calibration: Calibration) -> int:
     rounding = 4 * (4 * inner**2 + 2 * tuning.ROUNDING_TOKENS * shape.width)
     weights = max(2 * model.parameters, sum(model.weights.values()))
     return _LIBRARY_BYTES + weights + max(training, rounding)
+
+
+def _prompt_tokens(calibration: Calibration) -> list[int]:
+    return [_tokens(*(text for _, text in chat)) for chat in calibration.tuning]
 
 
 def _tokens(*texts: str) -> int:

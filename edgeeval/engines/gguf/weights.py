@@ -128,6 +128,7 @@ class Weights:
         diagonal += _DAMPING * diagonal + 1e-4 * diagonal.median() + 1e-12
         # Factored from the last column back, moments = upper @ upper.T.
         lower, failed = torch.linalg.cholesky_ex(moments.cpu().flip(0, 1))
+        # Inputs that overflowed say nothing of the errors, so the first rounding stays.
         if failed or not lower.isfinite().all():
             return
         upper = lower.flip(0, 1)

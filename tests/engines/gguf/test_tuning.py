@@ -13,7 +13,7 @@ import torch
 import transformers
 
 from edgeeval import host
-from edgeeval.engines import cache, inspect
+from edgeeval.engines import ENGINES, cache, inspect
 from edgeeval.engines.building import Builder
 from edgeeval.engines.gguf import lessons, tuned, tuning, tuning_cost, weights
 from edgeeval.engines.gguf.inspection import open_gguf
@@ -25,7 +25,7 @@ from edgeeval.errors import InputError, ResourceError
 from edgeeval.files import cache_dir
 from edgeeval.models import source
 from edgeeval.protocols import Query, Silent
-from edgeeval.records import Calibration, Request, Turn
+from edgeeval.records import Calibration, Device, Request, Turn
 from edgeeval.runner.calibration import calibration_for
 from edgeeval.runner.spec import RunSpec
 from tests.support import models
@@ -179,13 +179,14 @@ def test_the_moments_are_those_of_each_matrixs_input(monkeypatch):
     torch.testing.assert_close(moments["1.mlp.down_proj",], rows.T @ rows, atol=0.01, rtol=1e-3)
 
 
+@pytest.mark.parametrize("products", [torch.float32, torch.bfloat16])
 def test_training_undoes_a_wrong_norm_and_keeps_no_step_that_the_held_out_chats_dislike(
-    tiny, monkeypatch
+    tiny, monkeypatch, products
 ):
+    monkeypatch.setattr(student, "product_type", lambda _: products)
     monkeypatch.setattr(training, "PEAK_RATE", 0.05)
-    found = lessons.lessons_for(
-        fitting := builder_of(tiny).fitting(Silent()), lessons.requests_for(fitting)
-    )
+    fitting = builder_of(tiny).fitting(Silent())
+    found = lessons.lessons_for(fitting, lessons.requests_for(fitting))
     kept = {}
     for damage in (0.5, 1):
         learner = student_of(tiny)
@@ -290,6 +291,16 @@ def test_what_cannot_be_tuned_is_refused_with_its_cause(tiny, tiny_f16, tmp_path
     monkeypatch.setattr(host, "free_memory", lambda: 2**30)
     with pytest.raises(ResourceError, match=r"tuning needs about 1\.\d GiB, and 1\.0 GiB is free"):
         builder.check(Silent())
+
+
+@pytest.mark.parametrize(("free", "chosen"), [(2**40, "cuda"), (2**20, "cpu")])
+def test_a_card_is_chosen_where_it_has_room(tiny, monkeypatch, free, chosen):
+    """The CPU's handle stands in for the card's, so the card's settings run as well."""
+    card = Device("cuda", "A card", "cpu", free)
+    monkeypatch.setattr(ENGINES["torch"], "accelerators", lambda: [card])
+    cost = builder_of(tiny).tuning_cost()
+    assert cost.device.kind == chosen
+    assert cost.level_seconds > 0
 
 
 def test_a_model_of_8b_weights_fits_a_laptop_with_32_gb(tmp_path, monkeypatch):
