@@ -71,7 +71,7 @@ class Watching(Silent):
 
 
 def builder_of(folder, calibration=CALIBRATION):
-    return Builder(source.resolve(str(folder)), [TUNED], True, None, calibration)
+    return Builder(source.resolve(str(folder)), [TUNED], False, None, calibration)
 
 
 def student_of(folder):
@@ -206,7 +206,7 @@ def test_a_tuned_file_is_closer_at_the_same_size_and_interruptions_change_no_byt
     monkeypatch.setattr(tuning, "_SAVE_EVERY_S", 0)
     builder, whole = builder_of(tiny), Watching()
     built = builder.build(TUNED, whole)
-    untuned = Builder(builder.origin, [TUNED], True, "auto", CALIBRATION).build(
+    untuned = Builder(builder.origin, [TUNED], False, "auto", CALIBRATION).build(
         TUNED.untuned, Silent()
     )
     outcome = tuned.outcome_of(Path(built.path))
@@ -236,7 +236,7 @@ def test_a_file_that_tuning_makes_worse_keeps_its_untuned_weights_and_says_so(ti
     monkeypatch.setattr(weights.Weights, "scale", lambda *given: scale(*given[:2], 2 * given[2]))
     builder = builder_of(tiny, dataclasses.replace(CALIBRATION, tuning=CHATS[6:13]))
     built = builder.build(TUNED, observer := Watching())
-    untuned = Builder(builder.origin, [TUNED], True, "auto", CALIBRATION).build(
+    untuned = Builder(builder.origin, [TUNED], False, "auto", CALIBRATION).build(
         TUNED.untuned, Silent()
     )
     assert tensors_of(built) == tensors_of(untuned)
@@ -246,7 +246,7 @@ def test_a_file_that_tuning_makes_worse_keeps_its_untuned_weights_and_says_so(ti
 
 def test_the_cache_key_covers_the_tuning_chats_and_no_other_levels_does(tiny):
     others = (dataclasses.replace(CALIBRATION, tuning=CHATS[7:]), CALIBRATION)
-    builders = [Builder(builder_of(tiny).origin, [TUNED], True, "auto", each) for each in others]
+    builders = [Builder(builder_of(tiny).origin, [TUNED], False, "auto", each) for each in others]
     assert len({each.path(TUNED) for each in builders}) == 2
     for name in ("q4_0", "mix-4"):
         assert len({each.path(level(name)) for each in builders}) == 1
@@ -275,7 +275,7 @@ def test_a_run_tests_a_tuned_mix_and_builds_it_again(tiny):
 
 def test_what_cannot_be_tuned_is_refused_with_its_cause(tiny, tiny_f16, tmp_path, monkeypatch):
     with pytest.raises(InputError, match="q4_0-tuned is made from a model's folder"):
-        Builder(inspect(tiny_f16), [TUNED], True, None, CALIBRATION)
+        Builder(inspect(tiny_f16), [TUNED], False, None, CALIBRATION)
     folder = models.linked_copy(tiny, tmp_path / "experts")
     models.edit_json(folder / "config.json", num_experts=4)
     with pytest.raises(InputError, match="A mixture of experts cannot be tuned"):
@@ -295,7 +295,6 @@ def test_what_cannot_be_tuned_is_refused_with_its_cause(tiny, tiny_f16, tmp_path
 
 @pytest.mark.parametrize(("free", "chosen"), [(2**40, "cuda"), (2**20, "cpu")])
 def test_a_card_is_chosen_where_it_has_room(tiny, monkeypatch, free, chosen):
-    """The CPU's handle stands in for the card's, so the card's settings run as well."""
     card = Device("cuda", "A card", "cpu", free)
     monkeypatch.setattr(ENGINES["torch"], "accelerators", lambda: [card])
     cost = builder_of(tiny).tuning_cost()
