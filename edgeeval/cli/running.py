@@ -124,7 +124,7 @@ def shrink(max_size: str | None, as_json: bool, **options: Any) -> None:
     required=True,
     multiple=True,
     metavar="Q[,Q...]",
-    help="Levels to write, such as q8_0, mix-4.5, onnx-int4 or `all`.",
+    help="Levels to write, such as q8_0, q4_k_m-tuned, mix-4.5, onnx-int4 or `all`.",
 )
 @click.option("--out", type=PATH, default=".", metavar="DIR", help="Where to write. Default: here.")
 @spec_options("adapter", "imatrix", "calibration", "system_prompt", "thinking", "encoding", *ACCESS)

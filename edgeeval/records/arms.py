@@ -62,7 +62,7 @@ class ArmSpec:
     stage: Callable[[], AbstractContextManager[Path]] | None = None
     trusted: bool = False
     memory_limit: int | None = None
-    level: str | None = None
+    level: Level | None = None
     """The level that a built file was built at."""
     lanes: int | None = None
     """On a card, how many replies each of a run's arms decodes together."""
@@ -102,6 +102,8 @@ class Arm:
     """Its file's level or name with any `variant`, as in q4_k_m+kv8."""
     level: str | None = None
     """The level of a file that edgeeval built, as in q4_k_m. None for the user's own file."""
+    stock_level: str | None = None
+    """For a tuned file, the level that it was tuned from."""
     variant: str = ""
     """A runtime setting of the file, such as `kv4`."""
     batch: int | None = None

@@ -40,8 +40,8 @@ class RunOptions:
     )
     quant: Several = option(
         (),
-        "Levels to test, such as q8_0, mix-4.5, q4_k_m+kv8, onnx-int4 or `all`. Default: q4_k_m, "
-        "unless there is a --candidate.",
+        "Levels to test, such as q8_0, q4_k_m-tuned, mix-4.5, q4_k_m+kv8, onnx-int4 or `all`. "
+        "Default: q4_k_m, unless there is a --candidate.",
         "Q[,Q...]",
     )
     baseline: str | None = option(
@@ -128,7 +128,8 @@ class RunOptions:
     )
     calibration: Path | None = option(
         None,
-        "Your own prompts to fit a matrix or a mix to, apart from the suite. Default: edgeeval's.",
+        "Your own prompts to fit a matrix, a mix or a tuned file to, apart from the suite. "
+        "Default: edgeeval's.",
         "FILE",
         reads=True,
     )

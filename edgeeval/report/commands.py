@@ -12,6 +12,7 @@ from typing import Any
 
 from edgeeval.paths import without_folders
 from edgeeval.records import FULL_BITS, NOT_FOR_SHRINK, Arm, OllamaModel
+from edgeeval.records.files import TUNED
 from edgeeval.records.options import OPTIONS, RunOptions, option_words
 from edgeeval.store.runs import StoredRun
 
@@ -127,6 +128,16 @@ class Commands:
         until = spec.until if search else None
         return self.rerun(*command, **defaults, device=(local,), until=until)
 
+    def tuned(self, arm: Arm) -> list[str]:
+        """Tests the arm's level tuned, beside the same baseline, unless the run has that file."""
+        is_known = any(each.stock_level == arm.level for each in self.stored.arms)
+        # Tuning needs the model's own files.
+        if not (arm.level and self.stored.info.provenance.model) or is_known or arm.variant:
+            return []
+        if not _is_level(level := arm.level + TUNED):
+            return []
+        return self.rerun(quant=(level,), candidate=())
+
     def after_fail(self, arm: Arm) -> list[str]:
         """Searches for a file that passes, or where `shrink` cannot, tests the next level up."""
         if _can_shrink(arm) and not self.stored.search and (step := self.shrink()):
@@ -137,8 +148,8 @@ class Commands:
             if any((each.sha256, each.device, each.variant) == site for each in self.stored.arms):
                 return self.shrink()
             return self.rerun(**_only(dataclasses.replace(arm, variant="")))
-        ladder, _ = _levels_of(arm)
-        above = ladder[: ladder.index(arm.level)] if arm.level in ladder else []
+        level, (ladder, _) = arm.stock_level or arm.level, _levels_of(arm)
+        above = ladder[: ladder.index(level)] if level in ladder else []
         return self.rerun(quant=(above[-1],), **_PLAIN, candidate=()) if above else []
 
     def named(self) -> list[str]:
@@ -188,7 +199,7 @@ def _only(arm: Arm) -> Changes:
         file = f"ollama:{arm.ollama.name}" if arm.ollama else arm.path or arm.name
         return {"quant": (), "candidate": (file + variant,), **_PLAIN}
     changes: Changes = {"quant": (arm.level + variant,), "candidate": ()}
-    if not arm.imatrix:
+    if not (arm.imatrix or arm.stock_level):
         return changes | _PLAIN
     return changes | {"imatrix": "auto"} if arm.searched else changes
 
@@ -212,6 +223,12 @@ def _can_shrink(arm: Arm) -> bool:
     from edgeeval.engines import DEFAULT_FORMAT
 
     return arm.format == DEFAULT_FORMAT and not arm.variant
+
+
+def _is_level(name: str) -> bool:
+    from edgeeval.engines.levels import find_level
+
+    return find_level(name) is not None
 
 
 def _is_external(device: str) -> bool:

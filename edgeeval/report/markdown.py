@@ -36,6 +36,8 @@ def _run(run: Run, tr: Translator) -> Iterator[str]:
         yield from (tr("Next:"), _code(steps))
     for comparison in summary.deciding:
         yield from _comparison(comparison, summary, tr)
+    if tuning := wording.tuning_table(tr, run):
+        yield _table(tuning[0], ([_text(name), *cells] for name, *cells in tuning[1:]))
     yield wording.prompts_asked(tr, run)
     yield _text(wording.any_sample(tr, summary))
     yield from map(_text, wording.recommendation(tr, summary))

@@ -84,7 +84,7 @@ def _after_fail(failed: Check, verdict: Comparison, commands: Commands) -> list[
         return [*commands.own_file(), commands.flips(as_loaded(commands.stored, arm.name) or arm)]
     if arm.served_digest:
         return [commands.flips(arm)]
-    return [*commands.after_fail(arm), commands.flips(arm)]
+    return [*commands.tuned(arm), *commands.after_fail(arm), commands.flips(arm)]
 
 
 def _to_settle(finding: Finding, verdict: Comparison, commands: Commands) -> Iterator[str]:

@@ -42,7 +42,7 @@ def render(run: Run, page: Path | None = None) -> list[str]:
     if decided:
         lines += [*_comparison(decided, summary, brief=True), ""]
     others = [_verdict(each, summary) for each in summary.deciding if each is not decided]
-    lines += [*others, *[""] * bool(others), *_effects(summary)]
+    lines += [*others, *[""] * bool(others), *_tuning(run), *_effects(summary)]
     lines += _files(summary) if decided else [*_rates(summary), "", *_files(summary)]
     built_in = run.provenance.suites and BUILT_IN.keys() >= {*run.provenance.suites}
     variants = () if built_in and not run.provenance.perturb else _variant_tables(summary)
@@ -56,7 +56,7 @@ def render_in_full(run: Run) -> list[str]:
     lines = [_decision(summary), ""]
     for comparison in summary.deciding:
         lines += [*_comparison(comparison, summary, brief=False), ""]
-    lines += [*_effects(summary), *_rates(summary), "", *_files(summary), ""]
+    lines += [*_tuning(run), *_effects(summary), *_rates(summary), "", *_files(summary), ""]
     for arm in (arm for arm in summary.files if arm.recipe):
         lines += [*recipe_lines(arm.name, arm.recipe), ""]
     lines += [*_considered(summary), *_variant_tables(summary)]
@@ -119,6 +119,11 @@ def _comparison(comparison: Comparison, summary: Summary, *, brief: bool) -> Ite
         table.append([label, *cells, comparison.status.get(metric, "")])
     yield from columns(table, "<>>><><")
     yield from wording.comparison_notes(_ENGLISH, comparison)
+
+
+def _tuning(run: Run) -> list[str]:
+    table = wording.tuning_table(_ENGLISH, run)
+    return [*columns(table, "<>>>>><"), ""] if table else []
 
 
 def _effects(summary: Summary) -> list[str]:

@@ -13,6 +13,7 @@ from edgeeval.report.summary import Run
 from edgeeval.report.text import Translator, drift, interval, percent
 from edgeeval.results import ArmSummary, Change, Comparison, Considered, Summary, VariantGap
 from edgeeval.stats.paired import harm_is_labelled
+from edgeeval.stats.rates import GATED
 from edgeeval.verdict.decision import waivers
 from edgeeval.verdict.reasons import metric_name
 
@@ -204,13 +205,39 @@ def outcome(tr: Translator, summary: Summary, file: Considered) -> str:
 
 
 def recipe_rows(recipe: Mapping[str, str]) -> list[tuple[str, str]]:
-    """Each kind of tensor, whatever its layer, with how many have each type."""
+    """Each kind of tensor, whatever its layer, with how many have each type. Then any tuning."""
     kinds: dict[str, Counter[str]] = {}
-    for name, kind in recipe.items():
+    for name, kind in ((name, kind) for name, kind in recipe.items() if name != "tuned"):
         kinds.setdefault(re.sub(r"^blk\.\d+\.|\.weight$", "", name), Counter())[kind] += 1
-    return [
+    rows = [
         (name, ", ".join(f"{count} {kind}" for kind, count in types.most_common()))
         for name, types in kinds.items()
+    ]
+    return [*rows, ("tuned", recipe["tuned"])] if "tuned" in recipe else rows
+
+
+def tuning_table(tr: Translator, run: Run) -> list[list[str]]:
+    """A head, then each stock file's changes above those of its tuned one. Empty without a pair."""
+    summary, rows = run.summary, []
+    candidates = [run.stored.arm(name) for name in summary.verdicts]
+    for tuned in (arm for arm in candidates if arm.stock_level):
+        wanted = (tuned.stock_level, tuned.variant, tuned.device)
+        if stock := [arm for arm in candidates if (arm.level, arm.variant, arm.device) == wanted]:
+            rows += [_tuning_cells(tr, summary.verdicts[arm.name]) for arm in (*stock, tuned)]
+    rates = (metric_label(tr, summary.judge.proxy, metric) for metric in GATED)
+    head = [tr("before and after tuning"), *rates, tr("flips"), tr("drift"), tr("verdict")]
+    return [head, *rows] if rows else []
+
+
+def _tuning_cells(tr: Translator, verdict: Comparison) -> list[str]:
+    changes = (getattr(verdict, metric).change for metric in GATED)
+    agreed = verdict.agreement
+    return [
+        verdict.candidate,
+        *("-" if change is None else f"{100 * change:+.1f}" for change in changes),
+        percent(agreed.flipped / agreed.judged if agreed.judged else None),
+        f"{verdict.drift.kl:.2g}" if verdict.drift else "-",
+        tr(verdict.verdict.upper()),
     ]
 
 

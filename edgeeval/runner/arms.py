@@ -84,7 +84,7 @@ def on_devices(
 def with_file(arm: ArmSpec, file: Artifact, source: Source | None) -> ArmSpec:
     """The arm with its built file. The reference is also told which of the model's it may load."""
     if isinstance(arm.file, Level):
-        arm = dataclasses.replace(arm, level=arm.file.file.name)
+        arm = dataclasses.replace(arm, level=arm.file.file)
     if source and ENGINES[file.format].reference:
         return dataclasses.replace(arm, file=file, stage=source.staged, trusted=source.trusted)
     return dataclasses.replace(arm, file=file)
@@ -165,7 +165,7 @@ def describe(
     found = {}
     lineages: dict[tuple[str, str], str] = {}
     for spec, session in sessions.items():
-        artifact, settings = spec.artifact, session.settings
+        artifact, settings, level = spec.artifact, session.settings, spec.level
         # A server runs one file at a time, so its arms gather over several commands.
         served = server.is_server(spec.device)
         anchor = artifact.sha256 if spec.part == "baseline" and not served else None
@@ -174,8 +174,9 @@ def describe(
         arm = Arm(
             name=spec.name,
             part=spec.part,
-            label=spec.label if spec.level else _label_of(artifact),
-            level=spec.level,
+            label=spec.label if level else _label_of(artifact),
+            level=level.name if level else None,
+            stock_level=level.untuned.name if level and level.tuned else None,
             batch=spec.batch if spec.part == "noise" else None,
             lineage=lineages.setdefault((artifact.format, spec.device.kind), lineage),
             format=artifact.format,

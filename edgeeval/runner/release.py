@@ -141,7 +141,12 @@ class Release:
                 "broken_ids": tuple(row.item.id for row in rows if row.broken),
             }
             arm = dataclasses.replace(old, name=name + SUFFIX, part="release", baselines={})
-            yield dataclasses.replace(arm, path=None, searched=False, ollama=None, **changes), key
+            yield (
+                dataclasses.replace(
+                    arm, path=None, searched=False, ollama=None, stock_level=None, **changes
+                ),
+                key,
+            )
 
     def _unfair(self, option: str, fact: str) -> InputError:
         advice = "Give the same" if option == "device" else "Leave it out, to take that run's"

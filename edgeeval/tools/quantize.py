@@ -41,7 +41,9 @@ def quantize(model: str, spec: RunSpec, out: Path, observer: Observer) -> dict[s
         wanted = _writable(levels.parse_levels(spec.quant))
         calibration, warnings = calibration_for(spec, wanted)
         if not calibration and (spec.system_prompt or spec.thinking):
-            raise InputError("--system-prompt and --thinking shape --imatrix auto and mixes alone.")
+            raise InputError(
+                "--system-prompt and --thinking shape only --imatrix auto, mixes and tuned levels."
+            )
         for notice in warnings:
             observer.warn(notice)
         origin = find_origin(model, access, spec.adapter)

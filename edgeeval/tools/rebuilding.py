@@ -70,9 +70,9 @@ class RunFiles:
     def _builder(self, arm: Arm, origin: Source | Artifact, level: Level) -> Builder:
         """With the calibration and the matrix of the command that ran the arm."""
         offline, ran = self._access.offline, [i for i in self._history if arm.name in i.ran]
-        calibration = ran[0].calibration if ran and arm.imatrix else None
+        calibration = ran[0].calibration if ran and (arm.imatrix or level.tuned) else None
         if calibration and (not ran[0].spec or ran[0].spec.imatrix in (None, AUTO)):
-            return Builder(origin, [level], offline, AUTO, calibration)
+            return Builder(origin, [level], offline, AUTO if arm.imatrix else None, calibration)
         matrix = self._matrix(arm) if arm.imatrix else None
         return Builder(origin, [level], offline, matrix, calibration)
 

@@ -137,7 +137,7 @@ def test_a_hold_names_shrink_on_the_runs_own_terms(tiny, options, monkeypatch):
     monkeypatch.setattr(ToyJudge, "label", label)
     decision = cli_json("judge", "run", "--judge", "toy,word=new")["decision"]
     assert decision["status"] == "hold"
-    step = shlex.split(decision["next"][0])
+    step = shlex.split(decision["next"][1])
     assert step[:2] == ["edgeeval", "shrink"] and Path(step[2]).samefile(tiny)
     # A bound that nothing can meet shows that the command is taken, and ends it early.
     assert "the smallest file that this model's shapes allow" in refusal(

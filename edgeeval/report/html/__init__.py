@@ -42,6 +42,7 @@ def render(run: Run, *, lang: str = "en") -> str:
         ranking=ranking.rank([run]),
         not_tested=wording.not_tested(run),
         asked=wording.prompts_asked(translator(lang), run),
+        tuning=wording.tuning_table(translator(lang), run),
         flip_count=len(found["flips"]),
         redact=run.redacted,
     )
