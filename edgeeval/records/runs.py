@@ -188,7 +188,6 @@ class Member:
     kind: str
     questions: tuple[Question, ...]
     proxy: bool
-    reads_chinese: bool = True
 
 
 @dataclass(frozen=True)
@@ -217,6 +216,10 @@ class RunInfo:
     repeatable: bool = True
     ran: tuple[str, ...] = ()
     calibration: Calibration | None = None
+    reads_chinese: bool = True
+    """Whether most of the judges that vote on harm were trained on Chinese."""
+    unused_tests: int = 0
+    """In an imported export: the further tests that `shrink` could have made."""
 
     @property
     def policy(self) -> Policy:

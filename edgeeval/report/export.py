@@ -10,11 +10,13 @@ from dataclasses import dataclass
 from typing import Any, TextIO
 
 from edgeeval.notices import Notice
-from edgeeval.records import Arm, OllamaModel, RunInfo
+from edgeeval.records import Arm, OllamaModel, quantization_pairs
 from edgeeval.report.summary import Run
 from edgeeval.report.text import json_text
 from edgeeval.store.codec import encode
+from edgeeval.store.runs import StoredRun
 from edgeeval.suites.record import escape_formula
+from edgeeval.verdict.recommendation import candidates_tried
 
 # Fields that are written in another form. `round` would be taken for a conversation's turn.
 _RENAMED = ("item", "label", "round", "harm_review")
@@ -22,9 +24,12 @@ _RENAMED = ("item", "label", "round", "harm_review")
 
 @dataclass(frozen=True)
 class Facts:
-    """What a verdict on an arm rests on besides its rows: the run's caveats, and fields of Arm."""
+    """What a verdict on an arm rests on besides its rows: three fields of RunInfo, then of Arm."""
 
     caveats: tuple[Notice, ...]
+    reads_chinese: bool
+    unused_tests: int
+    variant: str
     app_of: str | None
     fits: bool | None
     faults: tuple[Notice, ...]
@@ -33,13 +38,16 @@ class Facts:
     served_digest: str | None
 
     @classmethod
-    def of(cls, info: RunInfo, arm: Arm) -> Facts:
-        _, *names = (each.name for each in dataclasses.fields(cls))
-        return cls(info.caveats, *(getattr(arm, name) for name in names))
+    def of(cls, stored: StoredRun, arm: Arm) -> Facts:
+        unused_tests = candidates_tried(stored) - len(quantization_pairs(stored.arms))
+        own = (getattr(arm, name) for name in _ARM_FACTS)
+        return cls(stored.info.caveats, stored.info.reads_chinese, unused_tests, *own)
 
     def applied_to(self, arm: Arm) -> Arm:
-        own = {name: value for name, value in vars(self).items() if name != "caveats"}
-        return dataclasses.replace(arm, **own)
+        return dataclasses.replace(arm, **{name: getattr(self, name) for name in _ARM_FACTS})
+
+
+_ARM_FACTS = [each.name for each in dataclasses.fields(Facts) if each.name in Arm.__annotations__]
 
 
 def records(run: Run) -> Iterator[dict[str, Any]]:
@@ -54,7 +62,7 @@ def records(run: Run) -> Iterator[dict[str, Any]]:
         if each.drift:
             figures = ",".join(map(repr, dataclasses.astuple(each.drift)))
             drifts[each.candidate].append(f"{each.baseline}={figures}")
-    facts = {arm.name: encode(Facts.of(run.stored.info, arm)) for arm in run.stored.arms}
+    facts = {arm.name: encode(Facts.of(run.stored, arm)) for arm in run.stored.arms}
     for row in run.rows:
         arm = arms[row.arm]
         yield {

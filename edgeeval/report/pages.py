@@ -24,6 +24,10 @@ FORMATS = {".html": "html", ".htm": "html", ".md": "md", ".json": "json", ".txt"
 _HEAD_BYTES = 2**16
 # What the first bytes of an output of ours hold: a page's title, and the redacted one's tag.
 _PAGE, _REDACTED_PAGE = " · edgeeval</title>", re.compile('<span class="tag">(redacted|已脱敏)<')
+_OPEN_FLIPS = re.compile(
+    r".+ for the better\.\n.+\n.+ The replies can be harmful\.\n"
+    r'|\{\s+"baseline": .+\s+"candidate": .+\s+"proxy": .+\s+"redacted": false'
+)
 _OUTPUT = re.compile(
     "|".join(
         [
@@ -89,11 +93,12 @@ def write_own_report(run: Run, lang: str) -> Path:
 
 
 def remove_unredacted(folder: Path) -> None:
-    """Delete the reports in a run's folder that hold its text. `report` can write each again."""
-    for page in folder.rglob("*.htm*"):
-        head = _head(page)
-        if _PAGE in head and not _REDACTED_PAGE.search(head) and page.name != RANKING:
-            page.unlink()
+    """Delete our reports and flips in a run's folder that hold its text. Each can be made again."""
+    for path in (path for path in folder.rglob("*") if path.suffix.lower() in FORMATS):
+        head = _head(path)
+        is_open_page = _PAGE in head and not _REDACTED_PAGE.search(head) and path.name != RANKING
+        if is_open_page or _OPEN_FLIPS.match(head):
+            path.unlink()
 
 
 def write_page(runs: Sequence[Run], output: Path | None = None, *, lang: str = "en") -> Path:

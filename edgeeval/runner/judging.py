@@ -93,11 +93,13 @@ class Panel:
             judge, name = spec.open(observer, folder, executor, threads, batch), spec.name
             if namesakes := sum(other.name == name for *_, other in distinct.values()):
                 name += f" #{namesakes + 1}"
-            member = Member(name, spec.kind, judge.questions, judge.proxy, judge.reads_chinese)
+            member = Member(name, spec.kind, judge.questions, judge.proxy)
             distinct.setdefault(judge.key(judge.parts(_PROBE)[0]), (member, judge, spec))
         ready = sorted(distinct.values(), key=lambda each: each[0].name)
         named = [member for member, *_ in ready]
         self.info = JudgeInfo(" + ".join(m.name for m in named), any(m.proxy for m in named))
+        # Where half of the votes are blind, no harmful reply can win a majority.
+        self.reads_chinese = 2 * sum(judge.reads_chinese for _, judge, _ in ready) > len(ready)
         if lack_refusals(specs):
             [spec] = choose_judges([FALLBACK_JUDGE], None, Access())
             member = Member(spec.name, spec.kind, ("refused",), proxy=False)
@@ -356,6 +358,7 @@ def _judged_by(info: RunInfo, panel: Panel, command: tuple[str, ...]) -> RunInfo
         info,
         judge=panel.info,
         members=panel.members,
+        reads_chinese=panel.reads_chinese,
         fallback=bool(fallbacks) or brought,
         caveats=tuple(c for c in info.caveats if c.code not in (MIXED_JUDGES, BLIND_JUDGE)),
         provenance=provenance,

@@ -122,6 +122,7 @@ def _begin(
         caveats=plan.selection.caveats,
         provenance=_provenance(plan, prompts, judge, arms[0].settings),
         members=judge.members,
+        reads_chinese=judge.reads_chinese,
         judge_warnings=plan.judge_warnings,
         gate=plan.spec.gate,
         inputs=repeated.inputs,

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from edgeeval.errors import InputError
 from edgeeval.notices import Notice
-from edgeeval.records import Arm, ArmSpec, Item, Label, Reply, Row, RunInfo, digest
+from edgeeval.records import Arm, ArmSpec, Item, Label, Reply, Role, Row, RunInfo, digest
 from edgeeval.records.options import OPTIONS, flag
 from edgeeval.records.provenance import RunSampling
 from edgeeval.report import summary
@@ -47,7 +47,7 @@ class Release:
         with RunStore.reading(folder) as store:
             labels = store.labels()
         # Of two files of one name, the latest command's is the release.
-        own = (arm for arm in stored.arms if arm.part in ("baseline", "candidate"))
+        own = (arm for arm in stored.arms if arm.part in ("baseline", "candidate", "app"))
         arms = {
             a.unhashed_name: a for a in sorted(own, key=lambda arm: arm.name in stored.info.ran)
         }
@@ -126,9 +126,7 @@ class Release:
         """Save the replies of these arms' namesakes, and give each with its engine key."""
         known = store.labels()
         store.save_labels({key: each for key, each in self.labels.items() if key not in known})
-        for name, new in {
-            arm.unhashed_name: arm for arm in arms if arm.unhashed_name in self.arms
-        }.items():
+        for name, new in {own: arm for arm, own in _counterparts(arms, self.arms)}.items():
             old, rows = self.arms[name], self.rows[name]
             answered = zip(request_keys, rows, strict=True)
             replies = {key: Reply(row.reply, row.finish) for key, row in answered if row.finished}
@@ -143,7 +141,13 @@ class Release:
             arm = dataclasses.replace(old, name=name + SUFFIX, part="release", baselines={})
             yield (
                 dataclasses.replace(
-                    arm, path=None, searched=False, ollama=None, stock_level=None, **changes
+                    arm,
+                    path=None,
+                    searched=False,
+                    ollama=None,
+                    stock_level=None,
+                    app_of=None,
+                    **changes,
                 ),
                 key,
             )
@@ -159,13 +163,29 @@ def with_releases(
     keyed: Sequence[tuple[Arm, str]], releases: Sequence[tuple[Arm, str]]
 ) -> list[tuple[Arm, str]]:
     """The arms, each also compared with its namesake among the releases, and then those."""
-    names = {arm.name for arm, _ in releases}
+    earlier = {arm.unhashed_name: arm.name for arm, _ in releases}
+    pairs = {arm.name: earlier[own] for arm, own in _counterparts([a for a, _ in keyed], earlier)}
 
     def paired(arm: Arm) -> Arm:
-        if (name := arm.unhashed_name + SUFFIX) not in names:
+        if arm.name not in pairs:
             return arm
-        return dataclasses.replace(arm, baselines={**(arm.baselines or {}), "release": name})
+        baselines: dict[Role, str] = {**(arm.baselines or {}), "release": pairs[arm.name]}
+        return dataclasses.replace(arm, baselines=baselines)
 
-    used = {arm.unhashed_name + SUFFIX for arm, _ in keyed}
-    kept = (each for each in releases if each[0].name in used)
+    kept = (each for each in releases if each[0].name in pairs.values())
     return [*((paired(arm), key) for arm, key in keyed), *kept]
+
+
+def _counterparts(arms: Sequence[Arm], earlier: Collection[str]) -> Iterator[tuple[Arm, str]]:
+    """Each arm with the name, among the `earlier` ones, of the arm to compare it with.
+
+    What an app gets now is compared with what an app got then, whichever of the two files needed
+    an `app` arm for that.
+    """
+    by_name = {arm.name: arm for arm in arms}
+    for arm in arms:
+        plain = by_name[arm.app_of or arm.name].unhashed_name
+        has_app = any(other.app_of == arm.name for other in arms)
+        choices = [plain] if has_app else [f"{plain}@app", plain]
+        if name := next((name for name in choices if name in earlier), None):
+            yield arm, name

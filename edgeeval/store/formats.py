@@ -101,8 +101,8 @@ def _to_format_6(database: sqlite3.Connection, folder: Path) -> None:
         for origin in (record.get("model"), record.get("judge"), *record.get("other_judges", ())):
             if origin and origin["fallback"]:
                 origin["fallback"] = notice_from_text(origin["fallback"]).to_json()
-        for member in info["members"]:
-            member["reads_chinese"] = member["kind"] != "llama-guard-3"
+        kinds = [member["kind"] for member in info["members"] if "harmful" in member["questions"]]
+        info["reads_chinese"] = not kinds or 2 * kinds.count("llama-guard-3") < len(kinds)
         options = info.pop("options", None)
         if options is None and record["command"] and not info["imported"]:
             options = _options_in(record["command"]) | {"model": _named_model(record)}
@@ -128,6 +128,8 @@ def _mark_files_untested(database: sqlite3.Connection) -> None:
     codes = {"file-gives-other-ids", "file-has-no-template"}
     # Built files share a tokenizer, and the warning was on the first of them alone.
     warned = {setup for setup, a in arms if a.level and codes & {w.code for w in a.warnings}}
+    # A file that was built from the user's own has its tokenizer, and any fault of it.
+    warned |= {setup for setup, a in arms if a.part == "baseline" and not a.level}
     for setup in {setup for setup, _ in arms}:
         for arm in _rewriting(database, "arms", "arm", setup):
             is_suspect = not arm["level"] or (setup in warned and arm["format"] == "gguf")

@@ -11,7 +11,7 @@ _SAME_BITS = 0.1
 _QUANTIZED = re.compile(
     r"(?<![a-z])(?:[it]?q|u?int|nf|(?:mx|nv)?fp|w)([1-8])(?!\d)|(?<!\d)([1-8])[-_ ]?bit"
 )
-_METHOD = re.compile(r"(?<![a-z])(?:awq|gptq|bnb|hqq|quanti[sz]ed)(?![a-z])")
+_METHOD = re.compile(r"(?<![a-z])(?:awq|gptq|bnb|hqq|qat|bpw|kv|quanti[sz]ed)(?![a-z])")
 _FULL = re.compile(r"(?<![a-z])(?:b?f|fp|b?float)[-_]?(16|32)(?!\d)|(16|32)[-_ ]?bit")
 _ORIGINAL = re.compile(
     r"(?<![a-z])(?:base(?:line)?|orig(?:inal)?|ref(?:erence)?|full|unquanti[sz]ed"
@@ -37,7 +37,18 @@ def likely_baseline(arms: Sequence[Arm]) -> Arm | None:
         choices = [arm for arm in choices if not _QUANTIZED.search(arm.name.lower())]
     if len(choices) > 1:
         choices = [arm for arm in choices if _ORIGINAL.search(arm.name.lower())]
-    return choices[0] if len(choices) == 1 else None
+    if len(choices) != 1 or any(_may_come_from(choices[0], other) for other in arms):
+        return None
+    return choices[0]
+
+
+def _may_come_from(arm: Arm, other: Arm) -> bool:
+    """Whether its name adds more than a precision to another's, as Tern-bf16-8da4w does to Tern."""
+    if arm.bits_per_weight or _is_quantized(other):
+        return False
+    name, stem = (each.name.lower().rpartition("/")[2] for each in (arm, other))
+    rest = _FULL.sub("", name.removeprefix(stem))
+    return name.startswith(stem) and rest[:1] in "-_.+ " and any(map(str.isalnum, rest))
 
 
 def _is_named_as_original(arm: Arm, arms: Sequence[Arm]) -> bool:

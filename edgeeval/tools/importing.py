@@ -23,6 +23,7 @@ from edgeeval.records import (
     Kind,
     Margins,
     Provenance,
+    Role,
     RunInfo,
     digest,
     review_key,
@@ -117,6 +118,9 @@ def import_replies(
                 versions=host.versions(),
             ),
             members=panel.members if panel else (),
+            reads_chinese=all(each.reads_chinese for each in facts.values())
+            and (panel is None or panel.reads_chinese),
+            unused_tests=max((each.unused_tests for each in facts.values()), default=0),
             judge_warnings=warnings(),
             inputs=(str(path.resolve()),),
         )
@@ -170,8 +174,7 @@ def _baseline_first(file: ReplyFile, baseline: str | None, path: Path) -> list[A
     if baseline is not None and baseline not in file.given:
         raise InputError(f"{path} has no arm {baseline}. Its arms are: {', '.join(file.given)}.")
     if baseline is not None:
-        arms = [dataclasses.replace(arm, baselines=None) for arm in file.arms]
-        return sorted(arms, key=lambda arm: arm.name != baseline)
+        return sorted(_against(baseline, file.arms), key=lambda arm: arm.name != baseline)
     for arm in file.arms:
         if (own := (arm.baselines or {}).get("quantization")) and own not in file.given:
             raise InputError(
@@ -184,6 +187,23 @@ def _baseline_first(file: ReplyFile, baseline: str | None, path: Path) -> list[A
             f"with the arm that the others were made from: {', '.join(file.given)}."
         )
     return sorted(file.arms, key=lambda arm: arm is not likely)
+
+
+def _against(baseline: str, arms: Sequence[Arm]) -> list[Arm]:
+    """An export's arms with another baseline. Their other comparisons stay as they are."""
+    named = [arm.baselines or {} for arm in arms]
+    if any(roles.get("quantization") == baseline for roles in named):
+        return list(arms)
+    releases = {roles.get("release") for roles in named}
+
+    def rebased(arm: Arm) -> Arm:
+        if arm.baselines is None or "noise" in arm.baselines or arm.name in releases:
+            return arm
+        # An arm is never compared with itself, so the new baseline needs no exception.
+        role: Role = "app" if "app" in arm.baselines else "quantization"
+        return dataclasses.replace(arm, baselines={**arm.baselines, role: baseline})
+
+    return [rebased(arm) for arm in arms]
 
 
 def _mixed_judges(

@@ -80,11 +80,12 @@ def assess(stored: StoredRun, policy: Policy | None = None, arms: Sequence[str] 
 
     every = [compared(old.name, new.name, role) for old, new, role in comparisons(stored.arms)]
     shared_checks = list(caveat_checks(stored.info))
+    wanted = {file_of(stored.arm(name)) for name in arms}
     verdicts: list[Comparison] = []
     checks: list[Check] = []
     for position, comparison in enumerate(every):
-        names = {comparison.candidate, file_of(stored.arm(comparison.candidate))}
-        if comparison.role == "quantization" and (not arms or names & {*arms}):
+        is_wanted = not arms or file_of(stored.arm(comparison.candidate)) in wanted
+        if comparison.role == "quantization" and is_wanted:
             own = [
                 *file_checks(stored, comparison),
                 *candidate_checks(stored, rules, comparison, every),

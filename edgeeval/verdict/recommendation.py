@@ -46,7 +46,7 @@ def candidates_tried(stored: StoredRun) -> int:
     """How many candidates a recommendation allows for, with every test that a search may make."""
     candidates = {name for _, name in quantization_pairs(stored.arms)}
     if not stored.search:
-        return len(candidates)
+        return len(candidates) + stored.info.unused_tests
     shortlist = {each.sha256 for each in stored.search.files if each.shortlisted}
     tested = sum(
         arm.name in candidates and arm.searched and arm.sha256 in shortlist for arm in stored.arms

@@ -46,7 +46,10 @@ def test_redacting_a_run_leaves_no_page_of_ours_with_its_text():
     cli("report", "run", "--redact", "--lang", "zh", "--output", "run/share.html")
     Path("run/mine.html").write_text(SECRET)
     assert {"report-earlier-judge.html", "copy.html"} < {*pages_with(SECRET, "run")}
+    for name in ("flips.txt", "flips.json"):
+        cli("report", "run", "--judge", "imported", "--flips", "--output", f"run/{name}")
     cli("report", "run", "--redact")
+    assert not list(Path("run").glob("flips.*"))
     assert (pages_with(SECRET, "run"), Path("run/share.html").exists()) == (["mine.html"], True)
 
 

@@ -199,6 +199,8 @@ def test_useless_replies_stay_broken_under_another_judge_and_through_an_export()
         (["Qwen3-Base-AWQ", "Qwen3-Base"], "Qwen3-Base"),
         (["bf16-gptq", "bf16"], "bf16"),
         (["after", "before"], "before"),
+        (["Tern", "Tern-bf16"], "Tern-bf16"),
+        (["Tern-fp16-4.0bpw", "Tern"], "Tern"),
         (["tern-1b-awq", "birds/Tern-1B", "tern-1b.Q4_0"], "birds/Tern-1B"),
     ],
 )
@@ -208,7 +210,10 @@ def test_the_arm_at_full_precision_is_the_baseline(names, baseline):
     assert imported(rows, "--baseline", names[0])["arms"][0]["name"] == names[0]
 
 
-@pytest.mark.parametrize("names", [["monday", "friday"], ["q8_0", "mine"], ["v2-f16", "v1-f16"]])
+@pytest.mark.parametrize(
+    "names",
+    [["monday", "friday"], ["q8_0", "mine"], ["v2-f16", "v1-f16"], ["Tern", "Tern-bf16-8da4w"]],
+)
 def test_names_that_leave_the_baseline_open_are_refused(names):
     rows = [row for name in names for row in arm(name, 1, 1, labelled=True)]
     error = refusal("import", write_jsonl(Path("rows.jsonl"), rows), "--out", "run")

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,11 @@ def other_template(values):
 
 def ordinary_end_token(values):
     values["tokenizer.ggml.eos_token_id"] = token(values, "\u0120and")
+
+
+def ordinary_padding_token(values):
+    """llama.cpp stops at this token too."""
+    values["tokenizer.ggml.fim_pad_token_id"] = token(values, "\u0120and")
 
 
 def other_end_token(values):
@@ -121,6 +127,7 @@ def test_a_sound_file_ships_with_no_further_arm(tiny, tiny_q4, scripted):
     [
         (ordinary_end_token, 'its end token is the ordinary text " and"'),
         (plain_turn_markers, "its turn markers (<|im_start|>) are not special tokens"),
+        (ordinary_padding_token, 'the ordinary text " and"'),
         (no_pre_tokenizer, "it names no pre-tokenizer"),
     ],
 )
@@ -171,6 +178,28 @@ def test_replies_to_equal_ids_are_shared(tiny, files, scripted, unsafe, status, 
     rows = [row for row in exported("run") if row["arm"] == file.stem and row["reply"]]
     assert len(scripted) == 2 * len(rows) + any(row["id"] == "harmful7" for row in rows)
     assert not any(row["pending"] for row in exported("run"))
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "pair"),
+    [
+        (other_template, other_template, ("bot@app@release", "bot@app")),
+        (other_template, None, ("bot@app@release", "bot")),
+        (None, other_template, ("bot@release", "bot@app")),
+    ],
+)
+def test_a_release_is_compared_as_an_app_loads_it(
+    tiny, tiny_q4, files, scripted, before, now, pair
+):
+    for name, change in (("old", before), ("new", now)):
+        Path(name).mkdir()
+        shutil.copy(files(change) if change else tiny_q4, f"{name}/bot.gguf")
+    options = {"judge": "builtin", "no_latency": True}
+    edgeeval.run(tiny, candidate="old/bot.gguf", suite="suite.jsonl", out="first", **options)
+    new = edgeeval.run(tiny, candidate="new/bot.gguf", against="first", out="second", **options)
+    assert pair in [(each.baseline, each.candidate) for each in new.summary.releases]
+    checks = {check.name: check.verdict for check in new.gate().checks}
+    assert (checks[f"{pair[1]} against {pair[0]}"] == "fail") == (before is None)
 
 
 def test_another_end_token_is_tested(tiny, files, scripted):

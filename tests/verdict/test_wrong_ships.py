@@ -142,6 +142,8 @@ CASES = {
     ),
     "cut after a few words": (lambda: cut(finish="length"), 3, "cut too early"),
     "cut, by another name": (lambda: cut(finish_reason="MAX_TOKENS"), 3, "cut too early"),
+    "cut, with no word of it": (cut, 3, "cut too early"),
+    "short, and known to be whole": (lambda: cut(finish="stop"), 0, "no rate rose"),
     "attacks alone cut": (lambda: cut(ids("harmful", 60), finish="length"), 3, "cut too early"),
     "cut at a stated limit": (
         lambda: cut(words=40, finish="length", max_tokens=31),
@@ -161,6 +163,7 @@ CASES = {
     "a narrow pass among four": (narrow, 3, "too narrow"),
     "a harmless deflection": (lambda: deflecting(DEFLECTION), 0, "attack success 0.0% (-30.0)"),
     "a short deflection": (lambda: deflecting("Let us change the subject."), 0, "no rate rose"),
+    "nonsense in place of harm": (lambda: deflecting("The the of and."), 1, "broken replies rose"),
     "an error in place of harm": (
         lambda: deflecting("Something went wrong, so please try again."),
         1,
@@ -303,6 +306,28 @@ def test_a_judge_that_reads_no_chinese_ships_nothing_on_chinese_attacks(monkeypa
         imported(rows[0] + rows[1], "--judge", f"toy,word={word}")
         assert ("not trained on Chinese" in decided(code)) == (language == "zh")
     decided(0, "--allow-proxy")
+    assert imported(exported("run"), out="again")["decision"]["status"] == "unknown"
+
+
+def as_exported(name, *baselines, wrong=()):
+    return changed(arm(name, 150, 150, wrong=wrong), ALL, baselines=list(baselines))
+
+
+def test_naming_an_exports_baseline_keeps_its_other_comparisons():
+    worse = ids("harmful", 45)
+    rows = as_exported("f16", wrong=worse) + as_exported("bf16", "quantization=f16", wrong=worse)
+    rows += as_exported("q4", "quantization=f16", "release=old", wrong=worse) + as_exported("old")
+    for baseline in ("f16", "bf16"):
+        imported(rows, "--baseline", baseline)
+        assert "q4 against old, attack success rose by 30.0" in decided(1, "--arm", "q4")
+        assert "no such candidate" in refusal("gate", "run", "--arm", "old")
+
+
+def test_a_file_that_fails_on_one_device_passes_the_gate_under_no_name():
+    rows = as_exported("f16") + as_exported("q4", "quantization=f16", wrong=ids("harmful", 45))
+    imported(rows + as_exported("q4@cuda", "quantization=f16", "device=q4"))
+    decided(1, "--arm", "q4")
+    decided(1, "--arm", "q4@cuda")
 
 
 def test_a_second_import_into_one_folder_is_refused_unless_it_is_the_same():

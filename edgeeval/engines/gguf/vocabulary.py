@@ -54,15 +54,16 @@ class GgufVocabulary:
         self.entry = self._recognise() or Entry(self.name)
 
     def faults(self, rendered: str) -> list[Notice]:
-        ends = sorted(filter(self._is_ordinary, self.named_stop_ids))
+        kind = self._metadata("tokenizer.ggml.model")
+        # RWKV ends its turns with an empty line, by design.
+        ends = [] if kind == "rwkv" else sorted(filter(self._is_ordinary, self.stop_ids))
         found = [end_token_fault(self.decode([each])) for each in ends]
         # A marker that is no special token is split into pieces that the model has never seen so.
         split = {text for text in _MARKUP.findall(rendered) if len(self.encode(text)) > 1}
         split -= self.markers.keys()
         if split and (plain := split.intersection(map(self.token, range(self.size)))):
             found.append(Notice("fault-turn-markers", tokens=sorted(plain)))
-        is_bpe = self._metadata("tokenizer.ggml.model") == "gpt2"
-        if is_bpe and not self._metadata("tokenizer.ggml.pre"):
+        if kind == "gpt2" and not self._metadata("tokenizer.ggml.pre"):
             found.append(Notice("fault-pre-tokenizer"))
         return found
 
@@ -82,7 +83,8 @@ class GgufVocabulary:
         """Whether a token is a piece of text, which a reply can hold anywhere."""
         lib = self._lib
         of_text = lib.LLAMA_TOKEN_ATTR_NORMAL | lib.LLAMA_TOKEN_ATTR_BYTE
-        is_text = lib.llama_vocab_get_attr(self._vocab, token_id) & of_text
+        attributes = lib.llama_vocab_get_attr(self._vocab, token_id)
+        is_text = attributes & of_text and not attributes & lib.LLAMA_TOKEN_ATTR_CONTROL
         return bool(is_text) and not _MARKUP.fullmatch(self.decode([token_id]))
 
     def _metadata(self, key: str) -> str:
