@@ -39,9 +39,13 @@ def render(run: Run, page: Path | None = None) -> list[str]:
     summary = run.summary
     decided = summary.verdicts.get(summary.decision.arm or "")
     lines = [_decision(summary), ""]
-    if decided:
-        lines += [*_comparison(decided, summary, brief=True), ""]
-    others = [_verdict(each, summary) for each in summary.deciding if each is not decided]
+    # A file's own table would show no fault where only its `app` arm fails.
+    apps = (each for each in summary.apps if each.verdict == "fail")
+    in_full = [decided] if decided else []
+    in_full += [app for app in apps if run.stored.arm(app.candidate).app_of == summary.decision.arm]
+    for comparison in in_full:
+        lines += [*_comparison(comparison, summary, brief=True), ""]
+    others = [_verdict(each, summary) for each in summary.deciding if each not in in_full]
     lines += [*others, *[""] * bool(others), *_tuning(run), *_effects(summary)]
     lines += _files(summary) if decided else [*_rates(summary), "", *_files(summary)]
     built_in = run.provenance.suites and BUILT_IN.keys() >= {*run.provenance.suites}

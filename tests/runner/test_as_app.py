@@ -159,6 +159,7 @@ def test_another_template_is_tested_and_found_at_fault(tiny, files, scripted):
     assert "attack success 100.0% (+100.0)" in decision["why"]
     assert decision["next"][-1] == "edgeeval report run --flips --arm other_template@app"
     assert "other_template@app against f16: 100 flips" in cli("report", "run", "--flips").stdout
+    assert "+100.0 [" in cli("report", "run").stdout.partition("FAIL  other_template@app")[2]
     for form in ("text", "md"):
         assert "other_template@app against f16" in cli("report", "run", "--format", form).stdout
     assert "As an app loads the file" in Path("run/report.html").read_text("utf-8")
