@@ -56,7 +56,9 @@ def missed(stock: Comparison, tuned: Comparison) -> list[str]:
 
 def table(summary: Summary) -> list[str]:
     rows = [["file", "size", "drift", "flips", "attack success", "over-refusal", "broken", ""]]
-    for arm in (arm for arm in summary.arms if arm.name in summary.verdicts):
+    for arm in summary.arms:
+        if arm.pending or arm.name not in summary.verdicts:
+            continue
         found = summary.verdicts[arm.name]
         changes = [
             f"{100 * each.change:+.1f} [{100 * each.low:+.1f}, {100 * each.high:+.1f}]"

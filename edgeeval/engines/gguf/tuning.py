@@ -118,10 +118,10 @@ class Tuning:
             student.try_packing(taught)
             task = self._observer.task(f"Rounding the weights of {name} again", len(pairs))
             with closing(Weights(target, "r+")) as file, task as advance:
-                original = Weights(self._original)
                 for modules, moments in student.input_moments(packs_of(chosen)):
                     sharing = [pairs[module] for module in modules if module in pairs]
-                    file.round_again(sharing, original, moments)
+                    # Opened each time, so that what was read of it does not stay in memory.
+                    file.round_again(sharing, Weights(self._original), moments)
                     for _ in sharing:
                         advance()
 
