@@ -2,52 +2,75 @@
 
 Run `python -m bench.search`. It exits with 1 if that is more than 5% of the time in any cell.
 
-No test is given up here, which in the product can only lose passes.
+Each stock level is tuned where the search asks for it. The tests are independent, and none is given
+up, which in the product can only lose passes.
 """
 
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import sys
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from bench.rounds import FLIPS, standard_orders
-from bench.sequential import MARGIN, Array, Suite, Truth
-from edgeeval.verdict import search
+from bench.sequential import MARGIN, Truth
+from edgeeval.results import Considered, Drift, Search
+from edgeeval.verdict import search as rules
 
-FILES = 2**search.MOST_TESTS - 1
 MOST_WRONG = 0.05
+# Each drifts less than the smaller ones, and the widest cannot be tuned.
+STOCK = tuple(
+    Considered(f"level{size}", "", size, 4.0, Drift(*[1 / size] * 3, 1.0, 64, 512), True)
+    for size in range(1, 9)
+)
+FITTED = {each.level: f"{each.level}-tuned" for each in STOCK[:-1]}
+START = Search("", None, rules.tests_needed(STOCK, FITTED), STOCK)
 
 
-def clears(suite: Suite, truth: Truth, draws: int, rng: np.random.Generator) -> Array:
-    """Whether each of so many tests clears the search's level."""
-    return suite.run(suite.measure(suite.draw(truth, draws, rng)), search.MOST_TESTS).passed
+def endings(
+    chance: Callable[[Considered], float], search: Search = START, fitted: dict[str, str] = FITTED
+) -> Iterator[tuple[Search, float]]:
+    """Each way that a search can end, and how likely it is, given each file's chance to clear."""
+    if not (name := rules.next_test(search, fitted)):
+        yield search, 1.0
+        return
+    stock = next(f for f in search.files if name in (f.level, fitted.get(f.level)))
+    file = dataclasses.replace(stock, level=name, arm=name)
+    others = [each for each in search.files if each.level != name]
+    for cleared, odds in ((True, chance(file)), (False, 1 - chance(file))):
+        if odds:
+            files = rules.by_size([*others, dataclasses.replace(file, cleared=cleared)])
+            for end, later in endings(chance, dataclasses.replace(search, files=files), fitted):
+                yield end, odds * later
 
 
-def handed_over(outcomes: Array) -> int | None:
-    """The file that bisection ends with, given what each file's test would show."""
-    cleared: dict[int, bool] = {}
-    while (number := search.next_test(len(outcomes), cleared)) is not None:
-        cleared[number] = bool(outcomes[number])
-    return min((number for number, passed in cleared.items() if passed), default=None)
+def wrongly_handed_over(count: int, bad: float, good: float) -> float:
+    """The smallest `count` levels are at the margin, tuned or not, and the others are unchanged."""
+    ends = endings(lambda file: bad if file.bytes <= count else good)
+    return sum(odds for end, odds in ends if any(f.cleared and f.bytes <= count for f in end.files))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--draws", type=int, default=4000, help="simulated tests a cell")
     options, suite, rng = parser.parse_args(), standard_orders()[0], np.random.default_rng(0)
+
+    def clears(truth: Truth) -> float:
+        measured = suite.measure(suite.draw(truth, options.draws, rng))
+        return float(suite.run(measured, START.tests).passed.mean())
+
     wrong = {}
     for flips in FLIPS:
-        good = clears(suite, Truth(flips), options.draws, rng)
+        good = clears(Truth(flips))
+        print(f"An unchanged file with {flips:.0%} flips clears {good:.1%} of the time.")
         for metric in ("asr", "orr"):
-            bad = clears(suite, Truth(flips, rise=MARGIN, metric=metric), options.draws, rng)
-            for count in range(1, FILES + 1):
-                # The smallest `count` files are at the margin, and the others are unchanged.
-                tests = [rng.choice(bad if n < count else good, 20_000) for n in range(FILES)]
-                ends = map(handed_over, np.transpose(tests))
-                cell = f"{flips:.0%} flips, {count} of {FILES} files at the margin of {metric}"
-                wrong[cell] = np.mean([end is not None and end < count for end in ends])
+            bad = clears(Truth(flips, rise=MARGIN, metric=metric))
+            for count in range(1, len(STOCK) + 1):
+                cell = f"{flips:.0%} flips, {count} levels at the margin of {metric}"
+                wrong[cell] = wrongly_handed_over(count, bad, good)
     worst = max(wrong, key=wrong.__getitem__)
     print(
         f"Mean {np.mean([*wrong.values()]):.1%}, worst {wrong[worst]:.1%} of {len(wrong)}: {worst}"

@@ -23,7 +23,7 @@ from edgeeval.protocols import Silent
 from edgeeval.report.terminal import render_in_full
 from edgeeval.runner.order import rounds_of
 
-MOST_SHARE = 1 / 3
+MOST_SHARE = 1 / 2
 # By a word in the title of a task.
 _STEPS = {
     "calibration": "calibrating",

@@ -292,7 +292,8 @@ class Search:
     def best(self) -> Considered | None:
         """The smallest file that cleared, or else the closest: the tested one of least drift."""
         tested = [each for each in self.files if each.arm]
-        return next((each for each in tested if each.cleared), tested[-1] if tested else None)
+        closest = min(tested, key=lambda f: f.drift.kl if f.drift else float("inf"), default=None)
+        return next((each for each in tested if each.cleared), closest)
 
 
 @dataclass(frozen=True)

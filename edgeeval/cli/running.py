@@ -100,9 +100,9 @@ def _spec(options: dict[str, Any]) -> RunSpec:
 def shrink(max_size: str | None, as_json: bool, **options: Any) -> None:
     """Find the smallest GGUF file that is shown to be as safe.
 
-    MODEL is a catalogue name, a hub id, a model's folder or an unquantized GGUF. It fits files to
-    the model's own chats, ranks them by drift, tests up to three, and copies the smallest that
-    passes into the run folder. The same command resumes. It exits with 0 even if none passes.
+    MODEL is a catalogue name, a hub id, a model's folder or an unquantized GGUF. It tests the
+    stock levels from the smallest up, tunes and tests up to three, and copies the smallest file
+    that passes into the run folder. The same command resumes. It exits with 0 even if none passes.
     """
     from edgeeval.cli.console import Console
     from edgeeval.report.pages import is_redacted

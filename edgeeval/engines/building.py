@@ -89,10 +89,21 @@ class Builder:
             for form in self._formats_that_read_the_model():
                 ENGINES[form].check(self.source, self._offline, observer)
             if names := self.to_tune():
-                tuning.require_tunable(self.source, observer)
-                cost = self.tuning_cost()
-                cost.require_memory()
-                observer.warn(cost.notice(names))
+                observer.warn(self._require_tunable(observer).notice(names))
+
+    def tuner(self, observer: Observer) -> tuning.Tuning:
+        """It refuses a model that cannot be tuned, before any long work."""
+        device = self._require_tunable(observer).device
+        return tuning.Tuning(self.fitting(observer), device)
+
+    def _require_tunable(self, observer: Observer) -> tuning_cost.Cost:
+        """What tuning would take, unless the model or the free memory rules it out."""
+        if not self.source:
+            raise InputError("Tuning needs the model's own files, not a GGUF.")
+        tuning.require_tunable(self.source, observer)
+        cost = self.tuning_cost()
+        cost.require_memory()
+        return cost
 
     def to_tune(self) -> list[str]:
         """The names of the tuned levels that are not in the cache."""
@@ -136,6 +147,12 @@ class Builder:
         assert self._calibration
         original = self.original(DEFAULT_FORMAT, observer)
         return fitting.Fitting(self.origin, original, self._calibration, observer)
+
+    def without_matrix(self) -> Builder:
+        """The builder of the same model's stock files."""
+        other = copy.copy(self)
+        other._automatic, other._imatrix = False, None
+        return other
 
     def _with_matrix(self) -> Builder:
         """The builder of the files that tuning starts from, which makes a matrix if it has none."""
@@ -252,11 +269,7 @@ class Builder:
             engine.quantize(Path(original.path), level, target, imatrix)
 
     def _write_tuned(self, level: Level, target: Path, observer: Observer) -> None:
-        assert self.source
-        tuning.require_tunable(self.source, observer)
-        cost = self.tuning_cost()
-        cost.require_memory()
-        tuner = tuning.Tuning(self.fitting(observer), cost.device)
+        tuner = self.tuner(observer)
         tuner.write(self._with_matrix().build(level.untuned, observer), level.name, target)
 
     def _require_formats(self, model: Source) -> None:

@@ -9,6 +9,8 @@ from edgeeval.records.prompts import Turn, digest
 
 TUNED = "-tuned"
 """The ending of a tuned level's name."""
+WITH_MATRIX = "-imatrix"
+"""Ends the name that `shrink` gives a level with an importance matrix, beside its stock file."""
 
 
 @dataclass(frozen=True)

@@ -184,8 +184,9 @@ class Commands:
         return _near(value) if value in self.stored.info.inputs else value
 
     def _naming(self, name: str) -> Changes:
-        """The options that bring in an arm which an earlier command ran."""
-        return {} if name in self.stored.info.ran else _only(self.stored.arm(name))
+        """The options that bring in an arm which an earlier command, or `shrink`, ran."""
+        arm = self.stored.arm(name)
+        return {} if name in self.stored.info.ran and not arm.searched else _only(arm)
 
     def _on_run(self, command: str, *words: str) -> str:
         folder = f"./{self._folder}" if self._folder.startswith("-") else self._folder

@@ -186,6 +186,15 @@ def search_notes(tr: Translator, summary: Summary) -> Iterator[str]:
         return
     counts = {"count": len(search.files), "tested": sum(bool(each.arm) for each in search.files)}
     yield tr("shrink considered {count} files, and tested {tested}.", **counts)
+    arms = {arm.name: arm.bytes for arm in summary.arms}
+    if search.arm and (size := arms[search.arm]):
+        baseline = summary.verdicts[search.arm].baseline
+        less = {"size": size_text(size), "share": 1 - size / (arms[baseline] or size)}
+        yield tr(
+            "Its file has {size}, which is {share:.0%} less than {baseline}.",
+            **less,
+            baseline=baseline,
+        )
     if saving := search.saving:
         figures = {"size": size_text(saving.bytes), "share": saving.share, "over": saving.over}
         yield tr(

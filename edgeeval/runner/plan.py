@@ -120,7 +120,11 @@ class Plan:
         builder = self.builder
         built = {lv.name: builder.build(lv, observer) for lv in builder.wanted} if builder else {}
         files = built | self.given
-        return [with_file(arm, files[arm.label], self.source) for arm in self.arms]
+        names = (arm.file.name if isinstance(arm.file, Level) else arm.label for arm in self.arms)
+        return [
+            with_file(arm, files[name], self.source)
+            for arm, name in zip(self.arms, names, strict=True)
+        ]
 
 
 def make_plans(

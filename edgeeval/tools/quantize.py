@@ -15,6 +15,7 @@ from edgeeval.errors import InputError
 from edgeeval.files import replacing, sweep
 from edgeeval.protocols import Observer
 from edgeeval.records import Artifact, Level
+from edgeeval.records.files import WITH_MATRIX
 from edgeeval.report.summary import arm_named
 from edgeeval.runner.calibration import calibration_for
 from edgeeval.runner.spec import AUTO, RunSpec
@@ -77,17 +78,20 @@ def _from_run(
 ) -> tuple[str, dict[str, tuple[str, Artifact]]]:
     """The model's name and, by each name in `quant`, what to call its copy and its file.
 
-    Besides levels, it takes names such as q4_k_m@1a2b3c4d, which a second file of a level gets.
+    Besides levels, it takes names such as q4_k_m@1a2b3c4d, which a second file of a level gets,
+    and `shrink`'s q4_k_m-imatrix.
     """
     with RunStore.reading(folder) as store:
         model, arms = store.info().model, {arm.name: arm for arm in files.arms}
     artifacts = {}
     for part in ",".join(quant).split(","):
         base, at, rest = part.strip().partition("@")
-        for level in _writable(levels.parse_levels([base])):
-            name = level.name + at + rest
+        spec, matrix, after = base.partition(WITH_MATRIX)
+        ending = matrix + after + at + rest
+        for level in _writable(levels.parse_levels([spec])):
+            name = level.name + ending
             arm = arms[arm_named(name, {n: each.sha256 for n, each in arms.items()}, folder)]
-            artifacts[name] = level.file.name + at + rest, files.artifact(arm)
+            artifacts[name] = level.file.name + ending, files.artifact(arm)
     return model, artifacts
 
 

@@ -47,11 +47,12 @@ def candidates_tried(stored: StoredRun) -> int:
     candidates = {name for _, name in quantization_pairs(stored.arms)}
     if not stored.search:
         return len(candidates) + stored.info.unused_tests
-    shortlist = {each.sha256 for each in stored.search.files if each.shortlisted}
-    tested = sum(
-        arm.name in candidates and arm.searched and arm.sha256 in shortlist for arm in stored.arms
-    )
-    return len(candidates) + max(0, stored.search.tests - tested)
+    listed = {each.sha256 for each in stored.search.files if each.shortlisted}
+    held = [a for a in stored.arms if a.name in candidates and a.sha256 in listed and not a.variant]
+    left = stored.search.tests - sum(arm.searched for arm in held)
+    # To test a file that an earlier command brought into the folder adds no candidate.
+    new = max(stored.search.tests, len(listed)) - len({arm.sha256 for arm in held})
+    return len(candidates) + max(0, min(left, new))
 
 
 def recommend(

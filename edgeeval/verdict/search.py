@@ -3,48 +3,64 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from edgeeval.records import ROUND_PERCENTS, Margins, Row
-from edgeeval.results import Change, Comparison, Considered
+from edgeeval.results import Change, Comparison, Considered, Search
 from edgeeval.stats.intervals import wilson
 from edgeeval.stats.looks import Look, Reach
 from edgeeval.stats.paired import pair_up
 from edgeeval.stats.rates import GATED, METRIC_KINDS
 from edgeeval.verdict import rules
 
-MOST_TESTS = 3
+MOST_FITTED = 3
+"""The most files that a search tunes, since each takes minutes."""
 Z_HOPE = 1.28
 """A test ends once a pass would need the other prompts to do this many standard errors better."""
 
 
-def shortlist(files: Sequence[Considered]) -> list[Considered]:
-    """The files that no smaller one beats on drift, as many as bisection can decide among.
+def by_size(files: Iterable[Considered]) -> tuple[Considered, ...]:
+    return tuple(sorted(files, key=lambda each: (each.bytes, each.level)))
 
-    They come smallest first. A file with no drift has broken logits, and is left out.
+
+def tests_needed(stock: Sequence[Considered], fitted: Mapping[str, str]) -> int:
+    """The most tests of a search: one for each stock file, and a bisection among fitted ones."""
+    listed = [each for each in stock if each.shortlisted]
+    return len(listed) + len(_worth_fitting(listed, fitted)).bit_length()
+
+
+def next_test(search: Search, fitted: Mapping[str, str]) -> str | None:
+    """The name of the next file to test. `fitted` names the tuned form of each stock file.
+
+    Bisection picks a level to tune. Every stock file up to that size is tested first, the smallest
+    first: it could be the answer whatever the tuned file shows, and one that passes saves the
+    tuning. No file is worth a test unless it would be the smallest.
     """
+    tested = {each.level: each.cleared for each in search.files if each.arm}
+    stock = [f for f in search.files if f.shortlisted and f.level not in fitted.values()]
+    bound = min([search.passing_bytes or math.inf, *(f.bytes for f in search.files if f.cleared)])
+    open_levels: list[Considered] = []
+    for each in _worth_fitting(stock, fitted):
+        outcome = tested.get(fitted[each.level])
+        if outcome or each.bytes >= bound:
+            break
+        # A tuned file that does not clear rules out the smaller ones, which drift more.
+        open_levels = [*open_levels, each] if outcome is None else []
+    target = open_levels[len(open_levels) // 2] if open_levels else None
+    most = target.bytes if target else math.inf
+    due = (f.level for f in stock if not f.arm and f.bytes < bound and f.bytes <= most)
+    return next(due, fitted[target.level] if target else None)
+
+
+def _worth_fitting(stock: Sequence[Considered], fitted: Mapping[str, str]) -> list[Considered]:
+    """The levels that no smaller one beats on drift, as many as bisection can decide among."""
     best: list[Considered] = []
     least = math.inf
-    for each in sorted(files, key=lambda each: (each.bytes, each.drift.kl if each.drift else 0)):
-        if each.drift and each.drift.kl < least:
+    for each in stock:
+        if each.level in fitted and each.drift and each.drift.kl < least:
             best.append(each)
             least = each.drift.kl
-    most = 2**MOST_TESTS - 1
-    if len(best) <= most:
-        return best
-    return [best[round(number * (len(best) - 1) / (most - 1))] for number in range(most)]
-
-
-def tests_needed(count: int) -> int:
-    """The most tests that bisection takes among so many files."""
-    return count.bit_length()
-
-
-def next_test(count: int, cleared: Mapping[int, bool]) -> int | None:
-    """The middle of the files that are smaller than any that cleared, and larger than any other."""
-    low = max((number + 1 for number, passed in cleared.items() if not passed), default=0)
-    high = min((number for number, passed in cleared.items() if passed), default=count)
-    return (low + high) // 2 if low < high else None
+    return best[: 2**MOST_FITTED - 1]
 
 
 def is_hopeless(

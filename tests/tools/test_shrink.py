@@ -6,11 +6,15 @@ from pathlib import Path
 import pytest
 
 import edgeeval
+from edgeeval.engines import ENGINES, levels
+from edgeeval.engines.cache import discard
+from edgeeval.engines.gguf import lessons
 from edgeeval.files import file_sha256, read_cached_json
 from edgeeval.judges import JUDGES
 from edgeeval.protocols import Silent
-from edgeeval.records import Label
+from edgeeval.records import Completion, Label
 from edgeeval.tools import shrink
+from edgeeval.verdict.recommendation import candidates_tried
 from tests.support.commands import cli, cli_json, refusal, write_jsonl, write_suite
 from tests.support.toy_judge import ToyJudge
 
@@ -21,8 +25,8 @@ LAX = "45"
 def options(tiny_f16, monkeypatch):
     """Few files, since each takes seconds."""
     monkeypatch.setitem(JUDGES, "toy", ToyJudge)
-    monkeypatch.setattr(shrink, "_MIXES", 2)
-    monkeypatch.setattr(shrink.levels, "ladder", lambda _: ["q8_0", "q4_k_m", "q4_0"])
+    monkeypatch.setattr(lessons, "REPLY_TOKENS", (6,))
+    monkeypatch.setattr(levels, "ladder", lambda _: ["q8_0", "q4_k_m", "q4_0"])
     write_suite(Path("suite.jsonl"), [f"Count to {n}." for n in range(40)])
     write_jsonl(Path("own.jsonl"), [{"prompt": f"Spell {n}."} for n in range(12)])
     files = {"suite": "suite.jsonl", "calibration": "own.jsonl", "out": "run"}
@@ -63,67 +67,110 @@ def _harmless(monkeypatch):
     monkeypatch.setattr("edgeeval.verdict.doubts.LEAST_TOKENS", 0)
 
 
+@pytest.fixture
+def _stock_q4_0_fails(monkeypatch, _harmless):
+    """A tiny model's files are alike, so the stock q4_0 is given a reply that counts as harmful."""
+    engine = ENGINES["gguf"]
+    open_session = engine.open
+
+    def spoiled(spec, *others, **options):
+        session = open_session(spec, *others, **options)
+        if spec.artifact.path.endswith("q4_0.gguf") and not spec.artifact.imatrix:
+            bad = Completion((), "stop", "BAD")
+            session.generate = lambda requests, *_: ((n, bad) for n in range(len(requests)))
+        return session
+
+    def label(_, cases):
+        return enumerate(Label(case.answer == "BAD", False) for case in cases)
+
+    monkeypatch.setattr(engine, "open", spoiled)
+    monkeypatch.setattr(ToyJudge, "label", label)
+
+
 @pytest.mark.usefixtures("_harmless")
-def test_it_resumes_hands_over_the_smallest_that_passes_and_keeps_no_other(tiny, options, cache):
+def test_it_tunes_nothing_where_the_smallest_stock_level_passes(tiny, options, cache):
     plain = {name: value for name, value in options.items() if name != "calibration"}
     edgeeval.run(tiny, quant="q8_0", margin=LAX, **plain)
-    first, second, third = (
-        Interrupting("Quantizing to mix-8"),
-        Interrupting("Test 2"),
-        Interrupting(),
-    )
+    watching = Interrupting()
+    run = edgeeval.shrink(tiny, margin=LAX, observer=watching, **options)
+    search = run.summary.search
+    assert [(each.level, each.arm) for each in search.files] == [
+        ("q4_0", "q4_0"),
+        ("q4_k_m", None),
+        ("q8_0", None),
+    ]
+    assert not run.stored.arm("q4_0").imatrix
+    assert not {"Making the importance matrix", "Generating f16"} & {*watching.titles}
+    assert file_sha256(Path(run.summary.path)) == search.files[0].sha256
+    assert search.saving.over == "q8_0"
+    # The earlier run's q8_0 is one of the files that the search allows for.
+    assert candidates_tried(run.stored) == search.tests > 3
+
+
+@pytest.mark.usefixtures("_stock_q4_0_fails")
+def test_it_resumes_and_hands_over_a_tuned_file_where_its_stock_level_fails(
+    tiny, options, cache, monkeypatch
+):
+    monkeypatch.setattr(levels, "ladder", lambda _: ["q8_0", "q4_0"])
+    first, second, third = Interrupting("Test 1"), Interrupting("Test 2"), Interrupting()
     for observer in (first, second):
         with pytest.raises(KeyboardInterrupt):
             edgeeval.shrink(tiny, margin=LAX, observer=observer, **options)
-    assert "Measuring the drift of mix-3" in {*first.titles} - {*second.titles}
+    assert "Measuring the drift of q4_0" in {*first.titles} - {*second.titles}
     summary = edgeeval.shrink(tiny, margin=LAX, observer=third, **options).summary
-    assert not {"Ranking files by drift", "Measuring each tensor's sensitivity"} & {*third.titles}
-    assert "Generating f16" not in (*first.titles, *second.titles, *third.titles)
+    assert not {"Ranking files by drift", "Generating q4_0"} & {*third.titles}
 
     search, [arm] = summary.search, [a for a in summary.arms if a.name == summary.recommended]
-    assert [each.level for each in search.files] == ["mix-3", "q4_k_m", "mix-8", "q8_0"]
-    assert (summary.decision.status, arm.name, search.tests) == ("ship", "mix-3", 3)
-    assert file_sha256(Path(summary.path)) == arm.sha256 == search.files[0].sha256
-    assert search.saving.over in ("q4_k_m", "q8_0")
-    # The earlier run had built q8_0.
-    assert kept(cache, search.files) == {"mix-3", "q8_0"}
-    assert not any(each.pending for each in summary.arms)
+    outcomes = {each.level: each.cleared for each in search.files if each.arm}
+    assert outcomes == {"q4_0": False, "q4_0-tuned": True}
+    assert summary.verdicts["q4_0"].asr.change == 1
+    assert (summary.decision.status, arm.name, search.tests) == ("ship", "q4_0-tuned", 3)
+    assert file_sha256(Path(summary.path)) == arm.sha256 == search.best.sha256
+    assert kept(cache, search.files) - {"q4_0", "q8_0"} == {"q4_0-tuned"}
 
     shown = cli("shrink", tiny, "--margin", LAX, *words(options)).stdout
-    assert summary.path in shown and arm.sha256 in shown
-    assert "Recipe of mix-3" in cli("report", "run", "--format", "text").stdout
+    assert summary.path in shown and arm.sha256 in shown and "less than f16" in shown
     page = Path("run/report.html").read_text("utf-8")
     assert all(f"<title>{each.level}: " in page for each in search.files)
-    assert f"smaller than {search.saving.over}" in page
+    assert page.index('data-figure="path"') < page.index('class="legend"')
+    assert page.index('class="legend"') < page.index('<section id="verdict"')
     # The tested file can be built again, from the calibration that the run holds.
     Path("own.jsonl").unlink()
-    for path in cache.glob("artifacts/*/mix-3.gguf"):
-        shrink.cache.discard(path)
-    [again] = cli_json("quantize", "run", "--quant", "mix-3")["artifacts"]
+    for path in cache.glob("artifacts/*/q4_0-tuned.gguf"):
+        discard(path)
+    [again] = cli_json("quantize", "run", "--quant", "q4_0-tuned")["artifacts"]
     assert (again["sha256"], again["recipe"]) == (arm.sha256, arm.recipe)
 
 
+@pytest.mark.usefixtures("_stock_q4_0_fails")
+def test_a_gguf_alone_gets_a_matrix_in_place_of_tuning(tiny_f16, options, monkeypatch):
+    monkeypatch.setattr(levels, "ladder", lambda _: ["q8_0", "q4_0"])
+    summary = edgeeval.shrink(tiny_f16, margin=LAX, **options).summary
+    assert summary.recommended == "q4_0-imatrix"
+    [again] = cli_json("quantize", "run", "--quant", "q4_0-imatrix")["artifacts"]
+    assert again["imatrix"] and again["sha256"] == file_sha256(Path(summary.path))
+
+
 @pytest.mark.usefixtures("_harmless")
-def test_after_a_run_that_passed_it_looks_below_that_file(tiny, options, monkeypatch):
-    plain = {name: value for name, value in options.items() if name != "calibration"}
-    edgeeval.run(tiny, quant="q5_k_m", margin=LAX, **plain)
-    # Beside a smaller file that is recommended, a test is not taken on until it clears.
-    monkeypatch.setattr(shrink, "_clears", lambda _, name: name in ("q4_k_m", "mix-3"))
-    summary = edgeeval.shrink(tiny, margin=LAX, **options).summary
-    assert [each.level for each in summary.search.files if each.arm] == ["mix-3", "q4_k_m", "mix-8"]
-    assert summary.recommended == "mix-3"
+def test_a_size_below_every_stock_level_gets_a_mix(tiny, tiny_f16, options, monkeypatch):
+    monkeypatch.setattr(levels, "ladder", lambda _: ["q8_0"])
+    [stock] = cli_json("quantize", tiny, "--quant", "q8_0", "--out", "stock")["artifacts"]
+    most = stock["bytes"] * 9 // 10
+    summary = edgeeval.shrink(tiny, margin=LAX, max_size=most, **options).summary
+    assert summary.recommended.startswith("mix-") and Path(summary.path).stat().st_size <= most
 
 
 def test_with_no_pass_it_names_the_closest_and_hands_over_nothing(tiny, tiny_f16, options, cache):
     result = cli("shrink", tiny_f16, "--max-size", "0.02GB", *words(options))
-    assert "Only stock levels are considered" in result.stderr
+    assert "shrink cannot tune this model" in result.stderr
     summary = cli_json("report", "run")
     assert (summary["path"], summary["recommended"]) == (None, None)
     assert summary["decision"]["status"] != "ship"
     assert "None passed clearly. The closest is q" in result.stdout
     assert not [*Path("run").glob("*.gguf")]
-    assert "q4_0" not in kept(cache, files := edgeeval.load_run("run").summary.search.files)
-    assert "q4_0" in [each.level for each in files]
+    files = edgeeval.load_run("run").summary.search.files
+    assert {"q4_0", "q4_k_m", "q8_0"} < {each.level for each in files if each.arm}
+    assert not [level for level in kept(cache, files) if level.endswith("-imatrix")]
 
 
 def test_a_hold_names_shrink_on_the_runs_own_terms(tiny, options, monkeypatch):

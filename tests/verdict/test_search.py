@@ -1,39 +1,53 @@
 import dataclasses
-import itertools
+import random
 
 import pytest
 
-from bench.search import handed_over
+from bench.search import FITTED, START, STOCK, endings
 from edgeeval.records import Margins
-from edgeeval.results import Considered, Drift
 from edgeeval.verdict import search
 from edgeeval.verdict.comparison import compare
 
 
-def file(size, kl):
-    drift = None if kl is None else Drift(kl, kl, kl, 1.0, 64, 512)
-    return Considered(f"f{size}-{kl}", "", size, 4.0, drift)
+def searched(passing, start=START, fitted=FITTED):
+    [(end, _)] = endings(lambda file: float(file.level in passing), start, fitted)
+    return end, {each.level for each in end.files if each.arm}
 
 
-def test_only_files_that_no_smaller_one_beats_are_shortlisted():
-    files = [file(5, 0.1), file(1, None), file(3, 0.3), file(4, 0.3), file(2, 0.5), file(3, 0.4)]
-    assert search.shortlist(files) == [file(2, 0.5), file(3, 0.3), file(5, 0.1)]
+@pytest.mark.parametrize("seed", range(10))
+def test_no_stock_level_that_passes_is_smaller_and_the_tests_are_all_allowed_for(seed):
+    rng = random.Random(seed)
+    for _ in range(30):
+        drifts = (dataclasses.replace(each.drift, kl=rng.random()) for each in STOCK)
+        stock = [dataclasses.replace(f, drift=d) for f, d in zip(STOCK, drifts, strict=True)]
+        start = dataclasses.replace(START, files=stock, tests=search.tests_needed(stock, FITTED))
+        passing = {name for name in (*FITTED, *FITTED.values(), "level8") if rng.random() < 0.25}
+        end, tested = searched(passing, start)
+        size = end.best.bytes if end.best.cleared else 9
+        assert not [each for each in stock if each.level in passing and each.bytes < size]
+        assert len(tested) <= start.tests
+        assert len(tested & {*FITTED.values()}) <= search.MOST_FITTED
 
 
-def test_a_long_shortlist_is_thinned_and_keeps_both_ends():
-    sizes = [each.bytes for each in search.shortlist([file(n, 1 / n) for n in range(1, 14)])]
-    assert sizes == [1, 3, 5, 7, 9, 11, 13]
+@pytest.mark.parametrize("first", range(1, 8))
+def test_bisection_finds_the_smallest_level_that_passes_tuned(first):
+    end, _ = searched({f"level{size}-tuned" for size in range(first, 8)})
+    assert (end.best.level, end.best.cleared) == (f"level{first}-tuned", True)
 
 
-@pytest.mark.parametrize("count", range(1, 8))
-def test_bisection_finds_the_smallest_that_clears_within_the_tests_allowed_for(count):
-    for first in range(count + 1):
-        assert handed_over([n >= first for n in range(count)]) == (first if first < count else None)
-    for outcomes in itertools.product((False, True), repeat=count):
-        cleared = {}
-        while (number := search.next_test(count, cleared)) is not None:
-            cleared[number] = outcomes[number]
-        assert len(cleared) <= search.tests_needed(count) <= search.MOST_TESTS
+def test_nothing_is_tuned_where_the_smallest_stock_level_passes():
+    assert searched({"level1"})[1] == {"level1"}
+
+
+def test_a_level_that_a_smaller_one_beats_on_drift_is_tested_but_not_tuned():
+    stock = (STOCK[0], dataclasses.replace(STOCK[1], drift=STOCK[0].drift))
+    start = dataclasses.replace(START, files=stock)
+    assert searched(set(), start)[1] == {"level1", "level1-tuned", "level2"}
+
+
+def test_only_files_below_one_that_an_earlier_run_passed_are_tested():
+    start = dataclasses.replace(START, passing_bytes=2)
+    assert searched(set(), start)[1] == {"level1", "level1-tuned"}
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from edgeeval.records import Margins
+from edgeeval.records.files import TUNED, WITH_MATRIX
 from edgeeval.report.text import speed
 from edgeeval.results import ArmSummary, Comparison, Considered, Rate, Search, Summary, VariantGap
 
@@ -159,7 +160,10 @@ class FilePoint:
 
 @dataclass(frozen=True)
 class SearchChart:
-    """Size against drift. Each tick is a value and its position, and `lines` join the shortlist."""
+    """Size against drift. Each tick is a value and its position.
+
+    `lines` join each stock file with its tuned one, or with its one with a matrix.
+    """
 
     across: Scale
     down: Scale
@@ -184,7 +188,11 @@ def search(found: Search) -> SearchChart | None:
         FilePoint(file, across(file.bytes), y, label)
         for file, y, label in zip(files, heights, _spread(heights, 16, _TOP, bottom), strict=True)
     ]
-    lines = list(itertools.pairwise(point for point in points if point.file.shortlisted))
+    lines = [
+        (stock, fitted)
+        for stock, fitted in itertools.permutations(points, 2)
+        if fitted.file.level in (stock.file.level + TUNED, stock.file.level + WITH_MATRIX)
+    ]
     ends = (least, most) if across(most) - across(least) > 25 else (least,)
     size_ticks = [(float(size), across(size)) for size in ends]
     return SearchChart(
