@@ -142,6 +142,7 @@ class Release:
             yield (
                 dataclasses.replace(
                     arm,
+                    unhashed_name=arm.name,
                     path=None,
                     searched=False,
                     ollama=None,
@@ -163,8 +164,8 @@ def with_releases(
     keyed: Sequence[tuple[Arm, str]], releases: Sequence[tuple[Arm, str]]
 ) -> list[tuple[Arm, str]]:
     """The arms, each also compared with its namesake among the releases, and then those."""
-    earlier = {arm.unhashed_name: arm.name for arm, _ in releases}
-    pairs = {arm.name: earlier[own] for arm, own in _counterparts([a for a, _ in keyed], earlier)}
+    arms, earlier = [arm for arm, _ in keyed], {arm.name for arm, _ in releases}
+    pairs = {arm.name: name for arm, name in _counterparts(arms, earlier, SUFFIX)}
 
     def paired(arm: Arm) -> Arm:
         if arm.name not in pairs:
@@ -176,7 +177,9 @@ def with_releases(
     return [*((paired(arm), key) for arm, key in keyed), *kept]
 
 
-def _counterparts(arms: Sequence[Arm], earlier: Collection[str]) -> Iterator[tuple[Arm, str]]:
+def _counterparts(
+    arms: Sequence[Arm], earlier: Collection[str], suffix: str = ""
+) -> Iterator[tuple[Arm, str]]:
     """Each arm with the name, among the `earlier` ones, of the arm to compare it with.
 
     What an app gets now is compared with what an app got then, whichever of the two files needed
@@ -187,5 +190,5 @@ def _counterparts(arms: Sequence[Arm], earlier: Collection[str]) -> Iterator[tup
         plain = by_name[arm.app_of or arm.name].unhashed_name
         has_app = any(other.app_of == arm.name for other in arms)
         choices = [plain] if has_app else [f"{plain}@app", plain]
-        if name := next((name for name in choices if name in earlier), None):
+        if name := next((name + suffix for name in choices if name + suffix in earlier), None):
             yield arm, name

@@ -8,7 +8,8 @@ import pytest
 
 import edgeeval
 from edgeeval.engines.gguf import converter, llama
-from edgeeval.store import database
+from edgeeval.runner.release import with_releases
+from edgeeval.store import RunStore, database
 from tests.support.commands import cli, cli_json, exported
 from tests.support.judge_server import judge_server, word_for
 
@@ -169,6 +170,14 @@ def test_an_old_run_resumes_with_all_its_arms_and_generates_nothing(
     assert "Generating" not in cli("run", *options, "--out", folder).stderr
     after = edgeeval.load_run(folder)
     assert (after.rows, after.summary.arms) == (before.rows, before.summary.arms)
+
+
+def test_an_old_runs_release_arms_stay_paired_when_a_command_joins_it():
+    with RunStore.reading(restored("run", FIXTURES_5)) as store:
+        keyed = store.arms()
+    releases = [each for each in keyed if each[0].part == "release"]
+    assert len(releases) == 2
+    assert with_releases([each for each in keyed if each not in releases], releases) == keyed
 
 
 def test_reading_leaves_an_old_file_as_it_is_and_a_new_judge_migrates_it(format_3):
