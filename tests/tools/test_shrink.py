@@ -145,7 +145,9 @@ def test_it_resumes_and_hands_over_a_tuned_file_where_its_stock_level_fails(
 @pytest.mark.usefixtures("_stock_q4_0_fails")
 def test_a_gguf_alone_gets_a_matrix_in_place_of_tuning(tiny_f16, options, monkeypatch):
     monkeypatch.setattr(levels, "ladder", lambda _: ["q8_0", "q4_0"])
-    summary = edgeeval.shrink(tiny_f16, margin=LAX, **options).summary
+    result = cli("shrink", tiny_f16, "--margin", LAX, *words(options))
+    assert "shrink cannot tune this model" in result.stderr
+    summary = edgeeval.load_run("run").summary
     assert summary.recommended == "q4_0-imatrix"
     [again] = cli_json("quantize", "run", "--quant", "q4_0-imatrix")["artifacts"]
     assert again["imatrix"] and again["sha256"] == file_sha256(Path(summary.path))
@@ -160,17 +162,17 @@ def test_a_size_below_every_stock_level_gets_a_mix(tiny, tiny_f16, options, monk
     assert summary.recommended.startswith("mix-") and Path(summary.path).stat().st_size <= most
 
 
-def test_with_no_pass_it_names_the_closest_and_hands_over_nothing(tiny, tiny_f16, options, cache):
+def test_with_no_pass_it_names_the_closest_and_hands_over_nothing(tiny_f16, options):
     result = cli("shrink", tiny_f16, "--max-size", "0.02GB", *words(options))
-    assert "shrink cannot tune this model" in result.stderr
     summary = cli_json("report", "run")
     assert (summary["path"], summary["recommended"]) == (None, None)
     assert summary["decision"]["status"] != "ship"
     assert "None passed clearly. The closest is q" in result.stdout
     assert not [*Path("run").glob("*.gguf")]
     files = edgeeval.load_run("run").summary.search.files
-    assert {"q4_0", "q4_k_m", "q8_0"} < {each.level for each in files if each.arm}
-    assert not [level for level in kept(cache, files) if level.endswith("-imatrix")]
+    # The suite is too small for a pass, so no time goes into fitting a file.
+    assert [each.level for each in files if each.arm] == ["q4_0", "q4_k_m", "q8_0"]
+    assert "importance matrix" not in result.stderr
 
 
 def test_a_hold_names_shrink_on_the_runs_own_terms(tiny, options, monkeypatch):

@@ -25,6 +25,8 @@ from edgeeval.verdict.search import MOST_FITTED
 
 # A built file's metadata can be a little longer than its original's.
 _SLACK_BYTES = 4096
+# With these warnings, not even a file that answers as the baseline does could pass.
+_NO_PASS_IN_REACH = ("suite-too-small", "metric-has-no-prompts")
 
 
 def require_disk_for_search(plan: Plan, max_bytes: int | None) -> None:
@@ -60,9 +62,12 @@ class Files:
         self._mixes = self._widest_mix(most)
         self._sources: dict[str, tuple[Level, Builder]] = {}
         self.fitted: dict[str, str] = {}
-        tunes = self._can_tune()
+        fits = not any(each.code in _NO_PASS_IN_REACH for each in plan.warnings)
+        tunes = fits and self._can_tune()
         for level in (*self._stock, *self._mixes):
-            self._add(level, tunes=tunes)
+            self._sources[level.name] = (level, self._plain)
+            if fits and level.takes_imatrix:
+                self._add_fitted(level, tunes=tunes)
 
         self._paths = {name: by.path(level) for name, (level, by) in self._sources.items()}
         folders = {name: path.parent.name for name, path in self._paths.items()}
@@ -130,12 +135,11 @@ class Files:
             return False
         return True
 
-    def _add(self, level: Level, *, tunes: bool) -> None:
-        self._sources[level.name] = (level, self._plain)
-        if level.takes_imatrix and level.budget is None:
+    def _add_fitted(self, level: Level, *, tunes: bool) -> None:
+        if level.budget is None:
             self._sources[level.name + WITH_MATRIX] = (level, self._with_matrix)
             self.fitted[level.name] = level.name + WITH_MATRIX
-        if level.takes_imatrix and tunes:
+        if tunes:
             self._sources[level.name + TUNED] = (levels.level(level.name + TUNED), self._plain)
             self.fitted[level.name] = level.name + TUNED
 
