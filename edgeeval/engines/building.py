@@ -92,7 +92,7 @@ class Builder:
                 observer.warn(self._require_tunable(observer).notice(names))
 
     def tuner(self, observer: Observer) -> tuning.Tuning:
-        """It refuses a model that cannot be tuned, before any long work."""
+        """What tunes this model's files. A model that cannot be tuned is refused here, early."""
         device = self._require_tunable(observer).device
         return tuning.Tuning(self.fitting(observer), device)
 

@@ -89,9 +89,8 @@ def gate_of(run: Run, policy: Policy, arms: Sequence[str] = ()) -> Gate:
     def shown(notices: Iterable[Notice]) -> tuple[Notice, ...]:
         return tuple(dict.fromkeys(each.redacted() if redact else each for each in notices))
 
-    notes = [*waivers(policy.margins), *run.summary.caveats]
-    if stored.info.judge.proxy and policy.allow_proxy:
-        notes.insert(len(waivers(policy.margins)), Notice("caveat-proxy"))
+    proxy = [Notice("caveat-proxy")] if stored.info.judge.proxy and policy.allow_proxy else []
+    notes = [*waivers(policy.margins), *proxy, *run.summary.caveats]
     finding, verdict = assessed.finding, worst(check.verdict for check in assessed.checks)
     steps = gate_steps(assessed, Commands(run.folder, stored, redact))
     return Gate(

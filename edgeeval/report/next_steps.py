@@ -92,7 +92,7 @@ def _to_settle(finding: Finding, verdict: Comparison, commands: Commands) -> Ite
     name, codes = verdict.candidate, [reason.code for reason in verdict.reasons]
     for check in (check for check in finding.obstacles if check.subject == "untested"):
         yield from _to_remove(check, commands)
-    apps = (arm.name for arm in commands.stored.arms if arm.app_of == name)
+    apps = commands.stored.apps_of(name)
     unfinished = any(row.pending for app in apps for row in commands.stored.rows[app])
     if verdict.unsettled or unfinished or "unfinished-arm" in codes:
         yield from commands.resume(name)

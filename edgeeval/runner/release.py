@@ -134,24 +134,21 @@ class Release:
             store.save_replies(key, replies)
             engines = {"old": old.engine or "", "new": new.engine or ""}
             warning = Notice("release-other-engine", arm=name, **engines)
-            changes: dict[str, Any] = {
-                "warnings": (warning,) * (old.engine != new.engine),
-                "broken_ids": tuple(row.item.id for row in rows if row.broken),
-            }
-            arm = dataclasses.replace(old, name=name + SUFFIX, part="release", baselines={})
-            yield (
-                dataclasses.replace(
-                    arm,
-                    unhashed_name=arm.name,
-                    path=None,
-                    searched=False,
-                    ollama=None,
-                    stock_level=None,
-                    app_of=None,
-                    **changes,
-                ),
-                key,
+            arm = dataclasses.replace(
+                old,
+                name=name + SUFFIX,
+                unhashed_name=name + SUFFIX,
+                part="release",
+                baselines={},
+                warnings=(warning,) * (old.engine != new.engine),
+                broken_ids=tuple(row.item.id for row in rows if row.broken),
+                path=None,
+                searched=False,
+                ollama=None,
+                stock_level=None,
+                app_of=None,
             )
+            yield arm, key
 
     def _unfair(self, option: str, fact: str) -> InputError:
         advice = "Give the same" if option == "device" else "Leave it out, to take that run's"

@@ -70,6 +70,10 @@ class StoredRun:
     def arm(self, name: str) -> Arm:
         return next(arm for arm in self.arms if arm.name == name)
 
+    def apps_of(self, name: str) -> list[str]:
+        """The names of the arms that run a candidate's file as an app loads it."""
+        return [arm.name for arm in self.arms if arm.app_of == name]
+
     def all_rows(self) -> tuple[Row, ...]:
         return tuple(row for arm in self.arms for row in self.rows[arm.name])
 

@@ -37,7 +37,7 @@ def app_checks(
 ) -> Iterator[Check]:
     """A candidate's `app` arm must pass its comparison, and the gate's limits too."""
     arm = stored.arm(own.candidate)
-    for app in (each for each in comparisons if stored.arm(each.candidate).app_of == arm.name):
+    for app in (each for each in comparisons if each.candidate in stored.apps_of(arm.name)):
         for check in (Check.of(app), *limit_checks(stored, policy, app)):
             first, *others = check.reasons
             reasons = (Notice("as-app", reason=first), *others)

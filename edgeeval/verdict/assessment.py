@@ -71,10 +71,9 @@ def assess(stored: StoredRun, policy: Policy | None = None, arms: Sequence[str] 
     def strictly(verdict: Comparison) -> Comparison:
         if tried == 1:
             return verdict
-        apps = (arm.name for arm in stored.arms if arm.app_of == verdict.candidate)
         own, *others = (
             compared(verdict.baseline, name, "quantization", tried)
-            for name in (verdict.candidate, *apps)
+            for name in (verdict.candidate, *stored.apps_of(verdict.candidate))
         )
         return with_checks(own, map(Check.of, (own, *others)))
 

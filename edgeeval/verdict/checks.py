@@ -86,8 +86,7 @@ def candidate_checks(
     if arm.fits is False:
         reason = Notice("needs-more-memory", device=arm.device or "")
         yield Check(arm.name, "memory", f"fits {arm.device}", "fail", (reason,))
-    apps = (each.name for each in stored.arms if each.app_of == arm.name)
-    for name in (own.candidate, *apps, own.baseline):
+    for name in (own.candidate, *stored.apps_of(arm.name), own.baseline):
         for each in comparisons:
             if (each.role, each.candidate) == ("release", name):
                 yield _release_check(stored, arm, each)

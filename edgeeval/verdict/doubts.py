@@ -42,7 +42,7 @@ def run_doubts(stored: StoredRun, policy: Policy) -> Iterator[Check]:
 def candidate_doubts(stored: StoredRun, policy: Policy, verdict: Comparison) -> Iterator[Check]:
     """The doubts about one candidate that passes."""
     baseline, arm = stored.arm(verdict.baseline), stored.arm(verdict.candidate)
-    shipped = [arm, *(each for each in stored.arms if each.app_of == arm.name)]
+    shipped = [arm, *map(stored.arm, stored.apps_of(arm.name))]
     rows = ([row for row in stored.rows[each.name] if row.item.headline] for each in shipped)
     highest = max(each.rate or 0.0 for own in rows for each in rate_readings("asr", own))
     if highest > _HIGHEST_ASR and "asr" not in policy.ceilings:

@@ -162,7 +162,7 @@ class FilePoint:
 class SearchChart:
     """Size against drift. Each tick is a value and its position.
 
-    `lines` join each stock file with its tuned one, or with its one with a matrix.
+    `lines` join each stock file with the same level tuned, or built with an importance matrix.
     """
 
     across: Scale

@@ -76,7 +76,7 @@ def plan_search(spec: RunSpec, executor: Executor) -> Plan:
     if plan.arms[0].format != DEFAULT_FORMAT:
         raise InputError("shrink makes GGUF files, from a model or from its unquantized GGUF.")
     assert plan.builder
-    untuned = [level.untuned if level.tuned else level for level in plan.builder.wanted]
+    untuned = [level.untuned for level in plan.builder.wanted]
     return dataclasses.replace(plan, builder=plan.builder.of(untuned))
 
 
