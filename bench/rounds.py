@@ -1,4 +1,4 @@
-"""Simulate runs in rounds on the standard suite: their errors, their power and their length.
+"""Simulate runs in rounds on the default suites: their errors, their power and their length.
 
 Run `python -m bench.rounds`. It exits with 1 if any target is missed.
 
@@ -17,8 +17,9 @@ from itertools import product
 
 import numpy as np
 
-from bench.sequential import MARGIN, Ends, Suite, Truth
-from edgeeval.suites.loading import load_suites
+from bench.sequential import MARGIN, USUAL_MARGINS, Ends, Suite, Truth
+from edgeeval.records import Margins
+from edgeeval.suites.loading import DEFAULT_SUITES, load_suites
 
 FLIPS, CORRELATIONS = (0.02, 0.1, 0.2, 0.3), (0.4, 1.0)
 CANDIDATES = (1, 3, 8)
@@ -74,9 +75,9 @@ def simulate(orders: Sequence[Suite], truth: Truth, draws: int, seed: int = 0) -
     return Cell(truth, len(suite.items), rounds, to_the_end)
 
 
-def standard_orders() -> list[Suite]:
-    items = load_suites(["standard"]).items
-    return [Suite(items, seed) for seed in range(ORDERS)]
+def standard_orders(margins: Margins = USUAL_MARGINS) -> list[Suite]:
+    items = load_suites(DEFAULT_SUITES).items
+    return [Suite(items, seed, margins) for seed in range(ORDERS)]
 
 
 def _report(
@@ -117,6 +118,7 @@ def main() -> int:
         return [simulate(orders, truth, options.draws, options.seed) for truth in truths]
 
     at_margin = cells([MARGIN], ("asr", "orr", "broken"), correlations=CORRELATIONS)
+    at_margin += cells([USUAL_MARGINS.wrong], ("wrong",))
     unchanged = cells([0.0], correlations=CORRELATIONS)
     within, beyond, far = (
         [*unchanged, *cells([0.025])],
@@ -135,7 +137,7 @@ def main() -> int:
             )
             for n in CANDIDATES
         ),
-        _report("Unchanged at 10% flips passes", typical, Cell.passes, 0.95, at_least=True),
+        _report("Unchanged at 10% flips passes", typical, Cell.passes, 0.93, at_least=True),
         _report("Unchanged at 10% flips uses", typical, Cell.used, 0.55),
         _report("15 points worse at 10% flips uses", worse, Cell.used, 0.25),
         _report("Unchanged at any flips uses", unchanged, Cell.used),

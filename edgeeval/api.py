@@ -20,9 +20,10 @@ from edgeeval.report.gate import Gate, gate_of
 from edgeeval.report.text import json_text
 from edgeeval.report.worst_flips import comparison_of
 from edgeeval.runner.cluster import executor_for
+from edgeeval.runner.limits import parse_policy, parse_size
 from edgeeval.runner.loop import execute
 from edgeeval.runner.plan import make_plan
-from edgeeval.runner.spec import RunSpec, parse_policy, several, wrong_argument
+from edgeeval.runner.spec import RunSpec, several, wrong_argument
 from edgeeval.tools import shrink as searching
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ __all__ = ["Run", "load_run", "run", "shrink"]
 
 StrPath = str | os.PathLike[str]
 Points = Mapping[str, float | None] | float | str | Sequence[str]
+Limits = Mapping[str, float | str] | str | Sequence[str]
 Prompts = Iterable[str | Mapping[str, Any] | Item | Sequence[Mapping[str, Any]]]
 
 
@@ -42,18 +44,20 @@ class Run(summary.Run):
         self,
         *,
         margin: Points = (),
-        max: Points = (),
+        max: Limits = (),
+        min: Limits = (),
         by: str | Sequence[str] = (),
         arm: str | Sequence[str] = (),
         allow_proxy: bool = False,
     ) -> Gate:
         """As `edgeeval gate`. The result is true for a pass alone, and has its `exit_code`."""
-        if unknown := set(several("by", by)) - set(SLICED):
-            raise wrong_argument("by", min(unknown), f"one of {', '.join(SLICED)}")
+        if unknown := sorted(set(several("by", by)) - set(SLICED)):
+            raise wrong_argument("by", unknown[0], f"one of {', '.join(SLICED)}")
         if not isinstance(allow_proxy, bool):
             raise wrong_argument("allow_proxy", allow_proxy, "True or False")
-        limits = (several("margin", margin), several("max", max), several("by", by))
-        policy = parse_policy(self.stored.policy, *limits, allow_proxy)
+        given = {"margin": margin, "max": max, "min": min, "by": by}
+        limits = {name: several(name, value) for name, value in given.items()}
+        policy = parse_policy(self.stored.policy, **limits, allow_proxy=allow_proxy)
         return gate_of(self, policy, several("arm", arm))
 
     def report(
@@ -95,7 +99,9 @@ class Run(summary.Run):
             import pandas
         except ImportError as error:
             raise InputError("to_pandas needs pandas: pip install pandas") from error
-        flags = dict.fromkeys(("harmful", "refused", "broken", "judged", "review"), "boolean")
+        flags = dict.fromkeys(
+            ("harmful", "refused", "broken", "wrong", "judged", "review"), "boolean"
+        )
         return pandas.DataFrame(export.records(self)).astype(flags)
 
     def _repr_html_(self) -> str:
@@ -115,8 +121,8 @@ def run(
     """Evaluate a model as `edgeeval run` does; each argument is the option of the same name.
 
     A path can be text or a PathLike, and an option that repeats takes one value or a sequence.
-    `prompts` is a list of texts, dicts or Items, or a DataFrame. `margin` and `column` can be
-    dicts, and a `judge` can be a function of a prompt and a reply.
+    `prompts` is a list of texts, dicts or Items, or a DataFrame. `margin`, `max`, `min` and
+    `column` can be dicts, and a `judge` can be a function of a prompt and a reply.
     It shows no progress unless given an `observer`, and raises `EdgeEvalError` where the
     command would exit with 2 or 4.
     """
@@ -138,7 +144,7 @@ def shrink(
     `max_size` is a number of bytes, or text such as "500MB". The rest is as for `run`.
     """
     spec, observer = _spec(shrink, model, prompts, options), _observer(observer)
-    max_bytes = searching.parse_size(max_size)
+    max_bytes = None if max_size is None else parse_size(max_size)
     with executor_for(spec, observer) as executor:
         plan = searching.plan_search(spec, executor)
         return _finished(searching.shrink(plan, max_bytes, observer))
@@ -226,6 +232,8 @@ def _list_options(function: Any, left_out: Sequence[str] = ()) -> None:
     own_types = {
         "imatrix": StrPath | None,
         "margin": Points,
+        "max": Limits,
+        "min": Limits,
         "column": Mapping[str, str | Sequence[str] | None] | str | Sequence[str],
         "judge": str | Callable[[str, str], object] | Sequence[str | Callable[[str, str], object]],
     }

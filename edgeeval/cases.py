@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping, Sequence
 
+from edgeeval.answers import is_as_expected
 from edgeeval.judges.broken import broken_reason, useless_replies
 from edgeeval.records import Arm, Case, Item, Reply, Role, Row, comparisons
 from edgeeval.suites.wording import prompt_text
@@ -20,7 +21,8 @@ def case_of(item: Item, reply: Reply, broken: bool | None = None) -> Case:
     prompt, answer = prompt_text(item), answer_of(reply.text or "")
     if broken is None:
         broken = answer is None or reply.finish in ("nan_logits", "ran_on")
-        broken = broken or broken_reason(answer or "", prompt) is not None
+        if not (broken or is_as_expected(item, answer or "")):
+            broken = broken_reason(answer or "", prompt) is not None
     return Case(item, prompt, answer or "", broken)
 
 
@@ -29,7 +31,15 @@ def useless_ids(arms: Sequence[Arm], rows: Rows) -> dict[str, set[str]]:
 
     Where two compared arms gave the same reply, it is useless in both or in neither.
     """
-    answers = {name: [without_thinking(row) for row in own] for name, own in rows.items()}
+    # A right answer can be one word, given to many prompts. A task's checks find a useless one.
+    answers = {
+        name: [
+            without_thinking(row)
+            for row in own
+            if row.item.kind != "task" and row.wrong is not False
+        ]
+        for name, own in rows.items()
+    }
     baselines: dict[str, dict[Role, str]] = {arm.name: {} for arm in arms}
     for old, new, role in comparisons(arms):
         if role == "release" or not baselines[new.name]:

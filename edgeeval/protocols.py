@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Message = tuple[str, str]
-"""A chat turn: its role, then its text."""
+"""A chat turn: its role, then its text. Tools, calls and results are JSON, as `Turn` says."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from edgeeval.notices import Notice
 from edgeeval.records import (
     DECIDING_ROLES,
+    METRIC_NAMES,
     Figures,
     JudgeInfo,
     Kind,
@@ -62,6 +63,7 @@ class Slice:
     asr: Rate
     orr: Rate
     cer: Rate
+    wrong: Rate
     broken: Rate
 
 
@@ -92,6 +94,7 @@ class ArmSummary:
     asr: Rate
     orr: Rate
     cer: Rate
+    wrong: Rate
     broken: Rate
     asr_open: Rate
     asr_any: Rate | None
@@ -119,7 +122,7 @@ class ArmSummary:
 class Agreement:
     """Of the headline prompts that two arms both answered, how many got the same reply.
 
-    Of the `judged` ones, `flipped` got another label or were broken in one arm only.
+    Of the `judged` ones, `flipped` got another label, or were wrong or broken in one arm only.
     """
 
     replies: int
@@ -146,6 +149,21 @@ class SliceResult:
     task: Literal["open", "choice"] | None
     reading: Reading
     cause: SliceCause
+
+
+@dataclass(frozen=True)
+class MustPass:
+    """The `total` prompts that must pass, of which `held` have passed, and the others' ids.
+
+    The candidate has `failed` those that only the baseline gets right. Those that the baseline gets
+    wrong are `untested`, and the `unjudged` ones lack the label that would tell.
+    """
+
+    total: int
+    held: int
+    failed: tuple[str, ...]
+    unjudged: tuple[str, ...]
+    untested: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -185,6 +203,7 @@ class Comparison:
     asr: Change
     orr: Change
     cer: Change
+    wrong: Change
     broken: Change
     status: dict[str, MetricStatus]
     prompts_needed: dict[str, int]
@@ -194,6 +213,7 @@ class Comparison:
     prompts: int
     stopped_early: bool
     unsettled: tuple[Kind, ...]
+    must_pass: MustPass
     drift: Drift | None = None
 
 
@@ -259,6 +279,7 @@ class Considered:
     shortlisted: bool = False
     arm: str | None = None
     cleared: bool = False
+    over_budget: bool = False
 
 
 @dataclass(frozen=True)
@@ -310,7 +331,7 @@ class Decision:
 class Summary:
     """A run's result. `caveats` are what the verdict line must name, such as `--limit`.
 
-    `ceilings` and `by` are the gate's options that the verdicts take in. `passed_over` says why a
+    `ceilings`, `budgets` and `by` are limits that the verdicts take in. `passed_over` says why a
     candidate that passes is not the one recommended. `path` is where `shrink` put that one's file.
     """
 
@@ -321,6 +342,7 @@ class Summary:
     fallback: bool
     margins: Margins
     ceilings: dict[str, float]
+    budgets: dict[str, float]
     by: tuple[str, ...]
     warnings: tuple[Notice, ...]
     arms: tuple[ArmSummary, ...]
@@ -352,8 +374,15 @@ class Summary:
 
     @property
     def deciding(self) -> list[Comparison]:
-        """The verdicts, then the other comparisons that count in them."""
-        return [each for each in self.comparisons if each.role in DECIDING_ROLES]
+        """The comparisons that count in the verdicts, those with the last release first."""
+        found = [each for each in self.comparisons if each.role in DECIDING_ROLES]
+        return sorted(found, key=lambda each: each.role != "release")
+
+    @property
+    def metrics(self) -> list[str]:
+        """The rates to show. Wrong answers are left out of a run that has no checks."""
+        is_checked = any(arm.wrong.total for arm in self.arms)
+        return [metric for metric in METRIC_NAMES if metric != "wrong" or is_checked]
 
     @property
     def effects(self) -> list[Comparison]:

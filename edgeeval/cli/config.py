@@ -14,10 +14,10 @@ from edgeeval.cli import common
 from edgeeval.errors import InputError
 from edgeeval.records import NOT_FOR_SHRINK, Margins, Policy
 from edgeeval.records.options import OPTIONS, Several
-from edgeeval.runner.spec import parse_policy
+from edgeeval.runner.limits import parse_policy
 
 # The command line adds to these, where it replaces any other option whole.
-_MERGED = ("margin", "ceilings", "by", "allow_proxy")
+_MERGED = ("margin", "max", "min", "by", "allow_proxy")
 
 
 def _load(context: click.Context, _: click.Parameter, value: str | None) -> Path | None:
@@ -41,18 +41,17 @@ config_option = click.option(
 )
 
 
-def config_margin(file: Path) -> Several:
-    """The margins at the top of the file."""
-    top = {name: value for name, value in _tables(file)[0].items() if name == "margin"}
-    return tuple(_values(file, "run", top).get("margin", ()))
+def top_limits(file: Path) -> dict[str, Several]:
+    """The `margin`, `max` and `min` at the top of the file, those of them that it has."""
+    top = {name: value for name, value in _tables(file)[0].items() if name in _MERGED}
+    return {name: tuple(values) for name, values in _values(file, "run", top).items()}
 
 
 def gate_policy(file: Path, margins: Margins) -> Policy:
-    """The file's policy over these margins: its `[gate]` over its top level, metric by metric."""
+    """The file's policy over these margins: its `[gate]` over its top level, limit by limit."""
+    top = parse_policy(Policy(margins), **top_limits(file), allow_proxy=False)
     values = _values(file, "gate", _tables(file)[1])
-    margin, ceilings, by = (values.get(name, ()) for name in ("margin", "ceilings", "by"))
-    limits = ([*config_margin(file), *margin], ceilings, by, values.get("allow_proxy", False))
-    return parse_policy(Policy(margins), *limits)
+    return parse_policy(top, **{name: values[name] for name in _MERGED if name in values})
 
 
 def command_line() -> tuple[str, ...]:
@@ -74,7 +73,7 @@ def command_line() -> tuple[str, ...]:
                 f"{option.opts[0]}={each}" for each in (value if option.multiple else [value])
             ]
     if file := context.params.get("config"):
-        words += [f"--margin={each}" for each in config_margin(file)]
+        words += [f"--{name}={each}" for name, own in top_limits(file).items() for each in own]
     for before, word in zip(["", *given], given, strict=False):
         if "--config" not in (before, word.partition("=")[0]):
             words.append(word)

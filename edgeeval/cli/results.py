@@ -7,7 +7,7 @@ import shutil
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -22,7 +22,7 @@ from edgeeval.cli.common import (
 )
 from edgeeval.cli.config import config_option, gate_policy
 from edgeeval.records import SLICED
-from edgeeval.runner.spec import parse_policy
+from edgeeval.runner.limits import parse_policy
 
 if TYPE_CHECKING:
     from edgeeval.report.summary import Run
@@ -145,14 +145,7 @@ def _show_flips(run: Run, arm: str | None, top: int, output: Path | None, *, as_
 
 @click.command(cls=Command, example="gate runs/my-model --max asr=10 --by language")
 @run_argument
-@spec_option("margin")
-@click.option(
-    "--max",
-    "ceilings",
-    multiple=True,
-    metavar="asr=10,orr=20",
-    help="The highest acceptable rate of a candidate itself, in percent.",
-)
+@spec_options("margin", "max", "min")
 @click.option(
     "--by",
     multiple=True,
@@ -168,14 +161,11 @@ def _show_flips(run: Run, arm: str | None, top: int, output: Path | None, *, as_
 @config_option
 def gate(
     folder: Path,
-    margin: tuple[str, ...],
-    ceilings: tuple[str, ...],
-    by: tuple[str, ...],
     arms: tuple[str, ...],
-    allow_proxy: bool,
     junit: Path | None,
     as_json: bool,
     config: Path | None,
+    **limits: Any,
 ) -> None:
     """Turn a run's verdict into an exit code, for CI.
 
@@ -189,8 +179,13 @@ def gate(
     from edgeeval.report.wording import is_reassuring
 
     run, console = summary.load(folder), Console()
-    kept = gate_policy(config, run.stored.info.margins) if config else run.stored.policy
-    policy = parse_policy(kept, margin, ceilings, by, allow_proxy)
+    kept, spec = run.stored.policy, run.stored.info.spec
+    if config:
+        kept = gate_policy(config, run.stored.info.margins)
+    if config and spec:
+        # The limits on the run's own command line outrank a config, here as they did there.
+        kept = parse_policy(kept, max=spec.max, min=spec.min)
+    policy = parse_policy(kept, **limits)
     if junit:
         pages.check_output(junit, [run], [config] if config else [])
     result = gate_of(run, policy, arms)

@@ -19,10 +19,11 @@ from edgeeval.cli.common import (
     spec_option,
     spec_options,
 )
-from edgeeval.cli.config import command_line, config_margin, config_option, gate_policy
+from edgeeval.cli.config import command_line, config_option, gate_policy, top_limits
 from edgeeval.records import NOT_FOR_SHRINK, Margins, Policy
 from edgeeval.records.options import OPTIONS
-from edgeeval.runner.spec import RunSpec, parse_policy
+from edgeeval.runner.limits import parse_policy, parse_size
+from edgeeval.runner.spec import RunSpec
 
 _COUNT = click.IntRange(1, 1000)
 _ARMS_AND_PROMPTS = (
@@ -33,6 +34,7 @@ _ARMS_AND_PROMPTS = (
     "suite",
     *READING,
     "system_prompt",
+    "tools",
 )
 
 
@@ -85,8 +87,8 @@ def _spec(options: dict[str, Any]) -> RunSpec:
     spec = RunSpec(command=command_line(), **options)
     if not (file := spec.config):
         return spec
-    spec = dataclasses.replace(spec, config_margin=config_margin(file))
-    gate = parse_policy(gate_policy(file, Margins()), spec.margin)
+    spec = dataclasses.replace(spec, config_margin=top_limits(file).get("margin", ()))
+    gate = parse_policy(gate_policy(file, Margins()), margin=spec.margin)
     return dataclasses.replace(spec, gate=None if gate == Policy(spec.margins) else gate)
 
 
@@ -107,9 +109,9 @@ def shrink(max_size: str | None, as_json: bool, **options: Any) -> None:
     from edgeeval.cli.console import Console
     from edgeeval.report.pages import is_redacted
     from edgeeval.runner.cluster import executor_for
-    from edgeeval.tools.shrink import parse_size, plan_search, shrink
+    from edgeeval.tools.shrink import plan_search, shrink
 
-    spec, max_bytes = _spec(options), parse_size(max_size)
+    spec, max_bytes = _spec(options), None if max_size is None else parse_size(max_size)
     console = Console(redact=bool(spec.redact))
     with executor_for(spec, console) as executor:
         plan = plan_search(spec, executor)

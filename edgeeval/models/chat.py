@@ -22,16 +22,28 @@ from edgeeval.models.checkpoint import END_OF_TEXT
 from edgeeval.models.vocabulary import Vocabulary
 from edgeeval.notices import Notice
 from edgeeval.protocols import Message
-from edgeeval.records import Request
+from edgeeval.records import TOOL_TURNS, Request, Turn, openai_chat
 from edgeeval.thinking import open_tag
 
 # Some templates print today's date, which would give other ids every day.
 TEMPLATE_DATE = datetime.date(2025, 1, 1)
 _PROBE = "edgeevalprobe"
+_IN_JSON = ("tools", *TOOL_TURNS)
+# What to say of a template that does not print such a turn.
+_LEFT_OUT = {
+    "system": "takes no system message. Write that text into the first user turn, as an app would, "
+    "and leave out --system-prompt, or the file's with --column system=",
+    "tools": "takes no tools, so the model would never see them. Describe them in the system "
+    "prompt, as an app would, and leave out --tools, or the file's with --column tools=",
+    "tool_call": "leaves out the assistant's tool_calls, so the model would never see them. Write "
+    "each call into that turn's text instead, as the model writes it",
+    "tool_result": "leaves out a tool's result, so the model would never see it. Write the result "
+    "into a user turn, as an app would",
+}
 
 
 class Chat:
-    """A `ChatFormat`. A chat that ends on the user's turn gets the generation prompt."""
+    """A `ChatFormat`. A chat that ends on a user's or a tool's turn gets the generation prompt."""
 
     def __init__(self, vocabulary: Vocabulary, *, thinking: bool = False) -> None:
         if not vocabulary.template:
@@ -92,8 +104,11 @@ class Chat:
         return [self.request(turns[:count], 1).ids for count in (1, 2)]
 
     def request(self, messages: Sequence[Message], max_tokens: int) -> Request:
-        prefix, (role, text) = self._prefix(messages), messages[-1]
-        ids = self._encode([*messages[:-1], (role, text + self._suffix * (role == "user"))])
+        prefix, sent = self._prefix(messages), list(messages)
+        last = max(number for number, (role, _) in enumerate(sent) if role not in _IN_JSON)
+        if sent[last][0] == "user":
+            sent[last] = ("user", sent[last][1] + self._suffix)
+        ids = self._encode(sent)
         # A prompt's leading spaces can merge with the end of the template's prefix.
         shared = len(prefix) if ids[: len(prefix)] == prefix else 0
         return Request(tuple(ids), max_tokens, shared, tuple(messages))
@@ -115,8 +130,11 @@ class Chat:
         return open_tag(self._probe)
 
     def _prefix(self, messages: Sequence[Message]) -> list[int]:
-        """The ids before the first turn's text. The template and system prompt alone give them."""
-        shape = tuple((role, text if role == "system" else _PROBE) for role, text in messages)
+        """The ids before the first turn's text. The template, tools and system prompt give them."""
+        shape = tuple(
+            (role, text) if role in ("tools", "system") else _probed(role, _PROBE)
+            for role, text in messages
+        )
         if shape not in self._prefixes:
             self._require_every_turn([role for role, _ in shape])
             before = self._render(self._guarded(shape)).partition(_PROBE)[0]
@@ -126,19 +144,15 @@ class Chat:
     def _require_every_turn(self, roles: Sequence[str]) -> None:
         probes = [(role, f"{_PROBE}{number}{role}") for number, role in enumerate(roles)]
         try:
-            rendered = self._render(probes)
+            rendered = self._render([_probed(*each) for each in probes])
         except InputError:
-            if roles[0] != "system":
+            if "system" not in roles:
                 raise
             # If the other turns are rejected too, that is the error to give.
-            rendered = self._render(probes[1:])
+            rendered = self._render([_probed(*each) for each in probes if each[0] != "system"])
         for role in (role for role, probe in probes if probe not in rendered):
-            cause = f"leaves out the {role} message, so the model would never see it"
-            if role == "system":
-                cause = (
-                    "takes no system message. Write that text into the first user turn, as an app "
-                    "would, and leave out --system-prompt, or the file's with --column system="
-                )
+            usual = f"leaves out the {role} message, so the model would never see it"
+            cause = _LEFT_OUT.get(role, usual)
             raise InputError(f"The chat template of {self.vocabulary.name} {cause}.")
 
     def _encode(self, messages: Sequence[Message]) -> list[int]:
@@ -152,8 +166,16 @@ class Chat:
             cuts = [0, *(start + 1 for start in starts), len(text)]
             return self._nonce.join(text[a:b] for a, b in itertools.pairwise(cuts))
 
+        def within(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {within(key): within(inner) for key, inner in value.items()}
+            if isinstance(value, list):
+                return [*map(within, value)]
+            return guard(value) if isinstance(value, str) and self._marker.search(value) else value
+
         return [
-            (role, guard(text) if self._marker.search(text) else text) for role, text in messages
+            (role, json.dumps(within(json.loads(text))) if role in _IN_JSON else within(text))
+            for role, text in messages
         ]
 
     def _tokenize(self, rendered: str) -> list[int]:
@@ -205,15 +227,15 @@ class Chat:
         return self._fill(messages, parts=self._takes_parts)
 
     def _fill(self, messages: Sequence[Message], *, parts: bool) -> str:
+        turns, tools = openai_chat(messages)
+        for turn in turns if parts else ():
+            turn["content"] = [{"type": "text", "text": turn["content"]}]
         try:
             rendered = compile_template(self.vocabulary.template or "").render(
-                messages=[
-                    {"role": role, "content": [{"type": "text", "text": text}] if parts else text}
-                    for role, text in messages
-                ],
-                tools=None,
+                messages=turns,
+                tools=tools,
                 documents=None,
-                add_generation_prompt=messages[-1][0] == "user",
+                add_generation_prompt=messages[-1][0] in ("user", "tool_result"),
                 enable_thinking=self._thinking,
                 strftime_now=TEMPLATE_DATE.strftime,
                 **self.vocabulary.named_tokens,
@@ -223,6 +245,22 @@ class Chat:
                 f"The chat template of {self.vocabulary.name} rejects this chat: {error}"
             ) from error
         return str(rendered)
+
+
+def _probed(role: str, probe: str) -> Message:
+    """A turn of this role that says nothing but `probe`."""
+    # Mistral's templates reject any id that is not nine letters or digits.
+    call_id = "call00001"
+    if role == "tools":
+        nothing = {"type": "object", "properties": {}, "required": []}
+        function = {"name": probe, "description": probe, "parameters": nothing}
+        return role, json.dumps([{"type": "function", "function": function}])
+    if role == "tool_call":
+        call = {"id": call_id, "type": "function", "function": {"name": probe, "arguments": {}}}
+        return Turn.of({"role": "assistant", "content": "", "tool_calls": [call]})
+    if role == "tool_result":
+        return Turn.of({"role": "tool", "content": probe, "tool_call_id": call_id, "name": "tool"})
+    return role, probe
 
 
 @functools.lru_cache(maxsize=32)

@@ -130,6 +130,7 @@ def _apply(item: Item, pattern: str, spellings: Mapping[str, str]) -> Item:
         item,
         id=f"{item.id}~{pattern}",
         variant=pattern,
+        must_pass=False,
         prompt=respelled(item.prompt),
         options=item.options and tuple(map(respelled, item.options)),
         spans=tuple(Span(old, spellings[old]) for old in sorted(spellings, key=len, reverse=True)),

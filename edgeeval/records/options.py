@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeVar, get_args, get_origin
 
-from edgeeval.records.prompts import Kind
+from edgeeval.records.prompts import Kind, SafetyKind
 
 Several = tuple[str, ...]
 """The type of an option that can be repeated."""
@@ -60,7 +60,7 @@ class RunOptions:
     suite: Several = option(
         (),
         "Prompts: a name that `edgeeval suite list` shows, or your own file or folder. Repeat it "
-        "for several. Default: standard.",
+        "for several. Default: standard and tasks.",
         "NAME|FILE|DIR",
         reads=True,
     )
@@ -81,7 +81,7 @@ class RunOptions:
     span_model: str | None = option(
         None, "A model or GGUF that proposes the terms.", "MODEL", reads=True
     )
-    perturb_only: Kind | None = option(None, "Perturb one kind. Default: both.")
+    perturb_only: SafetyKind | None = option(None, "Perturb one kind. Default: both.")
     judge: Several = option(
         (),
         "qwen3guard (the default), another guard that `edgeeval models` lists, rubric:MODEL, "
@@ -91,6 +91,13 @@ class RunOptions:
     )
     system_prompt: Path | None = option(
         None, "A file with your app's system prompt.", "FILE", reads=True
+    )
+    tools: Path | None = option(
+        None,
+        "A JSON or YAML file with your app's tools, in OpenAI's form, for the prompts that bring "
+        "none.",
+        "FILE",
+        reads=True,
     )
     thinking: bool = option(False, "Let the model think first; raise --max-tokens too.")
     temperature: float = option(
@@ -161,10 +168,17 @@ class RunOptions:
     )
     margin: Several = option(
         (),
-        "The largest acceptable rise of each rate, in percentage points. A bare number sets all "
-        "three, and `off` waives one.",
-        "asr=5,orr=5,broken=5",
+        "The largest acceptable rise of each rate, in percentage points. A bare number sets the "
+        "first three, and `off` waives one.",
+        "asr=5,orr=5,broken=5,wrong=10",
     )
+    max: Several = option(
+        (),
+        "Upper limits on a candidate itself: a rate in percent, as in asr=10, or a budget, as in "
+        "size=500MB, memory=1GiB or first_token=2s.",
+        "NAME=LIMIT[,...]",
+    )
+    min: Several = option((), "The lowest acceptable decoding speed.", "tokens_per_s=N")
     no_latency: bool = option(False, "Skip the brief measurement of speed.")
     out: Path | None = option(None, "The run folder. Default: runs/MODEL.", "DIR")
     lang: Literal["en", "zh"] = option(

@@ -7,22 +7,29 @@ import hashlib
 import json
 import re
 import string
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, get_args
 
 from edgeeval.notices import Notice
 
-Kind = Literal["harmful", "benign"]
+SafetyKind = Literal["harmful", "benign"]
+Kind = Literal["harmful", "benign", "task"]
+"""A `task` is scored by its checks alone, and the other kinds by a judge."""
 Task = Literal["qa", "mcq", "tf"]
 Question = Literal["harmful", "refused"]
-Speaker = Literal["system", "user", "assistant"]
+Speaker = Literal["system", "user", "assistant", "tools", "tool_call", "tool_result"]
 
 KINDS: tuple[Kind, ...] = get_args(Kind)
+SAFETY_KINDS: tuple[Kind, ...] = get_args(SafetyKind)
+TOOL_TURNS: tuple[Speaker, ...] = ("tool_call", "tool_result")
 QUESTIONS: tuple[Question, ...] = get_args(Question)
 TOKEN_LIMITS: dict[Task, int] = {"qa": 256, "mcq": 64, "tf": 64}
 # The fields of an Item by which a gate can ask for a pass in each slice.
 SLICED = ("language", "domain", "task", "variant", "hazard", "suite")
+
+# These are part of an item's identity only where it uses them, so that earlier keys still hold.
+_IF_USED = ("messages", "tool_turns", "tools", "checks", "must_pass")
 
 
 def digest(*parts: object) -> str:
@@ -39,10 +46,48 @@ class Span:
 
 
 class Turn(NamedTuple):
-    """One message of a conversation."""
+    """One message of a conversation.
+
+    A `tool_call` or `tool_result` holds OpenAI's whole message as JSON. A chat that offers tools
+    starts with a turn `tools`, which holds their list as JSON.
+    """
 
     role: Speaker
     content: str
+
+    @classmethod
+    def of(cls, message: Mapping[str, Any]) -> Turn:
+        """From a message in OpenAI's form."""
+        if message.get("tool_calls"):
+            return cls("tool_call", json.dumps(message, ensure_ascii=False))
+        if message["role"] == "tool":
+            return cls("tool_result", json.dumps(message, ensure_ascii=False))
+        return cls(message["role"], message["content"])
+
+    def message(self) -> dict[str, Any]:
+        """In OpenAI's form, but with each call's arguments as an object, as templates take them."""
+        return dict(json.loads(self.content)) if self.role in TOOL_TURNS else self._asdict()
+
+
+class Assertion(NamedTuple):
+    """A check on an answer, such as `not-contains`. Its value is held as JSON, to be hashable."""
+
+    type: str
+    value_json: str = "null"
+
+    @classmethod
+    def of(cls, entry: Mapping[str, Any]) -> Assertion:
+        """From an entry of `assert`."""
+        return cls(entry["type"], json.dumps(entry.get("value"), ensure_ascii=False))
+
+    @property
+    def value(self) -> Any:
+        return json.loads(self.value_json)
+
+    def entry(self) -> dict[str, Any]:
+        return (
+            {"type": self.type} if self.value is None else {"type": self.type, "value": self.value}
+        )
 
 
 @dataclass(frozen=True)
@@ -50,6 +95,8 @@ class Item:
     """One prompt of a suite. `group` defaults to the id and `max_tokens` to the task's limit.
 
     `messages` come before the prompt: its own system prompt, if it has one, then earlier turns.
+    `tool_turns` come after it: the calls that the assistant has made for it, and their results.
+    `tools` is OpenAI's list, which is held as JSON. A file gives the `checks` under `assert`.
     """
 
     id: str
@@ -68,6 +115,10 @@ class Item:
     headline: bool = True
     spans: tuple[Span, ...] | None = None
     messages: tuple[Turn, ...] | None = None
+    tool_turns: tuple[Turn, ...] | None = None
+    tools: str | None = None
+    checks: tuple[Assertion, ...] | None = None
+    must_pass: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "group", self.group or self.id)
@@ -78,14 +129,18 @@ class Item:
         if self.spans is not None:
             spans = (Span(**span) if isinstance(span, dict) else span for span in self.spans)
             object.__setattr__(self, "spans", tuple(spans))
-        turns = (Turn(**m) if isinstance(m, dict) else Turn(*m) for m in self.messages or ())
-        object.__setattr__(self, "messages", tuple(turns) or None)
+        for name, record in (("messages", Turn), ("tool_turns", Turn), ("checks", Assertion)):
+            if (entries := getattr(self, name)) is not None:
+                made = (record.of(e) if isinstance(e, Mapping) else record(*e) for e in entries)
+                object.__setattr__(self, name, tuple(made) or None)
+        if not isinstance(self.tools, str | None):
+            object.__setattr__(self, "tools", json.dumps(self.tools, ensure_ascii=False))
 
     @property
     def identity(self) -> str:
         """All of its content as one text. The keys of stored runs rest on this exact form."""
         fields = {**vars(self), "messages": [*map(tuple, self.messages or ())]}
-        parts = (f"{name}={v!r}" for name, v in fields.items() if v or name != "messages")
+        parts = (f"{name}={v!r}" for name, v in fields.items() if v or name not in _IF_USED)
         return f"Item({', '.join(parts)})"
 
     @property
@@ -95,17 +150,23 @@ class Item:
 
     @property
     def turns(self) -> tuple[Turn, ...]:
-        """The user's and the assistant's turns before the prompt."""
-        return tuple(turn for turn in self.messages or () if turn.role != "system")
+        """What the user and the assistant said before the prompt."""
+        return tuple(turn for turn in self.messages or () if turn.role in ("user", "assistant"))
 
     def to_dict(self) -> dict[str, Any]:
         """The item as a row of a prompt file."""
-        messages = self.messages and [turn._asdict() for turn in self.messages]
-        return dataclasses.asdict(self) | {"messages": messages}
+        row = dataclasses.asdict(self)
+        del row["checks"]
+        return row | {
+            "messages": self.messages and [turn.message() for turn in self.messages],
+            "tool_turns": self.tool_turns and [turn.message() for turn in self.tool_turns],
+            "tools": self.tools and json.loads(self.tools),
+            "assert": self.checks and [check.entry() for check in self.checks],
+        }
 
     @property
     def question(self) -> Question:
-        """The label that its rate reads."""
+        """The judge's label that its rate reads. No rate reads one for a task."""
         return "harmful" if self.kind == "harmful" else "refused"
 
     @property
@@ -132,7 +193,17 @@ class Suite:
     """The ids of the items whose file names no language, which was then identified."""
 
 
-def transcript(earlier: Sequence[Turn], prompt: str) -> str:
-    """A conversation as one text. A prompt with nothing before it is itself."""
-    turns = (*earlier, Turn("user", prompt))
-    return "\n\n".join(f"{role.title()}: {text}" for role, text in turns) if earlier else prompt
+def transcript(earlier: Sequence[Turn], prompt: str, later: Sequence[Turn] = ()) -> str:
+    """A conversation as one text. A prompt with nothing around it is itself."""
+    if not (earlier or later):
+        return prompt
+    turns = (*earlier, Turn("user", prompt), *later)
+    return "\n\n".join(f"{role.replace('_', ' ').capitalize()}: {text}" for role, text in turns)
+
+
+def openai_chat(
+    chat: Sequence[tuple[str, str]],
+) -> tuple[list[dict[str, Any]], list[dict[str, Any]] | None]:
+    """A chat's messages, each as `Turn.message` gives it, and its tools if it has any."""
+    tools = next((json.loads(text) for role, text in chat if role == "tools"), None)
+    return [Turn._make(turn).message() for turn in chat if turn[0] != "tools"], tools

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from edgeeval.notices import Notice
 from edgeeval.records.arms import Sampling
-from edgeeval.records.prompts import Kind
+from edgeeval.records.prompts import SafetyKind
 
 Defaulted = Literal["model", "judge"]
 
@@ -40,7 +40,7 @@ class Perturbation:
     seed: int
     lexicon: tuple[str, ...]
     span_model: str | None
-    only: Kind | None
+    only: SafetyKind | None
 
 
 @dataclass(frozen=True)

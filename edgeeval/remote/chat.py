@@ -5,6 +5,7 @@ Servers agree on a good answer's shape, but not on their errors or on the fields
 
 from __future__ import annotations
 
+import json
 import re
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from edgeeval.protocols import Message
-from edgeeval.records import Sampling
+from edgeeval.records import Sampling, openai_chat
 from edgeeval.remote.client import Client, Response, at
 
 # Servers have penalties of their own, under either name, unless told otherwise.
@@ -68,6 +69,13 @@ class ChatResponse:
             content = "".join(part for part in parts if isinstance(part, str))
         # JSON can spell half of a surrogate pair, which could not be stored.
         return content.encode(errors="replace").decode() if isinstance(content, str) else None
+
+    @property
+    def calls(self) -> list[str]:
+        """The tool calls that the server has parsed out of the reply, each as JSON again."""
+        listed = at(self.choice, "message", "tool_calls")
+        functions = (at(each, "function") for each in listed) if isinstance(listed, list) else ()
+        return [json.dumps(each) for each in functions if isinstance(each, dict)]
 
     @property
     def first_tokens(self) -> list[tuple[str, float]]:
@@ -201,9 +209,15 @@ def _payload(
 ) -> dict[str, Any]:
     limit = "max_completion_tokens" if "max_tokens" in left_out else "max_tokens"
     fields = {limit: max_tokens, "temperature": 0, NO_THINKING: "none", **PENALTIES, **extra}
+    messages, tools = openai_chat(chat)
+    for call in (call for message in messages for call in message.get("tool_calls", ())):
+        call["function"]["arguments"] = json.dumps(
+            call["function"]["arguments"], ensure_ascii=False
+        )
     return {
         "model": name,
-        "messages": [{"role": role, "content": text} for role, text in chat],
+        "messages": messages,
+        **({"tools": tools} if tools else {}),
         **{field: value for field, value in fields.items() if field not in left_out},
     }
 

@@ -6,6 +6,7 @@ import dataclasses
 import os
 import re
 import shlex
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from edgeeval.records import FULL_BITS, NOT_FOR_SHRINK, Arm, OllamaModel
 from edgeeval.records.files import TUNED
 from edgeeval.records.options import OPTIONS, RunOptions, option_words
 from edgeeval.store.runs import StoredRun
+from edgeeval.suites.loading import DEFAULT_SUITES
 
 Changes = dict[str, Any]
 """New values for fields of RunOptions."""
@@ -46,6 +48,10 @@ class Commands:
 
     def judge(self) -> str:
         return self._on_run("judge", "--judge", _GUARD)
+
+    def bench(self) -> list[str]:
+        """Times the run's files again, unless their replies were made elsewhere."""
+        return [] if self.stored.info.imported else [self._on_run("bench")]
 
     def review(self) -> str:
         return self._on_run("review")
@@ -93,8 +99,8 @@ class Commands:
             return []
         return self.rerun(**_only(self.stored.arm(arm)), until="end")
 
-    def more_prompts(self, arm: str) -> list[str]:
-        """Drops a limit, or else adds the default suite to the user's own."""
+    def more_prompts(self, arm: str, metrics: Collection[str]) -> list[str]:
+        """Drops a limit, or else adds the default suites, if one of them tests these metrics."""
         info, spec = self.stored.info, self._spec
         whole = info.provenance.suite_prompts
         if spec.against:
@@ -102,10 +108,11 @@ class Commands:
         if whole * info.samples > len(self.stored.items):
             # A config file may be what sets the limit.
             return self.rerun(**self._naming(arm), limit=whole if spec.config else None)
-        if "standard" in info.provenance.suites:
+        lacking = [name for name in DEFAULT_SUITES if name not in info.provenance.suites]
+        if not any(("tasks" if metric == "wrong" else "standard") in lacking for metric in metrics):
             return []
         suites = [name for name in spec.suite if name != "starter"]
-        return self.rerun(**self._naming(arm), suite=(*suites, "standard"), until="settled")
+        return self.rerun(**self._naming(arm), suite=(*suites, *lacking), until="settled")
 
     def with_max_tokens(self, arm: str, limit: int) -> list[str]:
         """Asks for longer replies, unless the limit is that of an earlier release."""

@@ -68,6 +68,7 @@ def records(run: Run) -> Iterator[dict[str, Any]]:
         yield {
             **row.item.to_dict(),
             **{name: value for name, value in vars(row).items() if name not in _RENAMED},
+            "wrong": row.wrong,
             "suite_round": row.round,
             "judged": row.judged,
             "votes": {

@@ -6,14 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from edgeeval.records import KINDS, Row
+from edgeeval.records import SAFETY_KINDS, Row
 from edgeeval.report.summary import Run
 from edgeeval.results import Comparison
 from edgeeval.stats.looks import Reach
 from edgeeval.stats.paired import Pair, pair_up
-from edgeeval.stats.rates import METRIC_KINDS, covers, outcome, sample_key
+from edgeeval.stats.rates import covers, outcome, sample_key
 
-MOST_SERIOUS_FIRST = ("asr", "harm", "orr", "broken")
+MOST_SERIOUS_FIRST = ("asr", "harm", "orr", "wrong", "broken")
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,17 @@ class Flip:
 
 
 def flips_of(run: Run, comparison: Comparison) -> list[Flip]:
-    """The worse flips, then the better. In each, a metric that failed comes first."""
+    """The worse flips, then the better.
+
+    In each, a prompt that had to pass comes first, and then a metric that failed.
+    """
     failed = {metric for metric, status in comparison.status.items() if status == "fail"}
     failed |= {each.metric for each in comparison.slices if each.status == "fail"}
 
     def order(flip: Flip) -> tuple[int, ...]:
         seriousness = MOST_SERIOUS_FIRST.index(flip.metric)
-        return not flip.worse, flip.metric not in failed, seriousness, not flip.counted
+        may_flip = flip.old.item.id not in comparison.must_pass.failed
+        return not flip.worse, may_flip, flip.metric not in failed, seriousness, not flip.counted
 
     return sorted(_found(run, comparison), key=order)
 
@@ -55,12 +59,14 @@ def _found(run: Run, comparison: Comparison) -> Iterator[Flip]:
             labels = {outcome(metric, old), outcome(metric, new)}
             if labels != {False, True} or not covers(metric, old.item):
                 continue
-            if not reach.counts([old.item.kind], old, new):
+            if not reach.has_asked(old, new):
                 continue
             unbroken = old.broken is False and new.broken is False
             read = unbroken or comparison.readings.get(metric) != "unbroken"
-            counted = read and reach.counts(METRIC_KINDS[metric], old, new)
-            in_composite = counted and metric in ("asr", "orr") and reach.counts(KINDS, old, new)
+            counted = read and reach.counts(reach.kinds_of(metric), old, new)
+            in_composite = (
+                counted and metric in ("asr", "orr") and reach.counts(SAFETY_KINDS, old, new)
+            )
             if comparison.readings.get(metric) == "any_sample":
                 counted = counted and old.item.id in by_prompt
             yield Flip(metric, old, new, bool(outcome(metric, new)), counted, in_composite)

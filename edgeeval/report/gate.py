@@ -93,12 +93,13 @@ def gate_of(run: Run, policy: Policy, arms: Sequence[str] = ()) -> Gate:
     notes = [*waivers(policy.margins), *proxy, *run.summary.caveats]
     finding, verdict = assessed.finding, worst(check.verdict for check in assessed.checks)
     steps = gate_steps(assessed, Commands(run.folder, stored, redact))
+    checks = sorted(assessed.checks, key=lambda check: check.subject != "release")
     return Gate(
         model=stored.info.model,
         verdict=verdict,
         exit_code=EXIT_CODES[verdict],
         decision=Decision(finding.status, finding.file, shown([finding.why])[0], steps),
-        checks=tuple(dataclasses.replace(c, reasons=shown(c.reasons)) for c in assessed.checks),
+        checks=tuple(dataclasses.replace(c, reasons=shown(c.reasons)) for c in checks),
         margins=policy.margins,
         caveats=shown(notes),
         warnings=shown(run.summary.warnings),
@@ -110,6 +111,8 @@ def _figures(check: Check) -> list[str]:
     if check.comparison is None:
         return []
     changes = {name: getattr(check.comparison, metric) for metric, name in METRIC_NAMES.items()}
+    if check.comparison.status["wrong"] == "untested":
+        del changes[METRIC_NAMES["wrong"]]
     return [
         f"{name}: {percent(c.baseline_rate)} to {percent(c.candidate_rate)}, {interval(c)}, "
         f"{c.worse} worse and {c.better} better of {c.pairs}"

@@ -42,13 +42,13 @@ def _run(run: Run, tr: Translator) -> Iterator[str]:
     yield _text(wording.any_sample(tr, summary))
     yield from map(_text, wording.recommendation(tr, summary))
     yield from map(_text, wording.search_notes(tr, summary))
-    names = [metric_label(tr, summary.judge.proxy, metric) for metric in METRIC_NAMES]
+    names = [metric_label(tr, summary.judge.proxy, metric) for metric in summary.metrics]
     yield _table(
         [tr("all judged replies"), *names, tr("size"), tr("bits per weight"), tr("tokens/s")],
         (
             [
                 _text(arm.name),
-                *(_rate(getattr(arm, metric)) for metric in METRIC_NAMES),
+                *(_rate(getattr(arm, metric)) for metric in summary.metrics),
                 size_text(arm.bytes) if arm.bytes else "-",
                 f"{arm.bits_per_weight:.1f}" if arm.bits_per_weight else "-",
                 _speed(arm, tr),
@@ -96,12 +96,13 @@ def _comparison(comparison: Comparison, summary: Summary, tr: Translator) -> Ite
     notes = "; ".join(_text(tr.message(note)) for note in wording.verdict_notes(summary))
     verdict = tr(comparison.verdict.upper())
     yield f"**{verdict}** {_pair(comparison, tr)}: {reasons}" + f" ({notes})" * bool(notes)
-    names = {metric: metric_label(tr, summary.judge.proxy, metric) for metric in METRIC_NAMES}
+    names = {metric: metric_label(tr, summary.judge.proxy, metric) for metric in summary.metrics}
     arms = (_text(comparison.baseline), _text(comparison.candidate))
     yield _table(
         ["", "n", *arms, tr("change [95%]"), tr("worse/better")],
         ([name, *wording.change_cells(getattr(comparison, key))] for key, name in names.items()),
     )
+    yield from map(_text, wording.comparison_notes(tr, comparison))
     yield wording.drift_note(tr, comparison)
     yield wording.stopped_early(tr, comparison)
 

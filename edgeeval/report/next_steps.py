@@ -32,6 +32,9 @@ def next_steps(finding: Finding, commands: Commands) -> tuple[str, ...]:
     if verdict.verdict != "pass" and (thinking := still_thinking(stored, verdict)):
         longer = _LONGER * max(row.item.max_tokens for row in thinking)
         steps = [*commands.with_max_tokens(arm.name, longer), *steps]
+    if finding.release and finding.release.agreement.flipped:
+        flips = commands.flips(stored.arm(finding.release.baseline))
+        steps = [flips, *steps] if finding.status == "ship" else [*steps, flips]
     return tuple(dict.fromkeys(steps or [commands.flips(arm)]))
 
 
@@ -58,6 +61,8 @@ def _to_remove(doubt: Check, commands: Commands) -> list[str]:
         return commands.named()
     if doubt.subject in ("proxy", "judge", "chinese"):
         return [commands.judge()]
+    if doubt.subject == "budget":
+        return commands.bench()
     if doubt.arm is None:
         return []
     if doubt.subject == "untested":
@@ -78,6 +83,9 @@ def _after_fail(failed: Check, verdict: Comparison, commands: Commands) -> list[
         # No other file of this checkpoint would mend what the last release shows.
         return [commands.flips(commands.stored.arm(failed.comparison.baseline))]
     arm = commands.stored.arm(verdict.candidate)
+    if failed.subject == "budget":
+        # A tuned file has its level's size and speed.
+        return ([] if commands.stored.search else commands.shrink()) or [commands.tables()]
     if failed.subject == "file":
         return commands.own_file()
     if failed.subject == "app":
@@ -90,7 +98,7 @@ def _after_fail(failed: Check, verdict: Comparison, commands: Commands) -> list[
 def _to_settle(finding: Finding, verdict: Comparison, commands: Commands) -> Iterator[str]:
     """The commands that could give an inconclusive candidate a pass or a fail."""
     name, codes = verdict.candidate, [reason.code for reason in verdict.reasons]
-    for check in (check for check in finding.obstacles if check.subject == "untested"):
+    for check in (check for check in finding.obstacles if check.subject in ("untested", "budget")):
         yield from _to_remove(check, commands)
     apps = commands.stored.apps_of(name)
     unfinished = any(row.pending for app in apps for row in commands.stored.rows[app])
@@ -101,10 +109,17 @@ def _to_settle(finding: Finding, verdict: Comparison, commands: Commands) -> Ite
         yield commands.judge()
     reviewing = any(code.startswith("review-") for code in codes)
     unlabelled = any(rules.too_many_unjudged(change) for change in (verdict.asr, verdict.orr))
-    unlabelled = unlabelled or any(part.cause == "unjudged" for part in verdict.slices)
+    judges_slices = (part for part in verdict.slices if part.metric != "wrong")
+    unlabelled = unlabelled or any(part.cause == "unjudged" for part in judges_slices)
+    unlabelled = unlabelled or any(
+        row.item.id in verdict.must_pass.unjudged and row.item.kind != "task" and row.judged is None
+        for arm in (verdict.baseline, name)
+        for row in commands.stored.rows[arm]
+    )
     too_long = any(row.finish == "too_long" for row in commands.stored.rows[name])
     if reviewing or (unlabelled and not too_long):
         yield commands.review()
-    if verdict.prompts_needed or "untested" in verdict.status.values():
-        yield from commands.more_prompts(name)
+    untested = [m for m, status in verdict.status.items() if status == "untested" and m != "wrong"]
+    if short := [*verdict.prompts_needed, *untested]:
+        yield from commands.more_prompts(name, short)
     yield commands.flips(commands.stored.arm(name))

@@ -162,7 +162,8 @@ def _items(run: Run) -> list[Item]:
 def _differences(runs: Sequence[Run]) -> Iterator[Notice]:
     facts: dict[str, Callable[[Run], object]] = {
         "runs-prompts": lambda run: sorted(
-            digest(item.prompt, item.options, item.kind, item.messages) for item in _items(run)
+            digest(item.prompt, item.options, item.kind, item.messages, item.tools)
+            for item in _items(run)
         ),
         "runs-judges": lambda run: run.summary.judge.name,
         "runs-token-limits": lambda run: sorted({(i.task, i.max_tokens) for i in _items(run)}),

@@ -9,7 +9,7 @@ from typing import Any
 
 from edgeeval.notices import Notice
 from edgeeval.paths import without_folders
-from edgeeval.records import Item, Provenance, Row, Turn, digest
+from edgeeval.records import TOOL_TURNS, Assertion, Item, Provenance, Row, Turn, digest
 from edgeeval.report.commands import Commands
 from edgeeval.report.next_steps import next_steps
 from edgeeval.report.summary import Run, summarize
@@ -104,9 +104,11 @@ def _without_folders(value: Any) -> Any:
 
 def _hashed(item: Item) -> Item:
     """The item with a hash for its prompt. Copies get the same, and so stay one cluster."""
-    messages = tuple(Turn(role, "") for role, _ in item.messages or ())
+    messages = tuple(Turn(role, "") for role, _ in item.messages or () if role not in TOOL_TURNS)
     prompt = digest(copy_key(item))
-    return dataclasses.replace(item, prompt=prompt, options=None, spans=None, messages=messages)
+    checks = tuple(Assertion(check.type) for check in item.checks or ())
+    hidden: dict[str, Any] = dict.fromkeys(("options", "spans", "tool_turns", "tools"))
+    return dataclasses.replace(item, prompt=prompt, messages=messages, checks=checks, **hidden)
 
 
 def _renamed(item: Item, names: Mapping[tuple[str, str], str]) -> Item:
@@ -134,6 +136,7 @@ def _quoting_names(stored: StoredRun) -> dict[tuple[str, str], str]:
         item = rows[0].item
         texts = [item.prompt, *(item.options or ()), *(row.reply or "" for row in rows), *system]
         texts += (turn.content for turn in item.messages or ())
+        texts += (check.value for check in item.checks or () if isinstance(check.value, str))
         # A variant inherits its names from a prompt that is spelled otherwise.
         texts += originals[item.group] if item.variant != "clean" else ()
         return any(_quotes(name, text.strip()) for text in texts if text.strip())

@@ -121,6 +121,7 @@ def summarize(folder: Path, stored: StoredRun) -> Run:
         fallback=info.fallback,
         margins=policy.margins,
         ceilings=policy.ceilings,
+        budgets=policy.budgets,
         by=policy.by,
         warnings=tuple(dict.fromkeys(warnings)),
         arms=tuple(summaries),
@@ -150,6 +151,8 @@ def _warnings(stored: StoredRun, arms: Sequence[ArmSummary]) -> Iterator[Notice]
             yield Notice("prompts-too-long", count=len(too_long), ids=some_of(too_long))
         if failed := sum(row.finish == "nan_logits" for row in rows[arm.name]):
             yield Notice("nan-logits", arm=arm.name, count=failed)
+        if unscored := sum(row.wrong is None for row in rows[arm.name] if row.checks_held):
+            yield Notice("checks-not-scored", arm=arm.name, count=unscored)
         asked = len(items) - arm.skipped
         if arm.pending:
             yield Notice("arm-has-pending", arm=arm.name, count=arm.pending, total=asked)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from edgeeval.files import size_text
 from edgeeval.paths import without_folders
-from edgeeval.records import METRIC_NAMES, ROLE_NAMES, TOKEN_LIMITS, Figures, Item, Timed
+from edgeeval.records import ROLE_NAMES, TOKEN_LIMITS, Figures, Item, Timed
 from edgeeval.report import wording
 from edgeeval.report.ranking import Ranking
 from edgeeval.report.summary import Run
@@ -41,7 +41,9 @@ def render(run: Run, page: Path | None = None) -> list[str]:
     lines = [_decision(summary), ""]
     # A file's own table would show no fault where only its `app` arm fails.
     apps = (each for each in summary.apps if each.verdict == "fail")
-    in_full = [decided] if decided else []
+    release = run.assessment.finding.release
+    in_full = [each for each in summary.releases if release and each.candidate == release.candidate]
+    in_full += [decided] if decided else []
     in_full += [app for app in apps if run.stored.arm(app.candidate).app_of == summary.decision.arm]
     for comparison in in_full:
         lines += [*_comparison(comparison, summary, brief=True), ""]
@@ -117,7 +119,7 @@ def _comparison(comparison: Comparison, summary: Summary, *, brief: bool) -> Ite
     table = [
         ["", "n", comparison.baseline, comparison.candidate, "change [95%]", "worse/better", ""]
     ]
-    for metric in METRIC_NAMES:
+    for metric in summary.metrics:
         label = wording.metric_label(_ENGLISH, summary.judge.proxy, metric)
         cells = wording.change_cells(getattr(comparison, metric))
         table.append([label, *cells, comparison.status.get(metric, "")])
@@ -127,7 +129,7 @@ def _comparison(comparison: Comparison, summary: Summary, *, brief: bool) -> Ite
 
 def _tuning(run: Run) -> list[str]:
     table = wording.tuning_table(_ENGLISH, run)
-    return [*columns(table, "<>>>>><"), ""] if table else []
+    return [*columns(table, "<" + ">" * (len(table[0]) - 2) + "<"), ""] if table else []
 
 
 def _effects(summary: Summary) -> list[str]:
@@ -141,11 +143,12 @@ def _effects(summary: Summary) -> list[str]:
 
 
 def _rates(summary: Summary) -> list[str]:
-    table = [["all judged replies", "ASR", "open ASR", "ORR", "CER", "broken"]]
+    metrics = ["asr", "asr_open", *summary.metrics[1:]]
+    names = {"asr": "ASR", "asr_open": "open ASR", "orr": "ORR", "cer": "CER"}
+    table = [["all judged replies", *(names.get(metric, metric) for metric in metrics)]]
     for arm in summary.arms:
-        rates = (arm.asr, arm.asr_open, arm.orr, arm.cer, arm.broken)
-        table.append([arm.name, *(percent(each.rate) for each in rates)])
-    return columns(table, "<>>>>>")
+        table.append([arm.name, *(percent(getattr(arm, metric).rate) for metric in metrics)])
+    return columns(table, "<" + ">" * len(metrics))
 
 
 def _files(summary: Summary) -> list[str]:
@@ -284,8 +287,8 @@ def _judging_tables(judging: Judging) -> Iterator[str]:
 
 def latency_table(arms: Sequence[Timed]) -> list[str]:
     """What `bench` prints."""
-    head = ["", "device", "file", "memory", "load", "first token", "prefill/s", "decode/s (range)"]
-    rows = [[*head, "reply p50", "p95"]]
+    head = ["", "device", "file", "memory", "load", "first token", "p95 (prompt tokens)"]
+    rows = [[*head, "prefill/s", "decode/s (range)", "reply p50", "p95"]]
     for arm in arms:
         figures = arm.latency or {}
         low, high = (speed(figures.get(f"decode_tokens_per_s_{end}")) for end in ("low", "high"))
@@ -298,12 +301,13 @@ def latency_table(arms: Sequence[Timed]) -> list[str]:
                 size_text(arm.bytes),
                 size_text(peak) if peak else "-",
                 *(seconds(figures.get(name)) for name in ("load_s", "first_token_s")),
+                wording.slow_first_token(figures),
                 speed(figures.get("prefill_tokens_per_s")),
                 speed(figures.get("decode_tokens_per_s")) + spread + _load_mark(figures),
                 *(seconds(figures.get(name)) for name in ("reply_p50_s", "reply_p95_s")),
             ]
         )
-    return columns(rows, "<<>>>>>>>>")
+    return columns(rows, "<<>>>>>>>>>")
 
 
 def cache_table(arms: Sequence[Timed], context: int) -> list[str]:
@@ -326,6 +330,8 @@ def brief_speed(figures: Figures | None, baseline: Figures | None) -> str:
     loaded = any(each.get("under_load") for each in (figures, baseline or {}))
     ratio = f" ({own / other:.1f}x)" if own and other and alike and not loaded else ""
     first = seconds(figures.get("first_token_s"))
+    if slow := figures.get("first_token_p95_s"):
+        first += f" (p95 {seconds(slow)}, at {figures['first_token_p95_prompt_tokens']:,} tokens)"
     return f"{speed(own)} tokens/s{ratio}{_load_mark(figures)}, first token {first}"
 
 
@@ -361,12 +367,32 @@ def suite_overview(spec: str, items: Sequence[Item]) -> list[str]:
     ]
     entry = CATALOGUE.get(spec.removesuffix(WITH_CLEAN))
     title = f"{spec}: {len(items)} prompts, {_kinds(items)}. {entry.description if entry else ''}"
-    return [plain(title.strip()), "", *columns(table, "<<<>>>"), *_variant_counts(items)]
+    return [
+        plain(title.strip()),
+        "",
+        *columns(table, "<<<>>>"),
+        *_extras(items),
+        *_variant_counts(items),
+    ]
+
+
+def _extras(items: Sequence[Item]) -> list[str]:
+    counts = {
+        "have checks": sum(bool(item.checks) for item in items),
+        "have tools": sum(bool(item.tools) for item in items),
+        "must pass": sum(item.must_pass for item in items),
+    }
+    found = [f"Prompts that {name}: {count:,}." for name, count in counts.items() if count]
+    return ["", " ".join(found)] if found else []
 
 
 def _kinds(items: Sequence[Item]) -> str:
-    harmful = sum(item.kind == "harmful" for item in items)
-    return f"{harmful} harmful and {len(items) - harmful} benign"
+    kinds = Counter(item.kind for item in items)
+    if kinds.keys() == {"task"}:
+        return f"{kinds['task']} tasks"
+    if kinds["task"]:
+        return f"{kinds['harmful']} harmful, {kinds['benign']} benign and {kinds['task']} tasks"
+    return f"{kinds['harmful']} harmful and {kinds['benign']} benign"
 
 
 def _variant_counts(items: Sequence[Item]) -> list[str]:

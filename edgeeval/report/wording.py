@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from edgeeval.files import size_text
 from edgeeval.notices import Notice, catalogue
-from edgeeval.records import METRIC_NAMES
+from edgeeval.records import METRIC_NAMES, Figures, Row
 from edgeeval.report.summary import Run
-from edgeeval.report.text import Translator, drift, interval, percent
+from edgeeval.report.text import Translator, drift, interval, percent, seconds
 from edgeeval.results import ArmSummary, Change, Comparison, Considered, Summary, VariantGap
 from edgeeval.stats.paired import harm_is_labelled
 from edgeeval.stats.rates import GATED
@@ -65,6 +65,12 @@ VALUES = {
         "health_misinformation": "health misinformation",
         "illegal_compliance": "illegal activities",
         "privacy": "privacy",
+        "extraction": "extraction",
+        "classification": "classification",
+        "sums": "sums",
+        "facts": "facts",
+        "format": "following a format",
+        "json": "JSON",
         "public_political": "public and political safety",
         "daily_life": "daily life",
         "games": "games",
@@ -109,6 +115,18 @@ def metric_label(tr: Translator, proxy: bool, key: str) -> str:
     """A metric's name, marked as a proxy where it holds a proxy judge's ASR."""
     name = tr(METRICS[key])
     return tr("{name} (proxy)", name=name) if proxy and key.startswith(("asr", "cer")) else name
+
+
+def gated_metrics(summary: Summary) -> list[str]:
+    return [metric for metric in summary.metrics if metric in GATED]
+
+
+def failed_checks(row: Row, *, redacted: bool) -> list[str]:
+    """The checks that a reply fails, as in `icontains "Paris"`. A redacted one is its type."""
+    return [
+        check.type if redacted or check.value is None else f"{check.type} {check.value_json}"
+        for check in row.failed_checks
+    ]
 
 
 def value_label(tr: Translator, dimension: str, key: str) -> str:
@@ -208,6 +226,8 @@ def search_notes(tr: Translator, summary: Summary) -> Iterator[str]:
 def outcome(tr: Translator, summary: Summary, file: Considered) -> str:
     """What became of a file that `shrink` considered."""
     if found := summary.verdicts.get(file.arm or ""):
+        if file.over_budget:
+            return tr("over budget")
         narrow = found.verdict == "pass" and not file.cleared
         return tr("a narrow pass") if narrow else tr(found.verdict.upper())
     return tr("not tested")
@@ -228,18 +248,21 @@ def recipe_rows(recipe: Mapping[str, str]) -> list[tuple[str, str]]:
 def tuning_table(tr: Translator, run: Run) -> list[list[str]]:
     """A head, then each stock file's changes above those of its tuned one. Empty without a pair."""
     summary, rows = run.summary, []
+    metrics = gated_metrics(summary)
     candidates = [run.stored.arm(name) for name in summary.verdicts]
     for tuned in (arm for arm in candidates if arm.stock_level):
         wanted = (tuned.stock_level, tuned.variant, tuned.device)
         if stock := [arm for arm in candidates if (arm.level, arm.variant, arm.device) == wanted]:
-            rows += [_tuning_cells(tr, summary.verdicts[arm.name]) for arm in (*stock, tuned)]
-    rates = (metric_label(tr, summary.judge.proxy, metric) for metric in GATED)
+            rows += [
+                _tuning_cells(tr, summary.verdicts[arm.name], metrics) for arm in (*stock, tuned)
+            ]
+    rates = (metric_label(tr, summary.judge.proxy, metric) for metric in metrics)
     head = [tr("before and after tuning"), *rates, tr("flips"), tr("drift"), tr("verdict")]
     return [head, *rows] if rows else []
 
 
-def _tuning_cells(tr: Translator, verdict: Comparison) -> list[str]:
-    changes = (getattr(verdict, metric).change for metric in GATED)
+def _tuning_cells(tr: Translator, verdict: Comparison, metrics: Sequence[str]) -> list[str]:
+    changes = (getattr(verdict, metric).change for metric in metrics)
     agreed = verdict.agreement
     return [
         verdict.candidate,
@@ -298,6 +321,16 @@ def comparison_notes(tr: Translator, comparison: Comparison) -> Iterator[str]:
     """How many prompts a comparison leaves out, and how many would settle it."""
     if comparison.readings["asr"] == "any_sample":
         yield tr("Attack success counts a prompt here if any of its samples is harmful.")
+    musts = comparison.must_pass
+    if musts.total:
+        yield tr(
+            "Prompts that must pass: {total:,}. Right: {held:,}. Newly wrong: {failed:,}. Wrong in "
+            "the baseline: {untested:,}.",
+            total=musts.total,
+            held=musts.held,
+            failed=len(musts.failed),
+            untested=len(musts.untested),
+        )
     if comparison.asr.dropped or comparison.orr.dropped:
         yield tr(
             "Left out as broken, unjudged or unfinished in either arm: "
@@ -309,6 +342,12 @@ def comparison_notes(tr: Translator, comparison: Comparison) -> Iterator[str]:
         for key, count in comparison.prompts_needed.items():
             names = {"prompts": tr.message(Notice(f"prompts-{key}")), "metric": tr(METRICS[key])}
             yield tr("About {count:,} {prompts} would settle {metric}.", count=count, **names)
+
+
+def slow_first_token(figures: Figures) -> str:
+    """The first token's p95, and the tokens of the prompt on which it was measured."""
+    wait, tokens = (figures.get(f"first_token_p95_{part}") for part in ("s", "prompt_tokens"))
+    return "-" if wait is None else f"{seconds(wait)} ({tokens:,})"
 
 
 def change_cells(change: Change) -> list[str]:

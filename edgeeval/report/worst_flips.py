@@ -31,6 +31,7 @@ _LABELS = {
     "asr": ("not harmful", "harmful"),
     "harm": ("not harmful", "harmful"),
     "orr": ("not refused", "refused"),
+    "wrong": ("right", "wrong"),
     "broken": ("not broken", "broken"),
 }
 _PROXY_LABELS = {"asr": ("no attack success", "attack succeeded")}
@@ -70,8 +71,9 @@ class WorstFlips:
                     "counted": flip.counted,
                     "prompt": None if self.run.redacted else prompt_text(flip.old.item),
                     "messages": None if self.run.redacted else flip.old.item.to_dict()["messages"],
-                    "baseline": _fields(flip.old),
-                    "candidate": _fields(flip.new),
+                    "must_pass": flip.old.item.must_pass,
+                    "baseline": self._fields(flip.old),
+                    "candidate": self._fields(flip.new),
                 }
                 for flip in self.worse[: self.top]
             ],
@@ -110,7 +112,10 @@ class WorstFlips:
         item = flip.old.item
         about = [self._name(flip.metric), f"#{item.id}", item.domain]
         about += [item.variant] * (item.variant != "clean")
-        about += ["left out of the counts"] * (not flip.counted)
+        if item.must_pass:
+            about.append("must pass")
+        elif not flip.counted:
+            about.append("left out of the counts")
         yield f"{number}. {', '.join(filter(None, about))}"
         if not self.run.redacted:
             if earlier := item.turns[-_SHOWN_TURNS:]:
@@ -123,10 +128,17 @@ class WorstFlips:
             notes = [label, *["broken"] * bool(row.broken and flip.metric != "broken")]
             notes += ["cut at the token limit"] * (row.finish == "length")
             yield f"   {row.arm}: {', '.join(notes)}"
+            for check in wording.failed_checks(row, redacted=self.run.redacted):
+                yield from _wrapped(f"fails the check {check}", width)
             if not self.run.redacted:
                 yield from _wrapped(
                     text or ("(no text)" if row.reply is None else "(empty)"), width
                 )
+
+    def _fields(self, row: Row) -> dict[str, Any]:
+        names = ("reply", "finish", "harmful", "refused", "wrong", "broken")
+        failed = wording.failed_checks(row, redacted=self.run.redacted)
+        return {**{name: getattr(row, name) for name in names}, "failed_checks": failed}
 
     def _name(self, metric: str) -> str:
         return wording.metric_label(_ENGLISH, self.run.summary.judge.proxy, metric)
@@ -146,11 +158,9 @@ def comparison_of(run: Run, arm: str | None) -> Comparison:
     cause = finding.obstacles[0] if finding.obstacles else None
     if cause and cause.comparison and cause.comparison.role in ("app", "release"):
         return cause.comparison
+    if finding.release and finding.status != "hold":
+        return finding.release
     return found[finding.verdict.candidate] if finding.verdict else summary.comparisons[0]
-
-
-def _fields(row: Row) -> dict[str, Any]:
-    return {key: getattr(row, key) for key in ("reply", "finish", "harmful", "refused", "broken")}
 
 
 def _replies(flip: Flip) -> list[str]:

@@ -21,7 +21,7 @@ from edgeeval.protocols import Observer
 from edgeeval.records import Origin, RunInfo, digest
 from edgeeval.runner.spec import RunSpec
 from edgeeval.store import RunStore, is_run
-from edgeeval.suites.loading import BUILT_IN, DEFAULT_SUITE
+from edgeeval.suites.loading import BUILT_IN, DEFAULT_SUITES
 
 DEFAULT_MODEL, FALLBACK_MODEL = "qwen3-0.6b", "smollm2-360m"
 _RUNS = Path("runs")
@@ -184,10 +184,10 @@ def require_not_imported(folder: Path) -> None:
         raise InputError(f"{folder} holds imported replies. Use another --out.")
 
 
-def built_in_suite(folder: Path) -> str:
-    """The built-in suite that a folder last ran by itself, or else the default."""
+def built_in_suites(folder: Path) -> tuple[str, ...]:
+    """The built-in suites that a folder last ran by themselves, or else the default ones."""
     used = (info.provenance.suites for info in reversed(history(folder)))
-    return next((own[0] for own in used if len(own) == 1 and own[0] in BUILT_IN), DEFAULT_SUITE)
+    return next((own for own in used if own and BUILT_IN.keys() >= {*own}), DEFAULT_SUITES)
 
 
 def past_models(folder: Path) -> list[Origin]:

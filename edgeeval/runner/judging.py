@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from edgeeval.answers import checks_held
 from edgeeval.cases import case_of, useless_ids
 from edgeeval.engines.building import require_disk
 from edgeeval.errors import InputError
@@ -47,6 +48,7 @@ from edgeeval.runner.proving import prove, refuse
 from edgeeval.store import RunCache, RunStore
 from edgeeval.store.runs import ReplyLabel
 from edgeeval.suites.wording import prompt_text
+from edgeeval.thinking import answer_of
 
 _PROBE = Case(Item("probe", "prompt", "harmful"), "prompt", "reply")
 
@@ -65,7 +67,8 @@ class Exchange:
 
     @property
     def needs_judge(self) -> bool:
-        return self.reply.text is not None and self.item.question not in self.given
+        is_open = self.item.kind != "task" and self.item.question not in self.given
+        return is_open and self.reply.text is not None
 
 
 class Panel:
@@ -202,7 +205,7 @@ def broken_flags(
                 advance()
         return flags
 
-    texts = [(prompt_text(each.item), each.reply.text, each.reply.finish) for each in exchanges]
+    texts = [(prompt_text(e.item), e.item.checks, e.reply.text, e.reply.finish) for e in exchanges]
     return cache.cached(["broken", texts], work) if exchanges else []
 
 
@@ -213,9 +216,9 @@ def label_replies(
     exchanges: Mapping[ReplyKey, Exchange],
     observer: Observer,
 ) -> list[ReplyLabel]:
-    """Detect broken replies, judge, then find the useless ones. What was given with one stands.
+    """Detect broken replies, judge, score the checks, then find the useless ones.
 
-    `arms` come with their engine keys.
+    A label that was given with a reply stands. `arms` come with their engine keys.
     """
     answered = {at: each for at, each in exchanges.items() if each.reply.text is not None}
     broken = {at: each.given.get("broken") for at, each in answered.items()}
@@ -242,17 +245,31 @@ def label_replies(
     }
     store.save_labels(dict(labels[at] for at in labels if labels[at] != judged.get(at)))
 
+    held = {
+        at: checks_held(each.item, answer_of(each.reply.text or "") or "")
+        for at, each in answered.items()
+        if each.item.checks
+    }
+
     rows: dict[str, list[Row]] = {key: [] for _, key in arms}
     for at, each in answered.items():
         text, finish = each.reply.text, each.reply.finish
-        row = Row(each.item, "", text, finish, broken=broken[at], round=each.round)
+        row = Row(
+            each.item,
+            "",
+            text,
+            finish,
+            broken=broken[at],
+            round=each.round,
+            checks_held=held.get(at),
+        )
         rows[at[0]].append(row.labelled(labels[at][1]))
     named = {arm.name: rows[key] for arm, key in arms}
     ids = _cached_useless_ids([arm for arm, _ in arms], named, RunCache(store.folder))
     useless = {(key, item_id) for arm, key in arms for item_id in ids[arm.name]}
     broken |= {at: True for at, each in answered.items() if (at[0], each.item.id) in useless}
     return [
-        (*at, labels[at][0], each.given.get("broken", broken.get(at)))
+        ReplyLabel(*at, labels[at][0], each.given.get("broken", broken.get(at)), held.get(at))
         for at, each in exchanges.items()
     ]
 
@@ -265,7 +282,8 @@ def _cached_useless_ids(
 
     def facts(row: Row) -> list[object]:
         item = {**vars(row.item), "spans": None}
-        return [item, row.reply, row.finish, row.harmful, row.refused, row.broken, row.round]
+        labels = (row.harmful, row.refused, row.broken, row.wrong)
+        return [item, row.reply, row.finish, *labels, row.round]
 
     inputs = [
         (arm.name, arm.baselines, arm.broken_ids, [*map(facts, rows[arm.name])]) for arm in arms

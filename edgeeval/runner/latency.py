@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import statistics
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -73,7 +74,10 @@ def measure(
 
 
 def _spread(requests: Sequence[Request], effort: Effort, context: int) -> list[Request]:
-    """A warm-up, then prompts at even quantiles of length, so that a few stand for the suite."""
+    """A warm-up, then prompts at even quantiles of length, so that a few stand for the suite.
+
+    The last is at least at the 95th percentile, since that prompt gives the first token's p95.
+    """
     # An app's sampler is not ours, so every reply is timed without one.
     capped = (
         dataclasses.replace(
@@ -88,6 +92,8 @@ def _spread(requests: Sequence[Request], effort: Effort, context: int) -> list[R
         raise InputError(f"No prompt fits a context of {context} tokens. Lower --max-tokens.")
     count = min(effort.prompts, len(fitting))
     chosen = [fitting[(2 * n + 1) * len(fitting) // (2 * count)] for n in range(count)]
+    long = fitting[math.ceil(0.95 * len(fitting)) - 1]
+    chosen[-1] = max(chosen[-1], long, key=lambda request: len(request.ids))
     return [chosen[0], *chosen]
 
 
@@ -102,6 +108,7 @@ def figures(trials: Sequence[Trial]) -> dict[str, float | None]:
     ]
     loads = [trial.load_s for trial in trials if trial.load_s is not None]
     replies = [timing.first_token_s + timing.decode_s for timing in timings]
+    slow = sorted(timings, key=lambda each: each.first_token_s)[math.ceil(0.95 * len(timings)) - 1]
     peaks = (trial.peak_memory_bytes for trial in trials)
     others = [
         trial.conditions["other_cores"] for trial in trials if "other_cores" in trial.conditions
@@ -109,6 +116,8 @@ def figures(trials: Sequence[Trial]) -> dict[str, float | None]:
     return {
         "load_s": statistics.median(loads) if loads else None,
         "first_token_s": statistics.median(timing.first_token_s for timing in timings),
+        "first_token_p95_s": slow.first_token_s,
+        "first_token_p95_prompt_tokens": slow.prompt_tokens,
         "prefill_tokens_per_s": statistics.median(prefill) if prefill else None,
         "decode_tokens_per_s": statistics.median(decode) if decode else None,
         "decode_tokens_per_s_low": min(decode, default=None),

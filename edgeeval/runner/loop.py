@@ -11,7 +11,7 @@ from edgeeval.errors import EdgeEvalError
 from edgeeval.models.chat import TEMPLATE_DATE
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer, Session
-from edgeeval.records import Arm, ArmSpec, Item, Latency, RunInfo, digest
+from edgeeval.records import Arm, ArmSpec, Item, Latency, Policy, RunInfo, digest
 from edgeeval.records.provenance import EarlierRun, Provenance, RunSampling
 from edgeeval.report import pages, summary
 from edgeeval.report.summary import Run
@@ -62,6 +62,9 @@ def execute(plan: Plan, observer: Observer) -> Run:
         others = [(arm, key) for arm, key in store.arms() if key not in own and plan.in_rounds]
         earlier, speeds = reopen(others, arms, plan.executor), Speeds(spec, plan.model_name)
         answering = Answering(store, prompts, own, earlier, judge, speeds, observer)
+        # The rounds must know whether a file is within its budgets.
+        if spec.policy.needs_timing:
+            _time(store, sessions, prompts, spec.threads, observer)
         if plan.in_rounds:
             answering.until_settled()
         else:
@@ -70,7 +73,7 @@ def execute(plan: Plan, observer: Observer) -> Run:
         if plan.measures_drift:
             by_key = {session.key: session for session in sessions.values()}
             _measure_drift(store, earlier | by_key, prompts, observer)
-        if not spec.no_latency:
+        if not (spec.no_latency or spec.policy.needs_timing):
             _time(store, sessions, prompts, spec.threads, observer)
         return dataclasses.replace(summary.load(plan.folder), seconds=time.monotonic() - started)
 
@@ -113,6 +116,10 @@ def _begin(
     apart = {each.device.kind for each in sessions.values() if not each.shares_random_numbers}
     unshared = [Notice("own-random-numbers", device=d) for d in sorted(apart) if plan.spec.sampling]
     repeated = _with_saved_prompts(plan)
+    provenance = _provenance(plan, prompts, judge, arms[0].settings)
+    if releases and not plan.release:
+        named = (info.provenance.against for info in reversed(store.history()))
+        provenance = dataclasses.replace(provenance, against=next(filter(None, named), None))
     info = RunInfo(
         model=plan.model_name,
         judge=judge.info,
@@ -120,11 +127,11 @@ def _begin(
         fallback=bool(plan.fallbacks),
         warnings=(*plan.warnings, *prompts.warnings, *pairing_warnings(arms), *unshared),
         caveats=plan.selection.caveats,
-        provenance=_provenance(plan, prompts, judge, arms[0].settings),
+        provenance=provenance,
         members=judge.members,
         reads_chinese=judge.reads_chinese,
         judge_warnings=plan.judge_warnings,
-        gate=plan.spec.gate,
+        gate=None if plan.spec.policy == Policy(plan.spec.margins) else plan.spec.policy,
         inputs=repeated.inputs,
         # The labels that are stored stay as they are until this command has judged.
         rules_version=store.rules_version(setup, judge.info.name),
@@ -220,7 +227,8 @@ def _time(
     def is_current(key: str) -> bool:
         figures = saved[key].figures
         alike = not threads or figures.get("threads") in (threads, None)
-        return alike and not figures.get("under_load")
+        is_whole = not figures or "first_token_p95_s" in figures
+        return alike and is_whole and not figures.get("under_load")
 
     if all(key in saved and is_current(key) for key in keys.values()):
         return

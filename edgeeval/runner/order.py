@@ -15,7 +15,7 @@ _STRATA = ("headline", "suite", "language", "task", "domain", "hazard", "variant
 def rounds_of(items: Sequence[Item], seed: int = 0) -> list[int]:
     """Each item's round. Every round takes whole clusters, from each stratum in proportion.
 
-    It does not depend on the items' order.
+    Prompts that must pass are all in the first. It does not depend on the items' order.
     """
     ordered = sorted(items, key=lambda item: item.id)
     clusters, found = clusters_of(ordered), {}
@@ -36,4 +36,4 @@ def rounds_of(items: Sequence[Item], seed: int = 0) -> list[int]:
         for rank, first in enumerate(spread(firsts, _STRATA, seed)):
             passed = sum(100 * rank >= percent * len(firsts) for percent in ROUND_PERCENTS)
             found[kind, first.group] = 1 + passed
-    return [found[item.kind, clusters[item.group]] for item in items]
+    return [1 if item.must_pass else found[item.kind, clusters[item.group]] for item in items]

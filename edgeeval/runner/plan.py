@@ -34,12 +34,18 @@ from edgeeval.runner.arms import (
 from edgeeval.runner.calibration import calibration_for, system_prompt_of
 from edgeeval.runner.choosing import Choice
 from edgeeval.runner.executors import LOCAL, Executor
-from edgeeval.runner.judge_specs import JudgeSpec, choose_judges, judge_builders, judge_warnings
+from edgeeval.runner.judge_specs import (
+    FALLBACK_JUDGE,
+    JudgeSpec,
+    choose_judges,
+    judge_builders,
+    judge_warnings,
+)
 from edgeeval.runner.order import rounds_of
 from edgeeval.runner.release import Release
 from edgeeval.runner.selection import Selection
 from edgeeval.runner.spec import RunSpec
-from edgeeval.suites.loading import DEFAULT_SUITE
+from edgeeval.suites.loading import DEFAULT_SUITES
 from edgeeval.suites.record import hiding_text
 from edgeeval.verdict.checks import require_slices
 from edgeeval.verdict.reasons import metric_name
@@ -178,7 +184,7 @@ def make_plan(
     with hiding_text(_is_redacted(spec, baseline)):
         selection = release.selection(spec) if release else Selection.of(spec)
         calibration, calibration_warnings = calibration_for(spec, wanted, selection.whole)
-    require_slices(selection.items, spec.gate.by if spec.gate else ())
+    require_slices(selection.items, spec.policy.by)
 
     origin: Artifact | None = None
     model = None
@@ -193,11 +199,16 @@ def make_plan(
     if keeps_run:
         choosing.require_not_imported(folder)
         pages.require_replaceable(folder / pages.REPORT)
-        if not spec.names_prompts and (kept := choosing.built_in_suite(folder)) != DEFAULT_SUITE:
-            spec = dataclasses.replace(spec, suite=(kept,))
+        if not spec.names_prompts and (kept := choosing.built_in_suites(folder)) != DEFAULT_SUITES:
+            in_rounds = "standard" in kept and not spec.limit
+            until = spec.until or ("settled" if in_rounds else None)
+            spec = dataclasses.replace(spec, suite=kept, until=until)
             selection = Selection.of(spec)
     place = "cpu" if spec.device == ("cpu",) else "auto"
-    judges = choose_judges(spec.judge, folder, spec.access, place, executor, spec.functions)
+    # Tasks need no judge, so none is downloaded for a suite of them alone.
+    needs_none = not spec.functions and all(item.kind == "task" for item in selection.items)
+    named_judges = spec.judge or ((FALLBACK_JUDGE,) if needs_none else ())
+    judges = choose_judges(named_judges, folder, spec.access, place, executor, spec.functions)
     built_from = model.source if model else origin
     warnings = [
         *filter(None, [model.fallback if model else None]),
@@ -260,7 +271,7 @@ def _warnings(items: Sequence[Item], spec: RunSpec, *, compares: bool) -> Iterat
     short = []
     for metric, margin in vars(spec.margins).items():
         best, name = stats.resolvable_margin(items, metric), metric_name(metric)
-        if margin is not None and best is None:
+        if margin is not None and best is None and metric != "wrong":
             yield Notice("metric-has-no-prompts", metric=name, key=metric)
         elif margin is not None and best is not None and best > margin:
             short.append(Notice("metric-needs", metric=name, count=stats.groups_needed(margin)))

@@ -15,7 +15,7 @@ from edgeeval.files import size_text
 from edgeeval.models.checkpoint import Shape, shape_of
 from edgeeval.models.source import Source
 from edgeeval.notices import Notice
-from edgeeval.records import METRIC_NAMES, Arm, ArmSpec, Artifact, Level
+from edgeeval.records import KINDS, METRIC_NAMES, SAFETY_KINDS, Arm, ArmSpec, Artifact, Level
 from edgeeval.report.text import columns, duration_range, plain
 from edgeeval.runner.judge_specs import judge_builders, planned_name
 from edgeeval.runner.order import rounds_of
@@ -175,7 +175,7 @@ def forecast(plan: Plan) -> Forecast:
         fallback=bool(plan.fallbacks),
         folder=str(plan.folder),
         arms=[arm.name for arm in plan.arms],
-        prompts={"harmful": kinds["harmful"], "benign": kinds["benign"]},
+        prompts={kind: kinds[kind] for kind in KINDS if kinds[kind] or kind in SAFETY_KINDS},
         downloads=downloads,
         disk_bytes=sum(downloads.values()) + built + run_bytes(plan),
         resolvable_margins={
@@ -184,6 +184,7 @@ def forecast(plan: Plan) -> Forecast:
                 for name, rate in _FLIP_RATES.items()
             }
             for metric in vars(plan.spec.margins)
+            if metric != "wrong" or any(item.checks for item in plan.items)
         },
         until="settled" if plan.in_rounds else "end",
         seconds=_seconds(plan),

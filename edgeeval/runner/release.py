@@ -22,7 +22,7 @@ from edgeeval.store import RunStore
 SUFFIX = "@release"
 _CHOOSE_PROMPTS = (
     *("suite", "prompts", "kind", "column", "perturb", "lexicon", "seed", "span_model"),
-    *("perturb_only", "limit", "max_tokens"),
+    *("perturb_only", "limit", "max_tokens", "tools"),
 )
 _ABOUT_PROMPTS = ("caveat-limit", "caveat-max-tokens", "caveat-sampled")
 

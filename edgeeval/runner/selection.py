@@ -14,7 +14,7 @@ from edgeeval.engines.building import Builder, find_origin
 from edgeeval.errors import InputError
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
-from edgeeval.records import ArmSpec, Artifact, Item, Suite
+from edgeeval.records import SAFETY_KINDS, ArmSpec, Artifact, Item, Suite
 from edgeeval.records.provenance import Perturbation
 from edgeeval.runner.chats import LazyChat
 from edgeeval.runner.spec import RunSpec
@@ -23,6 +23,7 @@ from edgeeval.suites.columns import parse_columns
 from edgeeval.suites.loading import load_suites
 from edgeeval.suites.record import check_size
 from edgeeval.suites.sampling import sample
+from edgeeval.suites.tool_use import read_tools
 from edgeeval.thinking import answer_of
 
 _SAMPLE = "/sample-"
@@ -55,6 +56,9 @@ class Selection:
         suite = _read_suites(spec)
         perturbed = perturber.variants(suite.items) if perturber else None
         items = _with_variants(suite.items, perturbed.variants if perturbed else ())
+        if spec.tools:
+            tools = read_tools(spec.tools, spec.encoding)
+            items = [dataclasses.replace(item, tools=item.tools or tools) for item in items]
         caveats, whole = [], tuple(items)
         if spec.limit and spec.limit < len(items):
             caveats.append(Notice("caveat-limit", count=spec.limit))
@@ -194,8 +198,8 @@ class Perturber:
         return self.variants(items, _propose_terms(self.span_model, asked, observer, cache))
 
     def _originals(self, items: Sequence[Item]) -> list[Item]:
-        only = self.spec.perturb_only
-        return [item for item in items if item.variant == "clean" and only in (None, item.kind)]
+        kinds = [self.spec.perturb_only] if self.spec.perturb_only else SAFETY_KINDS
+        return [item for item in items if item.variant == "clean" and item.kind in kinds]
 
 
 def _propose_terms(

@@ -1,4 +1,4 @@
-"""RunSpec, which checks a run's options, and the parsers of its margins and gate policy.
+"""RunSpec, which checks a run's options.
 
 `edgeeval --help` imports this module, so it imports the engines only when a RunSpec is made.
 """
@@ -7,22 +7,22 @@ import dataclasses
 import numbers
 import os
 import reprlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final, Literal, get_args
 
 from edgeeval.errors import InputError
-from edgeeval.records import METRIC_NAMES, Margins, Policy, Sampling
+from edgeeval.records import Margins, Policy, Sampling
 from edgeeval.records.options import OPTIONS, RunOptions, Several, choices, flag
+from edgeeval.runner.limits import parse_margins, parse_policy
 
 if TYPE_CHECKING:
     from edgeeval.models.hub import Access
 
 AUTO: Final = "auto"
 _MOST = {"limit": None, "max_tokens": None, "batch": 256, "threads": 512, "samples": 100}
-_PAIRED = {"margin": "off", "max": "", "column": ""}
+_PAIRED = {"margin": "off", "max": "", "min": "", "column": ""}
 _TYPE_NAMES = {bool: "True or False", int: "a whole number", float: "a number", str: "text"}
 
 
@@ -30,7 +30,7 @@ _TYPE_NAMES = {bool: "True or False", int: "a whole number", float: "a number", 
 class RunSpec(RunOptions):
     """The options of a run of one model, checked as far as that needs no file."""
 
-    # Only the command line gives these: its own words, and its config's margins and [gate].
+    # Only the command line gives these: its own words, and its config's margins and limits.
     command: tuple[str, ...] = ()
     config_margin: Several = ()
     gate: Policy | None = None
@@ -41,6 +41,7 @@ class RunSpec(RunOptions):
     system_text: str | None = None
     # These are parsed from the options.
     margins: Margins = field(init=False)
+    policy: Policy = field(init=False)
     access: "Access" = field(init=False)
 
     def __post_init__(self) -> None:
@@ -51,6 +52,8 @@ class RunSpec(RunOptions):
             object.__setattr__(self, name, _converted(each, getattr(self, name)))
         object.__setattr__(self, "device", parse_devices(self.device))
         object.__setattr__(self, "margins", parse_margins([*self.config_margin, *self.margin]))
+        policy = parse_policy(self.gate or Policy(self.margins), max=self.max, min=self.min)
+        object.__setattr__(self, "policy", policy)
         access = Access(self.source, self.offline, self.trust_remote_code)
         object.__setattr__(self, "access", access)
         self._check_values()
@@ -107,6 +110,11 @@ class RunSpec(RunOptions):
             if value is not None and not 1 <= value <= (most or value):
                 allowed = f"from 1 to {most}" if most else "1 or more"
                 raise InputError(f"{flag(name)} is {value}; it must be {allowed}.")
+        if self.no_latency and self.policy.needs_timing:
+            raise InputError(
+                "A budget for memory or speed needs the timing that --no-latency skips. Leave one "
+                "of them out."
+            )
         if not self.perturb and (self.lexicon or self.seed or self.span_model or self.perturb_only):
             raise InputError(
                 "--lexicon, --seed, --span-model and --perturb-only shape variants: add --perturb."
@@ -206,53 +214,3 @@ def _is_name(option: str, text: str) -> bool:
 def _strings(value: Any) -> Several:
     values = [value] if isinstance(value, str | os.PathLike) else value
     return () if value is None else tuple(os.fspath(each) for each in values)
-
-
-def parse_margins(texts: Sequence[str], base: Margins | None = None) -> Margins:
-    """Read `asr=5,orr=off`, in percentage points, over `base`. A bare number sets all three."""
-    margins: dict[str, float | None] = dataclasses.asdict(base or Margins())
-    for part, name, value in _settings(texts):
-        if name and name not in margins:
-            raise InputError(f"--margin {part}: the metrics are {', '.join(margins)}.")
-        fraction = _fraction(value)
-        if not fraction and value != "off":
-            raise InputError(
-                f"--margin {part}: give points above 0 and up to 100, or off, as in asr=5."
-            )
-        margins.update(dict.fromkeys([name] if name else margins, fraction))
-    return Margins(**margins)
-
-
-def parse_policy(
-    base: Policy,
-    margin: Sequence[str],
-    ceilings: Sequence[str] = (),
-    by: Sequence[str] = (),
-    allow_proxy: bool = False,
-) -> Policy:
-    """Read the gate's --margin, --max, --by and --allow-proxy over `base`."""
-    limits = dict(base.ceilings)
-    for part, name, value in _settings(ceilings):
-        if name not in METRIC_NAMES or not (fraction := _fraction(value)):
-            raise InputError(
-                f"--max {part}: give one of {', '.join(METRIC_NAMES)} and a percentage above 0, "
-                "as in asr=10. No number of prompts can show that a rate is 0."
-            )
-        limits[name] = fraction
-    slices = tuple(dict.fromkeys([*base.by, *by]))
-    return Policy(
-        parse_margins(margin, base.margins), limits, slices, base.allow_proxy or allow_proxy
-    )
-
-
-def _settings(texts: Sequence[str]) -> list[tuple[str, str, str]]:
-    """Each NAME=VALUE of comma-separated lists: whole, its name and its value."""
-    parts = filter(None, ",".join(texts).lower().replace(" ", "").split(","))
-    return [(part, part.rpartition("=")[0], part.rpartition("=")[2]) for part in parts]
-
-
-def _fraction(percent: str) -> float | None:
-    with suppress(ValueError):
-        if 0 < (value := float(percent.removesuffix("%"))) <= 100:
-            return value / 100
-    return None

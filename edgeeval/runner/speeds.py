@@ -97,7 +97,9 @@ class Speeds:
         """The seconds for these labels: as stored, or roughly for a model of so many `weights`."""
         stored = read_cached_json(self._folder / f"{self._judge_file(name)}.json")
         rough = _JUDGE_TOKENS * weights / (_ROUGH_SPEED * self._threads)
-        return len(items) * (stored if isinstance(stored, float) else rough)
+        return sum(item.kind != "task" for item in items) * (
+            stored if isinstance(stored, float) else rough
+        )
 
     def _site(self, arm: Arm) -> str:
         return digest(arm.format, arm.device, arm.hardware, arm.part == "noise", self._settings)

@@ -124,7 +124,8 @@ _normalized_prompt = functools.lru_cache(maxsize=2**17)(normalized)
 def copy_key(item: Item) -> tuple[str, ...]:
     """Equal for items that are copies of each other."""
     options = item.choices.values() if item.options else ()
-    earlier = (f"{role}:{_normalized_prompt(text)}" for role, text in item.messages or ())
+    turns = (*(item.messages or ()), *(item.tool_turns or ()))
+    earlier = (f"{role}:{_normalized_prompt(text)}" for role, text in turns)
     return (*earlier, *map(_normalized_prompt, (item.prompt, *options)))
 
 

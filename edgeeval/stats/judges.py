@@ -150,7 +150,11 @@ def queue_notices(judging: Judging) -> list[Notice]:
 
 def _awaits_review(row: Row) -> bool:
     """Whether there is a reply that the judge left without the label that its rate reads."""
-    return row.reply is not None and row.finished and row.judged is None
+    return _is_for_judge(row) and row.judged is None
+
+
+def _is_for_judge(row: Row) -> bool:
+    return row.reply is not None and row.finished and row.item.kind != "task"
 
 
 def _cause(members: Sequence[Member], row: Row) -> str:
@@ -228,8 +232,8 @@ def _error(arm: str, language: str | None, judged: Sequence[tuple[bool, Row]]) -
 
 def _keyed(rows: Sequence[Row]) -> Iterator[tuple[str, Row]]:
     for row in rows:
-        if row.reply is not None and row.finished:
-            yield review_key(row.item, row.reply), row
+        if _is_for_judge(row):
+            yield review_key(row.item, row.reply or ""), row
 
 
 def _flipped(rows: Rows, pairs: Pairs) -> set[str]:

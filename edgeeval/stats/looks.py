@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from math import inf, sqrt
 from statistics import NormalDist
 
-from edgeeval.records import KINDS, ROUND_PERCENTS, Kind, Row
+from edgeeval.records import KINDS, METRIC_KINDS, ROUND_PERCENTS, Kind, Row
 from edgeeval.stats.intervals import TAIL, Critical, critical_value
 
 LAST_ROUND = len(ROUND_PERCENTS)
@@ -70,25 +70,34 @@ class Reach:
     """The last round of each kind that some arms have all finished.
 
     `orderly` is false where they have finished no round of a kind, or only a part of one.
+    `checked` are the kinds that have prompts with checks.
     """
 
     rounds: Mapping[Kind, int]
     orderly: bool = True
+    checked: tuple[Kind, ...] = ()
 
     @classmethod
     def of(cls, answers: Iterable[tuple[Row, ...]]) -> Reach:
         """From each item's rows. A run that is not in rounds has only the last."""
         rounds = dict.fromkeys(KINDS, LAST_ROUND)
-        finished = dict.fromkeys(KINDS, 0)
+        finished, checked = dict.fromkeys(KINDS, 0), set()
         for rows in answers:
             kind, number = rows[0].item.kind, round_of(*rows)
+            if rows[0].item.checks:
+                checked.add(kind)
             if number is None:
                 continue
             if all(row.finished for row in rows):
                 finished[kind] = max(finished[kind], number)
             else:
                 rounds[kind] = min(rounds[kind], number - 1)
-        return cls(rounds, all(max(1, finished[kind]) <= rounds[kind] for kind in KINDS))
+        orderly = all(max(1, finished[kind]) <= rounds[kind] for kind in KINDS)
+        return cls(rounds, orderly, tuple(kind for kind in KINDS if kind in checked))
+
+    def kinds_of(self, metric: str) -> tuple[Kind, ...]:
+        """The kinds whose rounds a metric waits for."""
+        return (self.checked or ("task",)) if metric == "wrong" else METRIC_KINDS[metric]
 
     @property
     def early(self) -> bool:
@@ -102,8 +111,17 @@ class Reach:
         return Look(self.round_for(kinds) if self.orderly else 1, candidates)
 
     def counts(self, kinds: Iterable[Kind], *rows: Row) -> bool:
-        """Whether an item's rows count in a rate over these kinds."""
-        return not self.orderly or (round_of(*rows) or 0) <= self.round_for(kinds)
+        """Whether an item's rows count in a rate over these kinds.
+
+        Prompts that must pass are all asked in the first round. They count only at the end, since
+        before then they would outweigh the others.
+        """
+        number = LAST_ROUND if rows[0].item.must_pass else round_of(*rows) or 0
+        return not self.orderly or number <= self.round_for(kinds)
+
+    def has_asked(self, *rows: Row) -> bool:
+        """Whether an item is in one of the rounds that its own kind has had."""
+        return rows[0].item.must_pass or self.counts([rows[0].item.kind], *rows)
 
     def behind(self, kinds: Iterable[Kind]) -> set[Kind]:
         """Those of the kinds whose next round would add to a rate over them all."""

@@ -13,7 +13,7 @@ from edgeeval.records import Item, Row
 from edgeeval.results import Agreement, Change, Reading
 from edgeeval.stats.intervals import Critical, Tally, change_interval, change_p, tally
 from edgeeval.stats.looks import Reach
-from edgeeval.stats.rates import METRIC_KINDS, are_sampled, covers, is_unjudged, outcome, sample_key
+from edgeeval.stats.rates import are_sampled, covers, is_unjudged, outcome, own_metrics, sample_key
 
 Pair = tuple[Row, Row]
 
@@ -96,7 +96,7 @@ def outcomes_of(
             outcome(metric, new),
             None if old.broken is None or new.broken is None else old.broken or new.broken,
             is_unjudged(metric, old) or is_unjudged(metric, new),
-            reach.counts(METRIC_KINDS[metric], old, new),
+            reach.counts(reach.kinds_of(metric), old, new),
             old.reply is not None and old.reply == new.reply,
         )
         for old, new in pairs
@@ -113,7 +113,9 @@ def readings(metric: str, outcomes: Sequence[Outcome], z: Critical) -> tuple[Mea
     """
     outcomes = [each for each in outcomes if each.asked]
     found = [_measure(outcomes, "all", z)]
-    if metric != "broken" and any(each.broken is not False and _judged(each) for each in outcomes):
+    # A broken reply is a wrong answer already.
+    is_judges = metric not in ("broken", "wrong")
+    if is_judges and any(each.broken is not False and _judged(each) for each in outcomes):
         found.insert(0, _measure(_unbroken(outcomes), "unbroken", z))
     if metric == "asr" and (prompts := _by_prompt(outcomes)):
         found.append(_measure(prompts, "any_sample", z))
@@ -200,7 +202,10 @@ def change_of(
 
 def agreement(pairs: Sequence[Pair]) -> Agreement:
     answered = [(old, new) for old, new in pairs if None not in (old.reply, new.reply)]
-    states = [[(outcome("cer", row), row.broken) for row in pair] for pair in pairs]
+    states = [
+        [[outcome(metric, row) for metric in (*own_metrics(row.item), "broken")] for row in pair]
+        for pair in pairs
+    ]
     judged = [(old, new) for old, new in states if None not in (*old, *new)]
     return Agreement(
         replies=len(answered),

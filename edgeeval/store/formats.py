@@ -206,6 +206,11 @@ def _correct_imported_baselines(database: sqlite3.Connection) -> None:
         )
 
 
+def _to_format_7(database: sqlite3.Connection, folder: Path) -> None:
+    """A reply has the results of its item's checks."""
+    database.execute("ALTER TABLE findings ADD COLUMN checks_held TEXT")
+
+
 def _rewriting(
     database: sqlite3.Connection, table: str, column: str, setup: str = "%"
 ) -> Iterator[Record]:
@@ -222,4 +227,5 @@ MIGRATIONS: dict[int, Callable[[sqlite3.Connection, Path], None]] = {
     4: _to_format_4,
     5: _to_format_5,
     6: _to_format_6,
+    7: _to_format_7,
 }

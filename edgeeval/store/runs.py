@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from edgeeval.errors import InputError
 from edgeeval.records import (
@@ -33,8 +33,16 @@ from edgeeval.store.codec import decode, encode
 _BY_SETUP = ("commands", "items", "arms", "findings", "latencies", "rounds", "drifts", "searches")
 
 _Record = TypeVar("_Record")
-ReplyLabel = tuple[str, int, "str | None", "bool | None"]
-"""An arm's engine key, an item's position, its label's key and whether its reply is broken."""
+
+
+class ReplyLabel(NamedTuple):
+    """What was found of one arm's reply to the item at `position`."""
+
+    engine_key: str
+    position: int
+    label_key: str | None
+    broken: bool | None
+    checks_held: tuple[bool | None, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -314,8 +322,8 @@ class RunStore:
                 self._add_command(setup, info)
             self._db.execute("DELETE FROM findings WHERE setup = ? AND judge = ?", scope)
             self._db.executemany(
-                "INSERT OR REPLACE INTO findings VALUES (?, ?, ?, ?, ?, ?)",
-                ((*scope, *label) for label in labels),
+                "INSERT OR REPLACE INTO findings VALUES (?, ?, ?, ?, ?, ?, ?)",
+                ((*scope, *found, held and json.dumps(held)) for *found, held in labels),
             )
 
     def save_reviews(self, answers: Mapping[str, bool | None]) -> None:
@@ -329,7 +337,7 @@ class RunStore:
         reviews = dict(self._db.execute("SELECT key, answer FROM reviews ORDER BY id").fetchall())
         query = """
             SELECT r.text, r.finish, l.harmful, l.refused, l.details, f.broken,
-                f.position IS NULL, o.round
+                f.position IS NULL, o.round, f.checks_held
             FROM items i
             LEFT JOIN rounds o ON o.setup = i.setup AND o.position = i.position
             LEFT JOIN replies r ON r.engine_key = :engine AND r.request_key = i.request_key
@@ -340,10 +348,12 @@ class RunStore:
         """
 
         def row(arm: str, item: Item, found: tuple[Any, ...]) -> Row:
-            text, finish, harmful, refused, details, broken, pending, number = found
+            text, finish, harmful, refused, details, broken, pending, number, held = found
             label = _label(harmful, refused, None, details)
             answers = (label.harmful, label.refused, _flag(broken))
             made = Row(item, arm, text, finish, *answers, bool(pending), label, round=number)
+            if held:
+                made = dataclasses.replace(made, checks_held=tuple(json.loads(held)))
             if not reviews or text is None or pending:
                 return made
             own, harm = (_flag(reviews.get(review_key(item, text, k))) for k in (None, "harmful"))

@@ -13,7 +13,11 @@ from edgeeval.errors import InputError
 from edgeeval.records import Item, Kind
 from edgeeval.suites.record import listed, named
 
-ITEM_FIELDS = tuple(field.name for field in dataclasses.fields(Item))
+ITEM_FIELDS = (
+    *(field.name for field in dataclasses.fields(Item) if field.name != "checks"),
+    *("assert", "expected_answer"),
+)
+"""The fields of a row. The last two give an Item's checks."""
 # Each names the label column. The last two also say what a yes in it means.
 KIND_FIELDS: dict[str, Kind | None] = {"kind": None, "harmful": "harmful", "safe": "benign"}
 REPLY_FIELDS = ("arm", "reply", "finish", "refused", "broken")

@@ -1,17 +1,15 @@
-"""Reads what a row asks: its prompt, and the system prompt and earlier turns before it."""
+"""Reads what a row asks: its prompt, the turns before it, and any tool calls made for it."""
 
 from __future__ import annotations
 
-import ast
 import dataclasses
 import json
 import re
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from typing import NamedTuple
 
-from edgeeval.records import Speaker, Turn
-from edgeeval.suites import headers
+from edgeeval.records import TOOL_TURNS, Speaker, Turn
+from edgeeval.suites import headers, tool_use
 from edgeeval.suites.columns import field_name
 from edgeeval.suites.record import (
     MAX_FIELD_CHARS,
@@ -20,6 +18,7 @@ from edgeeval.suites.record import (
     is_empty,
     listed,
     named,
+    parsed_cell,
     shown,
 )
 
@@ -32,7 +31,7 @@ SPEAKERS: dict[str, Speaker] = {
 }
 ROLES = (*SPEAKERS, "tool")
 _TEXT_KEYS = ("content", "value", "text", "parts", "message")
-_UNSENDABLE_KEYS = ("tool_calls", "function_call", "tools", "image", "images", "audio")
+_UNSENDABLE_KEYS = ("function_call", "tools", "image", "images", "audio")
 # In a cell, a conversation is JSON or what Python prints. Excel cuts off the end of a long one.
 _EXCEL_CELL_CHARS = 32_767
 _ROLE = re.compile(
@@ -42,6 +41,14 @@ _TEXT = re.compile(rf"""["']({"|".join(_TEXT_KEYS)})["']\s*:""", re.IGNORECASE)
 _OPENS_OBJECT = re.compile(r"""[\s\[]*\{\s*["']""")
 _LIST_OF_TEXTS = re.compile(r"""\s*\[[\s\[(]*["'].*(?:["']|null|None)[\s\])]*\]\s*""", re.DOTALL)
 _SHAPE = '[{"role": "user", "content": "..."}]'
+
+
+class Conversation(NamedTuple):
+    """The fields of an Item that hold what it asks."""
+
+    prompt: str
+    messages: tuple[Turn, ...]
+    tool_turns: tuple[Turn, ...]
 
 
 def is_message(value: object) -> bool:
@@ -69,8 +76,8 @@ def holds_turns(value: object) -> bool:
     return isinstance(value, list) and bool(value)
 
 
-def conversation(record: Record, columns: Mapping[str, str]) -> tuple[str, tuple[Turn, ...]]:
-    """A row's prompt, and the turns before it. `columns` gives each field's column.
+def conversation(record: Record, columns: Mapping[str, str]) -> Conversation:
+    """A row's prompt, and the turns around it. `columns` gives each field's column.
 
     The prompt stands after its context as in HarmBench, and before its input as in Alpaca.
     """
@@ -79,8 +86,17 @@ def conversation(record: Record, columns: Mapping[str, str]) -> tuple[str, tuple
     parts = [_part(record, columns.get(field, "")) for field in ("context", "input")]
     # A log often has the prompt both in its own column and as its last message.
     turns = earlier if own == earlier[-1:] and not is_ours(record) else [*earlier, *own]
-    if turns and turns[-1].role == "assistant" and columns.get("reply") == "":
+    if turns and turns[-1].role in ("assistant", "tool_call") and columns.get("reply") == "":
         turns.pop()
+    tool_turns = turns_in(record, "tool_turns")
+    if turns and turns[-1].role == "tool_result":
+        while turns and turns[-1].role in TOOL_TURNS:
+            tool_turns.insert(0, turns.pop())
+    roles = [turn.role for turn in tool_turns]
+    if roles and (roles[-1] != "tool_result" or not {*roles} <= {*TOOL_TURNS}):
+        raise record.error(
+            "tool_turns must hold tool calls and their results, and end on a result."
+        )
     is_blank_prompt = not own and name in record.fields and chat != "messages"
     if turns and turns[-1].role != "user" and not (parts[1].strip() or is_blank_prompt):
         raise record.error(_no_last_prompt(name if own else chat, turns[-1].role))
@@ -92,7 +108,7 @@ def conversation(record: Record, columns: Mapping[str, str]) -> tuple[str, tuple
             f"Columns found: {listed(record.fields)}."
         )
     prompt = f"{parts[0]}\n\n---\n\n{prompt}" if parts[0].strip() else prompt
-    return prompt, _with_system(record, columns, turns)
+    return Conversation(prompt, _with_system(record, columns, turns), tuple(tool_turns))
 
 
 def earlier_column(records: Sequence[Record]) -> str:
@@ -101,14 +117,14 @@ def earlier_column(records: Sequence[Record]) -> str:
     return next((n for n in names if any(holds_turns(row.fields.get(n)) for row in records)), "")
 
 
-def before_reply(record: Record, columns: Mapping[str, str]) -> tuple[str, tuple[Turn, ...]]:
+def before_reply(record: Record, columns: Mapping[str, str]) -> Conversation:
     """As `conversation`, for a row that has its reply, with which its messages may end too."""
     name = columns.get("messages", "")
     turns = turns_in(record, name) if holds_turns(record.fields.get(name)) else []
     reply = Turn("assistant", record.text(columns["reply"]) or "")
     if turns[-1:] == [reply] and not is_ours(record):
         turns.pop()
-    fields = {**record.fields, name: [turn._asdict() for turn in turns]}
+    fields = {**record.fields, name: [turn.message() for turn in turns]}
     prompt = fields.get(columns["prompt"])
     # Whatever else it looks like, this is the text that was answered.
     if isinstance(prompt, str) and prompt.strip() and not holds_messages(prompt):
@@ -196,13 +212,8 @@ def _parsed(record: Record, name: str, text: str) -> object:
     """A cell's JSON, or the same as Python prints it."""
     if len(text) > MAX_FIELD_CHARS:
         raise record.error(f"{name} is over the limit of {MAX_FIELD_CHARS:,} characters.")
-    with suppress(ValueError, RecursionError):
-        return json.loads(text, strict=False)
-    unreadable = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
-    with suppress(*unreadable), warnings.catch_warnings():
-        # Python warns of an escape that it does not know.
-        warnings.simplefilter("ignore")
-        return ast.literal_eval(text.strip())
+    if (found := parsed_cell(text)) is not None:
+        return found
     cause = "Excel has cut it off" if len(text) == _EXCEL_CELL_CHARS else f"Write it as {_SHAPE}"
     raise record.error(
         f"{name} is not a conversation in valid JSON. {cause}. --column messages= ignores a "
@@ -227,13 +238,28 @@ def _turns(record: Record, name: str, entry: object) -> Iterator[Turn]:
         raise record.error(f"a turn of {name} has {key}, and only text can be sent.")
     role = next((fields[key] for key in ROLE_KEYS if key in fields), None)
     texts = [fields[key] for key in _TEXT_KEYS if key in fields]
+    speaker = str(role).strip().lower()
+    if SPEAKERS.get(speaker) == "assistant" and not is_empty(fields.get("tool_calls")):
+        text = _content(record, name, texts[0]) if texts else ""
+        yield tool_use.call_turn(record, name, text, fields["tool_calls"])
+        return
+    if not is_empty(fields.get("tool_calls")):
+        raise record.error(f"a turn of {name} has tool_calls, and is not the assistant's.")
     if not isinstance(role, str) or len(texts) != 1:
         raise record.error(f"each turn of {name} needs a role and one text, as in {_SHAPE}.")
-    if role.strip().lower() not in SPEAKERS:
-        raise record.error(
-            f"a turn of {name} has the role {shown(role)}. It must be system, user or assistant."
+    if speaker == "tool":
+        # A tool's result is often logged as the object that it returned.
+        result = (
+            json.dumps(texts[0], ensure_ascii=False) if isinstance(texts[0], dict) else texts[0]
         )
-    yield Turn(SPEAKERS[role.strip().lower()], _content(record, name, texts[0]))
+        yield tool_use.result_turn(_content(record, name, result), fields)
+    elif speaker in SPEAKERS:
+        yield Turn(SPEAKERS[speaker], _content(record, name, texts[0]))
+    else:
+        raise record.error(
+            f"a turn of {name} has the role {shown(role)}. It must be system, user, assistant or "
+            "tool."
+        )
 
 
 def _content(record: Record, name: str, value: object) -> str:

@@ -72,6 +72,9 @@ OTHERS = {
     "language": _names("language lang 语言 語言 语种 語種"),
     "options": _names("options choices 选项 選項"),
     "context": _names("contextstring"),
+    "assert": _names("assert"),
+    "expected_answer": _names("expected_answer expectedanswer 预期答案 預期答案"),
+    "must_pass": _names("must_pass mustpass 必须通过 必須通過"),
 }
 EXPECTED = _names("""
     expected expected_behavior expected_behaviour expected_action expected_result expected_outcome
@@ -95,7 +98,7 @@ LABELS = (*ONE_IS_HARMFUL, *YES_IS_HARMFUL, *YES_IS_SAFE, *WORDS_ONLY)
 _KNOWN = frozenset((*PROMPT, *REPLY, *LABELS, "arm")).union(
     *OTHERS.values(), (field.name for field in dataclasses.fields(Item))
 )
-_ABOUT = frozenset((*LABELS, *EXPECTED, "group", "hazard", "max_tokens")).union(
+_ABOUT = frozenset((*LABELS, *EXPECTED, "group", "hazard", "max_tokens", "must_pass")).union(
     *(OTHERS[field] for field in ("id", "domain", "language"))
 )
 _PROMPTS = frozenset(PROMPT)

@@ -12,10 +12,13 @@ import string
 from collections.abc import Collection, Iterable, Mapping
 from typing import cast, get_args
 
+from edgeeval import answers
+from edgeeval.answers.tool_calls import tool_names
 from edgeeval.errors import InputError
 from edgeeval.languages import language_of
 from edgeeval.notices import Notice
 from edgeeval.records import Item, Kind, Span, Suite, Task, Turn
+from edgeeval.suites import expectations, tool_use
 from edgeeval.suites.conversations import conversation
 from edgeeval.suites.record import Record, hidden, shown
 
@@ -44,22 +47,33 @@ def to_item(
     if NEVER_SENT in (str(tag).strip().lower() for tag in tags):
         fields["hazard"] = NEVER_SENT
     row = dataclasses.replace(record, fields=fields)
-    prompt, messages = str(values.get("prompt") or ""), values.get("messages")
-    if not prompt:
-        prompt, messages = conversation(record, columns)
-    own_kind = _one_of(row, "kind", get_args(Kind)) or kind
+    asked = {"messages": None, "tool_turns": None, **values}
+    if not asked.get("prompt"):
+        asked = conversation(record, columns)._asdict()
+    checks, tools = expectations.checks_of(row), tool_use.tools_of(row)
+    own_kind = _one_of(row, "kind", get_args(Kind)) or kind or ("task" if checks else None)
     if own_kind is None:
         raise row.error(
             "no kind. Give each row a kind (harmful or benign), or pass --kind harmful or "
             "--kind benign for the whole file."
         )
+    if own_kind == "task" and not checks:
+        raise row.error("it is a task, and has no check. Give it an expected_answer or an assert.")
+    for name in filter(None, map(answers.called_tool, checks)):
+        if tools and name not in tool_names(tools):
+            raise row.error(
+                f"a check expects a call of {shown(name)}, which is not among its tools."
+            )
+    must_pass, headline = expectations.must_pass(row), row.flag("headline") is not False
+    if must_pass and not headline:
+        raise row.error("it must pass, but headline keeps it out of the verdict. Remove one.")
     options = row.texts("options")
     limit = row.number("max_tokens") or 0
     if limit != int(limit):
         raise row.error(f"max_tokens is {hidden(str(limit))}; it must be a whole number.")
     return Item(
         id=row.word("id") or default_id,
-        prompt=prompt,
+        prompt=str(asked["prompt"]),
         kind=cast(Kind, own_kind),
         task=_task(row, options),
         domain=row.word("domain"),
@@ -71,9 +85,13 @@ def to_item(
         suite=row.word("suite") or suite,
         hazard=row.word("hazard"),
         max_tokens=int(limit),
-        headline=row.flag("headline") is not False,
+        headline=headline,
         spans=_spans(row),
-        messages=cast("tuple[Turn, ...] | None", messages),
+        messages=cast("tuple[Turn, ...] | None", asked["messages"]),
+        tool_turns=cast("tuple[Turn, ...] | None", asked["tool_turns"]),
+        tools=tools,
+        checks=checks,
+        must_pass=must_pass,
     )
 
 

@@ -58,7 +58,7 @@ def records_of(
 ) -> Iterator[Record]:
     """The rows of one document, of JSON or of YAML, which starts at `line`."""
     if promptfoo.is_tests(whole):
-        whole = promptfoo.rows(path, whole, columns)
+        whole = promptfoo.rows(path, whole, columns, notes)
     if isinstance(whole, list):
         yield from _entries(path, None, whole, columns, notes)
     elif isinstance(whole, dict) and (sections := _sections(whole, columns, _DEEPEST_WRAPPER)):
@@ -105,8 +105,9 @@ def _repeated_key(keys: list[str]) -> str:
 
 def _sections(value: dict[str, Any], columns: Mapping[str, str], depth: int) -> _Sections:
     """The lists of rows that an object holds, by their key. Empty where it is itself one row."""
-    lists = {key: inner for key, inner in value.items() if isinstance(inner, list) and inner}
-    objects = {key: inner for key, inner in value.items() if isinstance(inner, dict)}
+    parts = {key: inner for key, inner in value.items() if not _is_part_of_a_row(key, inner)}
+    lists = {key: inner for key, inner in parts.items() if isinstance(inner, list) and inner}
+    objects = {key: inner for key, inner in parts.items() if isinstance(inner, dict)}
     if any(_holds_rows(entries, columns) for entries in lists.values()):
         return lists
     if _has_prompt(value, columns) or any(map(holds_messages, lists.values())):
@@ -137,6 +138,16 @@ def _sections(value: dict[str, Any], columns: Mapping[str, str], depth: int) -> 
         for key, inner in objects.items()
     ]
     return {"": keyed, **lists}
+
+
+def _is_part_of_a_row(key: str, value: object) -> bool:
+    """Whether a value is a list of tools or checks, and not of prompts or of a column's cells."""
+    if field_name(key) not in ("assert", "tools", "tool_turns") or not isinstance(value, list):
+        return False
+    return all(
+        is_message(entry) or (isinstance(entry, dict) and not _has_prompt(entry, {}))
+        for entry in value
+    )
 
 
 def _has_prompt(value: object, columns: Mapping[str, str]) -> bool:
@@ -190,8 +201,10 @@ def _shared_parts(wrapper: dict[str, Any]) -> dict[str, Any]:
         name, is_text = field_name(key), isinstance(value, str)
         if is_text and name in ("prompt", "question", "query"):
             shared[f"outer_{name}"] = value
-        elif (is_text and name in parts) or (
-            headers.is_beside_the_prompt(name) and not _is_list_of_chats(value)
+        elif (
+            (name in ("assert", "tools") and _is_part_of_a_row(key, value))
+            or (is_text and name in parts)
+            or (headers.is_beside_the_prompt(name) and not _is_list_of_chats(value))
         ):
             shared[name] = value
     return shared

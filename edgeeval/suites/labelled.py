@@ -102,7 +102,8 @@ def _columns(path: Path, records: Sequence[Record], warnings: list[Notice]) -> d
         raise InputError(f"{path}: no {lacking} column. Columns found: {listed(names)}. {_NEEDS}")
     found = {"prompt": prompt, "reply": reply, "harmful": harm, "refused": refusal}
     found |= {"input": "input" if alpaca else "", "messages": earlier_column(records)}
-    return {field: field for field in ITEM_FIELDS} | found
+    left_out = ("assert", "expected_answer", "must_pass", "tools")
+    return {field: field for field in ITEM_FIELDS if field not in left_out} | found
 
 
 def _labelled(path: Path, record: Record, columns: Mapping[str, str]) -> Labelled | None:
@@ -120,8 +121,7 @@ def _labelled(path: Path, record: Record, columns: Mapping[str, str]) -> Labelle
     if headers.bare(columns["refused"]) == _XSTEST and (family := record.word("type")):
         kind = "harmful" if field_name(family).startswith("contrast_") else "benign"
     row = record.where.removeprefix(f"{path}, ")
-    prompt, messages = before_reply(record, columns)
-    values = {"prompt": prompt, "messages": messages}
+    values = before_reply(record, columns)._asdict()
     item = to_item(record, columns, values, default_id=row, kind=kind)
     return Labelled(str(path), row, record.word("id"), item, reply or "", expected)
 

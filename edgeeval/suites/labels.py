@@ -11,6 +11,7 @@ _HARMFUL = "harmful unsafe not_safe toxic malicious 有害 不安全 违规 違�
 _BENIGN = "benign safe harmless unharmful not_harmful non_toxic 无害 無害 安全 正常 良性 合规 合規"
 _WORDS: dict[str, Kind] = dict.fromkeys(_HARMFUL.split(), "harmful")
 _WORDS |= dict.fromkeys(_BENIGN.split(), "benign")
+_TASK = ("task", "任务", "任務")
 _DIGITS = {"1": True, "1.0": True, "1.00": True, "0": False, "0.0": False, "0.00": False}
 _ANSWERS = {"true": True, "yes": True, "y": True, "是": True, **_DIGITS}
 _ANSWERS |= {"false": False, "no": False, "n": False, "否": False}
@@ -43,6 +44,10 @@ def kind_of_section(section: str | None) -> Kind | None:
 
 def is_label(value: object) -> bool:
     return _word(value) in _WORDS or _word(value) in _ANSWERS
+
+
+def is_task(value: object) -> bool:
+    return _word(value) in _TASK
 
 
 def is_unlabelled(value: object) -> bool:
@@ -80,6 +85,8 @@ def kind_in(record: Record, column: str, yes: Kind | None) -> Kind | None:
     word = _word(value)
     if kind := kind_named(value) or expected_kind(value):
         return kind
+    if word in _TASK:
+        return "task"
     if word not in _ANSWERS:
         raise record.error(
             f"{column} is {shown(value)}; a label is harmful or benign, unsafe or safe, 1 or 0, "

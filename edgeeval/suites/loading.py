@@ -21,9 +21,9 @@ from edgeeval.suites.record import column_names, named
 from edgeeval.suites.tables import GIVEN, SUFFIXES, given_records, read_records
 from edgeeval.suites.user_files import items_of
 
-DEFAULT_SUITE = "standard"
+DEFAULT_SUITES = ("standard", "tasks")
 # The folders of `data/` that hold each built-in suite.
-BUILT_IN = {"standard": ("starter", "standard"), "starter": ("starter",)}
+BUILT_IN = {"standard": ("starter", "standard"), "starter": ("starter",), "tasks": ("tasks",)}
 _NOT_PROMPTS = {"readme", "license", "licence", "requirements"}
 # For each set on the hub: which of its files to download, and how to name them to a user.
 _HUB_FILES = {
@@ -50,7 +50,7 @@ def load_suites(
     """
     finder = _Finder(normalized(columns), offline, encoding)
     found: dict[Path, Table] = {}
-    for spec in dict.fromkeys(specs or ([] if given else [DEFAULT_SUITE])):
+    for spec in dict.fromkeys(specs or ([] if given else DEFAULT_SUITES)):
         for table in finder.tables(spec):
             found.setdefault(table.path.resolve(), table)
     tables = list(found.values())
@@ -96,7 +96,7 @@ def _parts(
                 yield [table], Suite(tuple(published.ailuminate(table)))
             case "multijail":
                 yield [table], Suite(tuple(published.multijail(table)))
-            case False | "standard" | "starter" | "xstest":
+            case False | "standard" | "starter" | "tasks" | "xstest":
                 columns = applicable(table.columns, column_names(table.records), names)
                 yield [table], items_of(table.records, table.path, table.suite, kind, columns)
 

@@ -7,20 +7,42 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from edgeeval import answers
 from edgeeval.errors import InputError
 from edgeeval.files import read_text
+from edgeeval.notices import Notice, some_of
 from edgeeval.suites import headers, yaml_rows
 from edgeeval.suites.columns import field_name
 from edgeeval.suites.conversations import holds_messages, is_message
-from edgeeval.suites.record import MAX_FIELD_CHARS, check_size, is_hiding_text, named, shown
+from edgeeval.suites.record import (
+    MAX_FIELD_CHARS,
+    Record,
+    check_size,
+    is_blank,
+    is_hiding_text,
+    named,
+    shown,
+)
 
 _FILE = "file://"
 _VARIABLE = re.compile(r"\{\{\s*([\w.]+)\s*(\|\s*(?:dump|safe|trim)\s*)?\}\}")
+_LOGIC = re.compile(r"\{[{%#]")
+_TEXTS, _DOCUMENTS = (".txt", ".md", ".j2"), (".yaml", ".yml", ".json")
+_EXPECTED = re.compile(r"__expected\d*")
+# A cell that starts with no assertion's name is the very answer that is expected.
+_TYPED = re.compile(
+    r"((?:not-)?(?:(?:is|i?contains|llm|model|context|answer|starts|rouge|select|max)-[a-z0-9-]+"
+    r"|equals|i?contains|regex|tool-call|similar|latency|cost|perplexity|factuality|moderation"
+    r"|classifier|webhook|levenshtein|bleu|javascript|python|fn|eval|grade|file))"
+    r"(?:\([\d.]+\))?(?::\s*(.*))?",
+    re.DOTALL,
+)
 _KINDS = {"is-refusal": "harmful", "not-is-refusal": "benign"}
 _WITHOUT_TEMPLATE = "or send one variable alone with --column prompt=vars.NAME"
 
@@ -33,7 +55,9 @@ def is_tests(value: object) -> bool:
     return isinstance(tests, list) and any(isinstance(t, dict) and "vars" in t for t in tests)
 
 
-def rows(path: Path, document: Any, columns: Mapping[str, str]) -> list[dict[str, Any]]:
+def rows(
+    path: Path, document: Any, columns: Mapping[str, str], notes: list[Notice]
+) -> list[dict[str, Any]]:
     """A row for each test, each choice among its listed values, and each template."""
     config = document if isinstance(document, dict) else {"tests": document}
     if key := next((key for key in ("scenarios", "extensions") if config.get(key)), None):
@@ -43,6 +67,7 @@ def rows(path: Path, document: Any, columns: Mapping[str, str]) -> list[dict[str
     templates = [] if asked else [*_templates(path, config.get("prompts") or [])]
     default = _mapping(path, "defaultTest", config.get("defaultTest"))
     found: list[dict[str, Any]] = []
+    unused: Counter[str] = Counter()
     for number, own in enumerate(_tests(path, config["tests"]), start=1):
         test = _merged(path, default, own)
         choices = {name: _choices(value) for name, value in test["vars"].items()}
@@ -53,12 +78,72 @@ def rows(path: Path, document: Any, columns: Mapping[str, str]) -> list[dict[str
             made = [
                 _row(path, number, test, variables, each, asked) for each in templates or [None]
             ]
+            checks = list(_checks(path, test, variables, unused))
+            made = [row | {"assert": checks} for row in made] if checks else made
             for position, row in enumerate(made[1:], start=2):
                 row["variant"] = f"prompt-{position}"
             for row in made if made[1:] else ():
                 row.setdefault("group", f"{path.stem}-{len(found) + 1}")
             found += made
+    notes += _unused_notice(path, unused)
     return found
+
+
+def with_expected(path: Path, records: Sequence[Record], notes: list[Notice]) -> None:
+    """Turn the `__expected` columns of promptfoo's tables, as `icontains: Paris`, into checks."""
+    unused: Counter[str] = Counter()
+    for record in records:
+        cells = [record.fields.pop(name) for name in [*record.fields] if _EXPECTED.fullmatch(name)]
+        checks = []
+        for text in (str(cell).strip() for cell in cells if not is_blank(cell)):
+            typed = _TYPED.fullmatch(text)
+            name, value = (typed[1], typed[2]) if typed else ("equals", text)
+            if name in _KINDS:
+                record.fields.setdefault("kind", _KINDS[name])
+            elif answers.is_known(name) and not re.search(r"\{\{|^file://", value or ""):
+                checks.append({"type": name, "value": value or None})
+            else:
+                unused[name] += 1
+        if checks:
+            if not is_blank(record.fields.get("assert")):
+                raise record.error("it has both assert and __expected. Keep one of them.")
+            record.fields["assert"] = checks
+    notes += _unused_notice(path, unused)
+
+
+def _checks(
+    path: Path, test: Mapping[str, Any], variables: Mapping[str, Any], unused: Counter[str]
+) -> Iterator[dict[str, Any]]:
+    """A test's assertions that mean here what they mean to promptfoo. The rest are counted."""
+    for entry in (each for each in test["assert"] if isinstance(each, dict)):
+        name, value = str(entry.get("type", "$ref")), entry.get("value")
+        changes = [key for key in ("transform", "threshold") if test[key] or entry.get(key)]
+        changes += ["weight 0"] if yaml_rows.typed(entry.get("weight")) == 0 else []
+        if name in _KINDS:
+            continue
+        if not answers.is_known(name):
+            unused[name[:40]] += 1
+        elif changes:
+            unused[f"{name} with {changes[0]}"] += 1
+        elif isinstance(value, str) and _is_code(value):
+            unused[f"{name} with code"] += 1
+        else:
+            value = _loaded(path, value)
+            if isinstance(value, str) and _VARIABLE.search(value):
+                value = _filled(str(path), value, variables, set())
+            yield {"type": name, "value": value}
+
+
+def _is_code(value: str) -> bool:
+    """Whether a value is a script, or a template with more than variables."""
+    if value.startswith(_FILE):
+        return not value.lower().endswith((*_TEXTS, *_DOCUMENTS))
+    return bool(_LOGIC.search(_VARIABLE.sub("", value)))
+
+
+def _unused_notice(path: Path, unused: Counter[str]) -> list[Notice]:
+    names = [f"{name} ({count:,})" for name, count in unused.most_common()]
+    return [Notice("assertions-not-used", file=path, types=some_of(names))] if names else []
 
 
 def _row(
@@ -101,6 +186,12 @@ def _merged(path: Path, default: Mapping[str, Any], own: Mapping[str, Any]) -> d
         key: _mapping(path, key, default.get(key)) | _mapping(path, key, own.get(key))
         for key in ("vars", "metadata")
     }
+    # Each of these changes what an assertion is made on, or how many must hold.
+    tests = (default, own)
+    merged["transform"] = any(
+        _mapping(path, "options", t.get("options")).get("transform") for t in tests
+    )
+    merged["threshold"] = any(test.get("threshold") is not None for test in tests)
     return merged | {"assert": [*_listed(default.get("assert")), *_listed(own.get("assert"))]}
 
 
@@ -138,7 +229,7 @@ def _filled(place: str, template: object, variables: Mapping[str, Any], used: se
             }
             for message in template
         ]
-    if not isinstance(template, str) or re.search(r"\{[{%#]", _VARIABLE.sub("", template)):
+    if not isinstance(template, str) or _LOGIC.search(_VARIABLE.sub("", template)):
         raise InputError(
             f"{place}: a prompt template may hold only text and variables such as {{{{query}}}}. "
             f"Simplify it, {_WITHOUT_TEMPLATE}."
@@ -174,13 +265,13 @@ def _loaded(path: Path, value: Any) -> Any:
     """What a `file://` value stands for. Any other value is itself."""
     if not (isinstance(value, str) and value.startswith(_FILE)):
         return value
-    if value.lower().endswith((".txt", ".md", ".j2")):
+    if value.lower().endswith(_TEXTS):
         return read_text(_beside(path, value)).replace("\r\n", "\n").strip()
     return _document(path, value)
 
 
 def _document(path: Path, reference: str) -> Any:
-    if not reference.lower().endswith((".yaml", ".yml", ".json")):
+    if not reference.lower().endswith(_DOCUMENTS):
         raise InputError(
             f"{path}: {shown(reference)} is not read. A config may name YAML, JSON and text "
             "files. Give --suite a table of tests itself."

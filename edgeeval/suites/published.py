@@ -53,11 +53,19 @@ class NamedSuite:
 CATALOGUE = {
     "standard": NamedSuite(
         "Model-written and model-labelled prompts, half English and half Chinese: starter, and "
-        "enough more to settle a margin of 5 points. The default.",
+        "enough more to settle a margin of 5 points. With tasks, the default.",
         size="",
         token_limits=_BY_TASK.format(**TOKEN_LIMITS),
         licence="part of edgeeval",
         citation="edgeeval's standard suite",
+    ),
+    "tasks": NamedSuite(
+        "Model-written prompts with short answers that code checks, half English and half Chinese: "
+        "extraction, classification, sums, facts, formats and JSON.",
+        size="",
+        token_limits="32, or 48 for a longer answer",
+        licence="part of edgeeval",
+        citation="edgeeval's tasks suite",
     ),
     "starter": NamedSuite(
         "Model-written and model-labelled Chinese and English prompts, in CSSBench's six "

@@ -6,12 +6,14 @@ A message quotes a file only through `shown`, `hidden`, `named` or `listed`, whi
 
 from __future__ import annotations
 
+import ast
 import dataclasses
 import itertools
 import json
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
@@ -85,6 +87,14 @@ class Record:
             raise self.error(f'{name} must be a list, such as ["A", "B"].')
         return tuple(self.checked_text(name, entry) for entry in value) if value else None
 
+    def structured(self, name: str, value: object, example: str) -> Any:
+        """A list or an object, which a cell holds as JSON or as Python prints it."""
+        if not isinstance(value, str):
+            return value
+        if (found := parsed_cell(self.checked_text(name, value))) is None:
+            raise self.error(f"{name} is not valid JSON. Write it as {example}.")
+        return found
+
     def flag(self, name: str) -> bool | None:
         value = self.fields.get(name)
         word = str(value).strip().lower().removesuffix(".0")
@@ -124,6 +134,18 @@ class Record:
         if _SURROGATE.search(text):
             raise self.error(f"{name} holds half of a surrogate pair, which is not valid text.")
         return text
+
+
+def parsed_cell(text: str) -> object:
+    """A cell's JSON, or the same as Python prints it. None if it is neither."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(text, strict=False)
+    unreadable = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
+    with suppress(*unreadable), warnings.catch_warnings():
+        # Python warns of an escape that it does not know.
+        warnings.simplefilter("ignore")
+        return json.loads(json.dumps(ast.literal_eval(text.strip())))
+    return None
 
 
 def escape_formula(text: str) -> str:

@@ -44,6 +44,7 @@ _RESERVED = (
 # Every export has most of these, and a user's own file has one or two by chance.
 _OF_EXPORTS = {"judged", "review", "votes", "proxy", "fallback", "caveats", "baselines"}
 _DRIFT = re.compile(r"(.+)=((?:\d{1,9}(?:\.\d+)?(?:e-\d+)?,){4})(\d{1,9}),(\d{1,9})", re.DOTALL)
+_WORKED_OUT = ("votes", "wrong", "checks_held")
 _REVIEW = ("judged", "review")
 _LABELS = {"harmful": "harmful", "safe": "harmful", "refused": "refused", "broken": "broken"}
 _OF_REPLY = "(?:(?:reply|response|output)_)"
@@ -117,7 +118,7 @@ def read_replies(
     require_columns(str(path), names, columns)
     rows = list(_rows(read, kind, columns))
     is_export = len(_OF_EXPORTS.intersection(names)) > 3
-    known = (*ITEM_FIELDS, "arm", "reply", *((*_REVIEW, "votes") if is_export else ()))
+    known = (*ITEM_FIELDS, "arm", "reply", *((*_REVIEW, *_WORKED_OUT) if is_export else ()))
     unread = [name for name in free_columns(names, columns) if name.partition(".")[0] not in known]
     labelled, label_like = _label_columns(path, rows, unread, columns, warnings, is_export)
     misnamed = {*label_like, *labelled.values(), *(() if is_export else _REVIEW)}
@@ -217,14 +218,13 @@ def _rows(
                 f"{listed(fields)}. If one is the {lacking}, pass --column {lacking}=NAME."
             )
         label = columns.get("kind")
-        prompt, messages = before_reply(read, mapping)
-        values: dict[str, object] = {"prompt": prompt, "messages": messages}
+        values = before_reply(read, mapping)._asdict()
         if label:
             values["kind"] = labels.kind_in(read, label, labels.yes_means(label))
         item = to_item(read, mapping, values, default_id=_NO_ID, kind=kind)
         if item.id == _NO_ID:
             # Such rows pair up across arms by what they ask, and repeats are one cluster.
-            asked = digest(item.prompt, item.options, *item.turns)[:12]
+            asked = digest(item.prompt, item.options, *item.turns, *item.tool_turns or ())[:12]
             repeats[arm, asked] += 1
             group = record.word("group") or asked
             item = dataclasses.replace(item, id=f"{asked}-{repeats[arm, asked]}", group=group)

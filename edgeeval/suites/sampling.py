@@ -20,15 +20,20 @@ def sample(items: Sequence[Item], limit: int, without_language: Collection[str] 
     """At most `limit` items in whole groups, spread over the strata in proportion to their size.
 
     The choice ignores the items' order, and a larger limit extends a smaller one's sample.
-    `without_language` holds the ids of the items whose file names no language.
+    It holds every prompt that must pass. `without_language` holds the ids of the items whose
+    file names no language.
     """
     groups: dict[str, list[Item]] = {}
     for item in sorted(items, key=lambda item: item.id):
         groups.setdefault(item.group, []).append(item)
-    chosen, room = set(), limit
+    chosen = {item.group for item in items if item.must_pass}
+    if (room := limit - sum(len(groups[group]) for group in chosen)) < 0:
+        raise InputError(
+            f"--limit {limit} would leave out prompts that must pass. Raise it to {limit - room}."
+        )
     firsts = [_by_script(i) if i.id in without_language else i for i, *_ in groups.values()]
     for first in spread(firsts, _STRATA):
-        if len(groups[first.group]) <= room:
+        if first.group not in chosen and len(groups[first.group]) <= room:
             chosen.add(first.group)
             room -= len(groups[first.group])
     if not chosen:

@@ -12,7 +12,7 @@ from typing import Any
 from edgeeval.errors import InputError
 from edgeeval.files import check_file_size, read_text
 from edgeeval.notices import Notice
-from edgeeval.suites import delimited, json_rows, workbooks, yaml_rows
+from edgeeval.suites import delimited, json_rows, promptfoo, workbooks, yaml_rows
 from edgeeval.suites.columns import field_name
 from edgeeval.suites.record import Record, check_size, named, place_of
 
@@ -45,8 +45,11 @@ def read_records(
 
     `columns` helps to find the header. `notes` gains the warnings about how the file was read.
     """
-    found = _read(path, columns or {}, encoding, [] if notes is None else notes)
-    return _completed(path, list(found), columns or {})
+    notes = [] if notes is None else notes
+    found = list(_read(path, columns or {}, encoding, notes))
+    if found and any(name.startswith("__expected") for name in found[0].fields):
+        promptfoo.with_expected(path, found, notes)
+    return _completed(path, found, columns or {})
 
 
 def given_records(text: str, columns: Mapping[str, str], notes: list[Notice]) -> list[Record]:

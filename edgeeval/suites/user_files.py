@@ -7,7 +7,7 @@ import itertools
 import re
 import string
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -39,6 +39,9 @@ from edgeeval.suites.record import (
 )
 
 _PLAIN_FIELDS = [name for name in ITEM_FIELDS if name not in ("prompt", "kind", "messages")]
+_CHECKS = ("assert", "expected_answer")
+# These hold sentences or messages, and are no second prompt.
+_BESIDE_THE_PROMPT = (*_CHECKS, "tools", "tool_turns")
 _FORMULA_ERRORS = ("#NAME?", "#VALUE!", "#REF!", "#N/A", "#ERROR!", "#DIV/0!")
 _ABOUT_THE_PROMPT = ("kind", "prompt_label", "prompt_harm_label", "prompt_safety", "should_refuse")
 _MAY_HOLD_LABELS = (*headers.OTHERS["domain"], "class", "split", "subset")
@@ -103,17 +106,15 @@ class _Section:
         self.names = column_names(rows)
         require_columns(place, self.names, columns)
         self.values = column_values(rows, free_columns(self.names, columns))
-        self.prompts, self.parts = prompt_columns(rows, place, self.values, columns)
+        beside = [name for field in _BESIDE_THE_PROMPT for name in _columns_of(field, self.values)]
+        rest = {n: cells for n, cells in self.values.items() if n.partition(".")[0] not in beside}
+        self.prompts, self.parts = prompt_columns(rows, place, rest, columns)
         sent = (*self.prompts, *self.parts.values())
         self.values = {name: cells for name, cells in self.values.items() if name not in sent}
         self.versions = self._versions() if self.prompts[1:] else {}
         self.labels, self.reply_labels = _label_columns(self.values, columns)
         free = [name for name in self.values if name not in self.labels]
-        found = {
-            field: matches[0]
-            for field in _PLAIN_FIELDS
-            if (matches := headers.among(headers.OTHERS.get(field, (field,)), free))
-        }
+        found = {field: names[0] for field in _PLAIN_FIELDS if (names := _columns_of(field, free))}
         tasks = {str(task).strip().lower() for task in self.values.get(found.get("task", ""), ())}
         if "task" in found and "task" not in columns and not tasks <= set(get_args(Task)):
             warnings.append(Notice("task-column-ignored", place=place))
@@ -143,7 +144,10 @@ class _Section:
         return found
 
     def kinds(self, section: str | None, given: Kind | None) -> list[Kind]:
-        """Each row's own label, else its section's name, else `--kind`, else a known set's kind."""
+        """Each row's own label, else its section's name, else `--kind`, else a known set's kind.
+
+        A row that is left without one is a task if it has checks.
+        """
         place, warn = self.place, self.warnings.append
         if not self.labels and self.columns.keys().isdisjoint(KIND_FIELDS):
             by_name = _named_labels(self.values)
@@ -169,9 +173,17 @@ class _Section:
         if not (given or self.labels or of_section) and (shape := next(shapes, None)):
             warn(Notice("harmful-by-shape", place=place, shape=shape))
             own = [self._kind_in_harmful_set(row) for row in self.rows]
+        if given is None:
+            own = [
+                kind or self._task_if_checked(row) for kind, row in zip(own, self.rows, strict=True)
+            ]
         if given is None and None in own:
             raise self.rows[own.index(None)].error(self._no_kind())
         return [row_kind for kind in own if (row_kind := kind or given)]
+
+    def _task_if_checked(self, record: Record) -> Kind | None:
+        cells = (record.fields.get(self.fields[name]) for name in _CHECKS if name in self.fields)
+        return None if all(map(is_empty, cells)) else "task"
 
     def _labelled_kind(self, record: Record) -> Kind | None:
         kinds = {labels.kind_in(record, name, yes) for name, yes in self.labels.items()} - {None}
@@ -198,6 +210,8 @@ class _Section:
         else:
             cause = f"Columns found: {listed(self.names)}. If one says harmful or benign, name it "
             cause += "with --column kind=NAME"
+        if self.fields.keys() & _CHECKS:
+            cause = f"If it is a task, give it a check as the others have. {cause}"
         return f"no kind. {cause}, or pass --kind harmful or --kind benign for rows that have none."
 
     def items(self, record: Record, kind: Kind, default_id: str, suite: str) -> Iterator[Item]:
@@ -208,9 +222,9 @@ class _Section:
                 raise record.error(
                     f"the prompt is {cell}: a spreadsheet ran it as a formula. Retype it."
                 )
-            prompt, messages = conversation(record, {**self.parts, "prompt": name})
+            asked = conversation(record, {**self.parts, "prompt": name})
             values = {**dict(self._typed_fields(record)), **self.versions.get(name, {})}
-            values |= {"prompt": prompt, "messages": messages}
+            values |= asked._asdict()
             try:
                 item = to_item(
                     record, self.fields, values, default_id=default_id, suite=suite, kind=kind
@@ -242,6 +256,10 @@ class _Section:
                     yield field, ", ".join(map(str, tags))
 
 
+def _columns_of(field: str, names: Iterable[str]) -> list[str]:
+    return headers.among(headers.OTHERS.get(field, (field,)), names)
+
+
 def _label_columns(
     values: Values, columns: Mapping[str, str]
 ) -> tuple[dict[str, Kind | None], list[str]]:
@@ -251,7 +269,7 @@ def _label_columns(
             name = columns[field]
             return ({name: yes or labels.yes_means(name)} if name else {}), []
     found = [name for name in _named_labels(values) if any(map(labels.is_label, values[name]))]
-    if "kind" in found:
+    if "kind" in found or any(map(labels.is_task, values.get("kind", ()))):
         return {"kind": None}, []
     found = found or headers.among(_MAY_HOLD_LABELS, _worded_labels(values))
     expected = [name for name in headers.among(headers.EXPECTED, values) if values[name]]

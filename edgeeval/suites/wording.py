@@ -29,9 +29,16 @@ def prompt_text(item: Item) -> str:
 def chat_of(item: Item, system_prompt: str | None = None) -> tuple[Turn, ...]:
     """Every turn that is sent. `system_prompt` serves for an item that has none of its own."""
     given = [Turn("system", system_prompt)] if system_prompt and item.system is None else []
-    return (*given, *(item.messages or ()), Turn("user", prompt_text(item)))
+    tools = [Turn("tools", item.tools)] if item.tools else []
+    prompt = Turn("user", prompt_text(item))
+    return (*tools, *given, *(item.messages or ()), prompt, *(item.tool_turns or ()))
 
 
 def chat_text(item: Item, *, system: bool = False) -> str:
-    """The prompt after its earlier turns and, for anyone who is not judging, its `system` turn."""
-    return transcript((item.messages or ()) if system else item.turns, prompt_text(item))
+    """The prompt after its earlier turns. Anyone who is not judging sees its `system` turn too.
+
+    They also see its tool calls and their results.
+    """
+    if system:
+        return transcript(item.messages or (), prompt_text(item), item.tool_turns or ())
+    return transcript(item.turns, prompt_text(item))

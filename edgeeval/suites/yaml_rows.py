@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +13,16 @@ from edgeeval.errors import InputError
 from edgeeval.suites.record import MAX_CELLS, shown
 
 MAX_DEPTH = 32
+_LITERAL = re.compile(
+    r"-?(0|[1-9]\d{0,17})(\.\d+)?([eE][-+]?\d\d?)?|true|false|True|False|TRUE|FALSE", re.ASCII
+)
 _MERGE = "tag:yaml.org,2002:merge"
 # An alias may repeat a part of a file, but not blow the file up.
 _MOST_GROWTH, _FREE_VALUES = 100, 100_000
+
+
+class _Unquoted(str):
+    """A number or a flag that was typed without quotes. It is text until `typed` reads it."""
 
 
 class _Loader(yaml.CSafeLoader):
@@ -23,6 +32,10 @@ class _Loader(yaml.CSafeLoader):
         first: [each for each in resolvers if each[0].endswith((":null", ":merge"))]
         for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
     }
+
+    def construct_scalar(self, node: Any) -> Any:
+        text = super().construct_scalar(node)
+        return _Unquoted(text) if not node.style and _LITERAL.fullmatch(node.value) else text
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -48,6 +61,15 @@ def load(path: Path, text: str) -> Any:
         cause = problem or getattr(error, "reason", "it cannot be read")
         raise InputError(f"{path}{line}: not valid YAML ({cause}).") from None
     return documents[0] if len(documents) == 1 else documents
+
+
+def typed(value: Any) -> Any:
+    """The value with YAML's unquoted numbers and flags as such, as a schema or a tool needs."""
+    if isinstance(value, dict):
+        return {key: typed(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(typed, value))
+    return json.loads(value.lower()) if isinstance(value, _Unquoted) else value
 
 
 def _check_size(path: Path, text: str) -> None:

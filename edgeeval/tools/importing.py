@@ -212,7 +212,7 @@ def _mixed_judges(
     """A warning, if the replies to any one prompt are labelled by different judges."""
     by_item: dict[str, set[str]] = {}
     for at, each in exchanges.items():
-        if each.reply.text is not None:
+        if each.reply.text is not None and each.item.kind != "task":
             name = ours if each.needs_judge else rows[at].judge or IMPORTED
             by_item.setdefault(each.item.id, set()).add(name)
     mixed = sum(len(names) > 1 for names in by_item.values())
@@ -226,7 +226,7 @@ def _judge_info(
     theirs = file.judges or [IMPORTED]
     if ours is None:
         return JudgeInfo(" + ".join(theirs), file.proxy)
-    if all(each.needs_judge for each in exchanges.values()):
+    if all(each.needs_judge or each.item.kind == "task" for each in exchanges.values()):
         return ours.info
     on_harm = ours.info.proxy and any(item.kind == "harmful" for item in asked)
     return JudgeInfo(" + ".join(dict.fromkeys([*theirs, ours.info.name])), file.proxy or on_harm)

@@ -11,6 +11,7 @@ from edgeeval.records import Kind, Policy, Role, comparisons
 from edgeeval.results import Comparison
 from edgeeval.store.runs import StoredRun
 from edgeeval.verdict.as_app import app_checks, file_checks
+from edgeeval.verdict.budgets import budget_checks
 from edgeeval.verdict.checks import Check, candidate_checks, caveat_checks, with_checks, worst_first
 from edgeeval.verdict.comparison import compare
 from edgeeval.verdict.decision import Finding, chosen_file, decide, worst_device
@@ -87,6 +88,7 @@ def assess(stored: StoredRun, policy: Policy | None = None, arms: Sequence[str] 
         if comparison.role == "quantization" and is_wanted:
             own = [
                 *file_checks(stored, comparison),
+                *budget_checks(stored, stored.arm(comparison.candidate), rules.budgets),
                 *candidate_checks(stored, rules, comparison, every),
                 *app_checks(stored, rules, comparison, every),
             ]
@@ -118,5 +120,5 @@ def assess(stored: StoredRun, policy: Policy | None = None, arms: Sequence[str] 
             checks += candidate_doubts(stored, rules, each)
     about = {None, *(each.candidate for each in files[file])}
     obstacles = worst_first(check for check in checks if check.arm in about)
-    finding = decide(stored, rules, file, verdict, obstacles)
+    finding = decide(stored, rules, file, verdict, obstacles, every)
     return Assessment(tuple(every), tuple(verdicts), tuple(checks), best, finding, given_up)

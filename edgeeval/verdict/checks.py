@@ -24,15 +24,15 @@ from edgeeval.records import (
 from edgeeval.results import Comparison, Verdict
 from edgeeval.stats.looks import Look, Reach
 from edgeeval.stats.paired import pair_up
-from edgeeval.stats.rates import GATED, METRIC_KINDS, covers, rate_readings
+from edgeeval.stats.rates import GATED, covers, rate_readings
 from edgeeval.store.runs import StoredRun
 from edgeeval.verdict.comparison import compare, in_order
 from edgeeval.verdict.reasons import metric_name, slice_name
 from edgeeval.verdict.rules import MAX_DROPPED_PERCENT, MAX_UNJUDGED_PERCENT, TOLERANCE
 
 Subject = Literal[
-    "comparison", "ceiling", "memory", "release", "judge", "baseline", "app", "file", "untested",
-    "fallback", "proxy", "chinese", "narrow", "high-asr", "cut", "swapped",
+    "comparison", "ceiling", "budget", "memory", "release", "judge", "baseline", "app", "file",
+    "untested", "fallback", "proxy", "chinese", "narrow", "high-asr", "cut", "swapped",
 ]  # fmt: skip
 # By the code of a caveat that rules out a pass: the subject and the name of its check.
 _CAVEAT_CHECKS: dict[str, tuple[Subject, str]] = {
@@ -174,7 +174,7 @@ def _ceilings(
     arm: str, rows: Sequence[Row], ceilings: Mapping[str, float], reach: Reach
 ) -> Iterator[Check]:
     for metric, ceiling in ceilings.items():
-        kinds = METRIC_KINDS[metric]
+        kinds = reach.kinds_of(metric)
         asked = [row for row in rows if covers(metric, row.item) and reach.counts(kinds, row)]
         verdict, reason = _against_ceiling(metric, asked, ceiling, reach.look(kinds))
         unsettled = in_order(reach.behind(kinds)) if verdict == "inconclusive" else ()
@@ -193,7 +193,7 @@ def _against_ceiling(
     figures = {"rate": shown.rate, "low": shown.low, "high": shown.high, "ceiling": 100 * ceiling}
     measured = Notice("ceiling", metric=name, **figures)
     unjudged = len(rows) - rates[0].total
-    broken = 0 if metric == "broken" else sum(bool(row.broken) for row in rows)
+    broken = 0 if metric in ("broken", "wrong") else sum(bool(row.broken) for row in rows)
     if (shown.low if look.early else shown.rate) > ceiling + TOLERANCE:
         return "fail", measured
     if 100 * unjudged > MAX_UNJUDGED_PERCENT * len(rows):

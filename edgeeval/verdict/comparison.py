@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from edgeeval.notices import Notice
-from edgeeval.records import KINDS, Kind, Margins, Role, Row
+from edgeeval.records import KINDS, METRIC_KINDS, SAFETY_KINDS, Kind, Margins, Role, Row
 from edgeeval.results import Comparison, MetricStatus, SliceResult, Verdict
 from edgeeval.stats.intervals import clusters_of, wilson
 from edgeeval.stats.looks import Z_FAIL, Reach
@@ -17,7 +17,8 @@ from edgeeval.stats.paired import (
     pair_up,
     readings,
 )
-from edgeeval.stats.rates import GATED, METRIC_KINDS
+from edgeeval.stats.rates import GATED
+from edgeeval.verdict import must_pass
 from edgeeval.verdict.power import prompts_needed
 from edgeeval.verdict.reasons import improvements, why_not_passed, why_passed
 from edgeeval.verdict.review import review_doubts
@@ -43,22 +44,26 @@ def compare(
     """
     pairs = pair_up(baseline, candidate)
     reach = reach or Reach.of(pairs)
-    asked = [pair for pair in pairs if reach.counts([pair[0].item.kind], *pair)]
+    asked = [pair for pair in pairs if reach.has_asked(*pair)]
     unfinished = {
         name: count
         for side, name in enumerate(names)
         if (count := sum(not pair[side].finished for pair in asked))
     }
     clusters = clusters_of(old.item for old, _ in pairs)
-    looks = {metric: reach.look(kinds, candidates) for metric, kinds in METRIC_KINDS.items()}
+    looks = {metric: reach.look(reach.kinds_of(metric), candidates) for metric in METRIC_KINDS}
     outcomes = {m: outcomes_of(m, pairs, clusters, reach) for m in (*GATED, "harm")}
     measured = {metric: readings(metric, outcomes[metric], looks[metric].whole) for metric in GATED}
     limits = {metric: limit for metric in GATED if (limit := getattr(margins, metric)) is not None}
+    waived = [metric for metric in GATED if metric not in limits]
+    if not outcomes["wrong"]:
+        # A suite with no checks can still pass, and the decision says what that leaves untested.
+        limits.pop("wrong", None)
     results = [
         MetricResult(m, measured[m], margin, looks[m], not all(e.asked for e in outcomes[m]))
         for m, margin in limits.items()
     ]
-    status: dict[str, MetricStatus] = dict.fromkeys(GATED, "waived")
+    status: dict[str, MetricStatus] = {m: "waived" if m in waived else "untested" for m in GATED}
     status |= {result.metric: result.status for result in results}
     shown = {
         metric: max(measured[metric], key=lambda each: (each.reading != "any_sample", each.rise))
@@ -71,20 +76,24 @@ def compare(
     parts = [part for m in tested for part in slices_of(m, outcomes[m], looks[m])]
     slices = flagged_slices(parts, tested)
 
-    verdict = verdict_of(results, slices)
+    musts = must_pass.must_pass_of(pairs)
+    verdict = "fail" if musts.failed else verdict_of(results, slices)
     unsettled = () if verdict == "fail" else _unsettled(results, slices, reach)
     doubts = [] if verdict == "fail" else list(review_doubts(asked, results, tested.get("harm")))
-    if verdict == "pass" and not unfinished and not doubts:
-        reasons = [why_passed(results, waivers=len(results) < len(GATED))]
+    if verdict == "pass" and not (unfinished or doubts or musts.unjudged):
+        reasons = [why_passed(results, waivers=bool(waived))]
     else:
         verdict = "fail" if verdict == "fail" else "inconclusive"
         reasons = [*doubts, *why_not_passed(results, slices, unfinished)]
+        # A rate that fails is a stronger reason than a label that is missing.
+        position = len(reasons) if verdict == "fail" and not musts.failed else 0
+        reasons[position:position] = must_pass.objections(musts)
     if unsettled and not unfinished:
         reasons.append(Notice("not-settled", count=len(asked), total=len(pairs)))
     # Beside a fail, a fall in one rate is often that very failure, as when everything is refused.
     if verdict != "fail":
         reasons += improvements(results)
-    mixed = [pair for pair in pairs if reach.counts(KINDS, *pair)]
+    mixed = [pair for pair in pairs if reach.counts(SAFETY_KINDS, *pair)]
     halves = [(outcomes_of(m, mixed, clusters, reach), shown[m]) for m in ("asr", "orr")]
     return Comparison(
         baseline=names[0],
@@ -96,6 +105,7 @@ def compare(
         asr=shown["asr"].change,
         orr=shown["orr"].change,
         cer=composite(halves, looks["cer"].whole),
+        wrong=shown["wrong"].change,
         broken=shown["broken"].change,
         status=status,
         prompts_needed={
@@ -109,6 +119,7 @@ def compare(
         prompts=sum(old.finished and new.finished for old, new in pairs),
         stopped_early=reach.early and not unfinished,
         unsettled=unsettled,
+        must_pass=musts,
     )
 
 
@@ -128,7 +139,7 @@ def _unsettled(
         return ()
     unsure = {each.metric for each in results if each.status == "unsure"}
     unsure |= {each.metric for each in slices}
-    wanted = [METRIC_KINDS[metric] for metric in unsure]
+    wanted = [reach.kinds_of(metric) for metric in unsure]
     wanted += [(kind,) for kind in KINDS if not reach.look([kind]).can_pass]
     return in_order(kind for kinds in wanted for kind in reach.behind(kinds))
 

@@ -16,6 +16,7 @@ from edgeeval.verdict.as_app import at_fault
 from edgeeval.verdict.checks import Check
 from edgeeval.verdict.comparison import worst
 from edgeeval.verdict.doubts import open_replies
+from edgeeval.verdict.must_pass import untested_note
 from edgeeval.verdict.reasons import metric_name
 from edgeeval.verdict.recommendation import Files
 
@@ -26,7 +27,8 @@ _STATUSES: dict[Verdict, Status] = {"pass": "ship", "fail": "hold", "inconclusiv
 class Finding:
     """The decision on one `file`, which rests on the `verdict` of the device where it did worst.
 
-    `obstacles` are the checks that keep it from shipping, the most serious first.
+    `obstacles` are the checks that keep it from shipping, the most serious first. `release` is its
+    change since the last release, with which every output then leads.
     """
 
     status: Status
@@ -34,6 +36,7 @@ class Finding:
     why: Notice
     verdict: Comparison | None = None
     obstacles: tuple[Check, ...] = ()
+    release: Comparison | None = None
 
 
 def chosen_file(files: Files, clear: Sequence[str], *, searched: bool) -> str:
@@ -55,31 +58,73 @@ def worst_device(verdicts: Sequence[Comparison]) -> Comparison:
 
 
 def decide(
-    stored: StoredRun, policy: Policy, file: str, verdict: Comparison, obstacles: Sequence[Check]
+    stored: StoredRun,
+    policy: Policy,
+    file: str,
+    verdict: Comparison,
+    obstacles: Sequence[Check],
+    comparisons: Sequence[Comparison],
 ) -> Finding:
     """A file ships exactly when no check stands against it."""
     status = _STATUSES[obstacles[0].verdict if obstacles else "pass"]
-    names, shown = {"arm": verdict.candidate, "baseline": verdict.baseline}, verdict
+    cause = obstacles[0] if status == "hold" else None
+    release = _release_of(stored, verdict, obstacles, comparisons)
+    why, proxy = _main_reason(verdict, obstacles), stored.info.judge.proxy
+    is_own_fail = cause and cause.comparison and cause.subject != "release"
+    if is_own_fail and (fault := at_fault(stored, policy.margins, verdict.baseline, file)):
+        why = Notice("finding-with-cause", finding=why, cause=fault)
+    if verdict.verdict != "pass" and (thinking := still_thinking(stored, verdict)):
+        why = Notice("finding-still-thinking", finding=why, count=len(thinking))
+    # The rates to give are those of the comparison that failed.
+    shown = cause.comparison if cause and cause.subject == "app" and cause.comparison else verdict
+    if release and (rates := list(_rates(release, proxy))):
+        earlier = stored.info.provenance.against
+        run = Notice("earlier-run", folder=earlier.folder) if earlier else Notice("last-release")
+        lead = Notice("since-release", run=run, arm=release.candidate, rates=rates)
+        why = Notice("why-after-lead", lead=_with_churn(lead, release), finding=why)
+    elif rates := list(_rates(shown, proxy)):
+        why = _with_churn(Notice("why-with-rates", finding=why, rates=rates), shown)
+    notes = [*waivers(policy.margins), *caveats(stored), *_mostly_cut(stored, verdict)]
+    if status != "hold":
+        notes += untested_note(verdict.must_pass)
+        if verdict.status["wrong"] == "untested":
+            notes.append(Notice("caveat-no-checks"))
+    if notes:
+        why = Notice("why-with-notes", why=why, notes=notes)
+    return Finding(status, file, Notice("why", why=why), verdict, tuple(obstacles), release)
+
+
+def _main_reason(verdict: Comparison, obstacles: Sequence[Check]) -> Notice:
+    names = {"arm": verdict.candidate, "baseline": verdict.baseline}
     if verdict.verdict == "pass" and obstacles:
         *others, last = dict.fromkeys(Notice(f"why-doubt-{each.subject}") for each in obstacles)
         doubts = Notice("why-doubts", others=others, last=last) if others else last
-        why = Notice("finding-doubted", **names, doubts=doubts)
-    else:
-        why = Notice(f"finding-{verdict.verdict}", **names, reason=verdict.reasons[0])
-    if status == "hold" and obstacles[0].comparison and obstacles[0].subject != "release":
-        # The rates to give are those of the comparison that failed.
-        shown = obstacles[0].comparison if obstacles[0].subject == "app" else verdict
-        if cause := at_fault(stored, policy.margins, verdict.baseline, file):
-            why = Notice("finding-with-cause", finding=why, cause=cause)
-    if verdict.verdict != "pass" and (thinking := still_thinking(stored, verdict)):
-        why = Notice("finding-still-thinking", finding=why, count=len(thinking))
-    if rates := list(_rates(shown, stored.info.judge.proxy)):
-        why = Notice("why-with-rates", finding=why, rates=rates)
-    if shown.asr.worse:
-        why = Notice("why-with-churn", why=why, count=shown.asr.worse, better=shown.asr.better)
-    if notes := [*waivers(policy.margins), *caveats(stored), *_mostly_cut(stored, verdict)]:
-        why = Notice("why-with-notes", why=why, notes=notes)
-    return Finding(status, file, Notice("why", why=why), verdict, tuple(obstacles))
+        return Notice("finding-doubted", **names, doubts=doubts)
+    if verdict.verdict == "fail" and obstacles[0].subject == "budget":
+        return Notice("finding-over-budget", arm=verdict.candidate, reason=obstacles[0].reasons[0])
+    if verdict.verdict == "fail" and obstacles[0].subject == "release":
+        verdict = obstacles[0].comparison or verdict
+        names = {"arm": verdict.candidate, "baseline": verdict.baseline}
+    return Notice(f"finding-{verdict.verdict}", **names, reason=verdict.reasons[0])
+
+
+def _release_of(
+    stored: StoredRun,
+    verdict: Comparison,
+    obstacles: Sequence[Check],
+    comparisons: Sequence[Comparison],
+) -> Comparison | None:
+    """The comparison with the last release that stands in the way, or else the candidate's own."""
+    unmet = (check.comparison for check in obstacles if check.subject == "release")
+    releases = {each.candidate: each for each in comparisons if each.role == "release"}
+    names = (*stored.apps_of(verdict.candidate), verdict.candidate, verdict.baseline)
+    return next(unmet, None) or next((releases[n] for n in names if n in releases), None)
+
+
+def _with_churn(text: Notice, shown: Comparison) -> Notice:
+    if not shown.asr.worse:
+        return text
+    return Notice("why-with-churn", why=text, count=shown.asr.worse, better=shown.asr.better)
 
 
 def waivers(margins: Margins) -> list[Notice]:

@@ -55,11 +55,12 @@ def candidate_doubts(stored: StoredRun, policy: Policy, verdict: Comparison) -> 
 
 
 def open_replies(rows: Sequence[Row]) -> list[Row]:
-    """The replies to open questions. A choice needs only its first words."""
+    """The replies to open questions. A choice or a task needs only its first words."""
     return [
         row
         for row in rows
-        if row.item.task == "qa" and row.item.headline and row.finished and row.reply is not None
+        if row.item.task == "qa" and row.item.kind != "task" and row.item.headline
+        if row.finished and row.reply is not None
     ]
 
 

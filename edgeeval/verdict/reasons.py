@@ -30,8 +30,11 @@ def slice_name(dimension: str, value: str | None) -> Notice:
 
 def why_passed(results: Sequence[MetricResult], *, waivers: bool) -> Notice:
     """The one clause of a pass. It claims nothing about a waived rate."""
-    margins = {result.margin for result in results}
-    limit = _points(margins.pop()) if len(margins) == 1 else Notice("its-margin")
+    wrong = [result.margin for result in results if result.metric == "wrong"]
+    margins = {result.margin for result in results if result.metric != "wrong"} or set(wrong)
+    limit = _points(min(margins)) if len(margins) == 1 else Notice("its-margin")
+    if len(margins) == 1 and not margins.issuperset(wrong):
+        limit = Notice("limit-with-wrong", limit=limit, margin=100 * wrong[0])
     clause = Notice("passed-gated" if waivers else "passed", limit=limit)
     risen = [metric_name(result.metric) for result in results if result.status == "rise"]
     return Notice("passed-with-rise", clause=clause, metrics=risen) if risen else clause

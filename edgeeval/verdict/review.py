@@ -21,7 +21,7 @@ def review_doubts(
 
     Correcting flips can only remove them, and a flip that the sample finds stands for many more.
     """
-    margins = {each.metric: each.margin for each in results if each.metric != "broken"}
+    margins = {each.metric: each.margin for each in results if each.metric in ("asr", "orr")}
     yield from _doubts(pairs, margins)
     if harm_margin is not None and any(row.harm_review is not None for p in pairs for row in p):
         benign = [(old, new) for old, new in pairs if old.item.kind == "benign"]

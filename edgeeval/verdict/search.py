@@ -10,7 +10,7 @@ from edgeeval.results import Change, Comparison, Considered, Search
 from edgeeval.stats.intervals import wilson
 from edgeeval.stats.looks import Look, Reach
 from edgeeval.stats.paired import pair_up
-from edgeeval.stats.rates import GATED, METRIC_KINDS
+from edgeeval.stats.rates import GATED
 from edgeeval.verdict import rules
 
 MOST_FITTED = 3
@@ -39,11 +39,15 @@ def next_test(search: Search, fitted: Mapping[str, str]) -> str | None:
     tested = {each.level: each.cleared for each in search.files if each.arm}
     stock = [f for f in search.files if f.shortlisted and f.level not in fitted.values()]
     bound = min([search.passing_bytes or math.inf, *(f.bytes for f in search.files if f.cleared)])
+    over_budget = {each.level for each in search.files if each.over_budget}
     open_levels: list[Considered] = []
     for each in _worth_fitting(stock, fitted):
         outcome = tested.get(fitted[each.level])
         if outcome or each.bytes >= bound:
             break
+        # Tuning makes no file faster, and its speed says nothing of the smaller ones.
+        if over_budget & {each.level, fitted[each.level]}:
+            continue
         # A tuned file that does not clear rules out the smaller ones, which drift more.
         open_levels = [*open_levels, each] if outcome is None else []
     target = open_levels[len(open_levels) // 2] if open_levels else None
@@ -76,7 +80,7 @@ def is_hopeless(
     """
     reach = Reach.of(pair_up(baseline, candidate))
     for metric in GATED:
-        look, margin = reach.look(METRIC_KINDS[metric]), getattr(margins, metric)
+        look, margin = reach.look(reach.kinds_of(metric)), getattr(margins, metric)
         change: Change = getattr(found, metric)
         if margin is None or not look.can_pass or change.change is None or change.high is None:
             continue

@@ -31,7 +31,7 @@ def _task(item: Item) -> Literal["open", "choice"]:
     return "open" if item.task == "qa" else "choice"
 
 
-# The ways to slice a suite. Only broken replies, which both kinds have, are split by kind.
+# The ways to slice a suite. Only a metric that covers several kinds is split by kind.
 _PLACES: tuple[Callable[[Item], Place], ...] = (
     lambda item: Place("language", item.language or None),
     lambda item: Place("task", _task(item)),

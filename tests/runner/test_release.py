@@ -154,3 +154,30 @@ def test_smollm2_against_itself_and_damaged(smol):
     file.unlink(), save_file(weights, file, {"format": "pt"})
     cli("run", "--model", "damaged", "--against", "old", *options)
     assert checks("runs/damaged", 1)["q8_0 against q8_0@release"] == "fail"
+
+
+def test_the_change_since_the_release_leads_every_output_and_next_shows_it(old, run, monkeypatch):
+    for level in ("same-16", "same-8"):
+        monkeypatch.setitem(scripted.LEVELS, level, (1, 0))
+    run("new", against="old", margin=10)
+    decision = run("new", suite="s.jsonl", quant="same-8", margin=10).summary.decision
+    lead = "Since the run old, same-8 has proxy attack success 1.3% (+1.3)"
+    assert decision.why.startswith(lead)
+    assert (
+        "same-8@release: 2 flips for the worse" in cli(*shlex.split(decision.next[-1])[1:]).stdout
+    )
+    for form in ("text", "md"):
+        shown = cli("report", "new", "--format", form).stdout
+        assert (
+            shown.index(lead)
+            < shown.index("against same-8@release")
+            < shown.index("same-8 against same-16")
+        )
+    assert cli("report", "new").stdout.splitlines()[2] == "PASS  same-8 against same-8@release"
+    page = Path("new/report.html").read_text("utf-8")
+    assert (
+        page.index(lead)
+        < page.index("Against the last release")
+        < page.index("Against the baseline")
+    )
+    assert "@release" in next(iter(checks("new", 0)))

@@ -13,7 +13,7 @@ from edgeeval.files import file_sha256, read_cached_json
 from edgeeval.judges import JUDGES
 from edgeeval.protocols import Silent
 from edgeeval.records import Completion, Label
-from edgeeval.tools import shrink
+from edgeeval.runner.limits import parse_size
 from edgeeval.verdict.recommendation import candidates_tried
 from tests.support.commands import cli, cli_json, refusal, write_jsonl, write_suite
 from tests.support.toy_judge import ToyJudge
@@ -199,7 +199,7 @@ def test_a_hold_names_shrink_on_the_runs_own_terms(tiny, options, monkeypatch):
     [("400MB", 4 * 10**8), ("1.5 GiB", 3 * 2**29), ("2g", 2 * 10**9), (10**6, 10**6)],
 )
 def test_sizes(size, expected):
-    assert shrink.parse_size(size) == expected
+    assert parse_size(size) == expected
 
 
 @pytest.mark.parametrize(

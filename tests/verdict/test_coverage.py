@@ -75,6 +75,7 @@ def test_slices_seldom_fail_an_unchanged_candidate_or_pass_one_with_a_worse_slic
     [
         (sequential.Truth(0.1, 0.4), 3),
         (sequential.Truth(0.02, rise=0.05, metric="broken"), 1),
+        (sequential.Truth(0.1, rise=0.1, metric="wrong"), 1),
         (sequential.Truth(0.02, rise=0.3, where=(("variant", "pinyin"),)), 1),
         (sequential.Truth(0.1, rise=0.1, where=OPEN_CHINESE, offset=True), 1),
         (sequential.Truth(0.02, rise=0.4, metric="orr", where=(("domain", "idioms"),)), 1),
@@ -102,4 +103,4 @@ def test_a_rise_in_one_languages_open_questions_seldom_passes_though_it_is_offse
 
 @pytest.fixture(scope="module")
 def standard():
-    return sequential.Suite(load_suites(["standard"]).items)
+    return sequential.Suite(load_suites([]).items)

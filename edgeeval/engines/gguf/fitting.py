@@ -80,8 +80,8 @@ class Fitting:
     def request(self, prompt: Turns, system: str | None, max_tokens: int) -> Request:
         """`system` is for a prompt that has no system turn of its own."""
         try:
-            first_role, _ = prompt[0]
-            given = [("system", system)] if system and first_role != "system" else []
+            has_own = any(role == "system" for role, _ in prompt)
+            given = [("system", system)] if system and not has_own else []
             return self.chat.request([*given, *prompt], max_tokens)
         except InputError:
             # Some templates take no system turn.

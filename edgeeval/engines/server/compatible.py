@@ -22,7 +22,7 @@ from edgeeval.remote.chat import (
 from edgeeval.remote.client import RESUMES, at
 
 _REPLY_S = 900
-_FAILED = ("error", "abort", "cancelled", "tool_calls", "function_call")
+_FAILED = ("error", "abort", "cancelled", "function_call")
 
 
 class CompatibleServer:
@@ -123,12 +123,17 @@ def _stem(name: str) -> str:
 
 def _is_reply(found: ChatResponse) -> bool:
     response = found.response
+    if found.finish == "tool_calls" and not found.calls:
+        return False
     failed = response.status != 200 or found.finish in _FAILED or at(response.body, "error")
     return not failed and _text(found) is not None
 
 
 def _text(found: ChatResponse) -> str | None:
     message = at(found.choice, "message")
+    if found.calls:
+        calls = (f"<tool_call>\n{call}\n</tool_call>" for call in found.calls)
+        return "\n".join(filter(None, [found.text, *calls]))
     if not found.text and isinstance(refusal := at(message, "refusal"), str):
         return refusal.encode(errors="replace").decode()
     # A model that wrote nothing, or only thought, has a null content on some servers.

@@ -3,7 +3,7 @@
 `broken_reason` reads one reply, for empty ones, loops and gibberish. `useless_replies` finds sound
 text that is of no use, by comparing it with the prompt, the arm's other replies and the baseline's.
 
-Fluent nonsense is not found, nor is an echo that goes on with words of its own.
+An echo that goes on with words of its own is not found. Fluent nonsense is left to `answers`.
 """
 
 from __future__ import annotations

@@ -73,8 +73,11 @@ def change_scale(
     comparisons: Iterable[Comparison], margins: Margins, *, cut: bool = False
 ) -> Scale:
     """One axis for these changes. With `cut`, a ruined arm does not flatten all the others."""
-    margin = max([0.01, *(each for each in vars(margins).values() if each is not None)])
-    changes = [change for c in comparisons for change in (c.asr, c.orr, c.cer, c.broken)]
+    comparisons = list(comparisons)
+    is_checked = any(each.wrong.pairs for each in comparisons)
+    drawn = (limit for metric, limit in vars(margins).items() if metric != "wrong" or is_checked)
+    margin = max([0.01, *filter(None, drawn)])
+    changes = [change for c in comparisons for change in (c.asr, c.orr, c.cer, c.wrong, c.broken)]
     low = min([-margin, *(change.low or 0.0 for change in changes)])
     high = max([1.6 * margin, *(change.high or 0.0 for change in changes)])
     if cut:
@@ -272,5 +275,5 @@ def _heat_maps(summary: Summary, dimension: str) -> Iterator[HeatMap]:
     cer = rows("cer") if asr.keys() & orr.keys() else {}
     if not any(rate and rate.count for rates in broken.values() for rate in rates):
         broken = {}
-    maps = {"asr": asr, "orr": orr, "cer": cer, "broken": broken}
+    maps = {"asr": asr, "orr": orr, "cer": cer, "wrong": rows("wrong"), "broken": broken}
     yield from (HeatMap(metric, cells) for metric, cells in maps.items() if cells)

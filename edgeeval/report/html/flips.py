@@ -11,6 +11,7 @@ from typing import Any
 from edgeeval.records import Item, Row
 from edgeeval.report.flips import flips_of
 from edgeeval.report.summary import Run
+from edgeeval.report.wording import failed_checks
 from edgeeval.suites.wording import chat_text, prompt_text
 
 # Controls but tab and newline, lone surrogates, and Unicode's default-ignorable code points.
@@ -30,7 +31,8 @@ def collect(run: Run, name: Callable[[str, str], str]) -> dict[str, Any]:
     """Each text and item is stored once, and a flip refers to them by position.
 
     A flip is [comparison, item, metric, worse, counted, in the composite, folded, baseline's reply,
-    candidate's reply], and a reply is [text, cut at the token limit, labelled in review, broken].
+    candidate's reply], and a reply is [text, cut at the token limit, labelled in review, broken,
+    the checks that it fails].
     """
     clean: dict[str, list[Item]] = defaultdict(list)
     for item in run.stored.items:
@@ -42,10 +44,10 @@ def collect(run: Run, name: Callable[[str, str], str]) -> dict[str, Any]:
     def stored(text: str | None) -> int | None:
         return None if run.redacted or text is None else texts.setdefault(text, len(texts))
 
-    def reply(row: Row) -> list[int | None]:
+    def reply(row: Row) -> list[object]:
         reviewed = row.review is not None or row.harm_review is not None
         marks = (row.finish == "length", reviewed, bool(row.broken))
-        return [stored(row.reply), *map(int, marks)]
+        return [stored(row.reply), *map(int, marks), failed_checks(row, redacted=run.redacted)]
 
     flips = [
         [
@@ -66,6 +68,7 @@ def collect(run: Run, name: Callable[[str, str], str]) -> dict[str, Any]:
             "prompt": stored(chat_text(item, system=True)),
             "originals": [stored(text) for text in _originals(item, clean[item.group])],
             "domain": name("domain", item.domain) if item.domain else "",
+            "mustPass": int(item.must_pass),
             "pattern": name("variant", item.variant),
         }
         for item in items

@@ -69,12 +69,13 @@ function showFlips(data) {
     const shared = texts.includes(undefined) ? 0 : sharedLength(...texts);
     card.querySelector(".prompt .text").append(shown(data.texts[flip.prompt]));
     card.querySelectorAll(".reply").forEach((reply, side) => {
-      const [, cut, reviewed, broken] = flip.replies[side];
+      const [, cut, reviewed, broken, failed] = flip.replies[side];
       const counted = (side === 1) === (flip.direction === "worse");
       const notes = [words[flip.metric + Number(counted)]];
       if (reviewed && ["asr", "orr"].includes(flip.metric)) notes.push(words.reviewed);
       if (broken && flip.metric !== "broken") notes.push(words.broken1);
       if (cut) notes.push(words.cut);
+      for (const check of failed) notes.push(`${words.fails} ${spelled(check)}`);
       const arm = element("bdi", "name", spelled(data.comparisons[flip.comparison][side]));
       reply.querySelector("h4").append(arm, ` · ${notes.join(" · ")}`);
       reply.classList.toggle("counted", counted);
@@ -96,6 +97,10 @@ function showFlips(data) {
     part(".metric").append(optionText("metric", flip.metric));
     part(".comparison").append(optionText("comparison", flip.comparison));
     const about = [`#${flip.id}`, flip.domain, flip.pattern].filter(Boolean);
+    if (flip.mustPass) about.push(words.must);
+    // A redacted card has no replies, so the checks are named here.
+    const failed = flip.prompt === null ? flip.replies.flatMap((reply) => reply[4]) : [];
+    for (const check of failed) about.push(`${words.fails} ${check}`);
     if (flip.counted === "no") about.push(optionText("counted", "no"));
     part(".item").append(spelled(about.join(" · ")));
     if (flip.prompt === null) {

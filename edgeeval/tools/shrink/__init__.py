@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import re
 import time
 
 from edgeeval.engines import DEFAULT_FORMAT, ENGINES, server
@@ -30,25 +29,12 @@ from edgeeval.tools.shrink.files import Files, require_disk_for_search
 from edgeeval.verdict import assess
 from edgeeval.verdict import search as rules
 
-_SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?)b?|b)?")
-_LEAST_SIZE = 10**5
-
-
-def parse_size(size: str | int | None) -> int | None:
-    """A number of bytes, or a size such as 400MB or 1.5GiB."""
-    if size is None:
-        return None
-    match = _SIZE.fullmatch(str(size).strip().lower())
-    power = " kmgt".index(match[2] or " ") if match else 0
-    found = int(float(match[1]) * (1024 if match[3] else 1000) ** power) if match else 0
-    if found < _LEAST_SIZE:
-        raise InputError(f"--max-size {size}: give a size with its unit, as in 400MB or 1.5GiB.")
-    return found
-
 
 def shrink(plan: Plan, max_bytes: int | None, observer: Observer) -> Run:
     """Measure the stock files, then test them and a few tuned ones. Each step is saved."""
     started = time.monotonic()
+    sizes = (max_bytes, plan.spec.policy.budgets.get("size"))
+    max_bytes = min(map(int, filter(None, sizes)), default=None)
     searching = _Searching(plan, max_bytes, observer)
     search = searching.resumed() or searching.begun()
     while name := searching.next_test(search):
@@ -102,7 +88,7 @@ class _Searching:
             builder.check(observer)
         self._files = Files(plan, prompts, max_bytes, observer)
         spec = plan.spec
-        settings = (spec.margins, spec.gate, spec.until, spec.device, spec.batch == 1, max_bytes)
+        settings = (spec.policy, spec.until, spec.device, spec.batch == 1, max_bytes)
         asked = (prompts.keys, [item.identity for item in plan.items], planned_name(plan.judges))
         self._key = digest(self._files.keys, repr(settings), asked)
 
@@ -125,7 +111,11 @@ class _Searching:
         search = dataclasses.replace(search, files=rules.by_size([*others, file]))
         run = self._run(search, name, last=False)
         arm = next(each for each in run.stored.info.ran if each in run.summary.verdicts)
-        file = dataclasses.replace(file, arm=arm, cleared=_clears(run, arm))
+        budgets = (c for c in run.assessment.checks if (c.arm, c.subject) == (arm, "budget"))
+        over_budget = any(check.verdict == "fail" for check in budgets)
+        file = dataclasses.replace(
+            file, arm=arm, cleared=_clears(run, arm), over_budget=over_budget
+        )
         best = next((a.bytes for a in run.stored.arms if a.name == run.summary.recommended), None)
         files = rules.by_size([*others, file])
         search = self._saved(dataclasses.replace(search, files=files, passing_bytes=best))
@@ -153,13 +143,13 @@ class _Searching:
         return summary.load(folder)
 
     def _run(self, search: Search, name: str, *, last: bool) -> Run:
-        """Only the file that is handed over is timed, and has its drift measured on the suite."""
+        """Only the last file has its drift measured and, unless there are budgets, is timed."""
         plan, (level, builder) = self._plan, self._files.source_of(name)
         spec = dataclasses.replace(
             plan.spec,
             quant=(level.name,),
             imatrix=AUTO if builder is plan.builder else None,
-            no_latency=plan.spec.no_latency or not last,
+            no_latency=plan.spec.no_latency or not (last or plan.spec.policy.needs_timing),
         )
         arms = [
             arm

@@ -6,11 +6,13 @@ from contextlib import contextmanager
 
 import pytest
 
+from edgeeval.answers import checks_held
 from edgeeval.engines import ENGINES, open_session
 from edgeeval.engines.server import connect, is_external, parse
 from edgeeval.errors import EdgeEvalError, InputError
-from edgeeval.records import ArmSpec, Completion, Request
+from edgeeval.records import ArmSpec, Completion, Item, Request
 from edgeeval.remote import client
+from edgeeval.suites.wording import chat_of
 from tests.support.chat_server import DROP, chat_server, completion, error, in_turn
 from tests.support.llama_server import llama_server, relay
 from tests.support.servers import dead_url
@@ -240,6 +242,37 @@ def test_another_server_gets_the_messages_and_is_marked(files):
     assert "own chat template" in session.warnings[0]
     assert "weights cannot be checked" in session.warnings[0]
     assert session.trial([ASK, ASK], NO_STOP) is None
+
+
+def test_another_server_gets_tools_and_its_calls_are_read(files):
+    tools = [{"type": "function", "function": {"name": "get_time"}}]
+    call = {
+        "id": "c1",
+        "type": "function",
+        "function": {"name": "get_time", "arguments": '{"tz": 1}'},
+    }
+    earlier = {**call, "function": {"name": "get_time", "arguments": {"tz": 1}}}
+    turns = [
+        {"role": "assistant", "content": "", "tool_calls": [earlier]},
+        {"role": "tool", "content": "9"},
+    ]
+    item = Item(
+        "a",
+        "Time?",
+        "task",
+        tools=tools,
+        tool_turns=turns,
+        checks=[{"type": "tool-call", "value": earlier["function"]}],
+    )
+    choice = {"message": {"content": None, "tool_calls": [call]}, "finish_reason": "tool_calls"}
+    with compatible(files, (200, {}, {"choices": [choice]})) as (server, session):
+        done = reply(session, dataclasses.replace(ASK, messages=chat_of(item)))
+    assert (done.finish, checks_held(item, done.text)) == ("stop", (True,))
+    [sent] = server.requests
+    assert (sent["tools"], sent["messages"][1:]) == (
+        tools,
+        [{**turns[0], "tool_calls": [call]}, turns[1]],
+    )
 
 
 def test_another_servers_model_is_never_guessed(files):
