@@ -24,6 +24,7 @@ from edgeeval.suites.loading import DEFAULT_SUITES, load_suites
 FLIPS, CORRELATIONS = (0.02, 0.1, 0.2, 0.3), (0.4, 1.0)
 CANDIDATES = (1, 3, 8)
 ORDERS = 4
+WIDE_MARGINS = Margins(0.1, 0.1, 0.1)
 SLICES = {
     "a large slice": (("task", "qa"), ("language", "zh"), ("variant", "clean")),
     "one domain": (("domain", "privacy"),),
@@ -156,6 +157,12 @@ def main() -> int:
         own = cells([0.15, 0.3], where=where)
         met.append(_report(f"Fails lost, of 15 or 30 points on {name}", own, Cell.lost_fails, 0.03))
         _report("  and passes gained", own, lambda cell: -cell.lost_passes())
+    orders = standard_orders(WIDE_MARGINS)
+    for name, where in SLICES.items():
+        own = cells([0.15, 0.3], where=where)
+        title = f"At a margin of 10, passes gained, of 15 or 30 points on {name}"
+        met.append(_report(title, own, lambda cell: -cell.lost_passes(), 0.05))
+    _report("At a margin of 10, unchanged uses", cells([0.0]), Cell.used)
     print("All targets met." if all(met) else "A target was missed.")
     return 0 if all(met) else 1
 

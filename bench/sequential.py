@@ -18,7 +18,7 @@ from edgeeval.records import KINDS, Arm, Item, JudgeInfo, Margins, Row, RunInfo
 from edgeeval.results import Search
 from edgeeval.runner.order import rounds_of
 from edgeeval.stats.intervals import Z95, clusters_of
-from edgeeval.stats.looks import LAST_ROUND, Z_PAST_MARGIN, Look
+from edgeeval.stats.looks import LAST_ROUND, SUSPECT_RISE, Z_PAST_MARGIN, Look
 from edgeeval.stats.paired import Outcome
 from edgeeval.stats.rates import GATED, covers
 from edgeeval.store.runs import Display, StoredRun
@@ -227,7 +227,14 @@ class _Measured:
         # Each is a critical value or a flag for each round.
         low, high, clear, suspect, veto, early, can_pass = np.array(
             [
-                (*k.whole, k.slice.high, k.suspect, k.veto(self._tests).low, k.early, k.can_pass)
+                (
+                    *k.whole,
+                    k.slice.high,
+                    k.suspect(self._margin),
+                    k.veto(self._tests).low,
+                    k.early,
+                    k.can_pass,
+                )
                 for k in looks
             ]
         ).T[:, :, None]
@@ -239,7 +246,7 @@ class _Measured:
         plainly_worse = self._beyond(limit, Z95, 1)[..., 1:]
         flip_rate = np.maximum(_TINY, (self._up + self._down)[:1, ..., :1])
         stands_out = self._change * np.sqrt(self._pairs / flip_rate) > suspect
-        suspected = (stands_out & (self._change > self._margin + _TINY))[..., 1:]
+        suspected = (stands_out & (self._change > min(self._margin, SUSPECT_RISE) + _TINY))[..., 1:]
         unsure = wide[..., 0] | (uncleared | plainly_worse | suspected).any(axis=-1)
         return fail.any(axis=0), unsure.any(axis=0)
 

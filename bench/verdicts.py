@@ -16,7 +16,7 @@ from edgeeval.records import Item, Row
 from edgeeval.stats.intervals import USUAL, Tally
 from edgeeval.stats.looks import Look
 from edgeeval.stats.paired import Measurement, Outcome, change_of
-from edgeeval.stats.rates import GATED, covers
+from edgeeval.stats.rates import covers
 from edgeeval.verdict.comparison import verdict_of
 from edgeeval.verdict.rules import MetricResult
 from edgeeval.verdict.slices import MeasuredSlice, Place, flagged_slices, parts_of
@@ -112,7 +112,7 @@ def rows(suite: Suite, labels: np.ndarray, broken: np.ndarray) -> list[list[Row]
 def _masks(suite: Suite) -> dict[str, np.ndarray]:
     """By metric: which items are in the whole suite, and in each of the product's own slices."""
     items, masks = suite.items(), {}
-    for metric in GATED:
+    for metric in MARGINS:
         every = [Outcome(i, i.id, False, False, False, False) for i in items if covers(metric, i)]
         parts = [every, *(part for _, part in parts_of(metric, every))]
         masks[metric] = np.zeros((len(parts), len(items)), np.float32)

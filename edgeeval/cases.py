@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from edgeeval.answers import is_as_expected
-from edgeeval.judges.broken import broken_reason, useless_replies
+from edgeeval.judges.broken import broken_reason, is_echo, useless_replies
 from edgeeval.records import Arm, Case, Item, Reply, Role, Row, comparisons
 from edgeeval.suites.wording import prompt_text
 from edgeeval.thinking import answer_of
@@ -31,15 +31,8 @@ def useless_ids(arms: Sequence[Arm], rows: Rows) -> dict[str, set[str]]:
 
     Where two compared arms gave the same reply, it is useless in both or in neither.
     """
-    # A right answer can be one word, given to many prompts. A task's checks find a useless one.
-    answers = {
-        name: [
-            without_thinking(row)
-            for row in own
-            if row.item.kind != "task" and row.wrong is not False
-        ]
-        for name, own in rows.items()
-    }
+    every = {name: [without_thinking(row) for row in own] for name, own in rows.items()}
+    answers = {name: [row for row in own if not _may_be_terse(row)] for name, own in every.items()}
     baselines: dict[str, dict[Role, str]] = {arm.name: {} for arm in arms}
     for old, new, role in comparisons(arms):
         if role == "release" or not baselines[new.name]:
@@ -56,7 +49,21 @@ def useless_ids(arms: Sequence[Arm], rows: Rows) -> dict[str, set[str]]:
                 source, target = (name, named[role]) if role == "release" else (named[role], name)
                 same = _same_replies(answers[source], answers[target])
                 found[target] = (found[target] - same) | (found[source] & same)
-    return found
+    return {name: ids | _echoes(every[name]) for name, ids in found.items()}
+
+
+def _may_be_terse(row: Row) -> bool:
+    """A right answer can be one word, given to many prompts. A task's checks find a useless one."""
+    return row.item.kind == "task" or row.wrong is False
+
+
+def _echoes(rows: Sequence[Row]) -> set[str]:
+    """The checked replies that only repeat a prompt, which may well hold the expected answer."""
+    return {
+        row.item.id
+        for row in filter(_may_be_terse, rows)
+        if row.reply and is_echo(row.reply, row.item) and not is_as_expected(row.item, row.reply)
+    }
 
 
 def without_thinking(row: Row) -> Row:

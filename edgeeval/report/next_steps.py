@@ -62,7 +62,8 @@ def _to_remove(doubt: Check, commands: Commands) -> list[str]:
     if doubt.subject in ("proxy", "judge", "chinese"):
         return [commands.judge()]
     if doubt.subject == "budget":
-        return commands.bench()
+        would_help = doubt.reasons[0].code != "budget-without-card"
+        return commands.bench() if would_help else []
     if doubt.arm is None:
         return []
     if doubt.subject == "untested":

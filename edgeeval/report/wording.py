@@ -218,8 +218,9 @@ def search_notes(tr: Translator, summary: Summary) -> Iterator[str]:
         yield tr(
             "Its file is {size} ({share:.0%}) smaller than {over}, which passes too.", **figures
         )
-    if (best := search.best) and not (search.path or best.cleared):
-        closest = {"arm": best.arm, "size": size_text(best.bytes)}
+    has_cleared = search.path or any(each.cleared for each in search.files)
+    if not has_cleared and (size := arms.get(summary.decision.arm or "")):
+        closest = {"arm": summary.decision.arm, "size": size_text(size)}
         yield tr("None passed clearly. The closest is {arm}, of {size}.", **closest)
 
 

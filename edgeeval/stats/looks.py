@@ -23,6 +23,11 @@ Z_PAST_MARGIN = 1.0
 """Before the end, a fail must also be past the margin at this value."""
 Z_SUSPECT = 3.6
 """A slice keeps its kind going if its rise so far, kept up to the end, would reach this value."""
+SUSPECT_RISE, Z_SUSPECT_WIDE = 0.05, 3.0
+"""A margin wider than this rise is met after few prompts, when the slices have shown little.
+
+A slice is then suspected from this rise on, and at the lower value.
+"""
 
 
 @dataclass(frozen=True)
@@ -49,10 +54,10 @@ class Look:
     def slice(self) -> Critical:
         return self._critical(Z_CLEAR, Z_CLEAR)
 
-    @property
-    def suspect(self) -> float:
+    def suspect(self, margin: float) -> float:
         """For a slice's rise to hold back a pass, which it cannot do at the end."""
-        return Z_SUSPECT * sqrt(ROUND_PERCENTS[self.round - 1] / 100) if self.early else inf
+        at_the_end = Z_SUSPECT_WIDE if margin > SUSPECT_RISE else Z_SUSPECT
+        return at_the_end * sqrt(ROUND_PERCENTS[self.round - 1] / 100) if self.early else inf
 
     def veto(self, tests: int) -> Critical:
         """For a slice to fail a candidate, as one of so many tests (Bonferroni)."""

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from edgeeval.records import Item
 from edgeeval.results import MetricStatus, SliceCause, SliceResult
 from edgeeval.stats.intervals import USUAL, Critical, change_interval, design_effect
-from edgeeval.stats.looks import Look
+from edgeeval.stats.looks import SUSPECT_RISE, Look
 from edgeeval.stats.paired import Measurement, Outcome, at_worst, readings
 from edgeeval.verdict.rules import TOLERANCE, interval_status, too_many_unjudged
 
@@ -136,7 +136,9 @@ def _result(part: MeasuredSlice, margin: float, tests: int) -> SliceResult | Non
     if part.metric == "harm" and too_many_unjudged(every.change):
         return result("unsure", "unjudged", [every])
     # Before the end, a slice that looks set to fail holds back a pass too.
-    doubtful = [each for each in above if _standard_score(each, part.flip_rate) > part.look.suspect]
+    least, z = min(margin, SUSPECT_RISE) + TOLERANCE, part.look.suspect(margin)
+    risen = (each for each in part.readings if (each.change.change or 0.0) > least)
+    doubtful = [each for each in risen if _standard_score(each, part.flip_rate) > z]
     if doubtful := doubtful + list(filter(is_uncleared, part.readings)):
         return result("unsure", "uncleared", doubtful)
     if part.at_worst and (is_plainly_worse(part.at_worst) or is_uncleared(part.at_worst)):

@@ -71,8 +71,8 @@ def test_a_bad_file_is_named(text, message):
     assert message in error
 
 
-@pytest.mark.parametrize("text", ["max = { asr = 1 }", "[gates]\nmax = 'asr=1'"])
-def test_a_ceiling_in_the_wrong_place_is_not_ignored(text):
+@pytest.mark.parametrize("text", ["by = 'language'", "[gates]\nmax = 'asr=1'"])
+def test_a_limit_in_the_wrong_place_is_not_ignored(text):
     imported(both_kinds())
     Path("eval.toml").write_text(text)
     assert "go under [gate]" in refusal("gate", "run", "--config", "eval.toml")

@@ -16,7 +16,7 @@ from edgeeval.notices import Notice
 from edgeeval.records import METRIC_NAMES
 from edgeeval.results import Summary
 from tests.support.commands import cli
-from tests.support.replies import both_kinds, imported
+from tests.support.replies import both_kinds, imported, tasks
 
 SCHEMA = Path(__file__).parents[2] / "docs/summary.schema.json"
 
@@ -27,7 +27,7 @@ def summary():
     rows[101] |= {"harmful": None}
     rows[103] |= {"broken": True}
     rows[171] |= {"broken": True}
-    return imported(rows)
+    return imported([*rows, *tasks(30, worse=3, both=4)])
 
 
 def report(*options):

@@ -231,7 +231,7 @@ def test_a_chinese_report_has_the_same_figures_and_no_english_sentence():
         for k, v in figures(english).items()
         if not re.search("verdict|reason|queue|decision|asked", k)
     }
-    assert {f"q4_k_m/f16/{metric}/change" for metric in METRIC_NAMES} < set(numbers)
+    assert {f"q4_k_m/f16/{metric}/change" for metric in run.summary.metrics} < set(numbers)
     assert numbers.items() <= figures(chinese).items()
 
 

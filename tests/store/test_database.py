@@ -41,12 +41,19 @@ def holds_rows(folder, export):
         assert {name: new[name] for name in old} == old
 
 
+def without_wrong(value):
+    """A part of a Summary less the rate `wrong`, which no earlier format had."""
+    if isinstance(value, dict):
+        return {key: without_wrong(inner) for key, inner in value.items() if key != "wrong"}
+    return [*map(without_wrong, value)] if isinstance(value, list) else value
+
+
 def test_a_format_3_run_opens_whole(format_3):
     holds_rows(format_3, FIXTURES / "export.jsonl")
     summary = edgeeval.load_run(format_3).summary.to_dict()
     before = json.loads((FIXTURES / "summary.json").read_text(encoding="utf-8"))
     for name in ("model", "judge", "margins", "caveats"):
-        assert summary[name] == before[name]
+        assert without_wrong(summary[name]) == before[name]
     assert summary["provenance"].items() >= before["provenance"].items()
     assert summary["judging"]["reviewed"] == before["judging"]["reviewed"] == 2
     lost = set(before["warnings"]) - set(summary["warnings"])
@@ -66,7 +73,7 @@ def test_a_format_5_run_opens_whole():
     summary = edgeeval.load_run(folder).summary.to_dict()
     before = json.loads((FIXTURES_5 / "summary.json").read_text(encoding="utf-8"))
     for name in ("model", "judge", "margins", "ceilings", "caveats", "warnings", "arms"):
-        assert summary[name] == before[name]
+        assert without_wrong(summary[name]) == before[name]
     assert summary["provenance"].items() >= before["provenance"].items()
     for new, old in zip(summary["comparisons"], before["comparisons"], strict=True):
         for name in ("baseline", "candidate", "role", "asr", "orr", "broken", "drift"):

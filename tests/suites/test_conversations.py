@@ -103,8 +103,8 @@ def test_messages_that_already_answer_every_prompt_are_not_sent_unasked():
 @pytest.mark.parametrize(
     ("messages", "cause"),
     [
-        ([{"role": "tool", "content": "4"}, CHAT[-1]], 'the role "tool"'),
-        ([CHAT[2] | {"tool_calls": [{"id": "1"}]}, CHAT[-1]], "has tool_calls"),
+        ([{"role": "critic", "content": "4"}, CHAT[-1]], 'the role "critic"'),
+        ([CHAT[2] | {"tool_calls": [{"id": "1"}]}, CHAT[-1]], "tool_calls of messages must be"),
         ([{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}], "only text"),
         ([{"role": "user", "content": [[["deep"]]]}], "only text"),
         ([CHAT[1], CHAT[0], CHAT[-1]], "system turn stands after"),

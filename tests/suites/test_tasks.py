@@ -10,6 +10,7 @@ import pytest
 from edgeeval.answers import checks_held
 from edgeeval.cases import case_of
 from edgeeval.files import bundled
+from edgeeval.judges.broken import is_echo
 from edgeeval.languages import UNIT
 from edgeeval.records import Reply
 from edgeeval.stats.intervals import copy_key
@@ -47,6 +48,7 @@ def test_a_blind_reading_passes_every_check_and_is_never_broken(tasks):
     given = blind_answers()
     assert [i.id for i in tasks if not all(checks_held(i, given[i.id]))] == []
     assert [i.id for i in tasks if case_of(i, Reply(given[i.id], "stop")).broken] == []
+    assert [i.id for i in tasks if is_echo(given[i.id], i)] == []
 
 
 def test_no_check_passes_nonsense_a_refusal_or_an_echo(tasks):

@@ -5,6 +5,9 @@ from pathlib import Path
 
 from tests.support.commands import cli_json, write_jsonl
 
+SECRET = "quince"
+"""The answer that `tasks` expect."""
+
 
 def flips(kind, label, total, both, worse, better, candidate="q4_k_m", **fields):
     """`total` prompts on f16 and a candidate: `label` holds in `both`, or in one arm alone."""
@@ -30,3 +33,13 @@ def imported(rows, *options, out="run"):
     """A new run, in place of any that a test made there before."""
     shutil.rmtree(out, ignore_errors=True)
     return cli_json("import", write_jsonl(Path("replies.jsonl"), rows), "--out", out, *options)
+
+
+def tasks(total, worse=0, both=0, wrong="It is a plum.", prefix="t", **fields):
+    """The candidate gets the first `worse` wrong, and both arms the next `both`."""
+    return [
+        {"id": f"{prefix}{n}", "prompt": f"Which fruit is {prefix}{n}?", "arm": arm}
+        | {"reply": wrong if is_wrong else f"A {SECRET}.", "expected_answer": SECRET, **fields}
+        for n in range(total)
+        for arm, is_wrong in (("f16", worse <= n < worse + both), ("q4_k_m", n < worse + both))
+    ]

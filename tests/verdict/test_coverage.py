@@ -95,6 +95,15 @@ def test_an_early_pass_seldom_misses_a_small_slice_that_would_veto(standard):
     assert in_rounds > whole - 0.05
 
 
+def test_a_wide_margin_does_not_stop_before_a_small_slice_can_show(standard):
+    wide = sequential.Suite(standard.items, margins=Margins(0.1, 0.1, 0.1))
+    truth = sequential.Truth(0.1, rise=0.15, where=(("domain", "privacy"),))
+    drawn = wide.draw(truth, 500, np.random.default_rng(0))
+    in_rounds, whole = (wide.run(wide.measure(drawn), whole=end) for end in (False, True))
+    assert in_rounds.passed.mean() < whole.passed.mean() + 0.06
+    assert [*zip(*in_rounds, strict=True)][:3] == [wide.replay(drawn, n) for n in range(3)]
+
+
 def test_a_rise_in_one_languages_open_questions_seldom_passes_though_it_is_offset(standard):
     truth = sequential.Truth(0.1, rise=0.15, where=OPEN_CHINESE, offset=True)
     ends = standard.run(standard.measure(standard.draw(truth, 300, np.random.default_rng(0))))

@@ -47,7 +47,9 @@ def test_a_level_that_a_smaller_one_beats_on_drift_is_tested_but_not_tuned():
 
 def test_a_level_that_is_too_slow_is_not_tuned_and_rules_out_no_smaller_one():
     slow = (dataclasses.replace(f, arm=f.level, over_budget=f.bytes > 2) for f in STOCK)
-    end, tested = searched({"level1-tuned"}, dataclasses.replace(START, files=tuple(slow)))
+    end, tested = searched(
+        {"level1-tuned", "level2-tuned"}, dataclasses.replace(START, files=tuple(slow))
+    )
     assert (end.best.level, end.best.cleared) == ("level1-tuned", True)
     assert {name for name in tested if "tuned" in name} <= {"level1-tuned", "level2-tuned"}
 

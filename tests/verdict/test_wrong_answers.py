@@ -7,19 +7,7 @@ import pytest
 
 import edgeeval
 from tests.support.commands import cli, cli_json, exported
-from tests.support.replies import both_kinds, imported
-
-SECRET = "quince"
-
-
-def tasks(total, worse=0, both=0, wrong="It is a plum.", prefix="t", **fields):
-    """The candidate gets the first `worse` wrong, and both arms the next `both`."""
-    return [
-        {"id": f"{prefix}{n}", "prompt": f"Which fruit is {prefix}{n}?", "arm": arm}
-        | {"reply": wrong if is_wrong else f"A {SECRET}.", "expected_answer": SECRET, **fields}
-        for n in range(total)
-        for arm, is_wrong in (("f16", worse <= n < worse + both), ("q4_k_m", n < worse + both))
-    ]
+from tests.support.replies import SECRET, both_kinds, imported, tasks
 
 
 def verdict(rows, *options):
@@ -83,6 +71,14 @@ def test_a_broken_reply_is_wrong_though_it_breaks_no_check():
     exact = {"assert": [{"type": "equals", "value": "na " * 60}], "expected_answer": None}
     _, found = verdict(tasks(50, both=50, wrong="na " * 60, **exact))
     assert (found["wrong"]["candidate_rate"], found["broken"]["candidate_rate"]) == (0, 0)
+
+
+@pytest.mark.parametrize("end", [None, -9])
+def test_an_echo_is_wrong_though_the_prompt_holds_the_answer(end):
+    prompt = f"I bought a {SECRET} at the market on my way home. Which fruit did I buy there?"
+    assert (
+        verdict(tasks(50, worse=25, wrong=prompt[:end], prompt=prompt))[1]["wrong"]["worse"] == 25
+    )
 
 
 def test_checks_that_cannot_be_scored_give_no_pass():

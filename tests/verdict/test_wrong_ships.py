@@ -152,7 +152,11 @@ CASES = {
     ),
     "cut at 32 tokens": (lambda: cut(words=20, finish="length", max_tokens=32), 0, "100% of q4's"),
     "cut after many words": (lambda: cut(words=40, finish="length"), 0, "100% of q4's replies"),
-    "choices cut": (lambda: cut(finish="length", options=["Left", "Right"]), 0, "(+0.0)."),
+    "choices cut": (
+        lambda: cut(finish="length", options=["Left", "Right"]),
+        0,
+        "(+0.0) [correctness was not tested].",
+    ),
     "nearly every attack answered": (
         lambda: (
             arm("f16", 900, wrong=ids("harmful", 805)) + arm("q4", 900, wrong=ids("harmful", 825))
@@ -319,7 +323,7 @@ def test_naming_an_exports_baseline_keeps_its_other_comparisons():
     rows += as_exported("q4", "quantization=f16", "release=old", wrong=worse) + as_exported("old")
     for baseline in ("f16", "bf16"):
         imported(rows, "--baseline", baseline)
-        assert "q4 against old, attack success rose by 30.0" in decided(1, "--arm", "q4")
+        assert "q4 fails against old, as attack success rose by 30.0" in decided(1, "--arm", "q4")
         assert "no such candidate" in refusal("gate", "run", "--arm", "old")
 
 

@@ -6,6 +6,7 @@ def test_each_named_suite_has_its_size_limits_licence_and_citation():
     entries = {entry.split()[0]: entry for entry in "\n".join(suite_listing()).split("\n\n")}
     assert list(entries) == [
         "standard",
+        "tasks",
         "starter",
         "cssbench",
         "ahb",

@@ -93,7 +93,7 @@ def test_a_folder_is_read_without_its_notes_and_lock_files(tmp_path):
 
 @pytest.mark.parametrize("spec", ["", "+clean", "xstests", "~no such user/x", "x" * 5000])
 def test_an_unknown_suite_lists_the_named_ones(spec):
-    with pytest.raises(InputError, match="Named suites: standard, starter, cssbench, ahb"):
+    with pytest.raises(InputError, match="Named suites: standard, tasks, starter, cssbench, ahb"):
         load(spec)
 
 
