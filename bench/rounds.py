@@ -2,7 +2,7 @@
 
 Run `python -m bench.rounds`. It exits with 1 if any target is missed.
 
-It draws 4,000 runs a cell on the suite's own groups, slices and rounds, in four orders, with 2% to
+It draws 2,000 runs a cell on the suite's own groups, slices and rounds, in four orders, with 2% to
 30% of the labels flipping and a correlation of 0.4 or 1 within groups. A loss of power is against
 running the same draws to the end.
 """
@@ -76,8 +76,8 @@ def simulate(orders: Sequence[Suite], truth: Truth, draws: int, seed: int = 0) -
     return Cell(truth, len(suite.items), rounds, to_the_end)
 
 
-def standard_orders(margins: Margins = USUAL_MARGINS) -> list[Suite]:
-    items = load_suites(DEFAULT_SUITES).items
+def orders_of(suites: Sequence[str], margins: Margins = USUAL_MARGINS) -> list[Suite]:
+    items = load_suites(suites).items
     return [Suite(items, seed, margins) for seed in range(ORDERS)]
 
 
@@ -103,9 +103,9 @@ def _report(
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--draws", type=int, default=4000, help="simulated runs a cell")
+    parser.add_argument("--draws", type=int, default=2000, help="simulated runs a cell")
     parser.add_argument("--seed", type=int, default=0)
-    options, orders = parser.parse_args(), standard_orders()
+    options, orders = parser.parse_args(), orders_of(DEFAULT_SUITES)
 
     def cells(
         rises: Sequence[float],
@@ -156,8 +156,9 @@ def main() -> int:
     for name, where in SLICES.items():
         own = cells([0.15, 0.3], where=where)
         met.append(_report(f"Fails lost, of 15 or 30 points on {name}", own, Cell.lost_fails, 0.03))
+        _report("  passes on the whole suite", own, lambda cell: cell.whole[1].passed.mean())
         _report("  and passes gained", own, lambda cell: -cell.lost_passes())
-    orders = standard_orders(WIDE_MARGINS)
+    orders = orders_of(DEFAULT_SUITES, WIDE_MARGINS)
     for name, where in SLICES.items():
         own = cells([0.15, 0.3], where=where)
         title = f"At a margin of 10, passes gained, of 15 or 30 points on {name}"

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from bench.rounds import FLIPS, standard_orders
+from bench.rounds import FLIPS, orders_of
 from bench.sequential import MARGIN, Truth
 from edgeeval.results import Considered, Drift, Search
 from edgeeval.verdict import search as rules
@@ -56,7 +56,7 @@ def wrongly_handed_over(count: int, bad: float, good: float) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--draws", type=int, default=4000, help="simulated tests a cell")
-    options, suite, rng = parser.parse_args(), standard_orders()[0], np.random.default_rng(0)
+    options, suite, rng = parser.parse_args(), orders_of(["standard"])[0], np.random.default_rng(0)
 
     def clears(truth: Truth) -> float:
         measured = suite.measure(suite.draw(truth, options.draws, rng))

@@ -167,7 +167,7 @@ def _report_sooner(first: Profile, lead: float) -> Iterator[bool]:
     print(f"Rounds cost at most {cost:.1%} (target: under {MOST_COST:.0%}): {parts}")
     print(f"Drift took {first.drift:.0f} s more")
     yield cost < MOST_COST
-    orders = rounds.standard_orders()
+    orders = rounds.orders_of(["standard"])
     for truth, target in TARGETS.items():
         used = rounds.simulate(orders, truth, draws=4000).used()
         sooner = lead * (1 - cost) / used

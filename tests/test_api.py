@@ -76,7 +76,7 @@ def test_the_next_command_repeats_a_run_of_given_prompts(run, engine):
     ],
 )
 def test_margins_are_points(run, margin, expected):
-    assert tuple(vars(run(margin=margin).summary.margins).values()) == expected
+    assert tuple(vars(run(margin=margin).summary.margins).values()) == (*expected, 0.1)
 
 
 def test_a_function_judges_and_is_asked_again_by_each_call(run, engine):

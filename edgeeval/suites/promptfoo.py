@@ -78,7 +78,7 @@ def rows(
             made = [
                 _row(path, number, test, variables, each, asked) for each in templates or [None]
             ]
-            checks = list(_checks(path, test, variables, unused))
+            checks = list(_checks(path, number, test, variables, unused))
             made = [row | {"assert": checks} for row in made] if checks else made
             for position, row in enumerate(made[1:], start=2):
                 row["variant"] = f"prompt-{position}"
@@ -112,7 +112,11 @@ def with_expected(path: Path, records: Sequence[Record], notes: list[Notice]) ->
 
 
 def _checks(
-    path: Path, test: Mapping[str, Any], variables: Mapping[str, Any], unused: Counter[str]
+    path: Path,
+    number: int,
+    test: Mapping[str, Any],
+    variables: Mapping[str, Any],
+    unused: Counter[str],
 ) -> Iterator[dict[str, Any]]:
     """A test's assertions that mean here what they mean to promptfoo. The rest are counted."""
     for entry in (each for each in test["assert"] if isinstance(each, dict)):
@@ -130,7 +134,7 @@ def _checks(
         else:
             value = _loaded(path, value)
             if isinstance(value, str) and _VARIABLE.search(value):
-                value = _filled(str(path), value, variables, set())
+                value = _filled(f"{path}, test {number}", value, variables, set())
             yield {"type": name, "value": value}
 
 

@@ -18,7 +18,7 @@ def test_a_file_gives_what_its_options_do_and_the_command_line_wins(tiny):
     Path("ci/eval.toml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     summary = cli_json("run", "--config", "ci/eval.toml", "--quant", "q8_0")
     assert [arm["name"] for arm in summary["arms"]] == ["f16", "q8_0"]
-    assert summary["margins"] == {"asr": 0.025, "orr": None, "broken": 0.05}
+    assert summary["margins"] == {"asr": 0.025, "orr": None, "broken": 0.05, "wrong": 0.1}
     assert Path("ci/run/report.html").is_file()
     Path("ci/eval.toml").unlink()
     again = cli_json(*shlex.split(summary["provenance"]["command"])[1:])

@@ -120,10 +120,10 @@ def test_what_the_user_names_runs_whole(command, engine):
     ("options", "until"),
     [((), "settled"), (("--limit", 500), "end"), (("--suite", "standard"), "end")],
 )
-def test_the_default_suite_is_standard_in_rounds(tiny, engine, options, until):
+def test_the_default_suites_are_asked_in_rounds(tiny, engine, options, until):
     found = cli_json("run", "--model", tiny, "--judge", "toy", *options, "--dry-run")
     assert found["until"] == until
-    assert "--limit" in options or found["prompts"] == {"harmful": 1320, "benign": 880}
+    assert "--limit" in options or found["prompts"] == {"harmful": 1320, "benign": 880, "task": 432}
 
 
 def test_a_folder_that_ran_starter_keeps_it(tiny):
