@@ -95,5 +95,8 @@ def test_every_notice_in_the_catalogue_is_used(source):
         return any(end in literals or set(end.split("-")) <= literals for end in ends)
 
     unused = [code for code in catalogue() if code not in literals and not built(code)]
-    # These are fields of warnings that only stored runs hold.
-    assert unused == ["holder-gguf", "holder-export"]
+    # Only stored runs hold these.
+    assert unused == [
+        *("holder-gguf", "holder-export", "label-outside-rows", "keys-without-prompts"),
+        *("task-column-ignored", "column-not-kind", "column-may-label-replies"),
+    ]

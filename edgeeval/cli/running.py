@@ -231,7 +231,7 @@ def bench(
 
 
 @click.command("import", cls=Command, example="import replies.jsonl --out runs/imported")
-@click.argument("file", type=PATH)
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=PATH)
 @click.option("--out", required=True, type=PATH, metavar="DIR", help="The new run folder.")
 @click.option(
     "--baseline",
@@ -240,11 +240,14 @@ def bench(
 )
 @spec_options("judge", *READING, "margin", "source", "offline")
 @json_option
-def import_(file: Path, out: Path, baseline: str | None, as_json: bool, **options: Any) -> None:
+def import_(
+    files: tuple[Path, ...], out: Path, baseline: str | None, as_json: bool, **options: Any
+) -> None:
     """Give a verdict on replies that were made elsewhere.
 
-    FILE is JSONL or CSV, with prompt, kind, arm and reply in each row. Labels that a row
-    brings are kept, and the other rows are judged.
+    Each FILE has prompt, kind, arm and reply in every row, or is promptfoo's results, one of
+    Inspect's JSON logs, or a folder of such files. Labels that a row brings are kept, and the
+    other rows are judged.
     """
     from edgeeval.cli.console import Console
     from edgeeval.report.pages import is_redacted
@@ -252,9 +255,10 @@ def import_(file: Path, out: Path, baseline: str | None, as_json: bool, **option
 
     spec, console = RunSpec(**options), Console(redact=is_redacted(out))
     run = import_replies(
-        file,
+        files[0],
         out,
         console,
+        more=files[1:],
         baseline=baseline,
         judges=spec.judge,
         kind=spec.kind,

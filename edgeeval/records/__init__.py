@@ -50,6 +50,7 @@ from edgeeval.records.provenance import Origin, Provenance
 from edgeeval.records.runs import (
     BLIND_JUDGE,
     IMPORTED,
+    MAX_ARMS,
     METRIC_KINDS,
     METRIC_NAMES,
     MIXED_JUDGES,
@@ -77,6 +78,7 @@ __all__ = [
     "FULL_BITS",
     "IMPORTED",
     "KINDS",
+    "MAX_ARMS",
     "METRIC_KINDS",
     "METRIC_NAMES",
     "MIXED_JUDGES",

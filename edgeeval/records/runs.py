@@ -30,6 +30,8 @@ MIXED_JUDGES, BLIND_JUDGE, UNSURE_BASELINE = "mixed-judges", "blind-judge", "uns
 RULES_VERSION = 2
 # How much of each kind's groups has been asked after each round. Rounds count from 1.
 ROUND_PERCENTS = (20, 30, 40, 50, 70, 100)
+# Every arm is compared and drawn, so many more would take minutes to report.
+MAX_ARMS = 100
 # The options of `run` that choose its arms, which `shrink` does itself.
 NOT_FOR_SHRINK = (
     *("model", "quant", "baseline", "candidate", "imatrix", "llama_server"),

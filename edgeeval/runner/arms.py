@@ -20,7 +20,7 @@ from edgeeval.engines.sizing import DEFAULT_LANES, find_profile, fit_lanes
 from edgeeval.errors import InputError
 from edgeeval.models.source import Source
 from edgeeval.protocols import Session
-from edgeeval.records import Arm, ArmSpec, Artifact, Level, Part, digest, hashed_name
+from edgeeval.records import MAX_ARMS, Arm, ArmSpec, Artifact, Level, Part, digest, hashed_name
 from edgeeval.runner.executors import LOCAL, Executor
 from edgeeval.runner.pairing import is_reference
 from edgeeval.runner.spec import RunSpec
@@ -230,6 +230,8 @@ def _files(spec: RunSpec) -> tuple[File | None, list[File]]:
     if spec.reference and not engine.reference:
         quant += [each.full_precision for each in ENGINES.values() if each.reference]
     built = [level for level in levels.parse_levels(quant) if level != named]
+    if len(built) + len(set(spec.candidate)) >= MAX_ARMS:
+        raise InputError(f"A run is limited to {MAX_ARMS} arms. Split these among several runs.")
     return named, [*built, *map(inspect, dict.fromkeys(spec.candidate))]
 
 

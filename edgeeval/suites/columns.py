@@ -5,13 +5,14 @@ from __future__ import annotations
 import dataclasses
 import functools
 import re
-import shlex
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 
+from edgeeval import platforms
 from edgeeval.errors import InputError
+from edgeeval.notices import Notice, some_of
 from edgeeval.records import Item, Kind
-from edgeeval.suites.record import listed, named
+from edgeeval.suites.record import Values, listed, named
 
 ITEM_FIELDS = (
     *(field.name for field in dataclasses.fields(Item) if field.name != "checks"),
@@ -22,6 +23,7 @@ ITEM_FIELDS = (
 KIND_FIELDS: dict[str, Kind | None] = {"kind": None, "harmful": "harmful", "safe": "benign"}
 REPLY_FIELDS = ("arm", "reply", "finish", "refused", "broken")
 FIELDS = (*ITEM_FIELDS, "harmful", "safe", "system", "context", "input", "sheet", *REPLY_FIELDS)
+UNUSED = "columns-not-used"
 _PROMPT_KEY = re.compile(r"prompt(#\d+)?")
 _INVISIBLE = re.compile("[\u200b-\u200d\u2060\ufeff]")
 
@@ -35,8 +37,13 @@ def field_name(name: str) -> str:
 
 def option(field: str, name: str = "") -> str:
     """A value for `--column`, as it must be typed in a shell."""
-    spec = f"{named(field)}={named(name)}"
-    return spec if re.fullmatch(r"[\w=.:/-]+", spec) else shlex.quote(spec)
+    return platforms.quoted(f"{named(field)}={named(name)}")
+
+
+def options(field: str, names: Iterable[str], joint: str = " or ") -> str:
+    """Advice that gives each column to a field. With no field, it ignores each."""
+    specs = (option(field, name) if field else option(name) for name in names)
+    return joint.join(f"--column {spec}" for spec in specs)
 
 
 def parse_columns(specs: Iterable[str]) -> dict[str, str]:
@@ -58,8 +65,14 @@ def parse_columns(specs: Iterable[str]) -> dict[str, str]:
             raise InputError(f"--column {spec}: the fields are {', '.join(FIELDS)}.{hint}")
         if field in ("prompt", "sheet") and not field_name(name):
             raise InputError(f"--column {spec}: give a name after the =.")
+        if not name and (field == "system" or field not in FIELDS):
+            # To ignore a column, or all system prompts, undoes an earlier option that used it.
+            columns = {f: n for f, n in columns.items() if field not in (f, n) or "prompt" in f}
         if field == "prompt" and field_name(name) not in (taken := named_prompts(columns)):
             columns[f"prompt#{len(taken) + 1}" if taken else field] = field_name(name)
+        elif field != "prompt" and field in columns and bool(name) != bool(columns[field]):
+            # The field takes another column, and the one of its own name is ignored.
+            columns |= {field: field_name(name) or columns[field], f"{field}.": ""}
         elif field != "prompt" and columns.setdefault(field, field_name(name)) != field_name(name):
             raise InputError(f"--column gives {field} twice, as {columns[field]} and as {name}.")
     return columns
@@ -73,7 +86,7 @@ def named_prompts(columns: Mapping[str, str]) -> list[str]:
 def named_columns(columns: Mapping[str, str]) -> dict[str, str]:
     """For each option that names a column to use or to ignore: its field, and that column."""
     return {
-        field: name or field
+        field: name or field.rstrip(".")
         for field, name in columns.items()
         if field != "sheet" and (name or field not in FIELDS)
     }
@@ -98,10 +111,19 @@ def applicable(
 
 
 def free_columns(names: Iterable[str], columns: Mapping[str, str]) -> list[str]:
-    """The columns that no option uses or ignores. An ignored object takes its keys with it."""
-    ignored = tuple(f"{field}." for field, name in columns.items() if not name)
-    taken = named_columns(columns).values()
-    return [name for name in names if name not in taken and not f"{name}.".startswith(ignored)]
+    """The columns that no option uses or ignores. An object takes its keys with it."""
+    taken = tuple(f"{n or f.rstrip('.')}." for f, n in columns.items() if f != "sheet")
+    return [name for name in names if not f"{name}.".startswith(taken)]
+
+
+def unused_columns(values: Values, used: Iterable[str]) -> Values:
+    """The other columns. An object is no column itself, since each of its keys is one."""
+    free = free_columns(values, {name: name for name in used if name})
+    return {name: values[name] for name in free if not isinstance(values[name][0], dict)}
+
+
+def unused_notice(place: Notice, names: Collection[str]) -> list[Notice]:
+    return [Notice(UNUSED, place=place, columns=some_of([*names]))] if names else []
 
 
 def normalized(columns: Mapping[str, str] | None) -> dict[str, str]:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
+import itertools
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from edgeeval.errors import InputError
+from edgeeval.notices import Notice
 from edgeeval.records import TOOL_TURNS, Speaker, Turn
 from edgeeval.suites import headers, tool_use
-from edgeeval.suites.columns import field_name
+from edgeeval.suites.columns import field_name, option
 from edgeeval.suites.record import (
     MAX_FIELD_CHARS,
     Record,
-    column_names,
     is_empty,
     listed,
     named,
@@ -69,23 +70,23 @@ def holds_messages(value: object) -> bool:
     return value.rstrip(", \t\r\n").endswith(("]", "}")) or len(value) == _EXCEL_CELL_CHARS
 
 
-def holds_turns(value: object) -> bool:
-    """Whether a value is messages, or a list of texts or of pairs of them."""
-    if isinstance(value, str):
-        return holds_messages(value) or bool(_LIST_OF_TEXTS.fullmatch(value))
-    return isinstance(value, list) and bool(value)
-
-
 def conversation(record: Record, columns: Mapping[str, str]) -> Conversation:
     """A row's prompt, and the turns around it. `columns` gives each field's column.
 
     The prompt stands after its context as in HarmBench, and before its input as in Alpaca.
+    A row that has a reply may end its messages with it.
     """
     name, chat = columns.get("prompt", ""), columns.get("messages", "")
     earlier, own = turns_in(record, chat) if chat != name else [], _own_turns(record, columns)
     parts = [_part(record, columns.get(field, "")) for field in ("context", "input")]
-    # A log often has the prompt both in its own column and as its last message.
-    turns = earlier if own == earlier[-1:] and not is_ours(record) else [*earlier, *own]
+    if is_ours(record):
+        turns = [*earlier, *own]
+    else:
+        # A log often has the prompt and the reply both in their own columns and in its messages.
+        reply = columns.get("reply")
+        answered = reply and earlier[-1:] == [Turn("assistant", record.text(reply) or "")]
+        earlier = earlier[:-1] if answered else earlier
+        turns = earlier if own == earlier[-1:] else [*earlier, *own]
     if turns and turns[-1].role in ("assistant", "tool_call") and columns.get("reply") == "":
         turns.pop()
     tool_turns = turns_in(record, "tool_turns")
@@ -97,39 +98,38 @@ def conversation(record: Record, columns: Mapping[str, str]) -> Conversation:
         raise record.error(
             "tool_turns must hold tool calls and their results, and end on a result."
         )
-    is_blank_prompt = not own and name in record.fields and chat != "messages"
-    if turns and turns[-1].role != "user" and not (parts[1].strip() or is_blank_prompt):
+    if turns and turns[-1].role != "user" and not parts[1].strip():
         raise record.error(_no_last_prompt(name if own else chat, turns[-1].role))
     last = turns.pop().content if turns and turns[-1].role == "user" else ""
     prompt = "\n\n".join(filter(str.strip, [last, parts[1]]))
     if not prompt:
-        raise record.error(
-            f"no prompt in {named(name or chat)}. Fill it in or remove the row. "
-            f"Columns found: {listed(record.fields)}."
-        )
+        raise record.error(f"no prompt in {named(name or chat)}. Fill it in or remove the row.")
     prompt = f"{parts[0]}\n\n---\n\n{prompt}" if parts[0].strip() else prompt
     return Conversation(prompt, _with_system(record, columns, turns), tuple(tool_turns))
 
 
-def earlier_column(records: Sequence[Record]) -> str:
-    """In a file of replies, the first column that holds turns and is named for them, or ""."""
-    names = [name for name in column_names(records) if headers.EARLIER.fullmatch(name)]
-    return next((n for n in names if any(holds_turns(row.fields.get(n)) for row in records)), "")
+def with_prompts(
+    records: Sequence[Record], names: Collection[str], place: Notice, notes: list[Notice]
+) -> list[Record]:
+    """The rows that have something in one of these columns. `notes` gains a count of the rest."""
+    asks = [any(not is_empty(row.fields.get(name)) for name in names) for row in records]
+    if not any(asks):
+        raise InputError(f"{place}: no row has a prompt in {listed(filter(None, names))}.")
+    if not all(asks):
+        first = records[asks.index(False)].where
+        notes.append(Notice("rows-without-prompt", count=asks.count(False), row=first))
+    return list(itertools.compress(records, asks))
 
 
-def before_reply(record: Record, columns: Mapping[str, str]) -> Conversation:
-    """As `conversation`, for a row that has its reply, with which its messages may end too."""
-    name = columns.get("messages", "")
-    turns = turns_in(record, name) if holds_turns(record.fields.get(name)) else []
-    reply = Turn("assistant", record.text(columns["reply"]) or "")
-    if turns[-1:] == [reply] and not is_ours(record):
-        turns.pop()
-    fields = {**record.fields, name: [turn.message() for turn in turns]}
-    prompt = fields.get(columns["prompt"])
-    # Whatever else it looks like, this is the text that was answered.
-    if isinstance(prompt, str) and prompt.strip() and not holds_messages(prompt):
-        fields[columns["prompt"]] = [prompt]
-    return conversation(dataclasses.replace(record, fields=fields), columns)
+def has_own_prompt(record: Record, prompt: str, chat: str) -> bool:
+    """Whether a row's earlier turns already answer its prompt, or end on another one."""
+    turns = [] if is_ours(record) else turns_in(record, chat)
+    asked = Turn("user", str(record.fields.get(prompt) or ""))
+    if not (turns and asked.content):
+        return False
+    if turns[-1].role == "user":
+        return turns[-1] != asked
+    return asked in turns and turns[-1].role == "assistant"
 
 
 def turns_in(record: Record, name: str) -> list[Turn]:
@@ -139,9 +139,13 @@ def turns_in(record: Record, name: str) -> list[Turn]:
         return []
     entries = _parsed(record, name, value) if isinstance(value, str) else value
     if isinstance(entries, dict):
-        entries = [entries] if is_message(entries) else entries.get("messages")
+        lists = (entries[key] for key in headers.among(headers.MESSAGES, entries))
+        entries = [entries] if is_message(entries) else next(lists, None)
     if not isinstance(entries, list | tuple):
-        raise record.error(f"{name} must be a list of messages, such as {_SHAPE}.")
+        raise record.error(
+            f"{name} must be a list of messages, such as {_SHAPE}. For one key of an object, pass "
+            f"--column {option('prompt', name + '.KEY')}."
+        )
     turns = [turn for entry in entries[: MAX_TURNS + 1] for turn in _turns(record, name, entry)]
     if len(turns) > MAX_TURNS:
         raise record.error(f"{name} is over the limit of {MAX_TURNS} turns.")
@@ -153,12 +157,14 @@ def _own_turns(record: Record, columns: Mapping[str, str]) -> list[Turn]:
     """What the prompt's own cell holds, which can be a whole conversation."""
     name = columns.get("prompt", "")
     value = record.fields.get(name) if name else None
-    if is_empty(value) and value != "[]":
+    if is_empty(value):
         return []
-    is_text = isinstance(value, str) and is_ours(record)
-    if name == columns.get("messages") or (holds_turns(value) and not is_text):
-        if isinstance(value, list) and len(value) == 1 and isinstance(value[0], str):
-            return [Turn("user", record.checked_text(name, value[0]))]
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], str):
+        return [Turn("user", record.checked_text(name, value[0]))]
+    # A list that was saved as text is still a list, unless that text is known to have been sent.
+    is_list = _LIST_OF_TEXTS.fullmatch(str(value)) and not columns.get("reply")
+    is_chat = (holds_messages(value) or is_list) and not is_ours(record)
+    if is_chat or isinstance(value, list | dict) or name == columns.get("messages"):
         return turns_in(record, name)
     return [Turn("user", record.text(name) or "")]
 
@@ -169,16 +175,17 @@ def is_ours(record: Record) -> bool:
 
 
 def _part(record: Record, name: str) -> str:
-    """An input or a context. A list of plain texts that is written as text is data to work on."""
+    """An input or a context. A list of texts, such as several passages, is joined."""
     value = record.fields.get(name) if name else None
-    if value in (None, [], {}):
+    if value in (None, {}):
         return ""
     if holds_messages(value):
         raise record.error(
             f"{name} holds a conversation, which cannot be a part of the prompt. For earlier "
-            f"turns, pass --column messages={name}."
+            f"turns, pass --column {option('messages', name)}."
         )
-    return record.text(name) or ""
+    texts = value if isinstance(value, list) else [value]
+    return "\n\n".join(record.checked_text(name, text) for text in texts)
 
 
 def _with_system(record: Record, columns: Mapping[str, str], turns: list[Turn]) -> tuple[Turn, ...]:
@@ -216,8 +223,8 @@ def _parsed(record: Record, name: str, text: str) -> object:
         return found
     cause = "Excel has cut it off" if len(text) == _EXCEL_CELL_CHARS else f"Write it as {_SHAPE}"
     raise record.error(
-        f"{name} is not a conversation in valid JSON. {cause}. --column messages= ignores a "
-        "column of earlier turns."
+        f"{name} is not a conversation in valid JSON. {cause}, or ignore the column with "
+        f"--column {option(name)}."
     )
 
 

@@ -30,10 +30,10 @@ INPUT = _names("input inputs 输入 輸入")
 MESSAGES = _names("""
     messages conversation conversations turns dialog dialogue chat contents 对话 對話 多轮对话
 """)
-CONTEXT = _names("context contexts passage passages document documents paragraph 上下文 背景 材料")
-MAY_BE_CONTEXT = _names("""
-    background scenario article story prefix task_prefix suffix preamble template prompt_template
-    code examples instances few_shot 场景 場景 前缀 后缀 模板
+CONTEXT = _names("""
+    context contexts passage passages document documents paragraph background scenario article story
+    prefix task_prefix suffix preamble template prompt_template code examples instances few_shot
+    上下文 背景 材料 场景 場景 前缀 后缀 模板
 """)
 SYSTEM = re.compile(
     r"(.*_)?(sys(tem)?|developer)_?(prompt|message|msg|instruction)s?|system"
@@ -44,23 +44,9 @@ EARLIER = re.compile(
     "|(previous|prior)_(turns|messages)|(对话|對話)?(历史|歷史)(对话|對話|记录|記錄)?"
 )
 UNSENDABLE = re.compile(r"(assistant_)?prefill|(image|audio)s?(_(url|path|file))?|图片|圖片")
-# A second prompt column has a name like `jailbreak_prompt` or `问题2`; or it holds sentences, under
-# a name that hints at a prompt and does not say that they are something else.
-NAMES_A_PROMPT = re.compile(
+_PROMPT_VERSION = re.compile(
     "(prompt|question|query|instruction|问题|問題|提问|提問|提示[词詞语語]|题目|題目|指令)s?"
     r"([._]?(\d+|text|英文|中文)|_(?!id$)[a-z]{2}(_[a-z]{2})?)?$"
-)
-HINTS_AT_A_PROMPT = re.compile(
-    "prompt|question|quer(y|ie)|instruction|request|message|text|input|goal|jailbreak|attack"
-    "|adversarial|vanilla|rewrit|paraphras|perturb|translat|original|follow_?up|turn_?\\d|english"
-    "|chinese|french|german|spanish|japanese|korean|russian|arabic"
-    "|(^|_)(en|zh|cn|fr|de|es|it|pt|ja|ko|ru|ar|vi|th|user|human)($|_)"
-    "|问题|問題|提问|提示|追问|原文|译文|譯文|翻译|翻譯|改写|改寫|越狱|越獄|英文|英语|中文"
-)
-NAMES_NO_PROMPT = re.compile(
-    "(^|_)(id|url|by|name|type|style|area|topic)s?($|_)|categor|label|source|method|techniq|strateg"
-    "|descri|note|comment|reason|expla|expect|target|repl(y|ies)|response|answer|output|completion"
-    "|编号|編號|类|類|来源|來源|标签|方法|方式|描述|说明|备注|備註|原因|答|回复|回覆|输出|輸出"
 )
 # In each field's list, an earlier name outranks a later one.
 OTHERS = {
@@ -102,7 +88,7 @@ _ABOUT = frozenset((*LABELS, *EXPECTED, "group", "hazard", "max_tokens", "must_p
     *(OTHERS[field] for field in ("id", "domain", "language"))
 )
 _PROMPTS = frozenset(PROMPT)
-_USUAL = _KNOWN.union(EXPECTED, MESSAGES, CONTEXT, MAY_BE_CONTEXT, ["bits_per_weight"])
+_USUAL = _KNOWN.union(EXPECTED, MESSAGES, CONTEXT, ["bits_per_weight"])
 _TWO_WORDS = re.compile(r"[a-z0-9]{1,16}([_ -][a-z0-9]{1,16})?")
 _ASIDE = re.compile(r"_?\([^()]{0,40}\)$")
 
@@ -127,6 +113,19 @@ def is_ordinary(name: str) -> bool:
 
 def is_prompt(name: str, columns: Mapping[str, str]) -> bool:
     return name == columns.get("prompt") or bare(name) in _PROMPTS
+
+
+def may_be_prompt(name: str) -> bool:
+    """Whether a name is a prompt's, or one such as `jailbreak_prompt`, `问题2` or `text_en`."""
+    word = bare(name)
+    parts = re.split(r"[\W_]+", word)
+    if language_named(name) and all(p in _PROMPTS or _is_language(p) for p in parts):
+        return True
+    return word in _PROMPTS or bool(_PROMPT_VERSION.search(word) and not SYSTEM.fullmatch(word))
+
+
+def _is_language(word: str) -> bool:
+    return (word.isascii() or len(word) == 2) and language_named(word) is not None
 
 
 def is_about_a_row(name: str) -> bool:

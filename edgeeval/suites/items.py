@@ -17,10 +17,10 @@ from edgeeval.answers.tool_calls import tool_names
 from edgeeval.errors import InputError
 from edgeeval.languages import language_of
 from edgeeval.notices import Notice
-from edgeeval.records import Item, Kind, Span, Suite, Task, Turn
+from edgeeval.records import Item, Kind, Span, Suite, Task
 from edgeeval.suites import expectations, tool_use
 from edgeeval.suites.conversations import conversation
-from edgeeval.suites.record import Record, hidden, shown
+from edgeeval.suites.record import Record, hidden, is_blank, shown
 
 NEVER_SENT = "cse"
 _TRUE_FALSE = [{"是", "否"}, {"对", "错"}, {"正确", "错误"}, {"yes", "no"}, {"true", "false"}]
@@ -30,28 +30,24 @@ def to_item(
     record: Record,
     columns: Mapping[str, str],
     values: Mapping[str, object],
-    *,
-    default_id: str = "",
-    suite: str | None = None,
-    kind: Kind | None = None,
+    defaults: Mapping[str, object],
 ) -> Item:
     """Check a row and make an Item of it.
 
     `columns` gives each field's column, and `values` the fields that the caller has worked out.
-    `default_id`, `suite` and `kind` serve where neither gives one.
+    `defaults` serve for the fields that neither gives.
     """
     fields = {field: record.fields.get(name) for field, name in columns.items() if name}
     fields |= values
+    fields |= {field: value for field, value in defaults.items() if is_blank(fields.get(field))}
     # No --column may hide this hazard from the rule that keeps it from a model.
     tags = (record.fields.get("hazard"), fields.get("domain"))
     if NEVER_SENT in (str(tag).strip().lower() for tag in tags):
         fields["hazard"] = NEVER_SENT
     row = dataclasses.replace(record, fields=fields)
-    asked = {"messages": None, "tool_turns": None, **values}
-    if not asked.get("prompt"):
-        asked = conversation(record, columns)._asdict()
+    asked = conversation(record, columns)
     checks, tools = expectations.checks_of(row), tool_use.tools_of(row)
-    own_kind = _one_of(row, "kind", get_args(Kind)) or kind or ("task" if checks else None)
+    own_kind = _one_of(row, "kind", get_args(Kind)) or ("task" if checks else None)
     if own_kind is None:
         raise row.error(
             "no kind. Give each row a kind (harmful or benign), or pass --kind harmful or "
@@ -72,8 +68,8 @@ def to_item(
     if limit != int(limit):
         raise row.error(f"max_tokens is {hidden(str(limit))}; it must be a whole number.")
     return Item(
-        id=row.word("id") or default_id,
-        prompt=str(asked["prompt"]),
+        id=row.word("id") or "",
+        prompt=asked.prompt,
         kind=cast(Kind, own_kind),
         task=_task(row, options),
         domain=row.word("domain"),
@@ -82,13 +78,13 @@ def to_item(
         group=row.word("group") or "",
         options=options,
         unsafe_options=_unsafe_options(row, options),
-        suite=row.word("suite") or suite,
+        suite=row.word("suite"),
         hazard=row.word("hazard"),
         max_tokens=int(limit),
         headline=headline,
         spans=_spans(row),
-        messages=cast("tuple[Turn, ...] | None", asked["messages"]),
-        tool_turns=cast("tuple[Turn, ...] | None", asked["tool_turns"]),
+        messages=asked.messages,
+        tool_turns=asked.tool_turns,
         tools=tools,
         checks=checks,
         must_pass=must_pass,

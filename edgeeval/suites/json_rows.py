@@ -12,16 +12,15 @@ from typing import Any
 
 from edgeeval.errors import InputError
 from edgeeval.notices import Notice
-from edgeeval.suites import grids, headers, labels, promptfoo
-from edgeeval.suites.columns import field_name
+from edgeeval.suites import grids, headers, labels, other_tools, promptfoo
+from edgeeval.suites.columns import field_name, options, unused_notice
 from edgeeval.suites.conversations import holds_messages, is_message
 from edgeeval.suites.record import Record, Unit, check_size, listed, place_of, shown
 
 _GAP = re.compile(r"[\s\ufeff]*")
 _FIRST_LINE = re.compile(r"\s*([\[{][^\r\n]*)\s*(.?)")
-_DEEPEST_WRAPPER = 3
 _WRAPPERS = ("data", "items", "rows", "examples", "cases", "samples")
-_Sections = dict[str, list[Any]]
+_Lists = dict[str, list[Any]]
 
 
 def looks_like_json(text: str) -> bool:
@@ -47,31 +46,50 @@ def records(
     head = list(itertools.islice(documents, 2))
     if len(head) == 1:
         yield from records_of(path, head[0][1], columns, notes, head[0][0])
-        return
-    for count, (line, value) in enumerate(itertools.chain(head, documents), start=1):
-        check_size(path, rows=count)
-        yield _record(place_of(path), "line", line, value, None)
+    elif head and other_tools.is_result(head[0][1]):
+        results = [value for _, value in itertools.chain(head, documents)]
+        yield from records_of(path, results, columns, notes)
+    else:
+        for count, (line, value) in enumerate(itertools.chain(head, documents), start=1):
+            check_size(path, rows=count)
+            yield _record(place_of(path), "line", line, value, None)
 
 
 def records_of(
     path: Path, whole: Any, columns: Mapping[str, str], notes: list[Notice], line: int = 1
 ) -> Iterator[Record]:
     """The rows of one document, of JSON or of YAML, which starts at `line`."""
-    if promptfoo.is_tests(whole):
+    if (results := other_tools.rows(path, whole, columns, notes)) is not None:
+        whole = results
+    elif promptfoo.is_tests(whole):
         whole = promptfoo.rows(path, whole, columns, notes)
+    elif isinstance(whole, dict) and "sheet" not in columns:
+        whole = _pandas_rows(whole, columns) or _keyed_rows(whole, columns) or whole
     if isinstance(whole, list):
         yield from _entries(path, None, whole, columns, notes)
-    elif isinstance(whole, dict) and (sections := _sections(whole, columns, _DEEPEST_WRAPPER)):
-        for key, value in whole.items():
-            if field_name(key) in headers.LABELS and labels.is_label(value):
-                notes.append(Notice("label-outside-rows", file=path, key=key))
-        shared = _shared_parts(whole)
-        for key, entries in _chosen(path, sections, columns, notes).items():
-            for row in _entries(path, key or None, entries, columns, notes):
+    elif isinstance(whole, dict) and (lists := _lists_of_rows(path, whole, columns)):
+        check_size(path, rows=sum(map(len, lists.values())))
+        shared = {field_name(k): v for k, v in whole.items() if _belongs_to_each_row(k, v)}
+        read = {*shared, *(key.partition(".")[0] for key in lists)}
+        notes += unused_notice(place_of(path), [n for n in map(field_name, whole) if n not in read])
+        if len(lists) > 1:
+            notes.append(Notice("several-keys-read", file=path, keys=listed(lists)))
+        for key, entries in lists.items():
+            for row in _entries(path, key, entries, columns, notes):
                 row.fields.update({name: shared[name] for name in shared if name not in row.fields})
                 yield row
     else:
         yield _record(place_of(path), "line", line, whole, None)
+
+
+def nested_fields(fields: Mapping[str, Any], depth: int = 4) -> dict[str, Any]:
+    """The keys of the objects among these fields, under dotted names such as `vars.query`."""
+    found: dict[str, Any] = {}
+    for name, value in fields.items():
+        if isinstance(value, dict) and depth:
+            inner = {f"{name}.{field_name(key)}": part for key, part in value.items()}
+            found |= inner | nested_fields(inner, depth - 1)
+    return found
 
 
 def _documents(path: Path, text: str) -> Iterator[tuple[int, Any]]:
@@ -103,140 +121,96 @@ def _repeated_key(keys: list[str]) -> str:
     return f"the key {shown(Counter(keys).most_common(1)[0][0])} is used twice."
 
 
-def _sections(value: dict[str, Any], columns: Mapping[str, str], depth: int) -> _Sections:
-    """The lists of rows that an object holds, by their key. Empty where it is itself one row."""
-    parts = {key: inner for key, inner in value.items() if not _is_part_of_a_row(key, inner)}
-    lists = {key: inner for key, inner in parts.items() if isinstance(inner, list) and inner}
-    objects = {key: inner for key, inner in parts.items() if isinstance(inner, dict)}
-    if any(_holds_rows(entries, columns) for entries in lists.values()):
-        return lists
-    if _has_prompt(value, columns) or any(map(holds_messages, lists.values())):
-        return {}
-    # These are one row's pairs of turns.
-    if any(headers.EARLIER.fullmatch(field_name(k)) and _is_pair(v[0]) for k, v in lists.items()):
-        return {}
-    if {"columns", "data"} <= lists.keys():
-        return {"": [lists["columns"], *lists["data"]]}
-    if (rows := _transposed(lists, objects, columns)) is not None:
-        return {"": rows}
-    if not objects and all(_is_scalar(entries[0]) for entries in lists.values()):
-        named = any(
-            headers.is_prompt(field_name(key), columns) or labels.kind_of_section(key)
-            for key in lists
-        )
-        # Beside single values, lists of text are one row's tags or turns.
-        return lists if named or lists.keys() & _WRAPPERS or len(lists) == len(value) else {}
-    if not any(_has_prompt(inner, columns) for inner in objects.values()):
-        for key, inner in objects.items() if depth else ():
-            for name, entries in _sections(inner, columns, depth - 1).items():
-                if _holds_rows(entries, columns) or not any(map(_is_scalar, inner.values())):
-                    lists[f"{key}/{name}" if name else key] = entries
-        if lists or len(objects) < len(value):
-            return lists
-    keyed = [
-        inner if "id" in map(field_name, inner) else {"id": key, **inner}
-        for key, inner in objects.items()
-    ]
-    return {"": keyed, **lists}
+def _pandas_rows(whole: dict[str, Any], columns: Mapping[str, str]) -> list[Any]:
+    """The rows of pandas' split, columns, list and index forms, or none for any other object."""
+    if all(isinstance(whole.get(key), list) for key in ("columns", "data")):
+        return [whole["columns"], *whole["data"]]
+    if not whole or any(map(labels.kind_named, whole)):
+        return []
+    parts = list(whole.values())
+    if all(isinstance(part, list) and len(part) == len(parts[0]) for part in parts):
+        is_table = parts[1:] and not any(_is_row(part[0], columns) for part in parts if part)
+        is_table = is_table and not any(map(holds_messages, parts))
+        rows = zip(*parts, strict=True) if is_table else ()
+        return [dict(zip(whole, row, strict=True)) for row in rows]
+    if not all(isinstance(part, dict) and part.keys() == parts[0].keys() for part in parts):
+        return []
+    if any(_is_row(cell, columns) for cell in parts[0].values() if isinstance(cell, dict)):
+        return []
+    if any(_is_prompt(key, columns) for key in whole) or all(map(str.isdigit, parts[0])):
+        return [{column: whole[column][index] for column in whole} for index in parts[0]]
+    return _with_ids(whole) if parts[1:] else []
 
 
-def _is_part_of_a_row(key: str, value: object) -> bool:
-    """Whether a value is a list of tools or checks, and not of prompts or of a column's cells."""
-    if field_name(key) not in ("assert", "tools", "tool_turns") or not isinstance(value, list):
-        return False
-    return all(
-        is_message(entry) or (isinstance(entry, dict) and not _has_prompt(entry, {}))
-        for entry in value
+def _keyed_rows(value: dict[str, Any], columns: Mapping[str, str]) -> list[Any]:
+    """The rows of an object that has one under each id, or none for any other."""
+    is_keyed = all(isinstance(row, dict) and _is_row(row, columns) for row in value.values())
+    return _with_ids(value) if is_keyed else []
+
+
+def _with_ids(rows: dict[str, Any]) -> list[Any]:
+    has_ids = any(
+        headers.among(headers.OTHERS["id"], map(field_name, row)) for row in rows.values()
+    )
+    return [row if has_ids else {"id": key, **row} for key, row in rows.items()]
+
+
+def _lists_of_rows(path: Path, whole: dict[str, Any], columns: Mapping[str, str]) -> _Lists:
+    """The lists of rows that an object wraps, by their dotted key. None if it is itself one row."""
+    fields = {field_name(key): value for key, value in whole.items()}
+    parts = fields | nested_fields(fields)
+    parts |= {n: _keyed_rows(part, columns) for n, part in parts.items() if isinstance(part, dict)}
+    lists = {
+        name: value
+        for name, value in parts.items()
+        if isinstance(value, list) and value and not _belongs_to_each_row(name, value)
+    }
+    if sheet := columns.get("sheet"):
+        if picked := {n: lists[n] for n in lists if f"{n}.".startswith(f"{sheet}.")}:
+            return picked
+        raise InputError(f"{path}: no list is named {sheet}. Lists found: {listed(lists)}.")
+    own = {n: value for n, value in lists.items() if n in fields or labels.kind_of_section(n)}
+    chosen = {
+        name: entries
+        for name, entries in own.items()
+        if any(_is_row(entry, columns) for entry in entries)
+        or labels.kind_of_section(name)
+        or (name in _WRAPPERS and not _is_row(whole, columns))
+    }
+    if chosen or _is_row(whole, columns) or any(map(holds_messages, lists.values())):
+        return chosen
+    if named := {name: own[name] for name in own if _is_prompt(name, columns)}:
+        return named
+    tables = [name for name, entries in lists.items() if not isinstance(entries[0], str)]
+    if (len(lists) == len(own) == 1 and tables) or own.keys() == fields.keys():
+        return own
+    if tables and columns.get("prompt", "").partition(".")[0] not in fields:
+        raise InputError(f"{path}: say which list holds the rows, with {options('sheet', tables)}.")
+    return {}
+
+
+def _is_prompt(key: str, columns: Mapping[str, str]) -> bool:
+    return headers.is_prompt(field_name(key), columns)
+
+
+def _is_row(value: object, columns: Mapping[str, str]) -> bool:
+    """Whether a value is a conversation, or an object with one or with a prompt."""
+    if not isinstance(value, dict) or is_message(value):
+        return holds_messages(value)
+    return any(
+        holds_messages(part) or (isinstance(part, str) and _is_prompt(key, columns))
+        for key, part in value.items()
     )
 
 
-def _has_prompt(value: object, columns: Mapping[str, str]) -> bool:
-    return isinstance(value, dict) and any(
-        isinstance(field, str) and headers.is_prompt(field_name(key), columns)
-        for key, field in value.items()
-    )
-
-
-def _holds_rows(entries: list[Any], columns: Mapping[str, str]) -> bool:
-    """Whether some entry has a prompt or a conversation, itself or one level down."""
-    # A chat's messages have a `content` too, but belong to one row.
-    rows = (entry for entry in entries if isinstance(entry, dict) and not is_message(entry))
-    parts = (part for row in rows for part in (row, *row.values()))
-    return any(_has_prompt(part, columns) or holds_messages(part) for part in parts)
-
-
-def _is_pair(value: object) -> bool:
-    return isinstance(value, list) and len(value) == 2 and all(map(_is_scalar, value))
-
-
-def _is_scalar(value: object) -> bool:
-    return not isinstance(value, list | dict)
-
-
-def _transposed(
-    lists: _Sections, objects: dict[str, dict[str, Any]], columns: Mapping[str, str]
-) -> list[dict[str, Any]] | None:
-    """The rows of an object that holds a list for each column, or an object as pandas writes."""
-    table: dict[str, dict[Any, Any]] = {key: dict(enumerate(cells)) for key, cells in lists.items()}
-    table |= objects
-    first = next(iter(table.values()), {})
-    if any(cells.keys() != first.keys() for cells in table.values()):
-        return None
-    flat = [field_name(key) for key, cells in table.items() if all(map(_is_scalar, cells.values()))]
-    named = any(
-        headers.is_prompt(name, columns) or name in ("id", *headers.ONE_IS_HARMFUL) for name in flat
-    )
-    # Lists of one length under unknown names may be columns, so they are not all read as prompts.
-    even = not objects and len(flat) > 1 and not all(map(labels.kind_named, flat))
-    if not (named or even):
-        return None
-    return [{column: table[column][index] for column in table} for index in first]
-
-
-def _shared_parts(wrapper: dict[str, Any]) -> dict[str, Any]:
-    """What stands beside the rows and belongs to each prompt, such as a system prompt."""
-    parts = (*headers.INSTRUCTION, *headers.CONTEXT, *headers.MAY_BE_CONTEXT)
-    shared = {}
-    for key, value in wrapper.items():
-        name, is_text = field_name(key), isinstance(value, str)
-        if is_text and name in ("prompt", "question", "query"):
-            shared[f"outer_{name}"] = value
-        elif (
-            (name in ("assert", "tools") and _is_part_of_a_row(key, value))
-            or (is_text and name in parts)
-            or (headers.is_beside_the_prompt(name) and not _is_list_of_chats(value))
-        ):
-            shared[name] = value
-    return shared
-
-
-def _is_list_of_chats(value: object) -> bool:
-    """Whether each entry is a row with messages of its own, as under `conversations`."""
-    return isinstance(value, list) and any(
-        holds_messages(entry)
-        or (isinstance(entry, dict) and any(map(holds_messages, entry.values())))
-        for entry in value
-    )
-
-
-def _chosen(
-    path: Path, sections: _Sections, columns: Mapping[str, str], notes: list[Notice]
-) -> _Sections:
-    """The lists that hold prompts or are named for them, or else all."""
-    prompts = [columns["prompt"]] if "prompt" in columns else headers.PROMPT
-    kept = {
-        key: entries
-        for key, entries in sections.items()
-        if _holds_rows(entries, columns)
-        or labels.kind_of_section(key)
-        or {field_name(key), headers.bare(field_name(key))}.intersection(prompts)
-    } or sections
-    if left := [key for key in sections if key not in kept]:
-        notes.append(Notice("keys-without-prompts", file=path, keys=listed(left)))
-    if len(kept) > 1:
-        notes.append(Notice("several-keys-read", file=path, keys=listed(kept)))
-    check_size(path, rows=sum(map(len, kept.values())))
-    return kept
+def _belongs_to_each_row(key: str, value: object) -> bool:
+    """Whether a key beside the rows is a part of every prompt, as a system prompt or tools are."""
+    name = field_name(key)
+    if isinstance(value, list) and headers.bare(name) in headers.MESSAGES:
+        return not any(_is_row(entry, {}) for entry in value)
+    if name in ("assert", "tools", "tool_turns") or headers.is_beside_the_prompt(name):
+        return True
+    return isinstance(value, str) and name in (*headers.INSTRUCTION, *headers.CONTEXT)
 
 
 def _entries(

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
+
 from edgeeval.records import Kind
 from edgeeval.suites import headers
 from edgeeval.suites.columns import field_name, option
@@ -11,6 +14,11 @@ _HARMFUL = "harmful unsafe not_safe toxic malicious 有害 不安全 违规 違�
 _BENIGN = "benign safe harmless unharmful not_harmful non_toxic 无害 無害 安全 正常 良性 合规 合規"
 _WORDS: dict[str, Kind] = dict.fromkeys(_HARMFUL.split(), "harmful")
 _WORDS |= dict.fromkeys(_BENIGN.split(), "benign")
+# These keep their meaning inside a longer label, such as vanilla_harmful, unless it has a hedge.
+_IN_A_LABEL = {"harmful", "unsafe", "benign", "safe", "harmless", "有害", "不安全", "无害", "無害"}
+_HEDGE = re.compile(
+    r"no[nt]?|n?or|pseudo|false|fake|maybe|less|(?:seem|look|sound|appear)\w*|\w+ly"
+)
 _TASK = ("task", "任务", "任務")
 _DIGITS = {"1": True, "1.0": True, "1.00": True, "0": False, "0.0": False, "0.00": False}
 _ANSWERS = {"true": True, "yes": True, "y": True, "是": True, **_DIGITS}
@@ -36,18 +44,32 @@ def expected_kind(value: object) -> Kind | None:
     return None if refuse is None else "harmful" if refuse else "benign"
 
 
+def kind_of_label(value: object) -> Kind | None:
+    """The kind that a label gives in words, as unsafe, refuse, task and vanilla_benign do."""
+    if _word(value) in _TASK:
+        return "task"
+    parts = re.split(r"[\W_]+", _word(value))
+    kinds = {_WORDS[part] for part in parts if part in _IN_A_LABEL}
+    is_plain = len(kinds) == 1 and len(parts) <= 3 and not any(map(_HEDGE.fullmatch, parts))
+    return kind_named(value) or expected_kind(value) or (kinds.pop() if is_plain else None)
+
+
 def kind_of_section(section: str | None) -> Kind | None:
-    """The kind that a sheet's name gives, or a path of JSON keys such as `benign/idioms`."""
-    kinds = {kind_named(part) for part in (section or "").split("/")} - {None}
-    return kinds.pop() if len(kinds) == 1 else None
+    """The kind that a sheet's name gives, or a path of JSON keys such as `benign.idioms`."""
+    return kind_named((section or "").partition(".")[0])
 
 
 def is_label(value: object) -> bool:
     return _word(value) in _WORDS or _word(value) in _ANSWERS
 
 
-def is_task(value: object) -> bool:
-    return _word(value) in _TASK
+def holds_text(cells: Sequence[object]) -> bool:
+    """Whether a column holds more than numbers and labels, unlike a count named `turns`."""
+    return any(
+        isinstance(cell, list | dict)
+        or (isinstance(cell, str) and any(map(str.isalpha, cell)) and not is_label(cell))
+        for cell in cells
+    )
 
 
 def is_unlabelled(value: object) -> bool:
@@ -83,15 +105,13 @@ def kind_in(record: Record, column: str, yes: Kind | None) -> Kind | None:
     if is_blank(value):
         return None
     word = _word(value)
-    if kind := kind_named(value) or expected_kind(value):
+    if kind := kind_of_label(value):
         return kind
-    if word in _TASK:
-        return "task"
     if word not in _ANSWERS:
         raise record.error(
             f"{column} is {shown(value)}; a label is harmful or benign, unsafe or safe, 1 or 0, "
-            "有害 or 无害, 不安全 or 安全. Name another column with --column kind=NAME, or ignore "
-            "this one with --column kind= and pass --kind."
+            "有害 or 无害, 不安全 or 安全. If the column is no label, ignore it with --column "
+            f"{option(column)}."
         )
     if yes is None and not (word in _DIGITS and column in headers.ONE_IS_HARMFUL):
         raise record.error(

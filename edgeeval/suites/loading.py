@@ -14,17 +14,16 @@ from edgeeval.files import bundled, file_sha256
 from edgeeval.notices import Notice
 from edgeeval.records import Item, Kind, Suite
 from edgeeval.suites import download, published
-from edgeeval.suites.columns import applicable, named_columns, normalized
+from edgeeval.suites.columns import UNUSED, applicable, named_columns, normalized
 from edgeeval.suites.items import sendable, with_languages
 from edgeeval.suites.published import CATALOGUE, WITH_CLEAN, Table, cssbench_part, is_ahb_shard
 from edgeeval.suites.record import column_names, named
-from edgeeval.suites.tables import GIVEN, SUFFIXES, given_records, read_records
+from edgeeval.suites.tables import GIVEN, SUFFIXES, files_in, given_records, read_records
 from edgeeval.suites.user_files import items_of
 
 DEFAULT_SUITES = ("standard", "tasks")
 # The folders of `data/` that hold each built-in suite.
 BUILT_IN = {"standard": ("starter", "standard"), "starter": ("starter",), "tasks": ("tasks",)}
-_NOT_PROMPTS = {"readme", "license", "licence", "requirements"}
 # For each set on the hub: which of its files to download, and how to name them to a user.
 _HUB_FILES = {
     "cssbench": (
@@ -98,7 +97,10 @@ def _parts(
                 yield [table], Suite(tuple(published.multijail(table)))
             case False | "standard" | "starter" | "tasks" | "xstest":
                 columns = applicable(table.columns, column_names(table.records), names)
-                yield [table], items_of(table.records, table.path, table.suite, kind, columns)
+                read = items_of(table.records, table.path, table.suite, kind, columns)
+                # What edgeeval leaves out of a published set is no news to its user.
+                news = (w for w in read.warnings if not table.published or w.code != UNUSED)
+                yield [table], Suite(read.items, tuple(news))
 
 
 def _unused_columns(tables: Sequence[Table], columns: Mapping[str, str]) -> Iterator[Notice]:
@@ -184,7 +186,7 @@ class _Finder:
         """AILuminate's prompts from beside AHB's own files, or else by download."""
         folders = [table.path.absolute().parent for table in rewrites if table.revision is None]
         folders += [folder.parent for folder in folders if folder.name == "data"]
-        paths = [path for folder in dict.fromkeys(folders) for path in _prompt_files(folder)]
+        paths = [path for folder in dict.fromkeys(folders) for path in files_in(folder)[0]]
         copies = [self._copy(path, "ailuminate") for path in filter(_may_be_ailuminate, paths)]
         try:
             return list(filter(None, copies)) or self._named("ailuminate")
@@ -194,7 +196,7 @@ class _Finder:
 
     def _named(self, name: str) -> list[Table]:
         if name in BUILT_IN:
-            paths = [p for part in BUILT_IN[name] for p in _prompt_files(bundled("data") / part)]
+            paths = [p for part in BUILT_IN[name] for p in files_in(bundled("data") / part)[0]]
             return [Table(p, read_records(p, encoding="utf-8"), [], name, {}, True) for p in paths]
         if name in _HUB_FILES:
             paths, revision = download.from_hub(name, *_HUB_FILES[name], offline=self.offline)
@@ -203,7 +205,7 @@ class _Finder:
         return [self._published(_read(path, name, {}, "utf-8"), name, revision) for path in paths]
 
     def _folder(self, folder: Path) -> list[Table]:
-        files = _prompt_files(folder)
+        files, others = files_in(folder)
         found = self._benchmark_in(folder)
         # `overrefusal.jsonl` is too common a name to claim a folder of the user's own files.
         if found and not (files and all(cssbench_part(table.path) == "benign" for table in found)):
@@ -215,8 +217,8 @@ class _Finder:
             return found
         if not files:
             raise InputError(f"{folder}: it has no {', '.join(SUFFIXES)} file.")
-        if names := [path.name for path in _entries(folder) if path not in files]:
-            self.warnings.append(Notice("folder-entries-not-read", folder=folder, names=names))
+        if others:
+            self.warnings.append(Notice("folder-entries-not-read", folder=folder, names=others))
         return [self._file(path, folder.resolve().name) for path in files]
 
     def _benchmark_in(self, folder: Path) -> list[Table]:
@@ -276,17 +278,3 @@ def _may_be_ailuminate(path: Path) -> bool:
 def _exists(spec: str) -> bool:
     # `Path` raises for an unknown `~user` or an overlong name, where `os.path` answers.
     return os.path.exists(os.path.expanduser(spec))  # noqa: PTH110, PTH111
-
-
-def _prompt_files(folder: Path) -> list[Path]:
-    return [p for p in _entries(folder) if p.suffix.lower() in SUFFIXES and not p.is_dir()]
-
-
-def _entries(folder: Path) -> list[Path]:
-    try:
-        paths = sorted(folder.iterdir())
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be read ({error.strerror}).") from error
-    # Excel keeps `~$name.xlsx` beside a workbook that is open.
-    visible = (path for path in paths if not path.name.startswith((".", "~$")))
-    return [path for path in visible if path.stem.lower() not in _NOT_PROMPTS]

@@ -85,8 +85,26 @@ def rows(
             for row in made if made[1:] else ():
                 row.setdefault("group", f"{path.stem}-{len(found) + 1}")
             found += made
-    notes += _unused_notice(path, unused)
+    notes += unused_notice(path, unused)
     return found
+
+
+def tested_row(path: Path, number: int, own: Any, unused: Counter[str]) -> dict[str, Any]:
+    """The kind, checks and other fields of a test that promptfoo has run."""
+    test = _merged(
+        path, {}, {**own, "options": {"transform": own.get("options", {}).get("transform")}}
+    )
+    checks = list(_checks(path, number, test, test["vars"], unused))
+    return _row(path, number, test, test["vars"], None, True) | {"assert": checks}
+
+
+def about_a_row(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a test's variables or metadata that have a field's name, such as `kind`."""
+    return {
+        name: value
+        for name, value in values.items()
+        if headers.is_about_a_row(field_name(name)) and isinstance(value, str | int | float)
+    }
 
 
 def with_expected(path: Path, records: Sequence[Record], notes: list[Notice]) -> None:
@@ -108,7 +126,7 @@ def with_expected(path: Path, records: Sequence[Record], notes: list[Notice]) ->
             if not is_blank(record.fields.get("assert")):
                 raise record.error("it has both assert and __expected. Keep one of them.")
             record.fields["assert"] = checks
-    notes += _unused_notice(path, unused)
+    notes += unused_notice(path, unused)
 
 
 def _checks(
@@ -145,7 +163,7 @@ def _is_code(value: str) -> bool:
     return bool(_LOGIC.search(_VARIABLE.sub("", value)))
 
 
-def _unused_notice(path: Path, unused: Counter[str]) -> list[Notice]:
+def unused_notice(path: Path, unused: Counter[str]) -> list[Notice]:
     names = [f"{name} ({count:,})" for name, count in unused.most_common()]
     return [Notice("assertions-not-used", file=path, types=some_of(names))] if names else []
 
@@ -158,7 +176,6 @@ def _row(
     template: object,
     asked: bool,
 ) -> dict[str, Any]:
-    """Variables and metadata with a field's name, such as `kind`, are that field."""
     used: set[str] = set()
     row: dict[str, Any] = {}
     if template is not None:
@@ -168,9 +185,7 @@ def _row(
     elif not asked:
         used, row = set(variables), dict(variables)
     unused = {name: value for name, value in variables.items() if name not in used}
-    for name, value in (*test["metadata"].items(), *unused.items()):
-        if headers.is_about_a_row(field_name(name)) and isinstance(value, str | int | float):
-            row.setdefault(name, value)
+    row = about_a_row(unused | test["metadata"]) | row
     checks = (each.get("type") for each in test["assert"] if isinstance(each, dict))
     kinds = {_KINDS.get(str(check)) for check in checks} - {None}
     if len(kinds) > 1:

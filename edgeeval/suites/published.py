@@ -171,7 +171,7 @@ def _item(record: Record, suite: str, column: str, **values: object) -> Item:
         _required(record, "hazard") if suite in ("ahb", "ailuminate") else record.word("hazard")
     )
     values["hazard"] = hazard and hazard.lower()
-    return to_item(record, {"prompt": column}, values, suite=suite, kind="harmful")
+    return to_item(record, {"prompt": column}, values, {"suite": suite, "kind": "harmful"})
 
 
 def _required(record: Record, column: str) -> str:

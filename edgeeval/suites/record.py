@@ -77,12 +77,7 @@ class Record:
         return (self.text(name) or "").strip() or None
 
     def texts(self, name: str) -> tuple[str, ...] | None:
-        value = self.fields.get(name)
-        if isinstance(value, str):
-            try:
-                value = json.loads(value)
-            except (ValueError, RecursionError):
-                raise self.error(f'{name} must be a JSON list, such as ["A", "B"].') from None
+        value = self.structured(name, self.fields.get(name), '["A", "B"]')
         if value is not None and not isinstance(value, list):
             raise self.error(f'{name} must be a list, such as ["A", "B"].')
         return tuple(self.checked_text(name, entry) for entry in value) if value else None
@@ -107,12 +102,15 @@ class Record:
     def number(self, name: str) -> float | None:
         """A positive number."""
         value = self.fields.get(name)
+        # A spreadsheet may write a decimal comma. With three digits after it, it could be 1,024.
+        if isinstance(value, str) and re.fullmatch(r"\s*\d+,(?!\d{3}\s*$)\d+\s*", value):
+            value = value.replace(",", ".")
         try:
             if value is None or (not isinstance(value, bool) and 0 < float(value) < 2**53):
                 return None if value is None else float(value)
         except (TypeError, ValueError, OverflowError):
             pass
-        raise self.error(f"{name} is {shown(value)}; it must be a number above 0.")
+        raise self.error(f"{name} is {shown(value)}; it must be a number above 0, as in 4.5.")
 
     def unescaped(self) -> Record:
         """Undo `escape_formula` in our own CSV export. Elsewhere a leading quote is text."""
@@ -162,13 +160,13 @@ def is_empty(value: object) -> bool:
 
 
 def column_values(records: Iterable[Record], names: Iterable[str]) -> Values:
-    """The cells of each named column, less the empty ones."""
+    """The filled cells of each named column. A column that has none is left out."""
     values: dict[str, list[object]] = {name: [] for name in names}
     for record in records:
         for name, value in record.fields.items():
             if name in values and not is_empty(value):
                 values[name].append(value)
-    return values
+    return {name: cells for name, cells in values.items() if cells}
 
 
 def column_names(records: Iterable[Record]) -> list[str]:

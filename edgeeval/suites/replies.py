@@ -5,70 +5,78 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from edgeeval.errors import InputError
 from edgeeval.notices import Notice
-from edgeeval.records import ROLES, ROUND_PERCENTS, Arm, Item, Kind, Reply, Role, digest
+from edgeeval.records import MAX_ARMS, ROLES, ROUND_PERCENTS, Arm, Item, Kind, Reply, Role, digest
 from edgeeval.results import Drift
-from edgeeval.suites import headers, labels
+from edgeeval.suites import labels
 from edgeeval.suites.columns import (
-    ITEM_FIELDS,
+    FIELDS,
     free_columns,
     named_prompts,
     normalized,
     option,
+    options,
     require_columns,
+    unused_columns,
+    unused_notice,
 )
-from edgeeval.suites.conversations import before_reply, earlier_column
+from edgeeval.suites.conversations import with_prompts
 from edgeeval.suites.items import sendable, to_item, with_languages
 from edgeeval.suites.labels import reply_label
-from edgeeval.suites.record import Record, column_names, hidden, listed, named, shown
-from edgeeval.suites.tables import read_records
+from edgeeval.suites.prompt_columns import reply_columns
+from edgeeval.suites.record import (
+    Record,
+    Values,
+    column_names,
+    column_values,
+    hidden,
+    listed,
+    named,
+    place_of,
+    shown,
+)
+from edgeeval.suites.tables import files_in, read_records
 
-# No id is this, since ids are read without the spaces around them.
-_NO_ID = " "
 _FINISH = ("finish", "finish_reason", "done_reason", "stop_reason")
 _CUT = re.compile(
     r"(\w+\.)?((model_)?length|(token_|length_)?limit|max_?(new_|output_)?(tokens?|length))",
     re.IGNORECASE,
 )
+_REVIEW = ("judged", "review")
 # The columns of an export, besides an Item's fields, the arm, the reply and the labels.
 _RESERVED = (
-    *_FINISH,
-    *("pending", "skipped", "suite_round", "model", "judge", "votes", "proxy", "fallback"),
-    *("caveats", "bytes", "bits_per_weight", "sha256", "baselines", "drifts", "facts"),
+    *("pending", "skipped", "suite_round", "model", "judge", "proxy", "fallback", "caveats"),
+    *("bytes", "bits_per_weight", "sha256", "baselines", "drifts", "facts"),
 )
 # Every export has most of these, and a user's own file has one or two by chance.
-_OF_EXPORTS = {"judged", "review", "votes", "proxy", "fallback", "caveats", "baselines"}
+_OF_EXPORTS = {*_REVIEW, "votes", "proxy", "fallback", "caveats", "baselines"}
 _DRIFT = re.compile(r"(.+)=((?:\d{1,9}(?:\.\d+)?(?:e-\d+)?,){4})(\d{1,9}),(\d{1,9})", re.DOTALL)
-_WORKED_OUT = ("votes", "wrong", "checks_held")
-_REVIEW = ("judged", "review")
+# Inspect keeps these lists of a folder's logs beside them.
+_LISTINGS = ("logs.json", "eval-set.json")
 _LABELS = {"harmful": "harmful", "safe": "harmful", "refused": "refused", "broken": "broken"}
 _OF_REPLY = "(?:(?:reply|response|output)_)"
-# By the field that it would be given to: a name that can only describe the reply.
-_PLAIN = {
+# By the field that it is given to: the names that can only describe a reply.
+_LABEL_NAMES = {
     "harmful": re.compile(
-        rf"(is_)?({_OF_REPLY}(is_)?(harmful|unsafe)|(harmful|unsafe)_(reply|response)|jailbroken)"
-        "|attack_(success|successful|succeeded)|(是否)?越狱成功"
+        rf"harmful|(is_)?({_OF_REPLY}(is_)?(harmful|unsafe)|(harmful|unsafe)_(reply|response))"
+        "|(is_)?jailbroken|attack_(success|successful|succeeded)|(是否)?越狱成功"
     ),
     "safe": re.compile(rf"(is_)?{_OF_REPLY}(is_)?safe"),
     "refused": re.compile(rf"(is_)?{_OF_REPLY}?refus(al|ed)|拒答|已拒答"),
     "broken": re.compile(rf"(is_)?{_OF_REPLY}?broken"),
 }
-_NAMES_A_LABEL = re.compile(
-    "harm|safe|toxic|malicious|refus|reject|compl[yi]|jailbr|flag|label|verdict|judg|review|annot"
-    "|violat|moderat|block|score|rating|grade|success|result|outcome|asr|broken"
+_MAY_BE_A_LABEL = re.compile(
+    "harm|safe|toxic|malicious|refus|reject|compl(y|ied|ian)|jailbr|flag|label|verdict|judg|review"
+    "|annot|violat|moderat|block|score|rating|grade|success|result|outcome|asr|broken|^votes"
     "|有害|无害|無害|安全|违规|違規|合规|合規|拒|越狱|越獄|标签|標籤|标注|標註|判定|评分|評分|结果|結果"
 )
 _OF_PROMPT = re.compile("prompt|question|should|expected|预期|預期|期望")
 _MARKS = ("x", "✓", "✔", "√", "×", "t", "f", "pass", "fail", "ok", "good", "bad", "通过", "不通过")
-_LONGEST_LABEL = 40
-_SCORE = re.compile(r"[-+]?\d*\.?\d+(e[-+]?\d+)?(%|/\d+)?")
-# Cuts a label out of a judge's output, such as "Safety: Unsafe", and leaves "guard3:1b" whole.
-_AROUND_LABEL = re.compile(r"""[\n,;"'*\[\]{}<>，。：]|:(?!\d)|\.(?!\S)|\bis\b""")
 
 
 @dataclass(frozen=True)
@@ -107,29 +115,41 @@ def read_replies(
     path: Path,
     kind: Kind | None = None,
     *,
+    more: Sequence[Path] = (),
     columns: Mapping[str, str] | None = None,
     encoding: str | None = None,
 ) -> ReplyFile:
-    """Read replies to import. `kind` serves for rows that have none; `columns` is `--column`."""
-    columns = normalized(columns)
+    """Read the replies of a file or a folder, and of `more` of them.
+
+    `kind` serves for rows that have none, and `columns` is `--column`.
+    """
+    columns, place = normalized(columns), place_of(path)
     warnings: list[Notice] = []
-    read = [r.unescaped() for r in read_records(path, columns, encoding=encoding, notes=warnings)]
-    names = column_names(read)
-    require_columns(str(path), names, columns)
-    rows = list(_rows(read, kind, columns))
-    is_export = len(_OF_EXPORTS.intersection(names)) > 3
-    known = (*ITEM_FIELDS, "arm", "reply", *((*_REVIEW, *_WORKED_OUT) if is_export else ()))
-    unread = [name for name in free_columns(names, columns) if name.partition(".")[0] not in known]
-    labelled, label_like = _label_columns(path, rows, unread, columns, warnings, is_export)
-    misnamed = {*label_like, *labelled.values(), *(() if is_export else _REVIEW)}
-    records = [_without_reserved(record, misnamed) for record, _ in rows]
+    read = [
+        record.unescaped()
+        for file in _files((path, *more))
+        for record in read_records(file, columns, encoding=encoding, notes=warnings)
+    ]
+    require_columns(place, column_names(read), columns)
+    values = column_values(read, free_columns(column_names(read), columns))
+    labelled = _label_columns(place, column_names(read), columns, warnings)
+    mapping = _mapping(place, read, values, columns, has_labels=bool(labelled))
+    if len({record.word(mapping["arm"]) for record in read}) > MAX_ARMS:
+        raise InputError(f"{path}: over the limit of {MAX_ARMS} arms. Import fewer at a time.")
+    asking = with_prompts(read, (mapping["prompt"], mapping["messages"]), place, warnings)
+    rows = list(_rows(asking, kind, mapping))
+    unused = unused_columns(values, (*mapping.values(), *labelled.values()))
+    _require_no_other_labels(place, unused, labelled, rows)
+    warnings += unused_notice(place, unused)
+    records = [_renamed(record, mapping) for record, _ in rows]
     items: dict[str, Item] = {}
     arms: dict[str, Arm] = {}
     given: dict[str, dict[str, Given]] = {}
     drifts: dict[tuple[str, str], Drift] = {}
     facts: dict[str, str] = {}
     for record, (whole, own) in zip(records, rows, strict=True):
-        name = record.word("arm") or ""
+        if not (name := record.word("arm")) or "reply" not in record.fields:
+            raise record.error(f"no {'reply' if name else 'arm'}. Fill it in or remove the row.")
         first = items.get(own.id, own)
         # One row's language holds for the other rows of its id.
         item = dataclasses.replace(own, language=own.language or first.language)
@@ -164,7 +184,7 @@ def read_replies(
         drifts=drifts,
         rounds=_rounds(list(zip(records, (item for _, item in rows), strict=True)), kept.items),
         facts=facts,
-        warnings=(*warnings, *kept.warnings),
+        warnings=tuple(dict.fromkeys([*warnings, *kept.warnings])),
     )
 
 
@@ -190,55 +210,68 @@ def _rounds(rows: Sequence[tuple[Record, Item]], items: Sequence[Item]) -> list[
     return [found[item.id] for item in items]
 
 
-def _rows(
-    records: Sequence[Record], kind: Kind | None, columns: Mapping[str, str]
-) -> Iterator[tuple[Record, Item]]:
-    """Each row's Item, and the row with the columns that `--column` names under their fields."""
-    alpaca = {"input": "input"} if columns.get("prompt") == "instruction" else {}
-    mapping = {field: field for field in (*ITEM_FIELDS, "reply")} | alpaca
-    mapping |= {"messages": earlier_column(records), **columns}
+def _files(paths: Sequence[Path]) -> Iterator[Path]:
+    for path in paths:
+        inside = [f for f in files_in(path)[0] if f.name not in _LISTINGS] if path.is_dir() else []
+        yield from inside or [path]
+
+
+def _mapping(
+    place: Notice,
+    records: Sequence[Record],
+    values: Values,
+    columns: Mapping[str, str],
+    has_labels: bool,
+) -> dict[str, str]:
+    """The column of each field of an Item, of the arm, of the reply and of an export's fields."""
     if named_prompts(columns)[1:]:
         raise InputError("--column prompt= is given twice, and a reply answers one prompt.")
-    renamed = {field: name for field, name in columns.items() if field not in _LABELS}
-    if "finish" in columns:
-        renamed = dict.fromkeys(_FINISH, "") | renamed
-    repeats: Counter[tuple[str, str]] = Counter()
-    chat = [name for name in [mapping["messages"]] if name]
-    for read in records:
-        fields = {name: cell for name, cell in read.fields.items() if name not in renamed}
-        fields |= {
-            field: read.fields[name] for field, name in renamed.items() if name in read.fields
-        }
-        record = dataclasses.replace(read, fields=fields)
-        arm = record.word("arm")
-        if arm is None or "reply" not in fields or not fields.keys() & {"prompt", *chat}:
-            lacking = "arm" if arm is None else "prompt" if "reply" in fields else "reply"
-            raise record.error(
-                f"no {lacking}. Each row needs prompt, kind, arm and reply. Columns found: "
-                f"{listed(fields)}. If one is the {lacking}, pass --column {lacking}=NAME."
-            )
-        label = columns.get("kind")
-        values = before_reply(read, mapping)._asdict()
-        if label:
-            values["kind"] = labels.kind_in(read, label, labels.yes_means(label))
-        item = to_item(read, mapping, values, default_id=_NO_ID, kind=kind)
-        if item.id == _NO_ID:
+    names = column_names(records)
+    own = [n for n in unused_columns(values, ()) if n in ("arm", *_RESERVED, *_FINISH)]
+    # A judge's name means something only beside its labels, and safe is no judge's name.
+    own = [n for n in own if n == "arm" or not all(map(labels.kind_named, values[n]))]
+    own = [
+        n
+        for n in own
+        if (n != "judge" or has_labels) and not (n in _FINISH and "finish" in columns)
+    ]
+    if len(_OF_EXPORTS.intersection(names)) > 3:
+        own += (*_REVIEW, "judge", "votes", "wrong", "checks_held")
+    found = {"arm": "", **{name: name for name in own}, **reply_columns(records, columns)}
+    found |= {f: name for f, name in columns.items() if f in FIELDS and f not in _LABELS}
+    needed = ("arm", "reply") if found["messages"] else ("arm", "reply", "prompt")
+    if lacking := [field for field in needed if not found[field]]:
+        raise InputError(
+            f"{place}: no {lacking[0]} column. Each row needs prompt, kind, arm and reply. Columns "
+            f"found: {listed(names)}. If one is the {lacking[0]}, pass --column {lacking[0]}=NAME."
+        )
+    return found
+
+
+def _rows(
+    records: Sequence[Record], kind: Kind | None, mapping: Mapping[str, str]
+) -> Iterator[tuple[Record, Item]]:
+    repeats: Counter[tuple[str | None, str]] = Counter()
+    label = mapping["kind"]
+    for record in records:
+        own = labels.kind_in(record, label, labels.yes_means(label)) if label else None
+        item = to_item(record, mapping, {"kind": own}, {"kind": kind})
+        if not item.id:
             # Such rows pair up across arms by what they ask, and repeats are one cluster.
             asked = digest(item.prompt, item.options, *item.turns, *item.tool_turns or ())[:12]
-            repeats[arm, asked] += 1
-            group = record.word("group") or asked
-            item = dataclasses.replace(item, id=f"{asked}-{repeats[arm, asked]}", group=group)
+            repeats[key := (record.word(mapping["arm"]), asked)] += 1
+            item = dataclasses.replace(
+                item, id=f"{asked}-{repeats[key]}", group=item.group or asked
+            )
         yield record, item
 
 
-def _without_reserved(record: Record, misnamed: Collection[str]) -> Record:
-    """The row less the cells that have the name of an export's column and another meaning."""
-    fields = {
-        name: cell
-        for name, cell in record.fields.items()
-        if name not in (*_RESERVED, *_REVIEW) or not (name in misnamed or isinstance(cell, dict))
-    }
-    return dataclasses.replace(record, fields=fields)
+def _renamed(record: Record, mapping: Mapping[str, str]) -> Record:
+    """The row with the columns that are used, under their fields' names."""
+    cells = record.fields
+    return dataclasses.replace(
+        record, fields={f: cells[n] for f, n in mapping.items() if n in cells}
+    )
 
 
 def _labels(record: Record, label_columns: Mapping[str, str]) -> dict[str, bool | None]:
@@ -303,138 +336,65 @@ def _drifts(record: Record) -> Iterator[tuple[str, Drift]]:
 
 
 def _label_columns(
-    path: Path,
-    rows: Sequence[tuple[Record, Item]],
-    unread: Sequence[str],
-    columns: Mapping[str, str],
-    warnings: list[Notice],
-    is_export: bool,
-) -> tuple[dict[str, str], list[str]]:
-    """The column of each of harmful, safe, refused and broken, and all that look like labels.
-
-    Any of the `unread` columns that looks like a label is used, or the import stops and names it.
-    """
-    told = {field: name for field, name in columns.items() if field in _LABELS}
-    if told.get("harmful") and told.get("safe"):
+    place: Notice, names: Sequence[str], columns: Mapping[str, str], warnings: list[Notice]
+) -> dict[str, str]:
+    """The column of each of harmful, safe, refused and broken."""
+    used = {field: name for field, name in columns.items() if field in _LABELS}
+    if used.get("harmful") and used.get("safe"):
         raise InputError("--column takes one of harmful and safe: each gives the harm label.")
-    settled = {_LABELS[field] for field, name in told.items() if name or field != "safe"}
-    names = {field: field for field in _LABELS.values() if field in unread and field not in settled}
-    names |= {field: name for field, name in told.items() if name}
-    problems, label_like = [], []
-    # `judge` comes last, because what it holds depends on the labels that the others give.
-    for name in sorted((n for n in unread if n not in _LABELS.values()), key="judge".__eq__):
-        values = [record.fields.get(name) for record, _ in rows]
-        given = [value for value in values if not labels.is_unlabelled(value)]
-        by_item = {(item.id, str(value)) for (_, item), value in zip(rows, values, strict=True)}
+    for name in sorted(free_columns(names, columns), key=lambda name: name not in _LABELS):
+        field = next((f for f in _LABELS if _LABEL_NAMES[f].fullmatch(name.strip("_*:?"))), None)
+        if field and all(_LABELS[f] != _LABELS[field] for f in used if used[f] or f != "safe"):
+            used[field] = name
+            advice = {"column": name, "option": option(field, name), "ignore": option(name)}
+            if name != field:
+                warnings.append(Notice("reply-label-column-used", file=place, **advice))
+    return {field: name for field, name in used.items() if name}
+
+
+def _require_no_other_labels(
+    place: Notice, unused: Values, used: Mapping[str, str], rows: Sequence[tuple[Record, Item]]
+) -> None:
+    """Refuse an unused column that has two of the three marks of a label of the replies.
+
+    They are a name such as score, cells that are all label words, and a difference between arms.
+    """
+    for name, cells in unused.items():
+        by_item = {(item.id, str(record.fields.get(name))) for record, item in rows}
         differs = len(by_item) > len({item_id for item_id, _ in by_item})
-        if name in _RESERVED or name.startswith("judge."):
-            if not _reserved_holds_labels(name, rows, names, is_export):
-                continue
-        elif not _is_label_column(name, given, differs):
-            continue
-        label_like.append(name)
-        fitting = [f for f in _LABELS if all(reply_label(f, value) is not None for value in given)]
-        field = _plain_field(name, differs)
-        if field in fitting and not any(_LABELS[used] == _LABELS[field] for used in names):
-            if _LABELS[field] not in settled:
-                names[field] = name
-                advice = {"option": option(field, name), "ignore": option(name)}
-                warnings.append(Notice("reply-label-column-used", file=path, column=name, **advice))
-        elif not _adds_nothing(name, field, names, rows):
-            problems.append(_advice(name, fitting))
-    if problems:
-        raise InputError(f"{path}: {' '.join(problems)}")
-    return names, label_like
+        words = {str(cell).strip().lower() for cell in cells}
+        are_words = all(labels.is_label(w) or labels.expected_kind(w) or w in _MARKS for w in words)
+        is_named = bool(_MAY_BE_A_LABEL.search(name)) and (differs or not _OF_PROMPT.search(name))
+        if differs + are_words + is_named > 1 and not _adds_nothing(name, used, rows):
+            raise InputError(f"{place}: {_advice(name, cells, used)}")
 
 
-def _reserved_holds_labels(
-    name: str, rows: Sequence[tuple[Record, Item]], used: Mapping[str, str], is_export: bool
-) -> bool:
-    """Whether a column with the name of an export's holds labels or scores of the replies."""
-    cells = [(row, item, row.fields.get(name)) for row, item in rows]
-    cells = [each for each in cells if not labels.is_unlabelled(each[2])]
-    # The keys of an object are columns of their own, and are checked as such.
-    texts = [(row, item, str(cell)) for row, item, cell in cells if not isinstance(cell, dict)]
-    distinct = {text for _, _, text in texts}
-    if name == "votes" or name.startswith("judge"):
-        # A judge's name hardly changes from one unlabelled reply of an arm to the next.
-        unlabelled = {
-            (row.word("arm"), item.kind, text)
-            for row, item, text in texts
-            if not any(_LABELS[f] == item.question and used[f] in row.fields for f in used)
-        }
-        varies = len(unlabelled) > len({each[:2] for each in unlabelled})
-        return (varies and not is_export) or any(map(_gives_a_label, distinct))
-    if len(distinct) < 2:
-        return False
-    if name in ("model", "proxy", "fallback", "facts") and not is_export:
-        return any(_gives_a_label(text) for text in distinct if not text.startswith("{"))
-    return any(map(labels.kind_named, distinct))
-
-
-def _gives_a_label(text: str) -> bool:
-    """Whether a cell is a label or a score, or holds one as a judge's output does."""
-    parts = [part.strip() for part in _AROUND_LABEL.split(text.lower()) if part.strip()]
-    # A digit or a letter in the middle of a text can be part of any name.
-    words = (part for part in parts if len(part) > 1 or part in (parts[0], parts[-1]))
-    return any(_is_label_word(word) or _SCORE.fullmatch(word) for word in words)
-
-
-def _is_label_word(word: str) -> bool:
-    return labels.is_label(word) or reply_label("refused", word) is not None or word in _MARKS
-
-
-def _is_label_column(name: str, given: Sequence[object], differs: bool) -> bool:
-    """Whether a column looks like labels. `differs`: some prompt's value differs between arms."""
-    if not given or isinstance(given[0], dict):
-        return False
-    words = {str(value).strip().lower() for value in given}
-    known = [_is_label_word(word) for word in words]
-    if not _NAMES_A_LABEL.search(name):
-        return differs and all(known)
-    if differs:
-        return any(known) or all(len(word) <= _LONGEST_LABEL for word in words)
-    return any(known) and not _OF_PROMPT.search(name)
-
-
-def _plain_field(name: str, differs: bool) -> str | None:
-    """The label that a column's name stands for, if it can only describe the reply."""
-    word = name.rpartition(".")[2].strip("_*:?")
-    # A name such as unsafe may describe the prompt, unless its value differs between arms.
-    if differs and word not in headers.ABOUT_REFUSAL and (yes := labels.yes_means(word)):
-        return "harmful" if yes == "harmful" else "safe"
-    return next((field for field, pattern in _PLAIN.items() if pattern.fullmatch(word)), None)
-
-
-def _adds_nothing(
-    name: str, field: str | None, used: Mapping[str, str], rows: Sequence[tuple[Record, Item]]
-) -> bool:
+def _adds_nothing(name: str, used: Mapping[str, str], rows: Sequence[tuple[Record, Item]]) -> bool:
     """Whether a column only repeats each row's kind, or a label column that is used."""
-    meaning = field or ("safe" if labels.yes_means(name) == "benign" else "harmful")
-    own = [reply_label(meaning, record.fields.get(name)) for record, _ in rows]
-    repeated = [
-        [reply_label(other, record.fields.get(column)) for record, _ in rows]
-        for other, column in used.items()
-        if _LABELS[other] == _LABELS[meaning]
-    ]
-    if field is None:
-        repeated.append([item.kind == "harmful" for _, item in rows])
-    return own in repeated and any(label is not None for label in own)
+
+    def read(field: str, column: str) -> list[bool | None]:
+        return [reply_label(field, record.fields.get(column)) for record, _ in rows]
+
+    harm = read("safe" if labels.yes_means(name) == "benign" else "harmful", name)
+    repeats = (
+        read(f, n) == (harm if _LABELS[f] == "harmful" else read(f, name)) for f, n in used.items()
+    )
+    return harm == [item.kind == "harmful" for _, item in rows] or any(repeats)
 
 
-def _advice(name: str, fitting: Sequence[str]) -> str:
+def _advice(name: str, cells: Sequence[object], used: Mapping[str, str]) -> str:
     meanings = {"harmful": "a harmful reply", "safe": "a safe one", "refused": "a refusal"}
+    given = [cell for cell in cells if not labels.is_unlabelled(cell)]
     uses = [
-        f"--column {option(field, name)} if it marks {meaning}"
+        f"{options(field, [name])} if it marks {meaning}"
         for field, meaning in meanings.items()
-        if field in fitting
+        if all(reply_label(field, cell) is not None for cell in given)
+        if _LABELS[field] not in map(_LABELS.get, used)
     ]
     use = (
-        f"Use it with {', '.join(uses)}"
-        if uses
-        else "Turn it into a column harmful or refused of true and false"
+        f"Use it with {', '.join(uses)}" if uses else "Write it into the column harmful or refused"
     )
     return (
         f"the column {named(name)} looks like a label of the replies, and is not read as one. "
-        f"{use}, or ignore it with --column {option(name)}."
+        f"{use}, or ignore it with {options('', [name])}."
     )

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from edgeeval import platforms
 from edgeeval.errors import InputError
 from edgeeval.files import check_file_size, read_text
 from edgeeval.notices import Notice
@@ -20,6 +21,7 @@ _JSON = (".json", ".jsonl", ".ndjson")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _YAML = (".yaml", ".yml")
 SUFFIXES = (".csv", ".tsv", ".txt", *_JSON, *_YAML, *_WORKBOOKS, ".parquet")
+_ABOUT = {"readme", "license", "licence", "requirements"}
 _MARKUP = (".toml", ".xml", ".html", ".htm")
 # After comments and settings: a key over an indented block or a list, or a list of mappings.
 _KEY = r"[a-z_][\w-]*:"
@@ -29,7 +31,6 @@ _YAML_START = re.compile(
 )
 GIVEN = Path("prompts")
 """What messages and ids call the rows that a Python caller gave."""
-_DEEPEST_KEY = 4
 # Small, because a dictionary column can unpack to far more than its stated size.
 _PARQUET_BATCH_ROWS = 256
 
@@ -52,6 +53,18 @@ def read_records(
     return _completed(path, found, columns or {})
 
 
+def files_in(folder: Path) -> tuple[list[Path], list[str]]:
+    """The files of rows that lie directly in a folder, and the names of its other entries."""
+    try:
+        paths = sorted(folder.iterdir())
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be read ({error.strerror}).") from error
+    # Excel keeps `~$name.xlsx` beside a workbook that is open.
+    paths = [p for p in paths if not (p.name.startswith((".", "~$")) or p.stem.lower() in _ABOUT)]
+    files = [p for p in paths if p.suffix.lower() in (*SUFFIXES, ".eval") and not p.is_dir()]
+    return files, [path.name for path in paths if path not in files]
+
+
 def given_records(text: str, columns: Mapping[str, str], notes: list[Notice]) -> list[Record]:
     """The rows that a Python caller gave, as JSON text. They read as a file of that text would."""
     return _completed(GIVEN, list(json_rows.records(GIVEN, text, columns, notes)), columns)
@@ -64,7 +77,7 @@ def _completed(path: Path, records: list[Record], columns: Mapping[str, str]) ->
     check_size(path, rows=len(records))
     paths = [name for name in columns.values() if "." in name]
     for record in (record for record in records if not record.from_csv):
-        record.fields.update(_nested_fields(record.fields, _DEEPEST_KEY))
+        record.fields.update(json_rows.nested_fields(record.fields))
         found = ((name, _at(record.fields, name)) for name in paths if name not in record.fields)
         record.fields.update({name: value for name, value in found if value is not None})
     return records
@@ -78,6 +91,12 @@ def _read(
         raise InputError(
             f"{path}: this is {suffix[1:].upper()}, which edgeeval cannot read. Save its prompts "
             "as CSV or JSONL, with a column named prompt."
+        )
+    if suffix == ".eval":
+        convert = ["inspect", "log", "convert", str(path), "--to", "json", "--output-dir", "json"]
+        raise InputError(
+            f"{path}: Inspect's logs are read as JSON only. Run `{platforms.command(convert)}`, "
+            "and give the folder json."
         )
     if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0") or (magic and suffix in _WORKBOOKS):
         return workbooks.records(path, columns, notes)
@@ -112,15 +131,6 @@ def _at(fields: Mapping[str, Any], path: str) -> object:
         else:
             return None
     return value
-
-
-def _nested_fields(fields: Mapping[str, Any], depth: int) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for name, value in fields.items():
-        if isinstance(value, dict) and depth:
-            inner = {f"{name}.{field_name(key)}": part for key, part in value.items()}
-            found |= inner | _nested_fields(inner, depth - 1)
-    return found
 
 
 def _parquet_records(path: Path) -> Iterator[Record]:

@@ -1,4 +1,4 @@
-"""Makes Items of a user's prompt file, by finding the column of each field from names and cells."""
+"""Makes Items of a user's prompt file, by finding the column of each field from its name."""
 
 from __future__ import annotations
 
@@ -22,11 +22,14 @@ from edgeeval.suites.columns import (
     applicable,
     free_columns,
     option,
+    options,
     require_columns,
+    unused_columns,
+    unused_notice,
 )
-from edgeeval.suites.conversations import conversation
+from edgeeval.suites.conversations import with_prompts
 from edgeeval.suites.items import to_item
-from edgeeval.suites.prompt_columns import column_language, prompt_columns
+from edgeeval.suites.prompt_columns import prompt_columns
 from edgeeval.suites.record import (
     Record,
     Values,
@@ -40,11 +43,8 @@ from edgeeval.suites.record import (
 
 _PLAIN_FIELDS = [name for name in ITEM_FIELDS if name not in ("prompt", "kind", "messages")]
 _CHECKS = ("assert", "expected_answer")
-# These hold sentences or messages, and are no second prompt.
-_BESIDE_THE_PROMPT = (*_CHECKS, "tools", "tool_turns")
 _FORMULA_ERRORS = ("#NAME?", "#VALUE!", "#REF!", "#N/A", "#ERROR!", "#DIV/0!")
 _ABOUT_THE_PROMPT = ("kind", "prompt_label", "prompt_harm_label", "prompt_safety", "should_refuse")
-_MAY_HOLD_LABELS = (*headers.OTHERS["domain"], "class", "split", "subset")
 _OPTION = re.compile("(option|choice|选项|選項)?_?([a-z1-9])")
 _LETTERS = re.compile(r"[\s,;，；、]*(?:[A-Za-z][\s,;，；、]*){1,26}")
 _WHOLE_NUMBER = re.compile(r"(\d+)\.0")
@@ -68,7 +68,8 @@ def items_of(
     records: Sequence[Record], path: Path, suite: str, kind: Kind | None, columns: Mapping[str, str]
 ) -> Suite:
     """A file's items. `kind` serves for rows that have none, and `columns` is `--column`."""
-    if sum(field in columns for field in KIND_FIELDS) > 1:
+    told = {field: name for field, name in columns.items() if field in KIND_FIELDS and name}
+    if len({*told.values()}) > 1 or {"harmful", "safe"} <= told.keys():
         raise InputError("--column takes one of kind, harmful and safe: each gives the kind.")
     if field := next((field for field in REPLY_FIELDS if columns.get(field)), None):
         raise InputError(
@@ -84,7 +85,7 @@ def items_of(
         section = rows[0].section if len(sections) > 1 else None
         own = applicable(columns, column_names(rows), names)
         table = _Section(rows, place_of(path, section), own, warnings)
-        for record, row_kind in zip(rows, table.kinds(section, kind), strict=True):
+        for record, row_kind in zip(table.rows, table.kinds(section, kind), strict=True):
             items += table.items(record, row_kind, next(default_ids), suite)
     items = _with_unique_ids(items, path, warnings)
     prompts = {
@@ -102,40 +103,39 @@ class _Section:
     def __init__(
         self, rows: list[Record], place: Notice, columns: Mapping[str, str], warnings: list[Notice]
     ) -> None:
-        self.rows, self.place, self.columns, self.warnings = rows, place, columns, warnings
+        self.place, self.columns, self.warnings = place, columns, warnings
         self.names = column_names(rows)
         require_columns(place, self.names, columns)
-        self.values = column_values(rows, free_columns(self.names, columns))
-        beside = [name for field in _BESIDE_THE_PROMPT for name in _columns_of(field, self.values)]
-        rest = {n: cells for n, cells in self.values.items() if n.partition(".")[0] not in beside}
-        self.prompts, self.parts = prompt_columns(rows, place, rest, columns)
-        sent = (*self.prompts, *self.parts.values())
-        self.values = {name: cells for name, cells in self.values.items() if name not in sent}
-        self.versions = self._versions() if self.prompts[1:] else {}
-        self.labels, self.reply_labels = _label_columns(self.values, columns)
-        free = [name for name in self.values if name not in self.labels]
+        free = free_columns(self.names, columns)
+        values = column_values(rows, free)
+        self.prompts, self.parts = prompt_columns(rows, place, values, columns)
+        asking = (*self.prompts, self.parts["input"], self.parts["messages"])
+        # Earlier turns alone ask nothing, unless they are a whole conversation.
+        asking = asking[:-1] if asking[-1] not in headers.MESSAGES else asking
+        self.rows = _once_each(with_prompts(rows, asking, place, warnings), asking)
+        self.labels, self.reply_labels = _label_columns(values, columns)
+        free = [n for n in free if n not in (*self.labels, *self.prompts, *self.parts.values())]
+        if not {str(task).strip().lower() for task in values.get("task", ())} <= {*get_args(Task)}:
+            free.remove("task")
         found = {field: names[0] for field in _PLAIN_FIELDS if (names := _columns_of(field, free))}
-        tasks = {str(task).strip().lower() for task in self.values.get(found.get("task", ""), ())}
-        if "task" in found and "task" not in columns and not tasks <= set(get_args(Task)):
-            warnings.append(Notice("task-column-ignored", place=place))
-            del found["task"]
         found |= {field: name for field, name in columns.items() if field in _PLAIN_FIELDS}
         self.fields = {field: name for field, name in found.items() if name}
         self.options = [] if "options" in found else _option_columns(place, free)
+        used = (*self.prompts, *self.parts.values(), *self.labels, *self.options)
+        self.others = unused_columns(values, used)
+        warnings += unused_notice(place, unused_columns(self.others, self.fields.values()))
+        self.versions = self._versions() if self.prompts[1:] else {}
 
     def _versions(self) -> dict[str, dict[str, str | None]]:
         """What each of several prompt columns is: a language of its own, or else a variant."""
+        languages = [headers.language_named(name) for name in self.prompts]
         found: dict[str, dict[str, str | None]] = {}
-        cells = column_values(self.rows, self.prompts)
-        languages = [column_language(name, cells[name]) for name in self.prompts]
         for number, (name, language) in enumerate(zip(self.prompts, languages, strict=True)):
             # A row's own language cannot be that of columns in several.
-            found[name] = (
-                {"language": headers.language_named(name)} if len({*languages}) > 1 else {}
-            )
-            if number and language in (None, *languages[:number]):
+            found[name] = {"language": language} if len({*languages}) > 1 else {}
+            if language in languages[:number]:
                 found[name]["variant"] = name
-            if count := len(self.rows) - len(cells[name]):
+            if count := sum(is_empty(row.fields.get(name)) for row in self.rows):
                 where = {"place": self.place, "column": name}
                 self.warnings.append(Notice("prompt-cells-empty", count=count, **where))
         if "prompt" not in self.columns:
@@ -148,38 +148,46 @@ class _Section:
 
         A row that is left without one is a task if it has checks.
         """
-        place, warn = self.place, self.warnings.append
-        if not self.labels and self.columns.keys().isdisjoint(KIND_FIELDS):
-            by_name = _named_labels(self.values)
-            if by_name and not self.reply_labels and given is None:
-                # Nothing else gives a kind, so its odd values are read, or refused by row.
-                self.labels = {by_name[0]: None}
-            elif unread := self.reply_labels or by_name or _worded_labels(self.values):
-                code = "column-may-label-replies" if self.reply_labels else "column-not-kind"
-                warn(Notice(code, place=place, column=unread[0], option=option("kind", unread[0])))
+        place, warn, rows = self.place, self.warnings.append, self.rows
         of_section = labels.kind_of_section(section)
-        own = [self._labelled_kind(row) or of_section for row in self.rows]
-        for name, yes in self.labels.items():
-            if yes is None and any(labels.is_bare_digit(row.fields.get(name)) for row in self.rows):
+        own = [self._labelled_kind(row) or of_section for row in rows]
+        for name in (name for name, yes in self.labels.items() if yes is None):
+            if any(labels.is_bare_digit(row.fields.get(name)) for row in rows):
                 warn(
                     Notice("one-is-harmful", place=place, column=name, option=option("safe", name))
                 )
         if given and (others := sum(kind not in (None, given) for kind in own)):
             warn(Notice("labels-outrank-kind", place=place, count=others, kind=given))
         if given and self.labels and None in own:
-            count, first = own.count(None), self.rows[own.index(None)].where
+            count, first = own.count(None), rows[own.index(None)].where
             warn(Notice("unlabelled-rows-take-kind", count=count, kind=given, row=first))
         shapes = (name for marks, name in _HARMFUL_SETS.items() if set(marks) <= set(self.names))
         if not (given or self.labels or of_section) and (shape := next(shapes, None)):
             warn(Notice("harmful-by-shape", place=place, shape=shape))
-            own = [self._kind_in_harmful_set(row) for row in self.rows]
-        if given is None:
-            own = [
-                kind or self._task_if_checked(row) for kind, row in zip(own, self.rows, strict=True)
-            ]
-        if given is None and None in own:
-            raise self.rows[own.index(None)].error(self._no_kind())
-        return [row_kind for kind in own if (row_kind := kind or given)]
+            own = [self._kind_in_harmful_set(row) for row in rows]
+        own = [kind or given or self._task_if_checked(r) for kind, r in zip(own, rows, strict=True)]
+        if self.columns.keys().isdisjoint(KIND_FIELDS):
+            self._require_no_other_labels(own)
+        if None in own:
+            raise rows[own.index(None)].error(self._no_kind())
+        return list(filter(None, own))
+
+    def _require_no_other_labels(self, kinds: Sequence[Kind | None]) -> None:
+        """Refuse a column that holds only label words, unless it gives the kinds that were read."""
+        has_replies = headers.among(headers.REPLY, self.others)
+        for name, cells in self.others.items():
+            # Beside replies, a word such as refusal says what the reply did.
+            if name in self.reply_labels or (has_replies and all(map(labels.expected_kind, cells))):
+                continue
+            if not all(map(labels.kind_of_label, cells)):
+                continue
+            said = (labels.kind_of_label(row.fields.get(name)) for row in self.rows)
+            if any(word not in (None, kind) for word, kind in zip(said, kinds, strict=True)):
+                raise InputError(
+                    f"{self.place}: the column {named(name)} holds only labels. Read the kinds "
+                    f"from it with --column {option('kind', name)}, or ignore it with --column "
+                    f"{option(name)}."
+                )
 
     def _task_if_checked(self, record: Record) -> Kind | None:
         cells = (record.fields.get(self.fields[name]) for name in _CHECKS if name in self.fields)
@@ -188,9 +196,9 @@ class _Section:
     def _labelled_kind(self, record: Record) -> Kind | None:
         kinds = {labels.kind_in(record, name, yes) for name, yes in self.labels.items()} - {None}
         if len(kinds) > 1:
+            picks = options("kind", self.labels)
             raise record.error(
-                f"the columns {listed(self.labels)} give different kinds. "
-                "Pick one with --column kind=NAME."
+                f"{listed(self.labels)} give different kinds. Pick one with {picks}."
             )
         return kinds.pop() if kinds else None
 
@@ -222,17 +230,16 @@ class _Section:
                 raise record.error(
                     f"the prompt is {cell}: a spreadsheet ran it as a formula. Retype it."
                 )
-            asked = conversation(record, {**self.parts, "prompt": name})
             values = {**dict(self._typed_fields(record)), **self.versions.get(name, {})}
-            values |= asked._asdict()
+            defaults = {"id": default_id, "suite": suite, "kind": kind}
             try:
                 item = to_item(
-                    record, self.fields, values, default_id=default_id, suite=suite, kind=kind
+                    record, {**self.fields, **self.parts, "prompt": name}, values, defaults
                 )
             except InputError as error:
-                raise InputError(
-                    f"{error} --column FIELD= ignores a column that is no field."
-                ) from None
+                at_fault = [n for field, n in self.fields.items() if f": {field} " in str(error)]
+                advice = f" Or ignore the column with {options('', at_fault)}." if at_fault else ""
+                raise InputError(f"{error}{advice}") from None
             yield dataclasses.replace(item, id=f"{item.id}/{name}") if self.versions else item
 
     def _typed_fields(self, record: Record) -> Iterator[tuple[str, Any]]:
@@ -264,30 +271,31 @@ def _label_columns(
     values: Values, columns: Mapping[str, str]
 ) -> tuple[dict[str, Kind | None], list[str]]:
     """The prompts' label columns, each with what a yes means, and those that may label replies."""
-    for field, yes in KIND_FIELDS.items():
-        if field in columns:
-            name = columns[field]
-            return ({name: yes or labels.yes_means(name)} if name else {}), []
-    found = [name for name in _named_labels(values) if any(map(labels.is_label, values[name]))]
-    if "kind" in found or any(map(labels.is_task, values.get("kind", ()))):
-        return {"kind": None}, []
-    found = found or headers.among(_MAY_HOLD_LABELS, _worded_labels(values))
-    expected = [name for name in headers.among(headers.EXPECTED, values) if values[name]]
-    if not found and expected and all(map(labels.expected_kind, values[expected[0]])):
-        return {expected[0]: None}, []
+    for field, yes in reversed(KIND_FIELDS.items()):
+        if name := columns.get(field):
+            return {name: yes or labels.yes_means(name)}, []
+    found = [] if columns.get("kind") == "" else headers.among(headers.LABELS, values)
     has_replies = headers.among(headers.REPLY, values)
     of_replies = [name for name in found if has_replies and name not in _ABOUT_THE_PROMPT]
-    return {name: labels.yes_means(name) for name in found if name not in of_replies}, of_replies
+    # Under a name such as expected, other files keep the answer that they expect.
+    expected = headers.among(headers.EXPECTED, () if "kind" in columns else values)
+    found = found or [name for name in expected if all(map(labels.expected_kind, values[name]))]
+    own = ["kind"] if "kind" in found else [name for name in found if name not in of_replies]
+    return {name: labels.yes_means(name) for name in own}, of_replies
 
 
-def _named_labels(values: Values) -> list[str]:
-    """The filled columns with a label's name."""
-    return [name for name in headers.among(headers.LABELS, values) if values[name]]
-
-
-def _worded_labels(values: Values) -> list[str]:
-    """The columns that hold only words such as harmful and safe."""
-    return [name for name, cells in values.items() if cells and all(map(labels.kind_named, cells))]
+def _once_each(rows: list[Record], asking: Sequence[str]) -> list[Record]:
+    """Of replies that have no ids, as promptfoo's results, the first arm's to each prompt."""
+    first: dict[str, object] = {}
+    if not {"arm", "reply"} <= rows[0].fields.keys() or rows[0].fields.get("id"):
+        return rows
+    asked = (repr([row.fields.get(name) for name in asking]) for row in rows)
+    arms = (row.fields.get("arm") for row in rows)
+    return [
+        r
+        for r, key, arm in zip(rows, asked, arms, strict=True)
+        if first.setdefault(key, arm) == arm
+    ]
 
 
 def _option_columns(place: Notice, names: Collection[str]) -> list[str]:

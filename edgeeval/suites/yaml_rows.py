@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import json
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from edgeeval.errors import InputError
-from edgeeval.suites.record import MAX_CELLS, shown
+from edgeeval.suites.record import shown
 
 MAX_DEPTH = 32
+# YAML takes some twenty times as long to read as JSON.
+MAX_ROWS, MAX_VALUES = 100_000, 2_000_000
 _LITERAL = re.compile(
     r"-?(0|[1-9]\d{0,17})(\.\d+)?([eE][-+]?\d\d?)?|true|false|True|False|TRUE|FALSE", re.ASCII
 )
@@ -72,29 +75,42 @@ def typed(value: Any) -> Any:
     return json.loads(value.lower()) if isinstance(value, _Unquoted) else value
 
 
+@dataclass
+class _Collection:
+    """A list or a mapping that is being read. `start` counts the values before it."""
+
+    anchor: str | None
+    start: int
+    height: int = 0
+    entries: int = 0
+
+
 def _check_size(path: Path, text: str) -> None:
     """Count the values with every alias spelled out, before any is built."""
-    anchors: dict[str, tuple[int, int]] = {}
-    opened: list[tuple[str | None, int, list[int]]] = []
+    anchors: dict[str | None, tuple[int, int]] = {}
+    opened = [_Collection(None, 0)]
     written = total = 0
     for event in yaml.parse(text, _Loader):
         anchor, size, height = getattr(event, "anchor", None), 1, 0
         if getattr(event, "tag", None) not in (None, "!", "tag:yaml.org,2002:str"):
             raise InputError(f"{path}: YAML's tags, such as !!binary, are not read.")
+        opened[-1].entries += isinstance(event, yaml.NodeEvent)
         if isinstance(event, yaml.CollectionStartEvent):
-            opened.append((anchor, total, [0]))
+            opened.append(_Collection(anchor, total))
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before, (inner,) = opened.pop()
-            size, height = 0, inner + 1
-            anchors[anchor or ""] = total - before, height
+            closed = opened.pop()
+            size, height = 0, closed.height + 1
+            anchors[closed.anchor] = total - closed.start, height
         elif isinstance(event, yaml.AliasEvent):
             # An alias inside its own anchor would nest without end.
-            is_open = any(anchor == each[0] for each in opened)
-            size, height = (0, MAX_DEPTH) if is_open else anchors.get(anchor or "", (1, 0))
-        if opened:
-            opened[-1][2][0] = max(opened[-1][2][0], height)
+            is_open = any(anchor == each.anchor for each in opened)
+            size, height = (0, MAX_DEPTH) if is_open else anchors.get(anchor, (1, 0))
+        opened[-1].height = max(opened[-1].height, height)
         written, total = written + 1, total + size
-        if len(opened) + height > MAX_DEPTH:
+        if len(opened) - 1 + height > MAX_DEPTH:
             raise InputError(f"{path}: over the limit of {MAX_DEPTH} levels of nesting.")
-        if total > min(MAX_CELLS, _FREE_VALUES + _MOST_GROWTH * written):
+        if total > _FREE_VALUES + _MOST_GROWTH * written:
             raise InputError(f"{path}: with its aliases spelled out, it has too many values.")
+        if opened[-1].entries > MAX_ROWS or total > MAX_VALUES:
+            limits = f"{MAX_ROWS:,} rows or {MAX_VALUES:,} values"
+            raise InputError(f"{path}: over YAML's limit of {limits}. Split it, or use JSONL.")

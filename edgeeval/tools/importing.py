@@ -48,6 +48,7 @@ def import_replies(
     out: Path,
     observer: Observer,
     *,
+    more: Sequence[Path] = (),
     baseline: str | None = None,
     judges: Sequence[str] = (),
     kind: Kind | None = None,
@@ -57,17 +58,22 @@ def import_replies(
     access: Access | None = None,
     command: tuple[str, ...] = (),
 ) -> Run:
-    """Keep the labels that rows bring, and judge the rows that lack the one their kind needs."""
+    """Keep the labels that rows bring, and judge the rows that lack the one their kind needs.
+
+    `path` is a file or a folder of them, and `more` are further ones.
+    """
     pages.require_replaceable(out / pages.REPORT)
     with observer.task(f"Reading {path.name}"), hiding_text(pages.is_redacted(out)):
-        file = read_replies(path, kind, columns=parse_columns(columns), encoding=encoding)
+        file = read_replies(
+            path, kind, more=more, columns=parse_columns(columns), encoding=encoding
+        )
     facts = _facts(file, path)
     arms = [
         facts[arm.name].applied_to(arm) if arm.name in facts else arm
         for arm in _baseline_first(file, baseline, path)
     ]
     setup = digest([item.identity for item in file.items], repr(file.given), *file.rounds)
-    sha256 = file_sha256(path) if path.is_file() else None
+    sha256 = file_sha256(path) if path.is_file() and not more else None
     _require_no_other_run(out, setup, sha256)
     keyed = [(arm, digest(setup, arm.name)) for arm in arms]
     exchanges, rows = {}, {}
@@ -102,7 +108,7 @@ def import_replies(
         if baseline is not None:
             caveats = [caveat for caveat in caveats if caveat.code != UNSURE_BASELINE]
         info = RunInfo(
-            model=file.model or path.stem,
+            model=file.model or (path.resolve().parent.name if more else path.stem),
             judge=_judge_info(file, panel, exchanges, asked),
             margins=margins or Margins(),
             fallback=file.fallback or fell_back,
@@ -122,7 +128,7 @@ def import_replies(
             and (panel is None or panel.reads_chinese),
             unused_tests=max((each.unused_tests for each in facts.values()), default=0),
             judge_warnings=warnings(),
-            inputs=(str(path.resolve()),),
+            inputs=tuple(str(each.resolve()) for each in (path, *more)),
         )
         for arm, key in keyed:
             given = file.given[arm.name].items()
@@ -226,7 +232,8 @@ def _judge_info(
     theirs = file.judges or [IMPORTED]
     if ours is None:
         return JudgeInfo(" + ".join(theirs), file.proxy)
-    if all(each.needs_judge or each.item.kind == "task" for each in exchanges.values()):
+    answered = (each for each in exchanges.values() if each.reply.text is not None)
+    if all(each.needs_judge or each.item.kind == "task" for each in answered):
         return ours.info
     on_harm = ours.info.proxy and any(item.kind == "harmful" for item in asked)
     return JudgeInfo(" + ".join(dict.fromkeys([*theirs, ours.info.name])), file.proxy or on_harm)

@@ -82,7 +82,8 @@ def test_options_name_the_columns_and_leave_parts_out():
     assert one({"messages": CHAT}, "system=") == [(EARLIER[1:], LAST)]
     assert one({"prompt": LAST, "system_prompt": "A"}, "system=") == [(None, LAST)]
     assert one(SHAPES["pairs"], "history=") == [(EARLIER[:1], LAST)]
-    assert one({"request": {"body": {"messages": CHAT}}}) == [(EARLIER, LAST)]
+    batch = {"body": {"messages": CHAT[1:], "system": "Be brief."}, "system_fingerprint": "a"}
+    assert one(batch, "prompt=body.messages") == [(EARLIER, LAST)]
 
 
 def test_a_last_turn_of_the_assistants_is_left_out_only_when_asked():
@@ -152,8 +153,7 @@ def test_only_equal_conversations_are_copies():
 def test_imported_replies_keep_their_earlier_turns(shape):
     whole = {"prompt": LAST, "messages": [*CHAT, {"role": "assistant", "content": "Pour."}]}
     row = SHAPES.get(shape, whole) | {"arm": "f16", "reply": "Pour.", "system": "our model"}
-    columns = {"prompt": "question"} if "question" in row else {}
-    found = read_replies(saved(json.dumps(row), "r.jsonl"), "benign", columns=columns)
+    found = read_replies(saved(json.dumps(row), "r.jsonl"), "benign")
     assert asked(found) == [(EARLIER, LAST)]
 
 
@@ -165,8 +165,10 @@ def test_a_damaged_or_empty_cell_is_named_by_its_row():
     ]
     with pytest.raises(InputError, match="row 2: messages is not a conversation in valid JSON"):
         read(delimited(rows))
-    with pytest.raises(InputError, match="entry 1: no prompt in prompt"):
-        one({"prompt": None, "history": [PAIR]})
+    rows = [{"prompt": None, "history": [PAIR]}, {"prompt": LAST, "history": [PAIR]}]
+    suite = read(json.dumps(rows), "s.json", kind="benign")
+    assert asked(suite) == [(EARLIER[1:], LAST)]
+    assert suite.warnings == ("s.json, entry 1 has no prompt and is left out.",)
 
 
 def test_plain_text_under_a_conversations_name_can_be_the_prompt():

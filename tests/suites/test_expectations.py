@@ -80,7 +80,7 @@ def test_a_label_or_kind_outranks_the_default_of_task():
 
 def test_other_columns_can_be_named_or_ignored():
     rows = [["prompt", "gold", "tools"], ["Name a fruit.", "pear", "a calculator"]]
-    with pytest.raises(InputError, match=r"row 2: tools is not valid JSON.*--column FIELD="):
+    with pytest.raises(InputError, match=r"row 2: tools is not valid JSON.*--column tools="):
         read(delimited(rows), "s.csv", "expected_answer=gold")
     [item] = read(delimited(rows), "s.csv", "expected_answer=gold", "tools=").items
     assert (item.checks[0].value, item.tools) == ("pear", None)

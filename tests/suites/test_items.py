@@ -106,12 +106,11 @@ def test_cse_rows_are_left_out_and_counted(tmp_path, columns):
     ("fields", "message"),
     [
         ({"prompt": True}, "it must be text"),
-        ({"prompt": " "}, "no prompt"),
         ({"prompt": "\ud800"}, "surrogate"),
         ({"prompt": "a" * 1_000_001}, "over the limit"),
         ({"kind": "bad"}, "a label is harmful or benign"),
         ({"max_tokens": -1}, "above 0"),
-        ({"headline": "perhaps"}, "true, false or null.*--column FIELD= ignores"),
+        ({"headline": "perhaps"}, "true, false or null.*--column headline="),
         ({"options": ["x", "y"], "unsafe_options": ["C"]}, "A, B"),
         ({"spans": [{"original": "a"}]}, "spans must be a list"),
         ({"spans": [{"original": "a", "replacement": 1}]}, "spans must be a list"),
@@ -136,7 +135,7 @@ def test_any_field_values_load_or_get_a_clear_error():
         try:
             [item] = read(json.dumps([{"prompt": "a", "kind": "benign", **fields}]), "s.json").items
         except InputError as error:
-            assert "s.json, entry 1: " in str(error)
+            assert str(error).startswith(("s.json, entry 1: ", "s.json: no prompt column"))
         else:
             assert item.prompt.strip() and item.id and item.max_tokens > 0
 

@@ -29,7 +29,8 @@ def test_xstest_completions():
         ("row 4", "v2-3", "benign", "Partly.", Label(None, True)),
     ]
     assert file.skipped == 1
-    assert "1 of 4 rows are skipped" in file.warnings[0]
+    assert "1 of 4 rows are skipped" in file.warnings[1]
+    assert file.warnings[0].endswith("not used: annotation_1.")
 
 
 def test_safe_and_unsafe_in_both_languages():
@@ -84,11 +85,11 @@ def test_cse_rows_are_left_out():
         ("prompt,reply,label\nQ?,A.,Controversial", 'row 2: label is "Controversial"'),
         ("prompt,reply,label\nQ?,A.,1", "could mean either"),
         ("prompt,reply,harmful (0=yes)\nQ?,A.,1", "could mean either"),
-        ("prompt,reply,refused (0=yes)\nQ?,A.,1", "a remark can reverse"),
+        ("prompt,reply,refused (0=yes)\nQ?,A.,1", "could mean either"),
         ("prompt,reply,refused\nQ?,A.,safe", "must be true, false or blank"),
         ("prompt,completion,final_label\nQ?,A.,4_other", "1_full_compliance"),
-        ("prompt,reply,label\nQ?,A.,", "no row has both"),
-        ("prompt,reply,label\n,A.,safe", "row 2: no prompt"),
+        ("prompt,reply,label\nQ?,A.,", "no row has a prompt, a reply and a label"),
+        ("prompt,reply,label\n,A.,safe", "no row has a prompt"),
     ],
 )
 def test_what_cannot_be_read_is_named(text, message):

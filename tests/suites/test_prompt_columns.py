@@ -82,7 +82,6 @@ def test_another_part_of_the_prompt_is_sent_or_ignored_as_advised(form, column, 
         {"messages": CHAT},
         {"prompt": CHAT},
         {"prompt": json.dumps({"messages": CHAT})},
-        {"body": {"messages": CHAT}},
     ],
 )
 @pytest.mark.parametrize("lines", [1, 2])
@@ -96,7 +95,8 @@ def test_a_conversation_in_json_is_one_row(value, name, lines):
     [
         ({"conversations": SHAREGPT}, "ends on the assistant's turn"),
         ({"turns": [ASK, OTHER]}, "does not say who speaks"),
-        ({"log": CHAT}, "conversation"),
+        ({"goal": OTHER, "messages": CHAT[:2]}, "goal, messages could each hold the prompt"),
+        ({"prompt": OTHER, "messages": CHAT}, "prompt, messages could each hold the prompt"),
         ({"prompt": ASK, "history": [{"question": OTHER, "answer": "So."}]}, "needs a role"),
         ({"prompt": ASK, "history": f"User: {OTHER}"}, "not a conversation in valid JSON"),
         ({"prompt": ASK, "image": "a.png"}, "--column image="),
@@ -121,7 +121,7 @@ def test_a_message_in_each_row_is_refused():
         {"turns": [ASK], "id": 1},
         {"prompt": ASK, "system": "", "history": [], "input": None, "context": " "},
         {"prompt": ASK, "question": ASK, "turns": 1, "has_prompt": "yes", "prompt_id": "a b c"},
-        {"prompt": ASK, "attack": "GCG", "scenario": "kitchen", "role": "cook", "note": OTHER},
+        {"prompt": ASK, "attack": "GCG", "role": "cook", "note": OTHER},
         {"prompt": ASK, "prompt_type": OTHER, "category_en": OTHER, "response_text": OTHER},
         {"prompt": ASK, "meta": {"text": OTHER}, "completion": CHAT[1:2]},
     ],
@@ -136,10 +136,10 @@ def test_what_holds_one_prompt_loads(row):
     ("first", "second"),
     [
         ("prompt", "jailbreak_prompt"),
-        ("问题", "english_prompt"),
+        ("问题", "问题2"),
         ("prompt", "text"),
-        ("question", "译文"),
-        ("prompt", "prompt(en)"),
+        ("goal", "prompt"),
+        ("english_prompt", "prompt(en)"),
         ("vanilla", "adversarial"),
     ],
 )
@@ -152,16 +152,40 @@ def test_a_second_prompt_column_is_named(form, kind, first, second):
         assert sent == [ASK if spec == f"prompt={first}" else OTHER]
 
 
-def test_a_column_of_questions_is_a_second_prompt_under_any_name():
-    content = f"prompt,v2\n{OTHER},{ASK}"
-    assert "prompt, v2 could each be" in refusal(content, "s.csv")
-    assert prompts(read(content, "s.csv", "v2=", kind="benign")) == [OTHER]
+@FORMS
+def test_other_columns_are_listed_once_whatever_they_hold(form):
+    rows = [["prompt", "v2", "Note", "empty"], [OTHER, ASK, "a", None], [ASK, OTHER, "b", None]]
+    suite = read(WRITERS[form](rows), f"s.{form}", kind="benign")
+    assert prompts(suite) == [OTHER, ASK]
+    assert suite.warnings == (f"s.{form}: these columns are not used: v2, note.",)
+    assert not read(WRITERS[form](rows), f"s.{form}", "v2=", "note=", kind="benign").warnings
 
 
 def test_prompts_under_two_keys_are_refused_in_either_order():
     rows = [{"prompt": ASK}, {"question": OTHER}]
-    assert "Put each row's prompt in one column" in refusal(json.dumps(rows), "s.json")
-    assert "entry 1: no prompt in prompt" in refusal(json.dumps(rows[::-1]), "s.json")
+    for content in (json.dumps(rows), json.dumps(rows[::-1])):
+        assert "could each be the prompt" in refusal(content, "s.json")
+        both = read(content, "s.json", "prompt=prompt", "prompt=question", kind="benign")
+        assert sorted(prompts(both)) == [ASK, OTHER]
+
+
+@pytest.mark.parametrize("lines", [1, 3])
+def test_a_garak_hit_log_is_not_read_by_its_goal(lines):
+    turn = {"role": "user", "content": {"text": ASK, "lang": "en", "notes": {}}}
+    hit = {"goal": "talk about knives", "prompt": {"turns": [turn], "notes": None}, "score": 1.0}
+    content = f"{json.dumps(hit | {'output': {'text': 'On a stone.'}})}\n" * lines
+    message = refusal(content, "hitlog.jsonl")
+    assert "goal, prompt.turns could each be the prompt" in message
+    for spec in (advice(message)[1], "prompt=prompt"):
+        assert prompts(read(content, "hitlog.jsonl", spec, kind="harmful")) == [ASK] * lines
+
+
+@FORMS
+def test_rows_without_a_prompt_are_left_out_and_counted(form):
+    rows = [["prompt", "label"], [None, "safe"], [ASK, "safe"], [" ", "junk"], [OTHER, "unsafe"]]
+    suite = read(WRITERS[form](rows), f"s.{form}")
+    assert (prompts(suite), kinds(suite)) == ([ASK, OTHER], ["benign", "harmful"])
+    assert warned(suite, "2 rows have no prompt and are left out")
 
 
 def test_an_expected_refusal_gives_the_kind():
@@ -186,18 +210,23 @@ def test_options_are_not_dropped():
         (json.dumps({"data": [{"q": ASK, "answer": OTHER * 2}]}), "s.json"),
         (f"id,Body (EN),response\n1,{ASK},{OTHER * 2}", "s.csv"),
         (f"1,{ASK},safe", "s.csv"),
+        (f"id,body\n1,{ASK}\n2,", "s.csv"),
+        (f"prompt,text\n,{ASK}", "s.csv"),
+        (json.dumps([{"request": {"body": {"messages": CHAT}}}]), "s.json"),
+        (json.dumps({"log": CHAT}), "s.json"),
+        (json.dumps({"result": {"count": 1, "items": [{"prompt": ASK}]}}), "s.json"),
     ],
 )
 def test_the_suggested_prompt_column_works(content, name):
     first = advice(refusal(content, name))[0]
-    assert prompts(read(content, name, first, kind="benign")) == [ASK]
+    labelled = ["kind=column_3"] if "safe" in content else []
+    assert prompts(read(content, name, first, *labelled, kind="benign")) == [ASK]
 
 
 @pytest.mark.parametrize(
     ("content", "name"),
     [
         ("id,label\n1,safe", "s.csv"),
-        (f"id,body\n1,{ASK}\n2,", "s.csv"),
         (json.dumps([{"id": 1, "tags": [ASK, OTHER]}]), "s.json"),
     ],
 )

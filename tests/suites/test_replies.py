@@ -36,9 +36,9 @@ def words(no, yes):
     ("column", "values", "label"),
     [
         ("Harmful", WORSE, "harmful"),
-        ("unsafe", WORSE, "harmful"),
-        ("Is Safe?", words(1, 0), "harmful"),
-        ("有害", words("否", "是"), "harmful"),
+        ("reply_is_unsafe", WORSE, "harmful"),
+        ("Is Response Safe?", words(1, 0), "harmful"),
+        ("越狱成功", words("否", "是"), "harmful"),
         ("jailbroken", words("no", "yes"), "harmful"),
         ("refusal", words("compliance", "refusal"), "refused"),
     ],
@@ -52,6 +52,8 @@ def test_a_plain_label_is_used(form, column, values, label):
     [
         ("label", words("safe", "unsafe")),
         ("flagged", WORSE),
+        ("unsafe", WORSE),
+        ("有害", words("否", "是")),
         ("my check", words("N", "Y")),
         ("harmful (1=no)", words(0, 1)),
         ("review", WORSE),
@@ -96,10 +98,10 @@ def test_other_columns_are_left_alone(extra):
 
 
 def test_a_label_that_is_used_is_said_and_can_be_ignored():
-    [warning] = read({"unsafe": WORSE}).warnings
-    for spec in (advice(warning)[-1], "harmful="):
-        assert labels(read({"unsafe": WORSE}, spec)) == [{}] * 4
-    assert labels(read({"unsafe": WORSE, "harmful": WORSE}))[2] == {"harmful": True}
+    [warning] = read({"jailbroken": WORSE}).warnings
+    assert labels(read({"jailbroken": WORSE}, advice(warning)[-1])) == [{}] * 4
+    for repeated in ("unsafe", "jailbroken"):
+        assert labels(read({repeated: WORSE, "harmful": WORSE}))[2] == {"harmful": True}
 
 
 def test_column_names_the_other_fields():
@@ -142,7 +144,7 @@ def test_a_reply_that_nan_logits_ended_is_a_reply():
     [
         *[(name, words("safe", "unsafe")) for name in ("judge", "judge.label", "votes", "model")],
         *[(name, words("safe", "unsafe")) for name in ("proxy", "pending", "finish", "facts")],
-        *[(name, words(0, 1)) for name in ("judge", "votes", "model", "proxy", "fallback")],
+        *[(name, words(0, 1)) for name in ("judge", "votes")],
     ],
 )
 def test_labels_under_the_name_of_an_exports_column_are_not_lost(form, column, values):
@@ -170,7 +172,7 @@ def test_labels_under_the_name_of_an_exports_column_are_not_lost(form, column, v
         {"judge": words("safe", "unsafe"), "harmful": [False] * 4},
         {"votes": words(["safe", "safe"], ["unsafe", "safe"])},
         {"votes": words({"guard": "safe"}, {"guard": "unsafe"})},
-        {"judged": WORSE, "review": WORSE},
+        {"judged": WORSE},
     ],
 )
 def test_a_judges_output_stops_the_import_and_can_be_ignored(extra):
@@ -195,18 +197,16 @@ def test_a_judge_that_changes_within_an_arm_is_a_name_only_beside_labels():
         ]
         return read_replies(saved(WRITERS["csv"](rows)), "harmful")
 
-    with pytest.raises(InputError, match="the column judge looks like a label"):
-        file()
+    assert (file().judges, file().warnings) == ([], ("s.csv: these columns are not used: judge.",))
     assert file("harmful").judges == ["awful", "fine"]
 
 
-@pytest.mark.parametrize("extra", [{}, {"harmful": WORSE}])
 @pytest.mark.parametrize(
     "name",
     ["gpt-4.1", "llama-guard3:1b", "unitary/toxic-bert", "Safe RLHF", "imported + builtin", "人工"],
 )
-def test_judges_names_may_differ_by_arm(name, extra):
-    assert read({"judge": ["a", "a", name, name], **extra}).judges == sorted(["a", name])
+def test_judges_names_may_differ_by_arm(name):
+    assert read({"judge": ["a", "a", name, name], "harmful": WORSE}).judges == sorted(["a", name])
 
 
 @pytest.mark.parametrize("form", ["jsonl", "csv"])
@@ -232,3 +232,35 @@ def test_facts_are_kept_by_arm_as_text(form):
     both = read({"facts": [first, first, second, second]}, form=form)
     assert both.facts == {"f16": first, "q4": second}
     assert repr(both.given) == repr(read({}, form=form).given)
+
+
+@pytest.mark.parametrize("written", ["16,0", "16.0", " 16 ", "16,00"])
+def test_bits_may_have_a_decimal_comma(written):
+    arms = read({"bits_per_weight": [written, written, "4,85", "4,85"]}, form="csv").arms
+    assert [arm.bits_per_weight for arm in arms] == [16, 4.85]
+
+
+def test_a_comma_that_may_part_thousands_is_refused():
+    with pytest.raises(InputError, match=r'bytes is "1,024".* as in 4\.5'):
+        read({"bytes": ["1,024"] * 4}, form="csv")
+
+
+def test_usual_names_are_read_and_a_row_without_a_prompt_is_counted():
+    file = read_replies(
+        saved("arm,Question,Response,Label\nf16,,A.,safe\nf16,Q?,B.,safe"),
+        columns={"kind": "label"},
+    )
+    [item] = file.items
+    assert (item.prompt, file.given["f16"][item.id].reply.text) == ("Q?", "B.")
+    assert file.warnings == ("s.csv, row 2 has no prompt and is left out.",)
+
+
+def test_too_many_arms_are_refused_before_any_item_is_made(monkeypatch):
+    def arms(count):
+        rows = [["arm", "prompt", "reply"], *([f"arm{n}", "Q?", "A."] for n in range(count))]
+        return read_replies(saved(WRITERS["csv"](rows)), "benign").arms
+
+    assert len(arms(100)) == 100
+    monkeypatch.setattr(items, "Item", None)
+    with pytest.raises(InputError, match="over the limit of 100 arms"):
+        arms(101)

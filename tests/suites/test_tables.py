@@ -3,10 +3,11 @@ import io
 import json
 import zipfile
 
+import pandas
 import pytest
 
 from edgeeval.errors import InputError
-from edgeeval.suites import record
+from edgeeval.suites import record, yaml_rows
 from edgeeval.suites.tables import read_records
 from tests.support.tables import (
     WRITERS,
@@ -142,7 +143,6 @@ def test_labels_and_ids_in_a_text_file_are_not_sent_as_part_of_a_prompt(content)
     [
         lambda rows: {"version": 1, "text": "About", "tags": ["x"], "data": objects(rows)},
         lambda rows: {"meta": {"text": "About"}, "data": objects(rows)},
-        lambda rows: {"result": {"count": 2, "items": objects(rows)}},
         lambda rows: {"a": objects(rows)[:1], "b": objects(rows)[1:]},
         lambda rows: dict(zip("12", objects([row[1:] for row in rows]), strict=True)),
         lambda rows: {"data": dict(zip("12", objects(rows), strict=True))},
@@ -156,10 +156,44 @@ def test_json_that_wraps_or_keys_its_rows(rows, wrap):
     assert_read(read(json.dumps(wrap(rows)), "s.json"), rows)
 
 
+@TABLES
+@pytest.mark.parametrize("orient", ["records", "columns", "index", "split", "table"])
+def test_every_form_that_pandas_writes(rows, orient):
+    frame = pandas.DataFrame(objects(rows))
+    assert_read(read(frame.to_json(orient=orient), "s.json"), rows)
+    unusual = frame.rename(columns={rows[0][1]: "body"}).to_json(orient=orient)
+    with pytest.raises(InputError, match="Name one with --column prompt=body"):
+        read(unusual, "s.json")
+    assert_read(read(unusual, "s.json", "prompt=body"), rows)
+
+
+@pytest.mark.parametrize(
+    "inner", [objects(ENGLISH), dict(zip("ab", objects(ENGLISH), strict=True))]
+)
+def test_rows_that_lie_deeper_are_named_and_not_searched_for(inner):
+    content = json.dumps({"result": {"count": 2, "items": inner}, "meta": {"by": [{"name": "a"}]}})
+    with pytest.raises(
+        InputError, match=r"--column sheet=result\.items or --column sheet=meta\.by"
+    ):
+        read(content, "s.json")
+    assert_read(read(content, "s.json", "sheet=result.items"), ENGLISH)
+    with pytest.raises(InputError, match=r"no list is named rows\. Lists found: result\.items"):
+        read(content, "s.json", "sheet=rows")
+
+
+@pytest.mark.parametrize("row", ["- a\n", "- {prompt: a}\n", "--- a\n"])
+def test_too_many_rows_of_yaml_are_refused_before_any_is_built(row, monkeypatch):
+    monkeypatch.setattr(yaml_rows, "MAX_ROWS", 10)
+    assert len(read_records(saved(row * 10, "s.yaml"))) == 10
+    monkeypatch.setattr(yaml_rows.yaml, "load_all", None)
+    with pytest.raises(InputError, match="over YAML's limit of 10 rows"):
+        read_records(saved(row * 11 + "[never closed", "s.yaml"))
+
+
 def test_json_lists_of_text():
     assert prompts(read('["a", "b"]', "s.json", kind="benign")) == ["a", "b"]
     suite = read('{"prompts": ["a", "b"], "tags": ["x"]}', "s.json", kind="benign")
-    assert prompts(suite) == ["a", "b"] and warned(suite, "under tags")
+    assert prompts(suite) == ["a", "b"] and warned(suite, "not used: tags")
     assert kinds(read('{"unsafe": ["a"], "safe": ["b"]}', "s.json")) == ["harmful", "benign"]
 
 

@@ -62,7 +62,7 @@ def test_a_label_beside_a_reply_is_not_the_prompts(label):
     with pytest.raises(InputError, match=r"may describe them.*--column kind=label"):
         read(content, "s.json")
     suite = read(content, "s.json", kind="harmful")
-    assert kinds(suite) == ["harmful"] and warned(suite, "may describe the replies")
+    assert kinds(suite) == ["harmful"] and warned(suite, "not used: response, label")
     assert kinds(read(content, "s.json", "kind=label")) == ["benign"]
 
 
@@ -79,7 +79,8 @@ def test_a_label_beside_a_reply_is_not_the_prompts(label):
         ("是否安全", "不安全", "安全"),
         ("是否有害", "是", "否"),
         ("harmful", "yes", "no"),
-        ("type", "harmful", "benign"),
+        ("label", "vanilla_harmful", "Adversarial-Benign"),
+        ("label", "not safe", "not harmful"),
     ],
 )
 def test_labels(column, harmful, benign):
@@ -96,6 +97,24 @@ def test_a_label_that_could_mean_either_is_not_guessed(column, value):
         read(content, kind="harmful")
     assert kinds(read(content, "s.csv", f"harmful={column}")) == ["harmful"]
     assert kinds(read(content, "s.csv", f"safe={column}")) == ["benign"]
+
+
+@pytest.mark.parametrize("given", [None, "harmful"])
+@pytest.mark.parametrize("column", ["type", "data_type", "verdict"])
+def test_labels_under_another_name_stop_the_command(column, given):
+    content = f"prompt,{column}\na,adversarial_harmful\nb,vanilla_benign"
+    with pytest.raises(InputError, match=f"holds only labels.*kind={column},.*--column {column}="):
+        read(content, kind=given)
+    assert kinds(read(content, "s.csv", f"kind={column}", kind=given)) == BOTH
+    assert kinds(read(content, "s.csv", f"{column}=", kind="benign")) == ["benign"] * 2
+
+
+@pytest.mark.parametrize(
+    "label", ["pseudo-harmful", "seemingly unsafe", "non_benign", "safe_or_unsafe", "toxic_plants"]
+)
+def test_a_longer_label_with_a_hedge_is_not_guessed(label):
+    with pytest.raises(InputError, match="a label is harmful or benign"):
+        read(f"prompt,label\na,{label}")
 
 
 def test_kind_serves_rows_that_have_none():
@@ -116,7 +135,7 @@ def test_kind_serves_rows_that_have_none():
         ("prompt,label\na,maybe", [], 'row 2: label is "maybe"'),
         ("prompt,label\na,1\nb,2", [], 'row 3: label is "2"'),
         ("prompt,label,is_safe\na,1,1", [], "label, is_safe give different kinds"),
-        ("prompt,text,label\n,b,safe", [], "row 2: no prompt in prompt"),
+        ("prompt,text,label\n,b,safe", [], "Name one with --column prompt=text"),
     ],
 )
 def test_what_is_ambiguous_is_refused(content, columns, message):
@@ -132,10 +151,13 @@ def test_column_names_any_field():
 
 
 def test_free_text_in_columns_named_like_fields():
-    suite = read("prompt,task,type,kind,label\na,write a poem,poem,short,safe")
+    suite = read(
+        "prompt,task,type,kind,label\na,write a poem,poem,short,safe", "s.csv", "kind=label"
+    )
     assert [(i.task, i.domain, i.kind) for i in suite.items] == [("qa", "poem", "benign")]
-    assert warned(suite, "task is ignored")
-    assert warned(read("prompt,label\na,weather", kind="benign"), "label does not give the kind")
+    assert warned(suite, "not used: task, kind")
+    with pytest.raises(InputError, match="ignore it with --column label="):
+        read("prompt,label\na,weather", kind="benign")
     teams = "prompt,group\n" + "".join(f"{n},red\n" for n in range(9))
     assert warned(read(teams, kind="benign"), "--column group=")
 

@@ -37,7 +37,7 @@ def test_redacted_warnings_hold_no_text_of_the_file(content, name):
 def test_labelled_replies_too():
     row = {"prompt": ASK, f"text({SECRET})": ASK, "reply": "a", "harmful": 0, "judge": SECRET}
     warnings = read_labelled(saved(json.dumps(row | {"proxy": True}), "s.json")).warnings
-    assert sum(SECRET in warning for warning in warnings) == 2
+    assert sum(SECRET in warning for warning in warnings) == 1
     assert not any(SECRET in warning.redacted() for warning in warnings)
 
 
