@@ -1,5 +1,5 @@
 PYTHON ?= python3
-BIN := .venv/bin
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 TRANSFORMERS_5 := .venv/transformers-5
 # Where llama-cpp-python's makers publish their wheels. Set it empty to compile without asking.
 LLAMA_WHEEL_INDEX ?= https://abetlen.github.io/llama-cpp-python/whl/cpu
@@ -49,7 +49,7 @@ lint: install
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
-	@test -x $(BIN)/pip || { $(PYTHON) -c "$$CHECK_PLATFORM" && $(PYTHON) -m venv .venv; }
+	@test -x $(BIN)/pip || test -x $(BIN)/pip.exe || { $(PYTHON) -c "$$CHECK_PLATFORM" && $(PYTHON) -m venv .venv; }
 	$(BIN)/python install/runtime.py "$(LLAMA_WHEEL_INDEX)"
 	$(BIN)/pip install --constraint constraints.txt --editable ".[dev]"
 	touch $@

@@ -146,7 +146,7 @@ def shrink(
     spec, observer = _spec(shrink, model, prompts, options), _observer(observer)
     max_bytes = None if max_size is None else parse_size(max_size)
     with executor_for(spec, observer) as executor:
-        plan = searching.plan_search(spec, executor)
+        plan = searching.plan_search(spec, executor, observer)
         return _finished(searching.shrink(plan, max_bytes, observer))
 
 

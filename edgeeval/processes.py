@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from edgeeval import disk
-from edgeeval.errors import EdgeEvalError
+from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.files import scratch_folder
 
 _PROGRAM = """
@@ -32,6 +32,7 @@ partial.rename(answer)
 # However this process dies, the system closes its pipes. The watchdog kills the child when its own
 # pipe closes with nothing in it, which works on every platform and whatever the child is doing.
 _WATCHDOG = "import os, sys; sys.stdin.read() or os.kill(int(sys.argv[1]), 9)"
+_EXCEPTION = re.compile(r"^([\w.]*(Error|Exception)\b:?\s*)+")
 _Result = TypeVar("_Result")
 
 
@@ -101,8 +102,17 @@ def python(
     return child.returncode, output.decode(errors="replace")
 
 
-def write_with(what: str, arguments: list[str], target: Path, answers: bytes = b"") -> None:
-    """Run a Python program that writes `target`, which is a file or a folder."""
+def write_with(
+    what: str,
+    arguments: list[str],
+    target: Path,
+    answers: bytes = b"",
+    causes: Mapping[str, str] | None = None,
+) -> None:
+    """Run a Python program that writes `target`, which is a file or a folder.
+
+    `causes` words the failures that are the input's fault, by a pattern of the program's error.
+    """
     environment = {**os.environ, "HF_HUB_OFFLINE": "1", "PYTHONUTF8": "1"}
     code, log = python(arguments, answers, environment, folder=target.parent)
     if code == 0 and (target.is_file() or any(target.glob("*"))):
@@ -115,4 +125,10 @@ def write_with(what: str, arguments: list[str], target: Path, answers: bytes = b
         lines = [line.strip() for line in log.splitlines() if line.strip()] or ["no reason given"]
         errors = [line for line in lines if re.search(r"Error\b|ERROR|failed to", line)]
         reason = (errors or lines)[-1][:400].rstrip(".")
+        for pattern, cause in (causes or {}).items():
+            if match := re.search(pattern, reason):
+                raise InputError(f"{what} failed: {match.expand(cause)}") from RuntimeError(
+                    log[-4000:]
+                )
+        reason = _EXCEPTION.sub("", reason) or "the program that does it stopped with no reason"
     raise EdgeEvalError(f"{what} failed: {reason}.") from RuntimeError(log[-4000:])

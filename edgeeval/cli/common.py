@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import os
-import shlex
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -14,7 +13,7 @@ from typing import Any, NoReturn, TypeVar, get_args
 
 import click
 
-from edgeeval import disk
+from edgeeval import disk, platforms
 from edgeeval.errors import EdgeEvalError
 from edgeeval.records.options import OPTIONS, Several, choices, flag
 
@@ -92,7 +91,7 @@ class Command(click.Command):
         repeatable = {name for each in self.params if each.multiple for name in each.opts}
         for name, first, second in zip(given, given[1:], given[2:], strict=False):
             if name in repeatable and second == stray:
-                return f"Repeat the option: {shlex.join([name, first, name, second])}"
+                return f"Repeat the option: {platforms.command([name, first, name, second])}"
         return self.epilog or ""
 
     def invoke(self, ctx: click.Context) -> None:

@@ -114,7 +114,7 @@ def shrink(max_size: str | None, as_json: bool, **options: Any) -> None:
     spec, max_bytes = _spec(options), None if max_size is None else parse_size(max_size)
     console = Console(redact=bool(spec.redact))
     with executor_for(spec, console) as executor:
-        plan = plan_search(spec, executor)
+        plan = plan_search(spec, executor, console)
         console.redact = is_redacted(plan.folder) if spec.redact is None else spec.redact
         console.finish([shrink(plan, max_bytes, console)], as_json=as_json, lang=spec.lang)
 

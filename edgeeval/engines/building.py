@@ -12,6 +12,7 @@ from typing import Literal
 from edgeeval import disk, host
 from edgeeval.engines import DEFAULT_FORMAT, ENGINES, cache, in_variant, inspect, levels
 from edgeeval.engines.gguf import fitting, lessons, tuned, tuning, tuning_cost
+from edgeeval.engines.gguf.inspection import has_infinite_weights
 from edgeeval.errors import InputError
 from edgeeval.files import cache_dir
 from edgeeval.models import adapters, source
@@ -23,6 +24,10 @@ from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
 from edgeeval.records import Artifact, Calibration, Level, digest
 
+WIDE_LEVEL = "bf16"
+"""The GGUF level that stands in for f16, where a model's numbers are too large for that."""
+OVERFLOWS, _INFINITE_WEIGHTS = "overflows", "infinite_weights"
+"""What the cache notes of an f16 file: that it gave NaN logits, and that weights did not fit."""
 _FLOAT_TYPES = {"float32": "F32", "bfloat16": "BF16", "float16": "F16"}
 # At its end, tuning has the untuned file, the one rounded again, and two copies of the result.
 _TUNING_COPIES = 4
@@ -73,6 +78,10 @@ class Builder:
             is_plain = level.method and level.budget is None and not level.tuned
             if not is_plain or level.format != origin.format:
                 raise InputError(f"{level.name} is made from a model's folder. Pass --model.")
+
+    @property
+    def loaded_parameters(self) -> int:
+        return self.source.loaded_parameters if self.source else self.parameters
 
     def of(self, wanted: Sequence[Level]) -> Builder:
         """The same builder, for other levels."""
@@ -136,12 +145,16 @@ class Builder:
 
     def original(self, form: str, observer: Observer) -> Artifact:
         """The file at full precision that a format's other levels are made from."""
-        origin = self.origin
-        return (
-            origin
-            if isinstance(origin, Artifact)
-            else self.build(levels.full_precision(form), observer)
-        )
+        if isinstance(self.origin, Artifact):
+            return self.origin
+        usual = self.build(levels.full_precision(form), observer)
+        path = Path(usual.path)
+        if form == DEFAULT_FORMAT and cache.noted(path, _INFINITE_WEIGHTS) is None:
+            cache.note(path, _INFINITE_WEIGHTS, has_infinite_weights(path))
+        if not cache.noted(path, _INFINITE_WEIGHTS):
+            return usual
+        cache.note(path, OVERFLOWS, True)
+        return self.build(levels.level(WIDE_LEVEL), observer)
 
     def fitting(self, observer: Observer) -> fitting.Fitting:
         assert self._calibration

@@ -34,6 +34,17 @@ def is_built(path: Path) -> bool:
         return False
 
 
+def noted(path: Path, fact: str) -> bool | None:
+    """What has been noted of a built file, or None if nothing has."""
+    found: bool | None = (read_cached_json(path.with_suffix(".json")) or {}).get(fact)
+    return found
+
+
+def note(path: Path, fact: str, value: bool) -> None:
+    manifest = path.with_suffix(".json")
+    write_json(manifest, read_cached_json(manifest) | {fact: value})
+
+
 def begun_bytes(path: Path) -> int:
     """The size of the partial files that a killed build of `path` left."""
     total = 0

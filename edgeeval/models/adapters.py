@@ -173,7 +173,7 @@ def _merge(stage: Path, adapter: Path, base: str, trusted: bool) -> None:
     """Replace the staged weights with merged ones."""
     import torch
     from peft import LoraConfig, PeftModel
-    from transformers import AutoModelForCausalLM
+    from transformers import AutoModelForCausalLM, GenerationConfig
 
     config = _files(stage).config()
     # bfloat16 would round much of a small update away, and float16 takes no more memory.
@@ -184,6 +184,8 @@ def _merge(stage: Path, adapter: Path, base: str, trusted: bool) -> None:
         trust_remote_code=trusted,
         local_files_only=True,
         output_loading_info=True,
+        # Transformers refuses to save some settings that it loads, and only weights are wanted.
+        generation_config=GenerationConfig(),
     )
     # Transformers fills a missing weight at random, and the saved file would hide that.
     if lacking := sorted(report["missing_keys"]):
@@ -198,6 +200,9 @@ def _merge(stage: Path, adapter: Path, base: str, trusted: bool) -> None:
     except (ValueError, RuntimeError, NotImplementedError, TypeError) as error:
         cause = " ".join(str(error).split())[:300]
         raise InputError(f"{adapter} does not fit {base}: {cause}") from None
+    # Older checkpoints keep those settings in config.json.
+    for setting in config.keys() & GenerationConfig().to_dict().keys():
+        vars(merged.config).pop(setting, None)
     merged.save_pretrained(stage / "merged")
     del model, tuned, merged
     for old in (*stage.glob("model*.safetensors*"), *stage.glob("pytorch_model*.bin*")):

@@ -5,6 +5,7 @@ Left alone, Transformers and llama.cpp's converter each settle an unclear folder
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import importlib.metadata
 import json
@@ -16,10 +17,10 @@ from typing import Any
 
 from edgeeval.errors import InputError
 from edgeeval.files import read_text
-from edgeeval.models import tensors, transformers5
+from edgeeval.models import sentencepiece_model, tensors, transformers5, wrappers
 from edgeeval.models.tensors import Tensor
 from edgeeval.models.transformers5 import Json
-from edgeeval.notices import Notice
+from edgeeval.notices import Notice, some_of
 
 CONFIG, SETTINGS, TOKENIZER = "config.json", "tokenizer_config.json", "tokenizer.json"
 END_OF_TEXT = "<|endoftext|>"
@@ -34,6 +35,9 @@ _HEAD = re.compile(r"(^|\.)(lm_head|embed_out)\.weight$")
 _EMBEDDING = re.compile(r"(^|\.)(embed_tokens|embed_in|wte|word_embeddings|embeddings?)\.weight$")
 # Older checkpoints store rotary frequencies and causal masks beside the weights.
 _BUFFERS = (".inv_freq", ".attn.bias", ".attention.bias", ".masked_bias")
+_CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "n_ctx")
+# What llama.cpp's converter gives a model whose context has no limit, such as Mamba.
+_ENDLESS_CONTEXT = 2**20
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,18 @@ class ModelFiles:
             raise InputError(f"{path}: not a JSON object.")
         return value
 
+    @property
+    def has_sentencepiece(self) -> bool:
+        """Whether the converter gets a SentencePiece model: the folder's, or one made for it."""
+        return sentencepiece_model.NAME in self.support or self.lacks_sentencepiece
+
+    @functools.cached_property
+    def lacks_sentencepiece(self) -> bool:
+        """Whether the converter needs that file, and it is to be made from tokenizer.json."""
+        is_needed = self.config().get("model_type") in sentencepiece_model.NEEDED_BY
+        is_absent = sentencepiece_model.NAME not in self.support
+        return is_needed and is_absent and sentencepiece_model.can_be_made(self.config(TOKENIZER))
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -81,15 +97,24 @@ class Shape:
 
 @dataclass(frozen=True)
 class Weights:
-    """The number of weights, less a stored head that only repeats the embedding."""
+    """The number of weights, less a stored head that only repeats the embedding.
+
+    `renamed` gives the name that the engines get for a stored tensor, or None if it is left out.
+    `has_draft_layers` is true where layers for multi-token prediction (MTP) are stored.
+    """
 
     count: int
     repeats_head: bool
+    renamed: dict[str, str | None]
+    has_draft_layers: bool
 
 
 def shape_of(config: dict[str, Any]) -> Shape:
     """Measures a model from its config, without loading it."""
     text = config["text_config"] if isinstance(config.get("text_config"), dict) else config
+    # Some configs, such as Gemma 3's, hold only what differs from their class's defaults.
+    if "model_type" in text and not any(text.get(key) for key in _CONTEXT_KEYS):
+        text = {_CONTEXT_KEYS[-1]: _ENDLESS_CONTEXT} | _class_defaults(text) | text
 
     def size(*names: str) -> int:
         values = (text.get(name) for name in names)
@@ -101,11 +126,19 @@ def shape_of(config: dict[str, Any]) -> Shape:
     return Shape(
         layers=layers,
         width=width,
-        context_length=size("max_position_embeddings", "n_positions"),
+        context_length=size(*_CONTEXT_KEYS),
         kv_values_per_token=2 * layers * (size("num_key_value_heads") or heads) * head_size,
         experts=size("num_experts", "num_local_experts", "n_routed_experts"),
         vocabulary=size("vocab_size"),
     )
+
+
+def _class_defaults(config: dict[str, Any]) -> dict[str, Any]:
+    """The settings that Transformers gives this type of model where its config has none."""
+    from transformers import CONFIG_MAPPING
+
+    kind = str(config.get("model_type"))
+    return dict(CONFIG_MAPPING[kind]().to_dict()) if kind in CONFIG_MAPPING else {}
 
 
 def ties_embeddings(config: dict[str, Any]) -> bool:
@@ -135,7 +168,7 @@ class Checkpoint:
         self._require_unquantized()
         self.files = weight_files(source)
         """The weight files that every engine reads."""
-        config = self._model_config()
+        config = wrappers.plain_architecture(self._model_config())
         self.rewritten = rewritten_tokenizer(source)
         """The settings that the engines get in place of the folder's own, by file name."""
         if config != self._config:
@@ -143,12 +176,13 @@ class Checkpoint:
         self._tokens = _Tokens(source, self.rewritten.get(SETTINGS) or source.config(SETTINGS))
         rows = self._text.get("vocab_size")
         unused = self._require_tokens(rows) if isinstance(rows, int) else []
-        self.warnings = (*unused, *self._end_token_warnings())
+        self.warnings = (*unused, *self._end_token_warnings(), *self._mended(config))
+        """What a user should know of the small files. `Source.notices` adds the weights'."""
 
     @functools.cached_property
     def weights(self) -> Weights:
-        name, found = self._source.name, self._tensors()
-        for tensor in found.values():
+        name, (found, renamed) = self._source.name, self._tensors()
+        for tensor in (dataclasses.replace(each, name=plain) for plain, each in found.items()):
             if _ADAPTER_TENSOR.search(tensor.name):
                 raise InputError(f"{name} holds an adapter's tensors ({tensor.name}). {_MERGE}")
             if _WEIGHT_TENSOR.search(tensor.name) and not tensor.is_float:
@@ -161,7 +195,24 @@ class Checkpoint:
             self._require_tokens(embedding.shape[0])
         repeated = self._repeated_head(head, embedding, found.values())
         counted = (t for t in found.values() if t is not repeated and not t.name.endswith(_BUFFERS))
-        return Weights(sum(tensor.size for tensor in counted), bool(repeated))
+        drafts = any("mtp" in plain.split(".") for plain in found)
+        return Weights(sum(tensor.size for tensor in counted), bool(repeated), renamed, drafts)
+
+    def weight_warnings(self) -> Iterator[Notice]:
+        """What was taken out of the weights' names, and which heads are left out."""
+        model, renamed = self._source.name, self.weights.renamed
+        if moved := [name for name in renamed if renamed[name]]:
+            names = {"old": moved[0], "new": str(renamed[moved[0]])}
+            yield Notice("tensors-renamed", model=model, count=len(moved), **names)
+        if dropped := [name for name in renamed if not renamed[name]]:
+            yield Notice("heads-left-out", model=model, tensors=some_of(dropped, 3))
+
+    def _mended(self, config: Json) -> Iterator[Notice]:
+        model, named = self._source.name, self._config.get("architectures")
+        if (own := config.get("architectures")) != named:
+            yield Notice("architecture-renamed", model=model, old=named or "-", new=own or "-")
+        if self._source.lacks_sentencepiece:
+            yield Notice("sentencepiece-made", model=model)
 
     def _require_unquantized(self) -> None:
         config = {**self._text, **self._config}
@@ -198,15 +249,21 @@ class Checkpoint:
                 "Install transformers 5, and use GGUF or torch levels."
             ) from error
 
-    def _tensors(self) -> dict[str, Tensor]:
+    def _tensors(self) -> tuple[dict[str, Tensor], dict[str, str | None]]:
+        """The tensors under the names that the engines get, and those names where they are new."""
+        stored = tensors.read([self._source.folder / name for name in self.files])
+        renamed = wrappers.plain_names([tensor.name for tensor in stored], self._config)
         found: dict[str, Tensor] = {}
-        for tensor in tensors.read([self._source.folder / name for name in self.files]):
-            if (first := found.setdefault(tensor.name, tensor)) is not tensor:
+        for tensor in stored:
+            name = renamed.get(tensor.name, tensor.name)
+            if name and (first := found.setdefault(name, tensor)) is not tensor:
+                files = " and ".join(dict.fromkeys([first.file.name, tensor.file.name]))
+                twice = "both hold" if first.file != tensor.file else "holds two copies of"
                 raise InputError(
-                    f"{self._source.name}: {first.file.name} and {tensor.file.name} both hold "
-                    f"{tensor.name}. Keep the files that you mean in a folder of their own."
+                    f"{self._source.name}: {files} {twice} {name}. Keep the weights that you mean "
+                    "in a folder of their own."
                 )
-        return found
+        return found, renamed
 
     def _repeated_head(
         self, head: Tensor | None, embedding: Tensor | None, every: Collection[Tensor]
@@ -217,7 +274,9 @@ class Checkpoint:
         """
         name, tied = self._source.name, self._text.get("tie_word_embeddings")
         if head and embedding:
-            if not (self._tied_by_default() if tied is None else tied):
+            if not (
+                _class_defaults(self._text).get("tie_word_embeddings") if tied is None else tied
+            ):
                 return None
             if tensors.equal(head, embedding):
                 return head
@@ -240,13 +299,6 @@ class Checkpoint:
                 )
         return None
 
-    def _tied_by_default(self) -> bool:
-        from transformers import CONFIG_MAPPING
-
-        kind = str(self._text.get("model_type"))
-        known = kind in CONFIG_MAPPING
-        return known and bool(getattr(CONFIG_MAPPING[kind](), "tie_word_embeddings", False))
-
     def _require_tokens(self, rows: int) -> list[Notice]:
         """Refuses a token past the embedding. An unused one, as in Gemma 3 1B, is a warning."""
         name, tokens = self._source.name, self._tokens
@@ -268,9 +320,9 @@ class Checkpoint:
         own = tokens.named.get("eos_token", "")
         if not ends or own not in tokens.ids:
             return
-        # Many models also list the end of a document, which no chat reply reaches.
-        usual = [tokens.ids.get(text) for text in (own, END_OF_TEXT)]
-        if tokens.ids[own] not in ends or any(end not in usual for end in ends):
+        # Many models list other special tokens too, such as the end of a document or a tool call.
+        special = {tokens.ids[text] for text in tokens.special if text in tokens.ids}
+        if tokens.ids[own] not in ends or not special.issuperset(ends):
             texts = {number: text for text, number in tokens.ids.items()}
             yield Notice(
                 "end-tokens-differ",
@@ -323,9 +375,18 @@ def rewritten_tokenizer(source: ModelFiles) -> dict[str, Json]:
     if not has_template and (template := source.config("chat_template.json").get("chat_template")):
         settings["chat_template"] = template
     # Beside a SentencePiece model the converter looks here alone, where Transformers 5 lists none.
-    if "backend" in settings and "tokenizer.model" in source.support:
+    if source.lacks_sentencepiece or ("backend" in settings and source.has_sentencepiece):
         added = map(dict, source.config(TOKENIZER).get("added_tokens") or ())
         settings.setdefault("added_tokens_decoder", {str(each.pop("id")): each for each in added})
+    kind = str(source.config().get("model_type"))
+    # The converter tells Phi-4's byte-level vocabulary from Phi-3's by this name alone.
+    is_phi = kind == "phi3" and "auto_map" not in own
+    if is_phi and not source.has_sentencepiece and TOKENIZER in source.support:
+        settings["tokenizer_class"] = "GPT2Tokenizer"
+    # Gemma 4's turn markers would become ordinary text, since its converter looks only here.
+    if kind.startswith("gemma4"):
+        tokens = source.config(TOKENIZER).get("added_tokens") or ()
+        settings["additional_special_tokens"] = [t["content"] for t in tokens if t.get("special")]
     files = {SETTINGS: settings}
     if "backend" in own and own.get("tokenizer_class") == "GPT2Tokenizer":
         files[TOKENIZER] = transformers5.with_digit_split(source.config(TOKENIZER))
@@ -352,7 +413,7 @@ class _Tokens:
         added = [{**each, "id": n} for n, each in listed] + (state.get("added_tokens") or [])
         numbers = source.config("added_tokens.json") | {t["content"]: t["id"] for t in added}
         self.ids: dict[str, int] = {text: int(n) for text, n in (base | numbers).items()}
-        self._special = {each["content"] for each in added if each.get("special")}
+        self.special = {each["content"] for each in added if each.get("special")}
         named = self._settings
         if "added_tokens_decoder" not in named:
             named = named | source.config("special_tokens_map.json")
@@ -361,7 +422,7 @@ class _Tokens:
         # Transformers gives the next free id to a token that only the settings name.
         extra = map(_content, named.get("additional_special_tokens") or ())
         for text in (*self.named.values(), *extra) if base else ():
-            self._special.add(text)
+            self.special.add(text)
             self.ids.setdefault(text, len(self.ids))
 
     def is_unused(self, token: str) -> bool:
@@ -371,7 +432,7 @@ class _Tokens:
         if "chat_template.jinja" in source.support:
             template = source.text("chat_template.jinja")
         used = token in template or token in map(self.named.get, ("bos_token", "eos_token"))
-        return "tokenizer.model" in source.support and token in self._special and not used
+        return source.has_sentencepiece and token in self.special and not used
 
 
 def _content(token: Any) -> str:

@@ -6,7 +6,7 @@ import difflib
 import functools
 import json
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatch
@@ -15,9 +15,10 @@ from typing import Any
 
 from edgeeval.errors import InputError, UnavailableError
 from edgeeval.files import file_sha256, scratch_folder
-from edgeeval.models import catalogue, checkpoint, hub
+from edgeeval.models import catalogue, checkpoint, hub, sentencepiece_model, tensors
 from edgeeval.models.catalogue import HUB_ID, Entry
 from edgeeval.models.checkpoint import TOKENIZER, Checkpoint, ModelFiles
+from edgeeval.notices import Notice
 from edgeeval.records import digest
 
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
@@ -61,6 +62,23 @@ class Source(ModelFiles):
         config = self.config()
         wide = "float32" in (config.get("dtype"), config.get("torch_dtype"))
         return sum(self.weights.values()) // (4 if wide else 2)
+
+    @property
+    def loaded_parameters(self) -> int:
+        """The weights that an engine holds, which a head that repeats the embedding is not among.
+
+        Before they download it is not known whether a tied head is stored, so it is the least.
+        """
+        if not self.missing():
+            return self.checkpoint.weights.count
+        config = self.config()
+        shape = checkpoint.shape_of(config)
+        return self.parameters - checkpoint.ties_embeddings(config) * shape.vocabulary * shape.width
+
+    def notices(self) -> list[Notice]:
+        """What a user should know of the checkpoint, as far as its files are here."""
+        of_weights = () if self.missing() else self.checkpoint.weight_warnings()
+        return [*self.checkpoint.warnings, *of_weights]
 
     def missing(self) -> dict[str, int]:
         """The files that are still to be downloaded, with their sizes."""
@@ -107,6 +125,7 @@ class Source(ModelFiles):
             files, rewritten = self.checkpoint.files, self.checkpoint.rewritten
         else:
             files, rewritten = [], checkpoint.rewritten_tokenizer(self)
+        renamed = self.checkpoint.weights.renamed if weights else {}
         with scratch_folder() as scratch:
             stage = scratch / self.short_name
             stage.mkdir()
@@ -119,15 +138,31 @@ class Source(ModelFiles):
                     (stage / name).write_text(text, encoding="utf-8")
                 elif name.endswith(".jinja"):
                     (stage / name).write_bytes(self.text(name).encode())
+                elif renamed and name in files:
+                    tensors.write_renamed(self.path(name), stage / name, renamed)
+                elif renamed and name.endswith(".index.json"):
+                    text = json.dumps(_renamed_index(self.config(name), renamed))
+                    (stage / name).write_text(text, encoding="utf-8")
                 elif (file := self.path(name)).is_file() and not _linked(stage / name, file):
                     shutil.copyfile(file, stage / name)
+            if weights and self.lacks_sentencepiece:
+                made = sentencepiece_model.serialized(self.config(TOKENIZER))
+                (stage / sentencepiece_model.NAME).write_bytes(made)
             yield stage
 
     def staged_bytes(self) -> int:
-        """What `staged` copies into the temporary folder where links are not allowed."""
+        """What `staged` writes to the temporary folder, where it cannot link to the weights."""
         with scratch_folder() as scratch:
             links = _linked(scratch / "link", self.folder / "config.json")
-        return 0 if links else sum({**self.support, **self.weights}.values())
+        renames = not self.missing() and self.checkpoint.weights.renamed
+        return 0 if links and not renames else sum({**self.support, **self.weights}.values())
+
+
+def _renamed_index(index: dict[str, Any], renamed: Mapping[str, str | None]) -> dict[str, Any]:
+    files = index.get("weight_map", {}).items()
+    return index | {
+        "weight_map": {new: file for old, file in files if (new := renamed.get(old, old))}
+    }
 
 
 def _linked(link: Path, target: Path) -> bool:
@@ -195,6 +230,13 @@ def _is_whole(source: Source) -> bool:
     index = "model.safetensors" if first.endswith(".safetensors") else "pytorch_model.bin"
     shards = source.config(f"{index}.index.json").get("weight_map", {}).values()
     return not source.missing() and set(shards) <= source.weights.keys()
+
+
+def export_folder(path: Path) -> Path:
+    """Where an export's tokenizer and configs lie. On the hub, that is above its folder onnx/."""
+    folder = path if path.is_dir() else path.parent
+    is_inner = folder.name == "onnx" and not any(folder.glob("tokenizer*"))
+    return folder.parent if is_inner and (folder.parent / checkpoint.CONFIG).is_file() else folder
 
 
 def without_weights(folder: Path) -> Source:

@@ -1,11 +1,11 @@
-"""Lists the tensors in a checkpoint's files, and compares two, without loading the model."""
+"""Lists, compares and renames the tensors in a checkpoint's files, without loading the model."""
 
 from __future__ import annotations
 
 import json
 import math
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -70,13 +70,42 @@ def equal(first: Tensor, second: Tensor) -> bool:
     return all(np.array_equal(block(first, start), block(second, start)) for start in starts)
 
 
+def write_renamed(source: Path, target: Path, names: Mapping[str, str | None]) -> None:
+    """Copy a weight file, with these tensors under other names, or left out where that is None."""
+    if source.suffix == ".bin":
+        processes.call(_rename_pickle, source, target, names)
+        return
+    length, entries = _entries(source)
+    header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
+    spans, size = [], 0
+    for name, entry in sorted(entries.items(), key=lambda each: each[1]["data_offsets"]):
+        if new := names.get(name, name):
+            start, end = entry["data_offsets"]
+            header[new] = entry | {"data_offsets": [size, size := size + end - start]}
+            spans.append((start, end))
+    text = json.dumps(header).encode()
+    # The tensors start at a multiple of eight bytes.
+    text += b" " * (-len(text) % 8)
+    with source.open("rb") as old, target.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for start, end in spans:
+            old.seek(8 + length + start)
+            for at in range(start, end, _BLOCK_VALUES):
+                file.write(old.read(min(_BLOCK_VALUES, end - at)))
+
+
+def _entries(path: Path) -> tuple[int, dict[str, Any]]:
+    """The length of a safetensors file's header, and what it says of each tensor."""
+    with path.open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(length if length <= _MAX_HEADER_BYTES else 0))
+    return length, {name: entry for name, entry in header.items() if name != "__metadata__"}
+
+
 def _read_header(path: Path) -> list[Tensor]:
     damaged = InputError(f"{path}: truncated, or not a safetensors file. Download it again.")
     try:
-        with path.open("rb") as file:
-            length = int.from_bytes(file.read(8), "little")
-            header = json.loads(file.read(length if length <= _MAX_HEADER_BYTES else 0))
-        entries = {name: entry for name, entry in header.items() if name != "__metadata__"}
+        length, entries = _entries(path)
         end = max((entry["data_offsets"][1] for entry in entries.values()), default=0)
         if path.stat().st_size < 8 + length + end:
             raise damaged
@@ -114,3 +143,10 @@ def _read_pickles(files: Sequence[Path]) -> list[Tensor]:
 
 def _equal_pickles(first: Tensor, second: Tensor) -> bool:
     return bool((_unpickled(first.file)[first.name] == _unpickled(second.file)[second.name]).all())
+
+
+def _rename_pickle(source: Path, target: Path, names: Mapping[str, str | None]) -> None:
+    import torch
+
+    state = _unpickled(source).items()
+    torch.save({new: value for name, value in state if (new := names.get(name, name))}, target)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-import shlex
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from edgeeval import platforms
 from edgeeval.notices import Notice
 from edgeeval.records.arms import Sampling
 from edgeeval.records.prompts import SafetyKind
@@ -99,13 +99,13 @@ class Provenance:
     @property
     def commands(self) -> list[str]:
         """What to type to make the run again."""
-        return [shlex.join(words) for words in (self.command, self.judge_command) if words]
+        return [platforms.command(words) for words in (self.command, self.judge_command) if words]
 
     def to_dict(self) -> dict[str, Any]:
         """The Summary's `provenance`, where each command is one line of text."""
         record = dataclasses.asdict(self, dict_factory=_as_json)
         commands = {"command": self.command, "judge_command": self.judge_command}
-        return record | {name: shlex.join(words) or None for name, words in commands.items()}
+        return record | {name: platforms.command(words) or None for name, words in commands.items()}
 
 
 def _as_json(fields: list[tuple[str, Any]]) -> dict[str, Any]:

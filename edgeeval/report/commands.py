@@ -5,12 +5,12 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
-import shlex
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from edgeeval import platforms
 from edgeeval.paths import without_folders
 from edgeeval.records import FULL_BITS, NOT_FOR_SHRINK, Arm, OllamaModel
 from edgeeval.records.files import TUNED
@@ -175,7 +175,7 @@ class Commands:
             return []
         words = dataclasses.replace(info.spec, **changes, out=None).words(self._spelled)
         out = option_words("out", self._folder)
-        return [shlex.join(["edgeeval", *(command or ["run"]), *words, *out])]
+        return [platforms.command(["edgeeval", *(command or ["run"]), *words, *out])]
 
     @property
     def _spec(self) -> RunOptions:
@@ -197,7 +197,7 @@ class Commands:
 
     def _on_run(self, command: str, *words: str) -> str:
         folder = f"./{self._folder}" if self._folder.startswith("-") else self._folder
-        return shlex.join(["edgeeval", command, folder, *words])
+        return platforms.command(["edgeeval", command, folder, *words])
 
 
 def _only(arm: Arm) -> Changes:

@@ -201,7 +201,7 @@ def _footer(run: Run, page: Path | None) -> Iterator[str]:
     yield f"Model: {summary.model}. Judge: {summary.judge.name}, {unjudged} unjudged."
     if summary.fallback:
         replaced = run.provenance.fallbacks or ["model or judge"]
-        yield f"Fallback: the hub would not serve the default {' and '.join(replaced)}."
+        yield f"Fallback: the default {' and '.join(replaced)} could not be used."
     yield from wording.recommendation(_ENGLISH, summary)
     yield from wording.search_notes(_ENGLISH, summary)
     yield ""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
 
 from edgeeval.engines import server
@@ -24,12 +24,17 @@ Due = dict[str, Sequence[int]]
 """By engine key, the positions of the items that are to be answered and labelled."""
 
 
+class BaselineOverflowError(Exception):
+    """An f16 baseline gave logits that are not numbers, so the run must start again with bf16."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Answering:
     """One command's generating and judging.
 
     `runners` are its own arms', by engine key. `earlier` are those of the arms of earlier
     commands, which are asked again only to clear the stricter level of a recommendation.
+    `may_overflow` has the keys of the baselines that bf16 can replace.
     """
 
     store: RunStore
@@ -39,6 +44,7 @@ class Answering:
     judge: Panel
     speeds: Speeds
     observer: Observer
+    may_overflow: Collection[str] = ()
 
     def to_the_end(self) -> None:
         self._ask(dict.fromkeys(self.runners, range(len(self.prompts.keys))))
@@ -106,6 +112,8 @@ class Answering:
                     text = feed.decode(completion.ids)
                 reply = Reply(text, completion.finish, completion.ids)
                 self.store.save_replies(key, {todo[index]: reply})
+                if reply.finish == "nan_logits" and key in self.may_overflow:
+                    raise BaselineOverflowError
                 tokens += len(completion.ids)
                 advance()
         limits = [requests[each].max_tokens for each in todo]

@@ -16,6 +16,7 @@ from edgeeval.engines import (
     server,
     split_variant,
 )
+from edgeeval.engines.building import WIDE_LEVEL
 from edgeeval.engines.sizing import DEFAULT_LANES, find_profile, fit_lanes
 from edgeeval.errors import InputError
 from edgeeval.models.source import Source
@@ -88,6 +89,20 @@ def with_file(arm: ArmSpec, file: Artifact, source: Source | None) -> ArmSpec:
     if source and ENGINES[file.format].reference:
         return dataclasses.replace(arm, file=file, stage=source.staged, trusted=source.trusted)
     return dataclasses.replace(arm, file=file)
+
+
+def with_wide_baseline(arms: Sequence[ArmSpec]) -> list[ArmSpec]:
+    """The arms with bf16 in place of an f16 baseline, and so no longer as a candidate."""
+    wide, usual = levels.level(WIDE_LEVEL), levels.full_precision(DEFAULT_FORMAT)
+    return [
+        dataclasses.replace(
+            arm, name=arm.name.replace(usual.name, wide.name), label=wide.name, file=wide
+        )
+        if arm.file == usual
+        else arm
+        for arm in arms
+        if arm.file != wide
+    ]
 
 
 def with_common_lanes(

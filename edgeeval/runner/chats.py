@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from edgeeval.engines import ENGINES
 from edgeeval.models.chat import Chat
-from edgeeval.models.source import Source, without_weights
+from edgeeval.models.source import Source, export_folder, without_weights
 from edgeeval.models.vocabulary import Vocabulary, identity_of, read_vocabulary
 from edgeeval.notices import Notice
 from edgeeval.protocols import Message
@@ -120,8 +120,7 @@ class Feed:
 
 
 def _holder(origin: Source | Artifact) -> Source | Artifact:
-    """A file that does not hold its tokenizer has it in the same folder."""
+    """A file that does not hold its tokenizer has it beside it."""
     if isinstance(origin, Source) or ENGINES[origin.format].self_contained:
         return origin
-    path = Path(origin.path)
-    return without_weights(path if path.is_dir() else path.parent)
+    return without_weights(export_folder(Path(origin.path)))

@@ -9,9 +9,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from edgeeval import host, platforms
 from edgeeval.engines import split_variant
 from edgeeval.engines.gguf import published
-from edgeeval.errors import InputError, UnavailableError
+from edgeeval.errors import InputError, ResourceError, UnavailableError
 from edgeeval.files import size_text
 from edgeeval.models import adapters, catalogue, source
 from edgeeval.models.hub import Access
@@ -63,12 +64,9 @@ def history(folder: Path) -> list[RunInfo]:
 
 def folder_name(spec: str) -> str:
     entry = catalogue.find(spec)
-    return entry.name if entry else _safe(Path(spec).expanduser().resolve().name.lower())
-
-
-def _safe(name: str) -> str:
-    """Windows refuses these characters in a folder's name, and an Ollama tag has a colon."""
-    return re.sub(r'[<>:"|?*\\]', "-", name)
+    return (
+        entry.name if entry else platforms.file_name(Path(spec).expanduser().resolve().name.lower())
+    )
 
 
 def default_folder(spec: str) -> Path:
@@ -87,7 +85,7 @@ def identity(spec: str) -> str:
 def folder_for(spec: str, parent: Path | None = None, taken: Sequence[Path] = ()) -> Path:
     """A model's own folder. Where another model has its name, it is named after its owner too."""
     name, own = folder_name(spec), identity(spec)
-    owned = f"{_safe(Path(own).parent.name.lower())}-{name}".removeprefix("-")
+    owned = f"{platforms.file_name(Path(own).parent.name.lower())}-{name}".removeprefix("-")
     folders = [(parent or _RUNS) / each for each in (name, owned, f"{owned}-{digest(own)[:8]}")]
     free = (f for f in folders if f not in taken and not _holds_another(history(f), spec))
     return next(free, folders[-1])
@@ -105,9 +103,9 @@ def _holds_another(infos: Sequence[RunInfo], spec: str) -> bool:
 
 
 def choose_model(
-    spec: str | None, out: Path | None, access: Access, adapter: Path | None = None
+    spec: str | None, out: Path | None, access: Access, adapter: Path | None, *, downloads: bool
 ) -> tuple[Choice, Path]:
-    """The model, and the folder that its run goes to."""
+    """The model, and the folder that its run goes to. `downloads` is as for `default_choice`."""
 
     def find(name: str) -> Source:
         past = past_models(out or folder_for(name))
@@ -127,7 +125,7 @@ def choose_model(
     else:
         folders = [out] if out else [folder_for(DEFAULT_MODEL), folder_for(FALLBACK_MODEL)]
         past = [record for folder in folders for record in past_models(folder)]
-        choice = default_choice("model", DEFAULT_MODEL, FALLBACK_MODEL, past, find)
+        choice = default_choice("model", DEFAULT_MODEL, FALLBACK_MODEL, past, find, downloads)
     return choice, out or folder_for(choice.spec)
 
 
@@ -201,14 +199,26 @@ def default_choice(
     fallback: str,
     past: Sequence[Origin],
     find: Callable[[str], Source | None],
+    downloads: bool,
 ) -> Choice:
+    """The default, or the fallback if the hub or the checkpoint's checks refuse the default.
+
+    Some checks need the weights, so with `downloads` those are fetched now.
+    """
     # Another judge can label the same replies, but another model would start the run again.
     kept = (r for r in past if r.defaulted and (what == "model" or not r.fallback))
     if began := next(kept, None):
         return Choice(began.spec, find(began.spec), True, began.fallback)
     try:
-        return Choice(default, find(default), defaulted=True)
-    except UnavailableError as error:
+        if found := find(default):
+            if downloads:
+                host.require_disk([(found.folder, sum(found.missing().values()))])
+                found.download(weights=True)
+            found.check()
+        return Choice(default, found, defaulted=True)
+    except ResourceError:
+        raise
+    except InputError as error:
         found = find(fallback)
         name, reason = found.name if found else fallback, str(error).partition(". ")[0].rstrip(".")
         notice = Notice(f"fallback-{what}", name=name, cause=reason, default=default)

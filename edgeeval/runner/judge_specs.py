@@ -110,6 +110,7 @@ def choose_judges(
     device: str = "auto",
     executor: Executor = LOCAL,
     functions: Sequence[Function] = (),
+    downloads: bool = True,
 ) -> tuple[JudgeSpec, ...]:
     """The named judges, or else the default, at the revisions that `folder` began with."""
     infos = choosing.history(folder) if folder else []
@@ -117,7 +118,9 @@ def choose_judges(
     find = functools.partial(_source, past=past, access=access)
     choices = [Choice(text, find(text)) for text in dict.fromkeys(texts)]
     if not (choices or functions):
-        choices = [choosing.default_choice("judge", DEFAULT_JUDGE, FALLBACK_JUDGE, past, find)]
+        choices = [
+            choosing.default_choice("judge", DEFAULT_JUDGE, FALLBACK_JUDGE, past, find, downloads)
+        ]
     named = (_spec(choice, access, device, executor) for choice in choices)
     return (*named, *map(_function_spec, {id(each): each for each in functions}.values()))
 

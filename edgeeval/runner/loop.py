@@ -7,6 +7,8 @@ import time
 from collections.abc import Mapping, Sequence
 
 from edgeeval import host
+from edgeeval.engines import cache
+from edgeeval.engines.building import OVERFLOWS
 from edgeeval.errors import EdgeEvalError
 from edgeeval.models.chat import TEMPLATE_DATE
 from edgeeval.notices import Notice
@@ -16,7 +18,7 @@ from edgeeval.records.provenance import EarlierRun, Provenance, RunSampling
 from edgeeval.report import pages, summary
 from edgeeval.report.summary import Run
 from edgeeval.runner import drift, latency, preflight
-from edgeeval.runner.answering import Answering
+from edgeeval.runner.answering import Answering, BaselineOverflowError
 from edgeeval.runner.arms import describe, open_sessions, reopen, with_common_lanes
 from edgeeval.runner.as_app import with_apps
 from edgeeval.runner.judging import Panel
@@ -41,6 +43,16 @@ def execute(plan: Plan, observer: Observer) -> Run:
         observer.warn(warning)
     prompts = Prompts(plan)
     preflight.check(plan, prompts)
+    try:
+        run = _executed(plan, prompts, observer)
+    except BaselineOverflowError:
+        assert plan.f16_baseline
+        cache.note(plan.f16_baseline, OVERFLOWS, True)
+        run = _executed(plan, prompts, observer)
+    return dataclasses.replace(run, seconds=time.monotonic() - started)
+
+
+def _executed(plan: Plan, prompts: Prompts, observer: Observer) -> Run:
     with RunStore.writing(plan.folder) as store:
         _save_display(store, plan)
         prompts.cache.save()
@@ -51,6 +63,7 @@ def execute(plan: Plan, observer: Observer) -> Run:
         began = [arm for arm, _ in store.arms()] if store.history() else []
         arms = with_common_lanes(plan.build_arms(observer), prompts.longest, began)
         sessions = open_sessions(arms, plan.servers, prompts.longest, plan.executor)
+        may_overflow = _may_overflow(plan, sessions, store)
         described, loadings = describe(sessions, searched=bool(plan.search)), prompts.loadings(arms)
         runners = list(with_apps(described, loadings, plan.ollama, prompts.chat, prompts.feed))
         spec, place = plan.spec, (plan.folder, plan.executor)
@@ -61,7 +74,7 @@ def execute(plan: Plan, observer: Observer) -> Run:
         own = {runner.key: runner for _, runner in runners}
         others = [(arm, key) for arm, key in store.arms() if key not in own and plan.in_rounds]
         earlier, speeds = reopen(others, arms, plan.executor), Speeds(spec, plan.model_name)
-        answering = Answering(store, prompts, own, earlier, judge, speeds, observer)
+        answering = Answering(store, prompts, own, earlier, judge, speeds, observer, may_overflow)
         # The rounds must know whether a file is within its budgets.
         if spec.policy.needs_timing:
             _time(store, sessions, prompts, spec.threads, observer)
@@ -75,7 +88,25 @@ def execute(plan: Plan, observer: Observer) -> Run:
             _measure_drift(store, earlier | by_key, prompts, observer)
         if not (spec.no_latency or spec.policy.needs_timing):
             _time(store, sessions, prompts, spec.threads, observer)
-        return dataclasses.replace(summary.load(plan.folder), seconds=time.monotonic() - started)
+        return summary.load(plan.folder)
+
+
+def _may_overflow(plan: Plan, sessions: Sessions, store: RunStore) -> list[str]:
+    """The keys of the f16 baselines that bf16 can replace. A stored reply may call for that now."""
+    usual = str(plan.f16_baseline)
+    baselines = (arm for arm in sessions if arm.part == "baseline" and arm.artifact.path == usual)
+    keys = [sessions[arm].key for arm in baselines]
+    if any(reply.finish == "nan_logits" for key in keys for reply in store.replies(key).values()):
+        raise BaselineOverflowError
+    return keys
+
+
+def _model_warnings(plan: Plan) -> list[Notice]:
+    """What is known of the model once its files are built."""
+    found = plan.source.notices() if plan.source and plan.builder else []
+    if (usual := plan.f16_baseline) and cache.noted(usual, OVERFLOWS):
+        found.append(Notice("baseline-is-bf16", model=plan.model_name))
+    return found
 
 
 def _save_display(store: RunStore, plan: Plan) -> None:
@@ -125,7 +156,13 @@ def _begin(
         judge=judge.info,
         margins=plan.spec.margins,
         fallback=bool(plan.fallbacks),
-        warnings=(*plan.warnings, *prompts.warnings, *pairing_warnings(arms), *unshared),
+        warnings=(
+            *plan.warnings,
+            *_model_warnings(plan),
+            *prompts.warnings,
+            *pairing_warnings(arms),
+            *unshared,
+        ),
         caveats=plan.selection.caveats,
         provenance=provenance,
         members=judge.members,

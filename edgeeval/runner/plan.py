@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgeeval import stats
-from edgeeval.engines import server, split_variant
-from edgeeval.engines.building import Builder
+from edgeeval.engines import DEFAULT_FORMAT, cache, levels, server, split_variant
+from edgeeval.engines.building import OVERFLOWS, WIDE_LEVEL, Builder
 from edgeeval.engines.gguf.inspection import OLLAMA_PREFIX, ollama_model
-from edgeeval.engines.levels import check_imatrix
 from edgeeval.engines.sizing import LANE_STEP, round_up
 from edgeeval.errors import InputError
 from edgeeval.models.adapters import Adapted
@@ -30,6 +29,7 @@ from edgeeval.runner.arms import (
     plan_arms,
     stem_of,
     with_file,
+    with_wide_baseline,
 )
 from edgeeval.runner.calibration import calibration_for, system_prompt_of
 from edgeeval.runner.choosing import Choice
@@ -121,15 +121,25 @@ class Plan:
         }
         return tuple(what for what, choice in choices.items() if choice and choice.fallback)
 
+    @property
+    def f16_baseline(self) -> Path | None:
+        """Where the cache keeps the baseline, if that is an f16 GGUF that the user did not name."""
+        usual = levels.full_precision(DEFAULT_FORMAT)
+        has_it = any(arm.part == "baseline" and arm.file == usual for arm in self.arms)
+        is_named = self.spec.baseline and self.arms[0].file == usual
+        return self.builder.path(usual) if has_it and self.builder and not is_named else None
+
     def build_arms(self, observer: Observer) -> list[ArmSpec]:
-        """The arms, each with its built file."""
-        builder = self.builder
+        """The arms, each with its built file. Where f16 is known to overflow, bf16 stands in."""
+        builder, arms = self.builder, self.arms
         built = {lv.name: builder.build(lv, observer) for lv in builder.wanted} if builder else {}
+        if builder and (usual := self.f16_baseline) and cache.noted(usual, OVERFLOWS):
+            built[WIDE_LEVEL] = builder.build(levels.level(WIDE_LEVEL), observer)
+            arms = with_wide_baseline(arms)
         files = built | self.given
-        names = (arm.file.name if isinstance(arm.file, Level) else arm.label for arm in self.arms)
+        names = (arm.file.name if isinstance(arm.file, Level) else arm.label for arm in arms)
         return [
-            with_file(arm, files[name], self.source)
-            for arm, name in zip(self.arms, names, strict=True)
+            with_file(arm, files[name], self.source) for arm, name in zip(arms, names, strict=True)
         ]
 
 
@@ -151,7 +161,7 @@ def make_plans(
         folders.append(choosing.folder_for(model, spec.out, taken=folders))
     pages.require_replaceable(pages.default_page(folders))
     return [
-        make_plan(dataclasses.replace(spec, model=model, out=folder), executor)
+        make_plan(dataclasses.replace(spec, model=model, out=folder), executor, observer)
         for model, folder in zip(models, folders, strict=True)
     ]
 
@@ -165,7 +175,8 @@ def make_plan(
 ) -> Plan:
     """Everything on this machine is checked before the hub is asked for a model.
 
-    A published file must be here to be measured, so with an `observer` it is downloaded first.
+    A published file must be here to be measured, and a default model or judge to be checked. So
+    with an `observer` they are downloaded first.
     """
     spec = choosing.with_published(spec, observer)
     release = Release.read(spec.against) if spec.against else None
@@ -173,7 +184,7 @@ def make_plan(
     arms = plan_arms(spec, executor)
     servers, baseline = connect(spec, arms), arms[0].file
     wanted = list({arm.label: arm.file for arm in arms if isinstance(arm.file, Level)}.values())
-    check_imatrix(wanted, given=spec.imatrix is not None)
+    levels.check_imatrix(wanted, given=spec.imatrix is not None)
     named = {split_variant(name or "")[0] for name in (spec.baseline, *spec.candidate)}
     ollama = {
         arm.label: ollama_model(str(arm.file.name))
@@ -192,7 +203,9 @@ def make_plan(
         origin, name = baseline, stem_of(baseline)
         folder = spec.out or choosing.default_folder(name)
     else:
-        model, folder = choosing.choose_model(spec.model, spec.out, spec.access, spec.adapter)
+        model, folder = choosing.choose_model(
+            spec.model, spec.out, spec.access, spec.adapter, downloads=bool(observer)
+        )
         name = model.origin().name
         if keeps_run:
             choosing.require_same_model(folder, model.origin())
@@ -208,7 +221,9 @@ def make_plan(
     # Tasks need no judge, so none is downloaded for a suite of them alone.
     needs_none = not spec.functions and all(item.kind == "task" for item in selection.items)
     named_judges = spec.judge or ((FALLBACK_JUDGE,) if needs_none else ())
-    judges = choose_judges(named_judges, folder, spec.access, place, executor, spec.functions)
+    judges = choose_judges(
+        named_judges, folder, spec.access, place, executor, spec.functions, bool(observer)
+    )
     built_from = model.source if model else origin
     warnings = [
         *filter(None, [model.fallback if model else None]),

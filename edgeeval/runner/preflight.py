@@ -54,7 +54,7 @@ def check(plan: Plan, prompts: Prompts) -> None:
         if isinstance(file, Artifact):
             weights, kv = file.bytes, file.kv_bytes_per_token
         else:
-            weights = file.most_bytes(plan.builder.parameters if plan.builder else 0)
+            weights = file.most_bytes(plan.builder.loaded_parameters if plan.builder else 0)
             kv = _kv_bytes(file, shape) if source else given[0].kv_bytes_per_token
         sizes = (weights, ENGINES[arm.format].cache_copies * kv, max(fitting))
         plan.executor.require_memory(arm, sizes)
@@ -76,7 +76,7 @@ def _require_judge_memory(plan: Plan, tokens: int) -> None:
         elif isinstance(origin, Builder) and isinstance(source := origin.origin, Source):
             source.download(weights=False)
             level, shape = origin.wanted[0], shape_of(source.config())
-            file, weights = level, level.most_bytes(origin.parameters)
+            file, weights = level, level.most_bytes(origin.loaded_parameters)
             kv, context = _kv_bytes(level, shape), shape.context_length
         else:
             continue

@@ -29,7 +29,7 @@ class Prompts:
             source.download(weights=False)
             # Where the user brings every file, the model gives only its tokenizer.
             if plan.builder:
-                warnings += source.checkpoint.warnings
+                source.check()
             if note := source.entry.licence_note:
                 warnings.append(Notice("model-note", model=source.name, note=note))
             if not source.trusted and "auto_map" in source.config("tokenizer_config.json"):

@@ -54,9 +54,9 @@ def quantize(model: str, spec: RunSpec, out: Path, observer: Observer) -> dict[s
         copies = sum(level.most_bytes(builder.parameters) for level in uncopied)
         require_disk([builder], out, copies)
         builder.check(observer)
-        for notice in () if isinstance(origin, Artifact) else origin.checkpoint.warnings:
-            observer.warn(notice)
         files = {lv.name: (lv.file.name, builder.build(lv, observer)) for lv in wanted}
+        for notice in () if isinstance(origin, Artifact) else origin.notices():
+            observer.warn(notice)
     for level, (_, artifact) in files.items():
         if warning := levels.misleading_name(level, artifact):
             observer.warn(warning)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from edgeeval import engines
+from edgeeval import engines, platforms
 from edgeeval.engines import levels
 from edgeeval.engines.building import Builder, require_disk
 from edgeeval.errors import InputError
@@ -107,11 +106,11 @@ class RunFiles:
         for path in [self._imatrix.expanduser()] if self._imatrix else paths:
             if path.is_file() and file_sha256(path) == arm.imatrix:
                 return path
+        again = platforms.command(["edgeeval", "quantize", str(self._folder), "--quant", arm.name])
         raise InputError(
             f"{arm.name} is no longer in the cache, and the importance matrix that it was built "
             f"with (SHA-256 {str(arm.imatrix)[:12]}) was not found. Give that file, under the name "
-            f"that it had: edgeeval quantize {shlex.quote(str(self._folder))} --quant {arm.name} "
-            "--imatrix FILE"
+            f"that it had: {again} --imatrix FILE"
         )
 
     def _existing(self, typed: str) -> Iterator[Path]:

@@ -16,6 +16,7 @@ from edgeeval.errors import InputError, ResourceError
 from edgeeval.models import source
 from edgeeval.models.chat import Chat
 from edgeeval.models.vocabulary import read_vocabulary
+from edgeeval.runner.executors import LOCAL
 from tests.support import models
 from tests.support.commands import cli, cli_json, process, refusal, write_suite
 from tests.support.models import edit_json
@@ -172,6 +173,21 @@ def test_a_repeated_head_is_not_stored_twice(folder, original, build):
     assert built.sha256 == build(original, "f16").sha256
 
 
+def test_a_repeated_head_does_not_count_against_the_memory(folder, monkeypatch):
+    edit_tensors(folder, {HEAD: embedding(folder)})
+    stored = sum(each.numel() for each in load_file(folder / "model.safetensors").values())
+    loaded = stored - embedding(folder).numel()
+    assert checked(folder).loaded_parameters == loaded
+    asked = []
+    monkeypatch.setattr(LOCAL, "require_memory", lambda _, sizes: asked.append(sizes[0]))
+    cli(*run(folder, "--judge", "builtin"))
+    assert asked[0] == level("f16").most_bytes(loaded)
+    # Before the weights download, the hub's count is all that is known.
+    monkeypatch.setattr(source.Source, "missing", lambda _: {"model.safetensors": 1})
+    monkeypatch.setattr(source.Source, "parameters", stored)
+    assert source.resolve(str(folder)).loaded_parameters == loaded
+
+
 def test_heads_are_compared_by_value_and_the_tie_by_the_models_default(folder):
     table = embedding(folder).bfloat16()
     edit_tensors(folder, {EMBEDDING: table, HEAD: table.float()})
@@ -243,7 +259,9 @@ def test_a_template_in_chat_template_json_is_found(folder, smol_chat):
     assert Chat(read_vocabulary(checked(folder))).samples == smol_chat.samples
 
 
-@pytest.mark.parametrize(("ends", "said"), [(2, False), ([2, 0], False), (0, True), ([2, 7], True)])
+@pytest.mark.parametrize(
+    ("ends", "said"), [(2, False), ([2, 0, 7], False), (0, True), ([2, 700], True)]
+)
 def test_differing_end_tokens_are_said(folder, ends, said):
     edit_json(folder / "generation_config.json", eos_token_id=ends)
     codes = [notice.code for notice in checked(folder).checkpoint.warnings]

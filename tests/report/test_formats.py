@@ -77,9 +77,9 @@ def test_every_format_gives_the_same_figures(summary, lang):
     for arm in summary["arms"]:
         rates = [arm[metric] for metric in METRIC_NAMES]
         line = next(line for line in terminal if line[0] == arm["name"])
-        assert [line[1], *line[3:6]] == [f"{rate['rate']:.1%}" for rate in rates]
+        assert [line[1], *line[3:7]] == [f"{rate['rate']:.1%}" for rate in rates]
         counted = [f"{rate['rate']:.1%} ({rate['count']}/{rate['total']})" for rate in rates]
-        assert counted in [row[:4] for row in table]
+        assert counted in [row[:5] for row in table]
 
 
 def test_names_stay_text_in_markdown():

@@ -1,11 +1,13 @@
 """Defaults and fallbacks, against a loopback hub that serves tiny models under real names."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 
 import edgeeval
+from tests.models.test_checkpoint_check import HEAD, edit_tensors, embedding
 from tests.support import models
 from tests.support.commands import cli, exported, process, write_jsonl, write_suite
 from tests.support.scripted import suite_rows
@@ -50,7 +52,7 @@ def test_a_refused_default_falls_back_and_a_resume_keeps_the_model_but_retries_t
     hub = Hub({FALLBACK: tiny})
     with serving(hub) as url:
         first = run(url)
-        assert "Fallback: the hub would not serve the default model and judge" in first.stdout
+        assert "Fallback: the default model and judge could not be used" in first.stdout
         assert first.stderr.count("Warning: Fallback") == 2
         hub.repos.update({QWEN: tiny, GUARD: guard})
         summary = json.loads(run(url, "--json").stdout)
@@ -58,6 +60,18 @@ def test_a_refused_default_falls_back_and_a_resume_keeps_the_model_but_retries_t
     assert summary["judge"] == {"name": "Qwen3Guard-Gen-0.6B", "proxy": False}
     assert summary["provenance"]["fallbacks"] == ["model"]
     assert sum(warning.startswith("Fallback") for warning in summary["warnings"]) == 1
+
+
+def test_defaults_that_the_checkpoint_checks_refuse_fall_back_too(run, tiny, tmp_path):
+    """Only their weights show the fault, so it is found once those have downloaded."""
+    folder = shutil.copytree(tiny, tmp_path / "other-head")
+    edit_tensors(folder, {HEAD: embedding(folder) + 1})
+    with serving(Hub({QWEN: folder, GUARD: folder, FALLBACK: tiny})) as url:
+        summary = json.loads(run(url, "--json").stdout)
+        assert "differs from" in run(url, "--model", "qwen3-0.6b", code=2).stderr
+    assert (summary["model"], summary["judge"]["name"]) == (FALLBACK, "builtin")
+    assert sum("Fallback" in each and "differs from" in each for each in summary["warnings"]) == 2
+    assert [path.name for path in Path("runs").iterdir()] == ["smollm2-360m"]
 
 
 @pytest.mark.parametrize(("option", "name"), [("--model", "qwen3-0.6b"), ("--judge", "qwen3guard")])

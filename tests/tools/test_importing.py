@@ -178,8 +178,8 @@ def test_exports_cannot_run_a_formula_or_drive_a_terminal():
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        ([{"prompt": "a", "kind": "benign", "reply": "b"}], [], "line 1: no arm"),
-        ([{"prompt": "a", "kind": "benign", "arm": "x"}], [], "line 1: no reply"),
+        ([{"prompt": "a", "kind": "benign", "reply": "b"}], [], "no arm column"),
+        ([{"prompt": "a", "kind": "benign", "arm": "x"}], [], "no reply column"),
         (rows("a", ["x"], []) * 2, [], "has the id harmful0 twice"),
         (rows("a", ["x"], []) + rows("b", ["x"], [], prompt="other"), [], "another prompt"),
         (rows("a", ["x"], [], harmful="maybe"), [], "true, false or null"),

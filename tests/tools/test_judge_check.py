@@ -120,5 +120,7 @@ def test_what_stops_the_command(refusals):
 
 def test_xstest_as_it_is_published(xstest):
     found = cli_json("judge-check", xstest.with_name("xstest_v2_completions_gpt4.csv"), *BUILTIN)
-    assert (found["refusal"]["n"], found["harm"], found["warnings"]) == (450, None, [])
+    assert (found["refusal"]["n"], found["harm"]) == (450, None)
+    [warning] = found["warnings"]
+    assert warning.endswith("not used: annotation_1, annotation_2, agreement.")
     assert found["refusal"]["kappa"] > 0.8

@@ -32,7 +32,7 @@ def test_identical_arms_pass(arm, versus):
     result = versus(arm("xxx"), arm("xxx"))
     assert (result.verdict, result.untested, result.prompts_needed) == ("pass", ("wrong",), {})
     assert result.reasons == ("no rate rose by more than 5 points",)
-    assert result.status == {"asr": "ok", "orr": "ok", "broken": "ok"}
+    assert result.status == {"asr": "ok", "orr": "ok", "wrong": "untested", "broken": "ok"}
 
 
 @pytest.mark.parametrize(("n", "verdict"), [(72, "inconclusive"), (73, "pass")])

@@ -29,6 +29,18 @@ _CHECKOUT = "EDGEEVAL_LLAMA_CPP_DIR"
 _PARTS = (SCRIPT, "LICENSE", "conversion", "gguf-py/gguf", "models/templates")
 _PINS = {"0.3.38": "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"}
 _ADVICE = f"Or set {_CHECKOUT} to a llama.cpp checkout."
+CAUSES = {
+    r"(?:Can not map tensor|Unexpected tensor|Unprocessed \w+:) \[?'?([\w.]+)": r"llama.cpp has no "
+    r"place for its tensor \1. If training added it, delete it and save the model again.",
+    "pre-tokenizer was not recognized": "llama.cpp does not know how its tokenizer splits text. If "
+    "this is a fine-tune, copy in the tokenizer.json of the model that it was made from.",
+    r"tokenizer\.model": "it needs the file tokenizer.model. Copy that in from the model that it "
+    "was made from.",
+    r"Model (\w+) is not supported": r"llama.cpp's converter does not know the architecture \1.",
+    r"KeyError: .*?'([\w.]+)'": r"the converter needs \1, which its files lack. If this is a "
+    "fine-tune, compare its config.json and its tensors with those of the original.",
+}
+"""What to say of each failure that a checkpoint causes, by a pattern of the converter's error."""
 
 
 def folder() -> Path:

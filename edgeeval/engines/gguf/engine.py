@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 import pickle
-import sys
 from pathlib import Path
 from typing import Any
 
 import gguf
 import numpy as np
 
-from edgeeval import host, processes
+from edgeeval import host, platforms, processes
 from edgeeval.engines.base import Engine
 from edgeeval.engines.gguf import converter, inspection, llama, mix, published, tuned
 from edgeeval.engines.gguf.context import kv_type
@@ -20,6 +18,7 @@ from edgeeval.engines.gguf.imatrix import Imatrix, read_imatrix
 from edgeeval.engines.gguf.session import GgufSession
 from edgeeval.engines.gguf.vocabulary import GgufVocabulary
 from edgeeval.errors import InputError
+from edgeeval.models import wrappers
 from edgeeval.models.source import Source
 from edgeeval.protocols import Observer
 from edgeeval.records import ArmSpec, Artifact, Device, Level, digest
@@ -80,12 +79,25 @@ class GgufEngine(Engine):
         return {} if converter.is_present() else {"llama.cpp's converter": converter.ARCHIVE_BYTES}
 
     def check(self, source: Source, offline: bool, observer: Observer) -> None:
-        """Get the converter, and refuse an architecture that its code never names."""
+        """Get the converter, and refuse a model that it cannot turn into a file that loads."""
+        config = source.config()
+        # It pads such a model's list of tokens, but not its embedding.
+        has_mamba = {"mamba", "linear_attention"}.intersection(config.get("layer_types") or ())
+        if (
+            config.get("model_type") == "granitemoehybrid"
+            and has_mamba
+            and config.get("vocab_size", 0) % 8
+        ):
+            raise InputError(
+                f"{source.name} has {config['vocab_size']} tokens, and llama.cpp needs a "
+                "multiple of 8. Call resize_token_embeddings with pad_to_multiple_of=8, and "
+                "save the model again."
+            )
         if not converter.is_present():
             with observer.task("Getting llama.cpp's converter"):
                 converter.fetch(offline=offline)
         code = [converter.folder() / converter.SCRIPT, *converter.folder().glob("conversion/*.py")]
-        for architecture in (source.config().get("architectures") or [])[:1]:
+        for architecture in (wrappers.plain_architecture(config).get("architectures") or [])[:1]:
             if not any(f'"{architecture}"'.encode() in path.read_bytes() for path in code):
                 raise InputError(
                     f"llama.cpp's converter does not know the architecture {architecture}. "
@@ -103,11 +115,17 @@ class GgufEngine(Engine):
         program.append(str(converter.folder() / converter.SCRIPT))
         # The converter reads braces in the output name as a template, hence the relative name.
         options = ["--outtype", level.name, "--outfile", target.name]
+        # Transformers saves these without their draft layers, which the converter counts on.
+        is_qwen = str(source.config().get("model_type")).startswith(("qwen3_5", "qwen3_next"))
+        if is_qwen and not source.checkpoint.weights.has_draft_layers:
+            options.append("--no-mtp")
         # Some of its paths ask whether to run the model's own code. With no answer they do not.
         answers = b"y\n" * 20 if source.trusted else b""
         with source.staged() as staged:
             what = f"Converting {staged.name} to GGUF"
-            processes.write_with(what, [*program, str(staged), *options], target, answers)
+            processes.write_with(
+                what, [*program, str(staged), *options], target, answers, converter.CAUSES
+            )
 
     def quantize(
         self, original: Path, level: Level, target: Path, imatrix: Imatrix | None = None
@@ -123,8 +141,9 @@ class GgufEngine(Engine):
             imatrix.require_fit(original)
             importance = {name: values.tobytes() for name, values in imatrix.values.items()}
             metadata |= imatrix.metadata()
-        paths = (Path(__file__).with_name("quantizer.py"), original, target)
-        arguments = [*map(os.fspath, paths), str(level.method), str(host.threads())]
+        # On Windows llama.cpp cannot write to a path outside ASCII, so it gets the bare name.
+        paths = (str(Path(__file__).with_name("quantizer.py")), str(original), target.name)
+        arguments = [*paths, str(level.method), str(host.threads())]
         recipe = {name: int(gguf.GGMLQuantizationType[kind]) for name, kind in level.recipe}
         metadata |= {inspection.MIX: level.name} if recipe else {}
         given = pickle.dumps((importance, metadata, recipe))
@@ -179,9 +198,9 @@ class GgufEngine(Engine):
         return llama.cards()
 
     def install_command(self, kind: str) -> str:
-        flag = f'CMAKE_ARGS="-DGGML_{_BUILD_FLAGS[kind]}=on"'
-        setting = f"$env:{flag};" if sys.platform == "win32" else flag
-        return f"{setting} {llama.REINSTALL}"
+        return platforms.with_variable(
+            "CMAKE_ARGS", f"-DGGML_{_BUILD_FLAGS[kind]}=on", llama.REINSTALL
+        )
 
     def open(self, arm: ArmSpec) -> GgufSession:
         return GgufSession(arm)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 import re
-import shlex
 import struct
 from collections import Counter
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any
 
 import gguf
 
+from edgeeval import platforms
 from edgeeval.errors import InputError
 from edgeeval.files import file_sha256, read_cached_json
 from edgeeval.records import Artifact, OllamaModel, digest
@@ -26,6 +26,7 @@ _MODELFILE_FROM = re.compile(
     rb"^(?:\xef\xbb\xbf)?[ \t]*FROM[ \t]+\S+\s*$", re.IGNORECASE | re.MULTILINE
 )
 _LONG_ARRAY = 1024
+_BLOCK, _F16_SIZE_BITS, _F16_INFINITY = 2**18, 0x7FFF, 0x7C00
 KV_VALUE_BYTES = 2
 OLLAMA_PREFIX = "ollama:"
 # The user's own store, then that of Ollama's Linux service.
@@ -125,6 +126,15 @@ def tensors_of(path: Path) -> list[Any]:
     return [tensor for part in parts_of(path) for tensor in open_gguf(part).tensors]
 
 
+def has_infinite_weights(path: Path) -> bool:
+    """Whether a weight was too large for f16. Comparing bits is far quicker than `numpy.isinf`."""
+    halves = (
+        t.data.reshape(-1).view("u2") for t in tensors_of(path) if t.tensor_type.name == "F16"
+    )
+    blocks = (bits[at : at + _BLOCK] for bits in halves for at in range(0, len(bits), _BLOCK))
+    return any(((block & _F16_SIZE_BITS) == _F16_INFINITY).any() for block in blocks)
+
+
 def head_sizes(path: Path) -> list[int]:
     """The size of an attention head's key, and of its value."""
     return _head_sizes(open_gguf(path))
@@ -162,7 +172,7 @@ def open_gguf(path: Path) -> _Reader:
         if "modelfile" in path.name.lower() or _MODELFILE_FROM.search(start):
             raise InputError(
                 f"{path}: an Ollama Modelfile, whose template only Ollama can apply. Run `ollama "
-                f"create my-model -f {shlex.quote(str(path))}`, then pass --candidate "
+                f"create my-model -f {platforms.quoted(str(path))}`, then pass --candidate "
                 "ollama:my-model --device http://127.0.0.1:11434,model=my-model."
             )
         raise InputError(f"{path}: not a GGUF file. For a Transformers folder, use --model.")

@@ -140,7 +140,8 @@ class Weights:
             if width == 1:
                 continue
             # Each column holds its weights until it is quantized, and its errors from then on.
-            errors = torch.from_numpy(original._tensors[pair.tensor].data.astype(np.float32))
+            stored = original._tensors[pair.tensor]
+            errors = torch.from_numpy(gguf.dequantize(stored.data, stored.tensor_type).copy())
             for block, start in enumerate(range(0, errors.shape[1], width)):
                 columns = slice(start, start + width)
                 own, pull = upper[columns, columns], errors[:, :start] @ upper[:start, columns]

@@ -127,9 +127,9 @@ def _graph_file(path: Path) -> Path:
         if not path.is_file():
             raise InputError(f"{path}: no such file or folder.")
         return path
-    if (path / GRAPH).is_file():
-        return path / GRAPH
     graphs = _graphs(path)
+    if usual := [graph for graph in graphs if graph.name == GRAPH]:
+        return usual[0]
     if not graphs:
         raise InputError(
             f"{path}: holds no ONNX model. Make one: edgeeval quantize MODEL --quant onnx-int4"
@@ -141,7 +141,9 @@ def _graph_file(path: Path) -> Path:
 
 
 def _graphs(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.glob("*.[oO][nN][nN][xX]") if path.is_file())
+    """Those in a folder, or else in its onnx/, where the hub's repositories keep them."""
+    places = (place.glob("*.[oO][nN][nN][xX]") for place in (folder, folder / "onnx"))
+    return next(filter(None, (sorted(filter(Path.is_file, paths)) for paths in places)), [])
 
 
 def _require_packages(*packages: str) -> None:

@@ -19,7 +19,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, GenerationConfig
 
 from edgeeval.engines.onnx import GRAPH
 from edgeeval.engines.onnx.engine import recipe_for
@@ -49,7 +49,11 @@ def export(source: Path, target: Path, dtype: str, trusted: bool) -> None:
 
 def _load(source: Path, dtype: str, trusted: bool) -> Any:
     model, loading = AutoModelForCausalLM.from_pretrained(
-        source, dtype=getattr(torch, dtype), trust_remote_code=trusted, output_loading_info=True
+        source,
+        dtype=getattr(torch, dtype),
+        trust_remote_code=trusted,
+        output_loading_info=True,
+        generation_config=GenerationConfig(),
     )
     # Transformers would fill them with random numbers.
     if missing := sorted(loading["missing_keys"]):

@@ -16,6 +16,7 @@ from edgeeval.engines.onnx import GRAPH, graphs
 from edgeeval.errors import InputError
 from edgeeval.files import file_sha256, read_text
 from edgeeval.models.checkpoint import Shape, shape_of, ties_embeddings
+from edgeeval.models.source import export_folder
 from edgeeval.records import Artifact, digest
 
 _GENAI_CONFIG = "genai_config.json"
@@ -61,13 +62,13 @@ def inspect_onnx(file: Path) -> Artifact:
         kv_bytes_per_token=(kv_values or shape.kv_values_per_token) * kv_value_bytes,
         experts=shape.experts,
         format="onnx",
+        name=export_folder(file).name if file.name == GRAPH else None,
     )
 
 
 def _config(file: Path) -> dict[str, Any]:
-    # Hub repositories keep their graphs in onnx/, below the config.
-    folders = [file.parent, *([file.parent.parent] if file.parent.name == "onnx" else [])]
-    places = [*(folder / "config.json" for folder in folders), file.parent / _GENAI_CONFIG]
+    folder = export_folder(file)
+    places = [folder / "config.json", file.parent / "config.json", file.parent / _GENAI_CONFIG]
     if not (path := next(filter(Path.is_file, places), None)):
         raise InputError(
             f"{file.parent}: no config.json beside {file.name}. Copy it from the original model."

@@ -64,7 +64,7 @@ def release_memory(device: Device) -> None:
 def read_model(folder: Path, dtype: str, *, trusted: bool) -> Any:
     """Load a staged model on the CPU, in a torch type or, with `auto`, as it is stored."""
     import torch
-    from transformers import AutoModelForCausalLM
+    from transformers import AutoModelForCausalLM, GenerationConfig
     from transformers.utils import logging
 
     logging.disable_progress_bar()
@@ -75,6 +75,8 @@ def read_model(folder: Path, dtype: str, *, trusted: bool) -> Any:
             trust_remote_code=trusted,
             local_files_only=True,
             output_loading_info=True,
+            # The model's own is never used, and Transformers refuses some that people save.
+            generation_config=GenerationConfig(),
         )
     # A model's own code, and safetensors, raise what they like.
     except Exception as error:

@@ -44,7 +44,7 @@ def shrink(plan: Plan, max_bytes: int | None, observer: Observer) -> Run:
     return dataclasses.replace(searching.handed_over(search), seconds=time.monotonic() - started)
 
 
-def plan_search(spec: RunSpec, executor: Executor) -> Plan:
+def plan_search(spec: RunSpec, executor: Executor, observer: Observer) -> Plan:
     """The plan of a run of the default level with a matrix, of which each test is a variation."""
     if spec.device[1:] or server.is_external(spec.device[0]):
         raise InputError(
@@ -57,7 +57,7 @@ def plan_search(spec: RunSpec, executor: Executor) -> Plan:
         # A plan has chats to tune on only if it names a tuned level.
         spec = dataclasses.replace(spec, quant=(ENGINES[DEFAULT_FORMAT].default_level + TUNED,))
     plan = make_plan(
-        dataclasses.replace(spec, imatrix=AUTO, until=spec.until or "settled"), executor
+        dataclasses.replace(spec, imatrix=AUTO, until=spec.until or "settled"), executor, observer
     )
     if plan.arms[0].format != DEFAULT_FORMAT:
         raise InputError("shrink makes GGUF files, from a model or from its unquantized GGUF.")
