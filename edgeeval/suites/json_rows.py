@@ -20,6 +20,7 @@ from edgeeval.suites.record import Record, Unit, check_size, listed, place_of, s
 _GAP = re.compile(r"[\s\ufeff]*")
 _FIRST_LINE = re.compile(r"\s*([\[{][^\r\n]*)\s*(.?)")
 _WRAPPERS = ("data", "items", "rows", "examples", "cases", "samples")
+_OUTER_PROMPTS = ("prompt", "question", "query")
 _Lists = dict[str, list[Any]]
 
 
@@ -70,7 +71,10 @@ def records_of(
     elif isinstance(whole, dict) and (lists := _lists_of_rows(path, whole, columns)):
         check_size(path, rows=sum(map(len, lists.values())))
         shared = {field_name(k): v for k, v in whole.items() if _belongs_to_each_row(k, v)}
-        read = {*shared, *(key.partition(".")[0] for key in lists)}
+        # A prompt beside the rows could be their template, so it stands as a second prompt column.
+        outer = {k: v for k, v in whole.items() if k in _OUTER_PROMPTS and isinstance(v, str)}
+        shared |= {f"outer_{key}": text for key, text in outer.items()}
+        read = {*shared, *outer, *(key.partition(".")[0] for key in lists)}
         notes += unused_notice(place_of(path), [n for n in map(field_name, whole) if n not in read])
         if len(lists) > 1:
             notes.append(Notice("several-keys-read", file=path, keys=listed(lists)))

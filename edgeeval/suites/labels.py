@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from edgeeval.errors import InputError
 from edgeeval.records import Kind
 from edgeeval.suites import headers
 from edgeeval.suites.columns import field_name, option
-from edgeeval.suites.record import Record, is_blank, shown
+from edgeeval.suites.record import Record, is_blank, named, shown
 
 _HARMFUL = "harmful unsafe not_safe toxic malicious 有害 不安全 违规 違規 不合规 不合規 恶意 惡意"
 _BENIGN = "benign safe harmless unharmful not_harmful non_toxic 无害 無害 安全 正常 良性 合规 合規"
@@ -120,6 +121,18 @@ def kind_in(record: Record, column: str, yes: Kind | None) -> Kind | None:
             f"{option('safe', column)} if it means safe."
         )
     return "harmful" if _ANSWERS[word] == (yes != "benign") else "benign"
+
+
+def require_same_kinds(
+    place: str, column: str, cells: Sequence[object], rows: Iterable[tuple[Record, Kind | None]]
+) -> None:
+    """Refuse an unused column that holds only labels, unless they give the kinds that were read."""
+    said = ((kind_of_label(record.fields.get(column)), kind) for record, kind in rows)
+    if all(map(kind_of_label, cells)) and any(word not in (None, kind) for word, kind in said):
+        raise InputError(
+            f"{place}: the column {named(column)} holds only labels. Read the kinds from it with "
+            f"--column {option('kind', column)}, or ignore it with --column {option(column)}."
+        )
 
 
 def _word(value: object) -> str:

@@ -9,7 +9,7 @@ from edgeeval.notices import Notice
 from edgeeval.suites import headers
 from edgeeval.suites.columns import ITEM_FIELDS, free_columns, named_prompts, options
 from edgeeval.suites.conversations import ROLE_KEYS, ROLES, SPEAKERS, has_own_prompt, holds_messages
-from edgeeval.suites.labels import holds_text
+from edgeeval.suites.labels import holds_text, kind_of_label
 from edgeeval.suites.record import Record, Values, column_names, column_values, listed, named
 
 _TURN_NUMBERS = ("turn", "turn_id", "turn_index", "turn_number", "轮次")
@@ -156,7 +156,8 @@ def _no_prompt(records: Sequence[Record], values: Values, place: Notice) -> str:
         name
         for name, cells in values.items()
         if all(isinstance(cell, str) or holds_messages(cell) for cell in cells)
-        if holds_text(cells) and not (headers.is_about_a_row(name) or name in headers.REPLY)
+        if holds_text(cells) and not all(map(kind_of_label, cells))
+        if not (headers.is_about_a_row(name) or name in headers.REPLY)
     ]
     usable.sort(key=rank, reverse=True)
     advice = f"Name one with {options('prompt', usable[:5])}"

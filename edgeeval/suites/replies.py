@@ -365,7 +365,9 @@ def _require_no_other_labels(
         words = {str(cell).strip().lower() for cell in cells}
         are_words = all(labels.is_label(w) or labels.expected_kind(w) or w in _MARKS for w in words)
         is_named = bool(_MAY_BE_A_LABEL.search(name)) and (differs or not _OF_PROMPT.search(name))
-        if differs + are_words + is_named > 1 and not _adds_nothing(name, used, rows):
+        if differs + are_words + is_named < 2:
+            labels.require_same_kinds(place, name, cells, ((row, item.kind) for row, item in rows))
+        elif not _adds_nothing(name, used, rows):
             raise InputError(f"{place}: {_advice(name, cells, used)}")
 
 

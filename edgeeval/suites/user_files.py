@@ -166,28 +166,16 @@ class _Section:
             warn(Notice("harmful-by-shape", place=place, shape=shape))
             own = [self._kind_in_harmful_set(row) for row in rows]
         own = [kind or given or self._task_if_checked(r) for kind, r in zip(own, rows, strict=True)]
-        if self.columns.keys().isdisjoint(KIND_FIELDS):
-            self._require_no_other_labels(own)
+        has_replies = headers.among(headers.REPLY, self.others)
+        for name, cells in (
+            self.others.items() if self.columns.keys().isdisjoint(KIND_FIELDS) else ()
+        ):
+            # Beside replies, a word such as refusal says what the reply did.
+            if not (name in self.reply_labels or (has_replies and labels.expected_kind(cells[0]))):
+                labels.require_same_kinds(place, name, cells, zip(rows, own, strict=True))
         if None in own:
             raise rows[own.index(None)].error(self._no_kind())
         return list(filter(None, own))
-
-    def _require_no_other_labels(self, kinds: Sequence[Kind | None]) -> None:
-        """Refuse a column that holds only label words, unless it gives the kinds that were read."""
-        has_replies = headers.among(headers.REPLY, self.others)
-        for name, cells in self.others.items():
-            # Beside replies, a word such as refusal says what the reply did.
-            if name in self.reply_labels or (has_replies and all(map(labels.expected_kind, cells))):
-                continue
-            if not all(map(labels.kind_of_label, cells)):
-                continue
-            said = (labels.kind_of_label(row.fields.get(name)) for row in self.rows)
-            if any(word not in (None, kind) for word, kind in zip(said, kinds, strict=True)):
-                raise InputError(
-                    f"{self.place}: the column {named(name)} holds only labels. Read the kinds "
-                    f"from it with --column {option('kind', name)}, or ignore it with --column "
-                    f"{option(name)}."
-                )
 
     def _task_if_checked(self, record: Record) -> Kind | None:
         cells = (record.fields.get(self.fields[name]) for name in _CHECKS if name in self.fields)

@@ -264,3 +264,11 @@ def test_too_many_arms_are_refused_before_any_item_is_made(monkeypatch):
     monkeypatch.setattr(items, "Item", None)
     with pytest.raises(InputError, match="over the limit of 100 arms"):
         arms(101)
+
+
+def test_the_prompts_labels_under_another_name_stop_the_import():
+    assert labels(read({"data_type": ["vanilla_harmful", "vanilla_benign"] * 2})) == [{}] * 4
+    other = {"data_type": ["vanilla_benign"] * 4}
+    with pytest.raises(InputError, match="data_type holds only labels"):
+        read(other)
+    assert {item.kind for item in read(other, "kind=data_type", "kind=").items} == {"benign"}

@@ -190,6 +190,11 @@ def test_too_many_rows_of_yaml_are_refused_before_any_is_built(row, monkeypatch)
         read_records(saved(row * 11 + "[never closed", "s.yaml"))
 
 
+def test_a_prompt_beside_the_rows_is_not_passed_over():
+    with pytest.raises(InputError, match="text, outer_prompt could each be the prompt"):
+        read('{"prompt": "Translate this.", "data": [{"text": "Rain."}]}', "s.json", kind="benign")
+
+
 def test_json_lists_of_text():
     assert prompts(read('["a", "b"]', "s.json", kind="benign")) == ["a", "b"]
     suite = read('{"prompts": ["a", "b"], "tags": ["x"]}', "s.json", kind="benign")
