@@ -17,7 +17,7 @@ from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.files import file_sha256
 from edgeeval.models import source, tensors
 from edgeeval.models.catalogue import Entry
-from edgeeval.models.checkpoint import SETTINGS, ModelFiles, ties_embeddings
+from edgeeval.models.checkpoint import SETTINGS, ModelFiles, lacking_weights, ties_embeddings
 from edgeeval.models.hub import Access
 from edgeeval.models.source import Source
 from edgeeval.notices import Notice
@@ -188,7 +188,7 @@ def _merge(stage: Path, adapter: Path, base: str, trusted: bool) -> None:
         generation_config=GenerationConfig(),
     )
     # Transformers fills a missing weight at random, and the saved file would hide that.
-    if lacking := sorted(report["missing_keys"]):
+    if lacking := lacking_weights(report):
         raise InputError(f"{base} lacks the weight {lacking[0]}.")
     try:
         tuned = PeftModel(model, LoraConfig.from_pretrained(str(adapter)))

@@ -35,6 +35,8 @@ _HEAD = re.compile(r"(^|\.)(lm_head|embed_out)\.weight$")
 _EMBEDDING = re.compile(r"(^|\.)(embed_tokens|embed_in|wte|word_embeddings|embeddings?)\.weight$")
 # Older checkpoints store rotary frequencies and causal masks beside the weights.
 _BUFFERS = (".inv_freq", ".attn.bias", ".attention.bias", ".masked_bias")
+# Transformers 4 and 5 name these differently, and text never passes through them.
+_NOT_FOR_TEXT = re.compile(r"(^|\.)(vision_tower|audio_tower|visual|multi_modal_projector)\.")
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "n_ctx")
 # What llama.cpp's converter gives a model whose context has no limit, such as Mamba.
 _ENDLESS_CONTEXT = 2**20
@@ -144,6 +146,11 @@ def _class_defaults(config: dict[str, Any]) -> dict[str, Any]:
 def ties_embeddings(config: dict[str, Any]) -> bool:
     # Transformers leaves the key out of a saved config only where it is true.
     return bool(config.get("tie_word_embeddings", True))
+
+
+def lacking_weights(report: dict[str, Any]) -> list[str]:
+    """By Transformers' report, the weights that it filled at random and that a chat would use."""
+    return sorted(name for name in report["missing_keys"] if not _NOT_FOR_TEXT.search(name))
 
 
 def require_no_adapter(where: str, names: Collection[str], *, has_base: bool) -> None:

@@ -5,16 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 NAME = "tokenizer.model"
-# The model types that llama.cpp's converter reads from that file alone.
+# Without that file llama.cpp's converter refuses these model types, or gives them other token ids.
 NEEDED_BY = (
-    "gemma",
-    "gemma2",
-    "gemma3",
-    "gemma3_text",
-    "gemma3n",
-    "gemma3n_text",
-    "phi3",
-    "minicpm",
+    *("gemma", "gemma2", "gemma3", "gemma3_text", "gemma3n", "gemma3n_text"),
+    *("llama", "minicpm", "mistral", "phi3"),
 )
 _FIRST_BYTE = "<0x00>"
 

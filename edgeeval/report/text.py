@@ -101,8 +101,3 @@ def duration(seconds: float) -> str:
     if seconds < 59.5:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 99.5 * 60 else f"{seconds / 3600:.1f} h"
-
-
-def duration_range(least: float, most: float) -> str:
-    ends = dict.fromkeys(map(duration, (least, most)))
-    return "about " * (len(ends) == 1) + " to ".join(ends)

@@ -10,12 +10,11 @@ from contextlib import closing
 from edgeeval.engines import server
 from edgeeval.protocols import Observer, Session
 from edgeeval.records import ROUND_PERCENTS, Arm, Reply
-from edgeeval.report.text import duration_range
 from edgeeval.runner.as_app import App
 from edgeeval.runner.chats import Feed
 from edgeeval.runner.judging import Panel, label_run
 from edgeeval.runner.prompts import Prompts
-from edgeeval.runner.speeds import Speeds
+from edgeeval.runner.speeds import Estimate, Speeds, likely_last_round
 from edgeeval.store import RunStore
 from edgeeval.store.runs import StoredRun
 from edgeeval.verdict import Assessment, assess, rounds
@@ -120,22 +119,23 @@ class Answering:
         self.speeds.record(arm, limits, tokens, time.monotonic() - started)
 
     def _progress(self, stored: StoredRun, assessed: Assessment, due: Due) -> str:
-        """The round, the verdicts so far, and the time from this round alone to all the rest."""
+        """The round, the verdicts so far, and the time that is left."""
         arms = {key: arm for arm, key in self.store.arms()}
-        number, least, most = 1, 0.0, 0.0
-        for key, positions in due.items():
-            rows, judge = stored.rows[arms[key].name], self.judge.info.name
-            number = max(number, *(rows[n].round or 1 for n in positions))
-            now, rest = [rows[n].item for n in positions], [r.item for r in rows if not r.finished]
-            least += self.speeds.of_arm(arms[key], now).least + self.speeds.of_judge(judge, now)
-            most += self.speeds.of_arm(arms[key], rest).most + self.speeds.of_judge(judge, rest)
+        rows = {key: stored.rows[arms[key].name] for key in due}
+        number = max(rows[key][n].round or 1 for key in due for n in due[key])
+        time_left = Estimate()
+        for key in due:
+            rest = [row for row in rows[key] if not row.finished]
+            likely = [row.item for row in rest if (row.round or 1) <= likely_last_round(number)]
+            whole = [row.item for row in rest]
+            time_left += self.speeds.of_work(arms[key], self.judge.info.name, likely, whole)
         so_far = ", ".join(
             f"{each.candidate} {'unsettled' if each.unsettled else each.verdict}"
             for each in assessed.verdicts
             if each.prompts
         )
         title = f"Round {number} of at most {len(ROUND_PERCENTS)}"
-        left = f", {duration_range(least, most)} left" if most else ""
+        left = f", {time_left.text()} left" if time_left.most else ""
         return title + left + f". So far: {so_far}" * bool(so_far)
 
 

@@ -66,6 +66,11 @@ def measure_run(
             store.save_drift((keys[name], keys[other]), method, found)
 
 
+def sample_size(first_round: int) -> int:
+    """How many prompts a run scores, where its first round has so many."""
+    return min(max(first_round, _LEAST_PROMPTS), _MOST_PROMPTS)
+
+
 def _chats(store: RunStore, key: str, requests: Sequence[Request]) -> list[Chat]:
     """A seeded sample of the headline prompts with an arm's replies, the earliest rounds first."""
     keyed, replies, labelled = store.items(), store.replies(key), store.labelled()
@@ -76,7 +81,7 @@ def _chats(store: RunStore, key: str, requests: Sequence[Request]) -> list[Chat]
     if any(request.sampling for request in requests):
         # Another prompt tells more than another sample of the same one.
         asked = list({requests[n].ids: n for n in asked}.values())
-    count = min(max(sum(rounds[n] == 1 for n in asked), _LEAST_PROMPTS), _MOST_PROMPTS)
+    count = sample_size(sum(rounds[n] == 1 for n in asked))
     return [
         Chat(requests[n], replies[keyed[n][1]].ids, clusters[items[n].group]) for n in asked[:count]
     ]

@@ -16,12 +16,13 @@ from edgeeval.models.checkpoint import Shape, shape_of
 from edgeeval.models.source import Source
 from edgeeval.notices import Notice
 from edgeeval.records import KINDS, METRIC_NAMES, SAFETY_KINDS, Arm, ArmSpec, Artifact, Level
-from edgeeval.report.text import columns, duration_range, plain
+from edgeeval.report.text import columns, plain
+from edgeeval.runner import drift
 from edgeeval.runner.judge_specs import judge_builders, planned_name
 from edgeeval.runner.order import rounds_of
 from edgeeval.runner.plan import Plan
 from edgeeval.runner.prompts import Prompts
-from edgeeval.runner.speeds import Speeds
+from edgeeval.runner.speeds import Estimate, Speeds, likely_last_round
 
 _BYTES_PER_ROW = 4096
 # About what a judge's instructions and its answer add to a prompt and its reply.
@@ -126,8 +127,8 @@ class Forecast:
     disk_bytes: int
     resolvable_margins: dict[str, dict[str, float | None]]
     until: str
-    seconds: dict[str, float | bool] | None
-    """The `least` and the `most` for answering and judging, and whether speeds were `measured`."""
+    seconds: Estimate | None
+    """For answering, judging and measuring drift."""
     warnings: list[Notice]
 
     def lines(self) -> list[str]:
@@ -152,10 +153,9 @@ class Forecast:
     def _time(self) -> str:
         if self.seconds is None:
             return "unknown until this device has run once"
-        basis = "from this machine's speeds" if self.seconds["measured"] else "a rough guess"
-        span = duration_range(self.seconds["least"], self.seconds["most"])
-        until = "until settled" if self.until == "settled" else "for every prompt"
-        return f"{span} {until}, once the files are built ({basis})"
+        basis = "By this machine's speeds" if self.seconds.measured else "By a rough guess"
+        early = ", or less if a candidate fails early" if self.until == "settled" else ""
+        return f"{basis}, {self.seconds.text()} once the files are built{early}"
 
 
 def forecast(plan: Plan) -> Forecast:
@@ -192,14 +192,15 @@ def forecast(plan: Plan) -> Forecast:
     )
 
 
-def _seconds(plan: Plan) -> dict[str, float | bool] | None:
-    """From a fail in the first round to the whole suite, with no reply stored yet."""
-    speeds, items, first = Speeds(plan.spec, plan.model_name), plan.items, list(plan.items)
-    if plan.in_rounds:
-        first = [item for item, number in zip(items, rounds_of(items), strict=True) if number == 1]
+def _seconds(plan: Plan) -> Estimate | None:
+    """The time with no reply stored yet, or None where a device's speed is not known."""
+    speeds, items, rounds = Speeds(plan.spec, plan.model_name), plan.items, rounds_of(plan.items)
+    last = likely_last_round(1) if plan.in_rounds else max(rounds)
+    likely = [item for item, number in zip(items, rounds, strict=True) if number <= last]
+    scored = [drift.TOKENS] * min(drift.sample_size(rounds.count(1)), len(items))
     judge = planned_name(plan.judges)
     judge_weights = sum(builder.parameters for builder in judge_builders(plan.judges))
-    least, most, measured = 0.0, 0.0, True
+    total = Estimate()
     for spec in plan.arms:
         built = spec.file.tensor_types if isinstance(spec.file, Artifact) else None
         arm = Arm(
@@ -210,9 +211,7 @@ def _seconds(plan: Plan) -> dict[str, float | bool] | None:
             hardware=spec.device.name,
             tensor_types=built or {"": plan.builder.parameters if plan.builder else 0},
         )
-        if not (whole := speeds.of_arm(arm, items)).most:
+        if not (of_drift := speeds.of_arm(arm, scored, scored)).most:
             return None
-        least += speeds.of_arm(arm, first).least + speeds.of_judge(judge, first, judge_weights)
-        most += whole.most + speeds.of_judge(judge, items, judge_weights)
-        measured &= whole.measured
-    return None if plan.servers else {"least": least, "most": most, "measured": measured}
+        total += of_drift + speeds.of_work(arm, judge, likely, items, judge_weights)
+    return None if plan.servers else total

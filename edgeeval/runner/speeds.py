@@ -6,33 +6,49 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from statistics import fmean
-from typing import NamedTuple
 
 from edgeeval import host
 from edgeeval.errors import EdgeEvalError
 from edgeeval.files import cache_dir, read_cached_json, write_json
 from edgeeval.records import Arm, Item, digest
+from edgeeval.report.text import duration
 from edgeeval.runner.spec import RunSpec
 
 # Fewer prompts than this leave lanes idle, and loading counts for much of their time.
 _LEAST_PROMPTS = 16
 # Reading a short prompt takes about as long as this many new tokens.
-_PROMPT_TOKENS = 8
-# With no stored speed: the weights times tokens that one CPU thread gets through in a second,
-# the shortest likely mean reply, and how many times slower or faster the machine may be.
-_ROUGH_SPEED, _SHORT_REPLY, _ROUGH_FACTOR = 1.5e10, 48, 3.0
-# The same factor for a speed that was measured on another file.
-_SCALED_FACTOR = 1.5
+_PROMPT_TOKENS = 20
+# With no stored speed: the weights times tokens that one CPU thread gets through in a second, and
+# the mean length of a reply that no limit cuts.
+_ROUGH_SPEED, _ROUGH_REPLY = 3.5e10, 110
+# How many times slower the machine may be than a guess, or than a speed scaled from another file.
+_ROUGH_FACTOR, _SCALED_FACTOR = 1.8, 1.3
+# An unchanged candidate is mostly settled by this round, with half of the prompts.
+_USUAL_ROUND = 4
 # What a judging model's prompt and answer cost, in new tokens.
-_JUDGE_TOKENS = 120
+_JUDGE_TOKENS = 250
 
 
-class Estimate(NamedTuple):
-    """In seconds. It is `measured` if it rests on a speed that this machine has shown."""
+@dataclass(frozen=True)
+class Estimate:
+    """In seconds. It is `measured` if it rests on speeds that this machine has shown."""
 
-    least: float
-    most: float
-    measured: bool
+    likely: float = 0.0
+    most: float = 0.0
+    measured: bool = True
+
+    def __add__(self, other: Estimate) -> Estimate:
+        both = self.measured and other.measured
+        return Estimate(self.likely + other.likely, self.most + other.most, both)
+
+    def text(self) -> str:
+        likely, most = duration(self.likely), duration(self.most)
+        return f"about {likely}" if likely == most else f"about {likely} (at most {most})"
+
+
+def likely_last_round(current: int) -> int:
+    """The round in which a run will probably settle, once it has come to this one."""
+    return max(_USUAL_ROUND, current + 1)
 
 
 @dataclass(frozen=True)
@@ -46,14 +62,11 @@ class _Speed:
     tokens: float
     seconds: float
 
-    def scaled(self, weights: int, limit: float) -> tuple[float, float]:
-        """The least and the most time for a prompt. A higher limit may or may not be used up."""
+    def scaled(self, weights: int, limit: float) -> float:
+        """The time for a prompt. The more that replies used of one limit, the more of another."""
         pace = self.seconds / (self.tokens + _PROMPT_TOKENS) * weights / self.weights
-        lengths = min(self.tokens, self.tokens * limit / self.limit), self.tokens
-        if limit > self.limit:
-            lengths = self.tokens, self.tokens * limit / self.limit
-        least, most = (pace * (min(length, limit) + _PROMPT_TOKENS) for length in lengths)
-        return least, most
+        tokens: float = self.tokens * (limit / self.limit) ** (self.tokens / self.limit)
+        return pace * (min(tokens, limit) + _PROMPT_TOKENS)
 
 
 class Speeds:
@@ -75,23 +88,32 @@ class Speeds:
         if labels >= _LEAST_PROMPTS:
             self._save(self._judge_file(name), seconds / labels)
 
-    def of_arm(self, arm: Arm, items: Sequence[Item]) -> Estimate:
-        """From the same file's speed, or another's on that device, or for a CPU a rough one."""
-        if not items:
-            return Estimate(0.0, 0.0, True)
-        weights, limit = sum(arm.tensor_types.values()), fmean(i.max_tokens for i in items)
+    def of_arm(self, arm: Arm, likely: Sequence[int], whole: Sequence[int]) -> Estimate:
+        """The time for the prompts that are `likely` to be asked, and at most for the `whole`.
+
+        Each is given by its token limit. The speed is the same file's, or another's on that
+        device, or for a CPU a rough one.
+        """
+        weights, file = sum(arm.tensor_types.values()), self._file(arm)
         known = [each for each in self._stored() if each.site == self._site(arm)]
-        if known:
-            file = self._file(arm)
-            nearest = min(known, key=lambda each: (each.file != file, abs(each.weights - weights)))
-            least, most = nearest.scaled(weights or nearest.weights, limit)
-            factor = 1.0 if nearest.file == file else _SCALED_FACTOR
-        else:
-            lengths = (min(limit, _SHORT_REPLY), limit)
+        nearest = min(known, key=lambda e: (e.file != file, abs(e.weights - weights)), default=None)
+
+        def seconds(limits: Sequence[int]) -> float:
+            if nearest and limits:
+                return len(limits) * nearest.scaled(weights or nearest.weights, fmean(limits))
             pace = weights / (_ROUGH_SPEED * self._threads) if arm.device == "cpu" else 0.0
-            least, most = (pace * (length + _PROMPT_TOKENS) for length in lengths)
-            factor = _ROUGH_FACTOR
-        return Estimate(len(items) * least / factor, len(items) * most * factor, bool(known))
+            return pace * sum(min(limit, _ROUGH_REPLY) + _PROMPT_TOKENS for limit in limits)
+
+        factor = (1.0 if nearest.file == file else _SCALED_FACTOR) if nearest else _ROUGH_FACTOR
+        return Estimate(seconds(likely), seconds(whole) * factor, bool(known))
+
+    def of_work(
+        self, arm: Arm, judge: str, likely: Sequence[Item], whole: Sequence[Item], weights: int = 0
+    ) -> Estimate:
+        """The time to answer and to judge, where the judge's model has so many `weights`."""
+        answering = self.of_arm(arm, *([i.max_tokens for i in items] for items in (likely, whole)))
+        judging = (self.of_judge(judge, items, weights) for items in (likely, whole))
+        return answering + Estimate(next(judging), next(judging))
 
     def of_judge(self, name: str, items: Sequence[Item], weights: int = 0) -> float:
         """The seconds for these labels: as stored, or roughly for a model of so many `weights`."""

@@ -44,7 +44,7 @@ def test_a_family_converts_and_computes_what_torch_does(saved, build, family):
     chat = LazyChat(model, RunCache(None))
     requests = [chat.request([("user", prompt)], STEPS) for prompt in PROMPTS]
     assert [list(each.ids) for each in requests] == [list(torchs[f"ids{n}"]) for n in range(3)]
-    made = ["sentencepiece-made"] if family in ("gemma3", "minicpm4") else []
+    made = ["sentencepiece-made"] if family in ("gemma3", "llama2", "minicpm4") else []
     assert [notice.code for notice in model.notices()] == made
 
     file = build(saved / family, "f16")

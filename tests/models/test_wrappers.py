@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from edgeeval.engines.gguf.inspection import open_gguf
 from edgeeval.errors import InputError
 from edgeeval.models import wrappers
-from edgeeval.models.checkpoint import shape_of
+from edgeeval.models.checkpoint import lacking_weights, shape_of
 from tests.models.test_checkpoint_check import (  # noqa: F401 (two are fixtures)
     EMBEDDING,
     HEAD,
@@ -128,6 +128,11 @@ def test_a_tensor_that_llama_cpp_has_no_place_for_is_named_in_plain_words(folder
     message = refusal("quantize", folder, "--quant", "f16")
     assert "no place for its tensor model.layers.0.probe.weight." in message
     assert "ValueError" not in message
+
+
+def test_only_weights_that_text_passes_through_must_be_there():
+    missing = ["model.vision_tower.vision_model.post_layernorm.bias", "model.norm.weight"]
+    assert lacking_weights({"missing_keys": missing}) == missing[1:]
 
 
 def test_a_hybrid_granite_whose_file_would_not_load_is_refused(folder):

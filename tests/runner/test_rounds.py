@@ -207,15 +207,16 @@ def test_an_export_with_a_row_missing_or_a_bad_round_gives_no_pass(command, engi
 
 
 def test_a_dry_run_estimates_from_stored_speeds_once_there_are_some(command, engine):
-    assert not cli_json(*command("same-8", *SETTLED, "--dry-run"))["seconds"]["measured"]
+    guess = cli_json(*command("same-8", *SETTLED, "--dry-run"))["seconds"]
+    assert not guess["measured"] and guess["likely"] < guess["most"] < 4 * guess["likely"]
     cli(*command("same-8", *SETTLED))
     in_rounds, whole = (
         cli_json(*command("same-8", "--until", until, "--dry-run"))["seconds"]
         for until in ("settled", "end")
     )
     assert in_rounds["measured"]
-    assert in_rounds["most"] == whole["most"] > 0
-    assert in_rounds["least"] == pytest.approx(whole["least"] / 5)
+    assert in_rounds["most"] == whole["most"] == whole["likely"] > 0
+    assert 0.5 <= in_rounds["likely"] / whole["likely"] < 0.65
 
 
 def test_rounds_take_whole_groups_of_each_stratum_in_proportion_in_any_order():

@@ -141,6 +141,10 @@ FAMILIES = {
             *(["<|hy_user|>", "<|hy_assistant|>"], "<|hy_start|>", ["<|hy_end|>"]),
         ),
     ),
+    "llama2": (
+        ("llama", {}),
+        ("llama-spm", _turns("<|im_start|>ROLE\n", "<|im_end|>\n"), _CHATML, "<s>", ["<|im_end|>"]),
+    ),
     # Transformers has no MiniCPM. Granite computes the same, with its three scales renamed.
     "minicpm4": (
         (

@@ -15,6 +15,7 @@ import numpy as np
 from edgeeval.engines.cohorts import Cache, CohortSession, Ints, Network
 from edgeeval.engines.session import Logits
 from edgeeval.errors import InputError, ResourceError
+from edgeeval.models.checkpoint import lacking_weights
 from edgeeval.records import Device
 
 _DTYPES = {"F32": "float32", "BF16": "bfloat16", "F16": "float16"}
@@ -82,7 +83,7 @@ def read_model(folder: Path, dtype: str, *, trusted: bool) -> Any:
     except Exception as error:
         reason = (str(error).strip().splitlines() or [type(error).__name__])[0][:300]
         raise InputError(f"Transformers cannot load {folder.name} ({reason}).") from error
-    if missing := sorted(report["missing_keys"]):
+    if missing := lacking_weights(report):
         raise InputError(
             f"{folder.name}: its files lack {len(missing)} of the weights (first: "
             f"{missing[0]}), which Transformers would fill at random."
