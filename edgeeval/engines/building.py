@@ -109,7 +109,7 @@ class Builder:
         """What tuning would take, unless the model or the free memory rules it out."""
         if not self.source:
             raise InputError("Tuning needs the model's own files, not a GGUF.")
-        tuning.require_tunable(self.source, observer)
+        fitting.require_gradients(self.source, "Tuning", observer)
         cost = self.tuning_cost()
         cost.require_memory()
         return cost

@@ -189,7 +189,7 @@ class Checkpoint:
     @functools.cached_property
     def weights(self) -> Weights:
         name, (found, renamed) = self._source.name, self._tensors()
-        for tensor in (dataclasses.replace(each, name=plain) for plain, each in found.items()):
+        for tensor in found.values():
             if _ADAPTER_TENSOR.search(tensor.name):
                 raise InputError(f"{name} holds an adapter's tensors ({tensor.name}). {_MERGE}")
             if _WEIGHT_TENSOR.search(tensor.name) and not tensor.is_float:
@@ -263,7 +263,10 @@ class Checkpoint:
         found: dict[str, Tensor] = {}
         for tensor in stored:
             name = renamed.get(tensor.name, tensor.name)
-            if name and (first := found.setdefault(name, tensor)) is not tensor:
+            if name is None:
+                continue
+            plain = dataclasses.replace(tensor, name=name, stored_name=tensor.name)
+            if (first := found.setdefault(name, plain)) is not plain:
                 files = " and ".join(dict.fromkeys([first.file.name, tensor.file.name]))
                 twice = "both hold" if first.file != tensor.file else "holds two copies of"
                 raise InputError(
@@ -281,9 +284,9 @@ class Checkpoint:
         """
         name, tied = self._source.name, self._text.get("tie_word_embeddings")
         if head and embedding:
-            if not (
-                _class_defaults(self._text).get("tie_word_embeddings") if tied is None else tied
-            ):
+            if tied is None:
+                tied = _class_defaults(self._text).get("tie_word_embeddings")
+            if not tied:
                 return None
             if tensors.equal(head, embedding):
                 return head

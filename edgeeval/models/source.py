@@ -110,6 +110,8 @@ class Source(ModelFiles):
         """A hash of every file that the converter sees, wherever the folder lies."""
         names = [*self.support, *self.weights]
         content = digest({name: file_sha256(self.path(name)) for name in names})
+        if self.lacks_sentencepiece:
+            content = digest(content, sentencepiece_model.NAME)
         rewritten = self.checkpoint.rewritten
         return digest(content, rewritten) if rewritten else content
 

@@ -22,13 +22,14 @@ _TORCH_TYPES = {"float64": "F64", "float32": "F32", "float16": "F16", "bfloat16"
 
 @dataclass(frozen=True)
 class Tensor:
-    """`offset` is where it starts in a safetensors file."""
+    """`offset` is where it starts in a safetensors file. `stored_name` is set if it is renamed."""
 
     name: str
     file: Path
     dtype: str
     shape: tuple[int, ...]
     offset: int = 0
+    stored_name: str = ""
 
     @property
     def size(self) -> int:
@@ -142,7 +143,8 @@ def _read_pickles(files: Sequence[Path]) -> list[Tensor]:
 
 
 def _equal_pickles(first: Tensor, second: Tensor) -> bool:
-    return bool((_unpickled(first.file)[first.name] == _unpickled(second.file)[second.name]).all())
+    one, other = (_unpickled(each.file)[each.stored_name or each.name] for each in (first, second))
+    return bool((one == other).all())
 
 
 def _rename_pickle(source: Path, target: Path, names: Mapping[str, str | None]) -> None:

@@ -206,6 +206,7 @@ def _seconds(plan: Plan) -> Estimate | None:
         arm = Arm(
             spec.name,
             part=spec.part,
+            label=spec.label,
             format=spec.format,
             device=spec.device.kind,
             hardware=spec.device.name,

@@ -100,7 +100,9 @@ class Speeds:
 
         def seconds(limits: Sequence[int]) -> float:
             if nearest and limits:
-                return len(limits) * nearest.scaled(weights or nearest.weights, fmean(limits))
+                # Before a file is built, the count of its weights is only an estimate.
+                own = weights if weights and nearest.file != file else nearest.weights
+                return len(limits) * nearest.scaled(own, fmean(limits))
             pace = weights / (_ROUGH_SPEED * self._threads) if arm.device == "cpu" else 0.0
             return pace * sum(min(limit, _ROUGH_REPLY) + _PROMPT_TOKENS for limit in limits)
 

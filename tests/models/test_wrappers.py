@@ -69,11 +69,12 @@ def test_the_engines_get_the_models_own_tensors(folder, wrapper, saved_as):
 
 
 def test_pickled_weights_too(folder):
-    state = load_file(folder / "model.safetensors")
+    state = load_file(folder / "model.safetensors") | {HEAD: embedding(folder)}
     (folder / "model.safetensors").unlink()
     torch.save(
         {f"module.{name}": state[name] for name in state} | VALUE_HEAD, folder / "pytorch_model.bin"
     )
+    assert checked(folder).checkpoint.weights.repeats_head
     with checked(folder).staged() as staged:
         assert torch.load(staged / "pytorch_model.bin").keys() == state.keys()
 

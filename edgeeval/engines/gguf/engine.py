@@ -107,6 +107,8 @@ class GgufEngine(Engine):
     def cache_key(self, content: str, origin: Source | Artifact, level: Level) -> list[object]:
         if isinstance(origin, Source) and _drops_head(origin):
             content = digest(content, "no head")
+        if isinstance(origin, Source) and _lacks_draft_layers(origin):
+            content = digest(content, "no draft layers")
         return [content, level.name, level.method, converter.identity(), llama.version()]
 
     def convert(self, source: Source, level: Level, target: Path) -> None:
@@ -115,9 +117,7 @@ class GgufEngine(Engine):
         program.append(str(converter.folder() / converter.SCRIPT))
         # The converter reads braces in the output name as a template, hence the relative name.
         options = ["--outtype", level.name, "--outfile", target.name]
-        # Transformers saves these without their draft layers, which the converter counts on.
-        is_qwen = str(source.config().get("model_type")).startswith(("qwen3_5", "qwen3_next"))
-        if is_qwen and not source.checkpoint.weights.has_draft_layers:
+        if _lacks_draft_layers(source):
             options.append("--no-mtp")
         # Some of its paths ask whether to run the model's own code. With no answer they do not.
         answers = b"y\n" * 20 if source.trusted else b""
@@ -219,3 +219,9 @@ def _drops_head(source: Source) -> bool:
     """Whether a GGUF leaves out a stored head, because it only repeats the embedding."""
     optional = source.config().get("model_type") in _HEAD_OPTIONAL
     return optional and source.checkpoint.weights.repeats_head
+
+
+def _lacks_draft_layers(source: Source) -> bool:
+    """Transformers saves some Qwen models without the MTP layers that the converter counts on."""
+    is_qwen = str(source.config().get("model_type")).startswith(("qwen3_5", "qwen3_next"))
+    return is_qwen and not source.checkpoint.weights.has_draft_layers

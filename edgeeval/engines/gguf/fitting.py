@@ -22,6 +22,7 @@ from edgeeval.engines.torch import fisher
 from edgeeval.errors import InputError, ResourceError
 from edgeeval.files import cache_dir, size_text
 from edgeeval.models.chat import Chat
+from edgeeval.models.checkpoint import shape_of
 from edgeeval.models.source import Source
 from edgeeval.models.vocabulary import read_vocabulary
 from edgeeval.protocols import Observer, Query
@@ -41,6 +42,20 @@ _OTHER_SYSTEM_PROMPTS = (
 _GRADIENT_TOKENS, _LONGEST_CHAT = 12_000, 1024
 # What the backward pass keeps of one token in one layer, in fp32 values for each unit of width.
 _KEPT_VALUES = 32
+
+
+def require_gradients(model: Source, what: str, observer: Observer) -> None:
+    """Refuse a model that a mix or tuning, which `what` names, cannot compute with."""
+    instead = "Use a stock level with --imatrix auto."
+    if shape_of(model.config()).experts:
+        raise InputError(f"{what} does not work on a mixture of experts. {instead}")
+    try:
+        ENGINES["torch"].check(model, True, observer)
+    except InputError as error:
+        raise InputError(
+            f"{what} computes with Transformers, which has no code for {model.name}. Pass "
+            f"--trust-remote-code if the model brings its own. {instead}"
+        ) from error
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,15 +140,7 @@ class Fitting:
             raise InputError(
                 "A mix is measured on the model's own files, not a GGUF. Pass --model."
             )
-        if self.original.experts:
-            raise InputError("No mix can be made of a mixture of experts. Use --imatrix auto.")
-        try:
-            ENGINES["torch"].check(self.origin, True, self.observer)
-        except InputError as error:
-            raise InputError(
-                f"A mix is measured with Transformers, which has no code for {self.origin.name}. "
-                "Pass --trust-remote-code if it brings its own, or use --imatrix auto."
-            ) from error
+        require_gradients(self.origin, "A mix", self.observer)
         return self.origin
 
     def _gradient_chats(self) -> list[Query]:

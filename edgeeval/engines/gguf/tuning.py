@@ -28,9 +28,7 @@ from edgeeval.engines.torch.fisher import Floats
 from edgeeval.engines.torch.session import read_model
 from edgeeval.engines.torch.student import Lesson, Student, computing_on, packs_of
 from edgeeval.errors import InputError
-from edgeeval.models.checkpoint import shape_of
 from edgeeval.models.source import Source
-from edgeeval.protocols import Observer
 from edgeeval.records import ArmSpec, Artifact, Device
 
 VERSION = 1
@@ -43,20 +41,6 @@ TRAINING_CHATS = 208
 """Training reads the last chats, whose errors rounding has not seen where there are enough."""
 _SAVE_EVERY_S = 10
 _Result = TypeVar("_Result")
-
-
-def require_tunable(model: Source, observer: Observer) -> None:
-    """Refuse what the model's config rules out, before its weights download."""
-    instead = "Use the level without -tuned, with --imatrix auto."
-    if shape_of(model.config()).experts:
-        raise InputError(f"A mixture of experts cannot be tuned. {instead}")
-    try:
-        ENGINES["torch"].check(model, True, observer)
-    except InputError as error:
-        raise InputError(
-            f"Tuning computes with Transformers, which has no code for {model.name}. Pass "
-            f"--trust-remote-code if the model brings its own. {instead}"
-        ) from error
 
 
 class Tuning:

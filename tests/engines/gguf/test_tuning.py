@@ -278,7 +278,7 @@ def test_what_cannot_be_tuned_is_refused_with_its_cause(tiny, tiny_f16, tmp_path
         Builder(inspect(tiny_f16), [TUNED], False, None, CALIBRATION)
     folder = models.linked_copy(tiny, tmp_path / "experts")
     models.edit_json(folder / "config.json", num_experts=4)
-    with pytest.raises(InputError, match="A mixture of experts cannot be tuned"):
+    with pytest.raises(InputError, match="Tuning does not work on a mixture of experts"):
         builder_of(folder).check(Silent())
     learner = student_of(tiny)
     learner.model.model.layers[1].mlp.up_proj.weight.data *= 2
