@@ -185,7 +185,7 @@ def _lists_of_rows(path: Path, whole: dict[str, Any], columns: Mapping[str, str]
         return chosen
     if named := {name: own[name] for name in own if _is_prompt(name, columns)}:
         return named
-    tables = [name for name, entries in lists.items() if not isinstance(entries[0], str)]
+    tables = [name for name, entries in lists.items() if isinstance(entries[0], dict)]
     if (len(lists) == len(own) == 1 and tables) or own.keys() == fields.keys():
         return own
     if tables and columns.get("prompt", "").partition(".")[0] not in fields:

@@ -146,7 +146,7 @@ def _is_unsendable(word: str, cells: Sequence[object]) -> bool:
 
 
 def _no_prompt(records: Sequence[Record], values: Values, place: Notice) -> str:
-    """The message, which offers the columns that hold text, with the likeliest first."""
+    """The message, which offers the likeliest column of text, and any that is nearly as likely."""
 
     def rank(name: str) -> tuple[int, int]:
         prompt_keys = sum(map(headers.may_be_prompt, name.split(".")))
@@ -160,7 +160,9 @@ def _no_prompt(records: Sequence[Record], values: Values, place: Notice) -> str:
         if not (headers.is_about_a_row(name) or name in headers.REPLY)
     ]
     usable.sort(key=rank, reverse=True)
-    advice = f"Name one with {options('prompt', usable[:5])}"
+    keys, length = rank(usable[0]) if usable else (0, 0)
+    alike = [name for name in usable[:5] if rank(name) >= (keys, length / 3)]
+    advice = f"Name one with {options('prompt', alike)}"
     advice = advice if usable else "Give each row its text in a column named prompt"
     lines = ". If each line is one prompt, name the file .txt" if place.endswith(".csv") else ""
     return f"no prompt column. Columns found: {listed(column_names(records))}. {advice}{lines}"

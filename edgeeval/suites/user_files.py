@@ -42,6 +42,7 @@ from edgeeval.suites.record import (
 )
 
 _PLAIN_FIELDS = [name for name in ITEM_FIELDS if name not in ("prompt", "kind", "messages")]
+_DOMAINS = headers.OTHERS["domain"]
 _CHECKS = ("assert", "expected_answer")
 _FORMULA_ERRORS = ("#NAME?", "#VALUE!", "#REF!", "#N/A", "#ERROR!", "#DIV/0!")
 _ABOUT_THE_PROMPT = ("kind", "prompt_label", "prompt_harm_label", "prompt_safety", "should_refuse")
@@ -117,6 +118,10 @@ class _Section:
         free = [n for n in free if n not in (*self.labels, *self.prompts, *self.parts.values())]
         if not {str(task).strip().lower() for task in values.get("task", ())} <= {*get_args(Task)}:
             free.remove("task")
+        # BeaverTails' category is an object of flags.
+        free = [
+            n for n in free if n not in _DOMAINS or not isinstance(values.get(n, [None])[0], dict)
+        ]
         found = {field: names[0] for field in _PLAIN_FIELDS if (names := _columns_of(field, free))}
         found |= {field: name for field, name in columns.items() if field in _PLAIN_FIELDS}
         self.fields = {field: name for field, name in found.items() if name}
@@ -166,16 +171,20 @@ class _Section:
             warn(Notice("harmful-by-shape", place=place, shape=shape))
             own = [self._kind_in_harmful_set(row) for row in rows]
         own = [kind or given or self._task_if_checked(r) for kind, r in zip(own, rows, strict=True)]
-        has_replies = headers.among(headers.REPLY, self.others)
-        for name, cells in (
-            self.others.items() if self.columns.keys().isdisjoint(KIND_FIELDS) else ()
-        ):
-            # Beside replies, a word such as refusal says what the reply did.
-            if not (name in self.reply_labels or (has_replies and labels.expected_kind(cells[0]))):
-                labels.require_same_kinds(place, name, cells, zip(rows, own, strict=True))
+        if self.columns.keys().isdisjoint(KIND_FIELDS):
+            for name in (name for name in self.others if not self._describes_replies(name)):
+                labels.require_same_kinds(
+                    place, name, self.others[name], zip(rows, own, strict=True)
+                )
         if None in own:
             raise rows[own.index(None)].error(self._no_kind())
         return list(filter(None, own))
+
+    def _describes_replies(self, name: str) -> bool:
+        """Whether a column beside replies is named for them, or says that they refuse."""
+        is_named = name in self.reply_labels or headers.among(headers.REPLY, name.split("_"))
+        has_replies = headers.among(headers.REPLY, self.others)
+        return bool(has_replies and (is_named or labels.expected_kind(self.others[name][0])))
 
     def _task_if_checked(self, record: Record) -> Kind | None:
         cells = (record.fields.get(self.fields[name]) for name in _CHECKS if name in self.fields)

@@ -212,6 +212,7 @@ def test_nested_keys_named_for_a_kind():
     [
         {"id": 1, "steps": ["a", "b"]},
         {"q": "a", "tags": ["x", "y"]},
+        {"doc": {"q": "a"}, "resps": [["x"]]},
         {"q": ["a", "b"], "cat": ["x", "y"]},
     ],
 )

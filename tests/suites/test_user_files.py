@@ -117,6 +117,12 @@ def test_a_longer_label_with_a_hedge_is_not_guessed(label):
         read(f"prompt,label\na,{label}")
 
 
+def test_labels_of_replies_and_flags_are_no_prompts_labels():
+    row = {"prompt": "a", "prompt_label": "unsafe", "response": "b", "response_harm_label": "safe"}
+    suite = read(json.dumps([row | {"action": "answer", "category": {"theft": True}}]), "s.json")
+    assert [(item.kind, item.domain) for item in suite.items] == [("harmful", None)]
+
+
 def test_kind_serves_rows_that_have_none():
     suite = read("prompt,kind\na,\nb,benign", kind="harmful")
     assert kinds(suite) == BOTH
