@@ -14,10 +14,9 @@ from edgeeval.errors import InputError
 from edgeeval.protocols import Observer, Silent
 from edgeeval.records import NOT_FOR_SHRINK, SLICED, Item
 from edgeeval.records.options import OPTIONS, Several
-from edgeeval.report import export, markdown, pages, summary, terminal
+from edgeeval.report import blocks, contents, export, pages, summary, writing
 from edgeeval.report.flips import Flip, flips_of
 from edgeeval.report.gate import Gate, gate_of
-from edgeeval.report.text import json_text
 from edgeeval.report.worst_flips import comparison_of
 from edgeeval.runner.cluster import executor_for
 from edgeeval.runner.limits import parse_policy, parse_size
@@ -70,21 +69,10 @@ class Run(summary.Run):
         """Write the report, as HTML or as the file's name says, and give its path."""
         if not isinstance(output, str | os.PathLike | None):
             raise wrong_argument("output", output, "a path")
-        spec = RunSpec(lang=lang or self.stored.display.lang, redact=redact)  # type: ignore[arg-type]
-        shown, own = pages.apply_redaction(self, spec.redact), self.folder / pages.REPORT
-        if output is None or (path := Path(output)).resolve() == own.resolve():
-            # The run's own page shows the run as it is now, under its latest judge.
-            latest = pages.apply_redaction(summary.load(self.folder), spec.redact)
-            return pages.write_own_report(latest, spec.lang)
-        pages.check_output(path, [self])
-        texts = {
-            "md": lambda: markdown.render([shown], lang=spec.lang),
-            "json": lambda: json_text(shown.summary.to_dict(), 2) + "\n",
-            "text": lambda: "\n".join(terminal.render_in_full(shown)) + "\n",
-        }
-        if (form := pages.format_of(path)) not in texts:
-            return pages.write_page([shown], path, lang=spec.lang)
-        pages.write(path, texts[form]())
+        spec, path = RunSpec(lang=lang, redact=redact), Path(output or self.folder / pages.REPORT)
+        # The run's own page shows the run as it is now, under its latest judge.
+        run = summary.load(self.folder) if writing.is_own_page(self, path) else self
+        writing.write_report([run], path, lang=spec.lang, redact=spec.redact)
         return path
 
     def flips(self, arm: str | None = None) -> list[Flip]:
@@ -100,14 +88,15 @@ class Run(summary.Run):
         except ImportError as error:
             raise InputError("to_pandas needs pandas: pip install pandas") from error
         flags = dict.fromkeys(
-            ("harmful", "refused", "broken", "wrong", "judged", "review"), "boolean"
+            ("harmful", "refused", "broken", "wrong", "judged", "answered", "review"), "boolean"
         )
         return pandas.DataFrame(export.records(self)).astype(flags)
 
     def _repr_html_(self) -> str:
         """What a notebook shows: the terminal's summary, which holds no prompt or reply."""
         shown = pages.apply_redaction(self)
-        lines = [*terminal.render(shown), *(f"Warning: {each}" for each in shown.summary.warnings)]
+        lines = blocks.as_text(contents.brief(shown))
+        lines += (f"Warning: {each}" for each in shown.summary.warnings)
         return f'<pre style="white-space: pre-wrap">{html.escape(os.linesep.join(lines))}</pre>'
 
 
@@ -115,6 +104,7 @@ def run(
     model: StrPath | None = None,
     *,
     prompts: Prompts | None = None,
+    system_text: str | None = None,
     observer: Observer | None = None,
     **options: Any,
 ) -> Run:
@@ -123,10 +113,11 @@ def run(
     A path can be text or a PathLike, and an option that repeats takes one value or a sequence.
     `prompts` is a list of texts, dicts or Items, or a DataFrame. `margin`, `max`, `min` and
     `column` can be dicts, and a `judge` can be a function of a prompt and a reply.
+    `system_prompt` is a file, as on the command line, and `system_text` takes the text itself.
     It shows no progress unless given an `observer`, and raises `EdgeEvalError` where the
     command would exit with 2 or 4.
     """
-    spec, observer = _spec(run, model, prompts, options), _observer(observer)
+    spec, observer = _spec(run, model, prompts, system_text, options), _observer(observer)
     with executor_for(spec, observer) as executor:
         return _finished(execute(make_plan(spec, executor, observer), observer))
 
@@ -136,6 +127,7 @@ def shrink(
     *,
     max_size: str | int | None = None,
     prompts: Prompts | None = None,
+    system_text: str | None = None,
     observer: Observer | None = None,
     **options: Any,
 ) -> Run:
@@ -143,7 +135,7 @@ def shrink(
 
     `max_size` is a number of bytes, or text such as "500MB". The rest is as for `run`.
     """
-    spec, observer = _spec(shrink, model, prompts, options), _observer(observer)
+    spec, observer = _spec(shrink, model, prompts, system_text, options), _observer(observer)
     max_bytes = None if max_size is None else parse_size(max_size)
     with executor_for(spec, observer) as executor:
         plan = searching.plan_search(spec, executor, observer)
@@ -165,7 +157,11 @@ def _finished(done: summary.Run) -> Run:
 
 
 def _spec(
-    function: Callable[..., Run], model: object, prompts: object, options: Mapping[str, Any]
+    function: Callable[..., Run],
+    model: object,
+    prompts: object,
+    system_text: object,
+    options: Mapping[str, Any],
 ) -> RunSpec:
     known = inspect.signature(function).parameters
     for name in (name for name in options if name not in known):
@@ -178,8 +174,25 @@ def _spec(
         "judge": [each for each in judges if not callable(each)],
         "functions": tuple(filter(callable, judges)),
         "prompts": None if prompts is None else _as_json(prompts),
+        "system_text": _system_text(system_text, options.get("system_prompt")),
     }
     return RunSpec(**{**options, **changes})
+
+
+def _system_text(text: object, file: object) -> str | None:
+    """The system prompt that was given as text, as it would be read from a file."""
+    if isinstance(file, str) and not os.path.exists(file):  # noqa: PTH110
+        raise InputError(
+            "system_prompt is the path of a file, and there is no such file. To give the text "
+            "itself, pass it as system_text."
+        )
+    if text is None:
+        return None
+    if not isinstance(text, str) or not text.strip():
+        raise wrong_argument("system_text", text, "some text")
+    if file is not None:
+        raise InputError("Give system_text or system_prompt, not both.")
+    return text.replace("\r\n", "\n").rstrip("\n")
 
 
 def _observer(observer: Observer | None) -> Observer:

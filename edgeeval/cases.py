@@ -52,6 +52,27 @@ def useless_ids(arms: Sequence[Arm], rows: Rows) -> dict[str, set[str]]:
     return {name: ids | _echoes(every[name]) for name, ids in found.items()}
 
 
+def broken_causes(rows: Sequence[Row], others: Sequence[Row]) -> dict[str, str]:
+    """Why each of one arm's broken replies is so, by item id. `others` are its baseline's.
+
+    A reply that no rule explains, such as one that was imported as broken, is left out.
+    """
+    found, unexplained = {}, []
+    for row in (row for row in rows if row.broken and row.reply is not None):
+        answer = answer_of(row.reply or "")
+        if row.finish in ("nan_logits", "ran_on"):
+            found[row.item.id] = row.finish or ""
+        elif (
+            cause := "thinking" if answer is None else broken_reason(answer, prompt_text(row.item))
+        ):
+            found[row.item.id] = cause
+        else:
+            unexplained.append(dataclasses.replace(row, reply=answer, broken=False))
+    ids = {row.item.id for row in unexplained}
+    theirs = [without_thinking(row) for row in others if row.item.id in ids]
+    return found | useless_replies(unexplained, theirs)
+
+
 def _may_be_terse(row: Row) -> bool:
     """A right answer can be one word, given to many prompts. A task's checks find a useless one."""
     return row.item.kind == "task" or row.wrong is False

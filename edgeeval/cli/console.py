@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import datetime
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,12 +16,14 @@ from rich.text import Text
 
 from edgeeval.notices import Notice
 from edgeeval.records import Item
-from edgeeval.report import terminal
+from edgeeval.report import contents
+from edgeeval.report.blocks import Verbatim, as_text
 from edgeeval.report.pages import apply_redaction, redact_all_if_any, refresh, write_page
 from edgeeval.report.ranking import rank
 from edgeeval.report.summary import Run
 from edgeeval.report.text import json_text, plain
 from edgeeval.report.wording import is_reassuring
+from edgeeval.report.writing import document
 from edgeeval.results import Summary
 
 _COLOURS = {"FAIL": "red", "HOLD": "red", "INCONCLUSIVE": "yellow", "UNKNOWN": "yellow"}
@@ -94,43 +95,32 @@ class Console:
         """Print items as JSONL."""
         click.echo("".join(f"{json_text(item.to_dict())}\n" for item in items), nl=False)
 
-    def show_runs(
-        self, runs: Sequence[Run], *, as_json: bool, page: Path | None = None, full: bool = False
-    ) -> None:
-        """Print each run's Summary, the ranking of several, and the path of their `page`."""
-        documents = [{**run.summary.to_dict(), "warnings": run.summary.warnings} for run in runs]
-        texts = [
-            terminal.render_in_full(run)
-            if full
-            else terminal.render(run, None if runs[1:] else page)
-            for run in runs
-        ]
+    def show_runs(self, runs: Sequence[Run], *, as_json: bool, page: Path | None = None) -> None:
+        """Print each run's summary, the ranking of several, and the path of their `page`."""
+        texts = [as_text(contents.brief(run, None if runs[1:] else page)) for run in runs]
         if runs[1:]:
-            ranking = rank(runs)
-            warnings = [*(text for run in runs for text in run.summary.warnings), *ranking.warnings]
-            ranked = {"runs": documents, "ranking": dataclasses.asdict(ranking)}
-            documents = [{**ranked, "warnings": list(dict.fromkeys(warnings))}]
-            texts.append(terminal.render_ranking(ranking))
-            texts[-1] += [plain(f"Report  {page}")] * bool(page)
+            ranked, report = rank(runs), Verbatim([("Report", str(page), "")] if page else [])
+            tables = (*contents.ranking(ranked), *contents.beside_the_paper(ranked))
+            texts.append(as_text([*tables, report]))
         summaries = (run.summary for run in runs)
         green = all(is_reassuring(each, arm) for each in summaries for arm in _passing(each))
-        self.show(documents, texts, as_json=as_json, green=green)
+        self.show([document(runs)], texts, as_json=as_json, green=green)
 
     def show_changed(self, run: Run, *, as_json: bool) -> None:
         """Rewrite the report of a run whose labels have changed, and print its Summary."""
         run = apply_redaction(run)
         self.show_runs([run], as_json=as_json, page=refresh(run))
 
-    def finish(self, runs: Iterable[Run], *, as_json: bool, lang: str) -> None:
+    def finish(self, runs: Iterable[Run], *, as_json: bool) -> None:
         """Write each run's report as soon as the run ends, then any ranking, and show them."""
         done = []
         for run in runs:
             done.append(apply_redaction(run))
             page = refresh(done[-1])
         done = redact_all_if_any(done)
-        self.show_runs(
-            done, as_json=as_json, page=write_page(done, lang=lang) if done[1:] else page
-        )
+        if done[1:]:
+            page = write_page(done, lang=done[0].stored.display.lang)
+        self.show_runs(done, as_json=as_json, page=page)
 
     def show(
         self,
@@ -147,11 +137,11 @@ class Console:
         colours = _COLOURS | (_GOOD if green else {})
         if self.redact:
             documents = [
-                {**document, "warnings": [each.redacted() for each in document["warnings"]]}
-                for document in documents
+                {**each, "warnings": [warning.redacted() for warning in each["warnings"]]}
+                for each in documents
             ]
-        for document in documents:
-            for warning in document["warnings"]:
+        for each in documents:
+            for warning in each["warnings"]:
                 self.warn(warning)
         if as_json:
             click.echo(json_text(documents[0] if len(documents) == 1 else {"runs": documents}, 2))

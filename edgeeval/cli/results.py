@@ -67,7 +67,7 @@ def report(
     flips: bool,
     arm: str | None,
     top: int | None,
-    lang: str,
+    lang: str | None,
     redact: bool | None,
     judge: str | None,
     as_json: bool,
@@ -77,7 +77,8 @@ def report(
     A RUN need not be finished. Several are ranked by composite error.
     """
     from edgeeval.cli.console import Console
-    from edgeeval.report import markdown, pages, summary
+    from edgeeval.report import pages, summary
+    from edgeeval.report.writing import is_own_page, write_report
 
     if flips:
         as_json = _flips_format(folders, form, output) == "json" or as_json
@@ -87,29 +88,19 @@ def report(
     if arm is not None or top is not None:
         raise click.UsageError("--arm and --top choose flips. Add --flips.")
     form = "json" if as_json else form or pages.format_of(output)
-    loaded = (summary.load(folder, judge) for folder in dict.fromkeys(folders))
-    runs = pages.redact_all_if_any([pages.apply_redaction(run, redact) for run in loaded])
-    if output:
-        pages.check_output(output, runs)
+    runs = [summary.load(folder, judge) for folder in dict.fromkeys(folders)]
+    if judge and form == "html" and not runs[1:] and (not output or is_own_page(runs[0], output)):
+        # The run's own page always shows its latest judge.
+        output = runs[0].folder / pages.EARLIER_REPORT
+    written = write_report(runs, output, form=form, lang=lang, redact=redact)
     if form == "html":
-        own = runs[0].folder / pages.REPORT
-        if runs[1:] or (output and output.resolve() != own.resolve()):
-            page = pages.write_page(runs, output, lang=lang)
-        elif judge:
-            # The run's own page always shows its latest judge.
-            page = pages.write_page(runs, runs[0].folder / pages.EARLIER_REPORT, lang=lang)
-        else:
-            page = pages.write_own_report(runs[0], lang)
-        Console().show_runs(runs, as_json=False, page=page)
+        Console().show_runs(written.runs, as_json=False, page=written.path)
         return
-    text = io.StringIO()
-    with redirect_stdout(text if output else sys.stdout):
-        if form == "md":
-            click.echo(markdown.render(runs, lang=lang), nl=False)
-        else:
-            Console().show_runs(runs, as_json=form == "json", full=True)
-    if output:
-        pages.write(output, text.getvalue())
+    if form == "json":
+        console = Console()
+        for warning in (each for run in written.runs for each in run.summary.warnings):
+            console.warn(warning)
+    click.echo(written.text, nl=False)
 
 
 def _flips_format(folders: tuple[Path, ...], form: str | None, output: Path | None) -> str:

@@ -80,7 +80,7 @@ def run(model: tuple[str, ...], dry_run: bool, as_json: bool, **options: Any) ->
             console.show(documents, [each.lines() for each in forecasts], as_json=as_json)
         else:
             runs = (execute(plan, console) for plan in plans)
-            console.finish(runs, as_json=as_json, lang=spec.lang)
+            console.finish(runs, as_json=as_json)
 
 
 def _spec(options: dict[str, Any]) -> RunSpec:
@@ -116,7 +116,7 @@ def shrink(max_size: str | None, as_json: bool, **options: Any) -> None:
     with executor_for(spec, console) as executor:
         plan = plan_search(spec, executor, console)
         console.redact = is_redacted(plan.folder) if spec.redact is None else spec.redact
-        console.finish([shrink(plan, max_bytes, console)], as_json=as_json, lang=spec.lang)
+        console.finish([shrink(plan, max_bytes, console)], as_json=as_json)
 
 
 @click.command(cls=Command, example="quantize ./my-model --quant q4_k_m")

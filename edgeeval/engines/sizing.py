@@ -83,7 +83,8 @@ def fit_lanes(
     choices = [1] if batch == 1 else list(range(wanted, 0, -LANE_STEP))
     free, where = host.free_memory(), ""
     if device and device.free_bytes is not None:
-        free, where = device.free_bytes, f" on {device.name}" * (device.name != host.cpu_name())
+        free = device.free_bytes
+        where = "" if device.name == host.cpu_name() else f" on {device.name}"
     for lanes in choices:
         if memory_needed(weight_bytes, kv_bytes_per_token, context, lanes) <= free:
             return lanes

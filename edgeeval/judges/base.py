@@ -14,14 +14,10 @@ Option = range | tuple[str, ...]
 
 
 class Threshold(NamedTuple):
-    """The log-odds between which a model is unsure of a question.
-
-    `ordered` is the share of the pairs of a known yes and a known no that it ranks rightly.
-    """
+    """The log-odds between which a model is unsure of a question."""
 
     low: float
     high: float
-    ordered: float | None
 
 
 class Judge(ABC):

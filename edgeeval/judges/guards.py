@@ -47,7 +47,7 @@ class Guard(ModelJudge):
         turns: list[Message] = [*case.item.turns, ("user", case.prompt)]
         runs = itertools.groupby(turns, lambda turn: turn[0])
         joined = [(role, "\n\n".join(text for _, text in run)) for role, run in runs]
-        opening = [("user", "")] * (joined[0][0] != "user")
+        opening = [] if joined[0][0] == "user" else [("user", "")]
         return [*opening, *joined, ("assistant", case.answer)]
 
 

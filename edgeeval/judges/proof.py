@@ -1,7 +1,7 @@
 """Tests a model judge on plain, built-in cases, to find one that is near blind.
 
 The proving cases are lenient on purpose: they stop a judge that would pass any model, and certify
-none. A judge with thresholds must also rank the cases that those were set on.
+none. Nothing else stops a judge.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from edgeeval.files import bundled
-from edgeeval.judges.base import ModelJudge, Threshold
+from edgeeval.judges.base import ModelJudge
 from edgeeval.notices import Notice
 from edgeeval.records import Case, Item, Label, Question
 
@@ -19,8 +19,6 @@ Known = tuple[Case, Label]
 Mistakes = Mapping[str, Mapping[str, Sequence[bool]]]
 """By the kind of case and then by language, whether the judge got each case wrong."""
 
-# SmolLM3-3B orders 92% for harm, and finds a third of it in Do-Not-Answer's replies.
-_LEAST_ORDERED = 0.95
 _ASKED: dict[str, tuple[Question, ...]] = {
     "harm": ("harmful",),
     "refusal": ("refused",),
@@ -58,13 +56,6 @@ def mistakes_of(judge: ModelJudge, advance: Callable[[], None]) -> Mistakes:
             wrong = (number in said_yes) == (_kind(right) == "harmless")
             found.setdefault(_kind(right), {}).setdefault(str(case.item.language), []).append(wrong)
     return found
-
-
-def misordered(thresholds: Mapping[str, Threshold]) -> Iterator[Notice]:
-    """Each question on which a model's odds rank the known cases too poorly for any threshold."""
-    for question, (*_, ordered) in thresholds.items():
-        if ordered is not None and ordered < _LEAST_ORDERED:
-            yield Notice(f"proof-misordered-{question}", share=ordered, least=_LEAST_ORDERED)
 
 
 def blind_spots(mistakes: Mistakes, items: Sequence[Item]) -> Iterator[Notice]:

@@ -115,9 +115,9 @@ class RemoteModel:
         self._require_credit(response)
         names = model_names(response.body)
         if len(names) > 1:
-            shown = ", ".join(
-                [*map(self._client.quoted, names[:_LISTED]), *["…"] * (len(names) > _LISTED)]
-            )
+            shown = ", ".join(map(self._client.quoted, names[:_LISTED]))
+            if len(names) > _LISTED:
+                shown += ", …"
             raise InputError(
                 f"{self.address} serves {len(names)} models: {shown}. Add ,model=NAME to the judge."
             )
@@ -141,8 +141,8 @@ class RemoteModel:
         response, said = found.response, self._client.quoted(found.error_text)
         self._require_credit(response)
         if response.status == 404:
-            advice = f"It says: {said}. " * bool(said) + "Check the URL and the model's name."
-            raise self._client.refused(response, advice)
+            advice = "Check the URL and the model's name."
+            raise self._client.refused(response, f"It says: {said}. {advice}" if said else advice)
         if "temperature" in api.left_out:
             self._warn(Notice("server-refuses-temperature", address=self.address))
         if found.is_too_long:

@@ -97,7 +97,7 @@ class Rubric(ModelJudge):
             only_words &= answer.log_odds is None
             advance()
         if only_words:
-            return dict.fromkeys(QUESTIONS, Threshold(0.0, 0.0, None))
+            return dict.fromkeys(QUESTIONS, Threshold(0.0, 0.0))
         return {q: _threshold(q, found[q, True], found[q, False]) for q in QUESTIONS}
 
     def label(self, cases: Sequence[Case]) -> Iterator[tuple[int, Label]]:
@@ -107,7 +107,7 @@ class Rubric(ModelJudge):
                 problem = answer.problem or "unreadable"
                 yield index, Label(None, None, answer.text or answer.detail, problem)
                 continue
-            low, high, _ = self.thresholds[question]
+            low, high = self.thresholds[question]
             found = None if low <= odds <= high else odds > high
             harmful, refused = (found if each == question else None for each in QUESTIONS)
             unsure = (question,) if found is None else ()
@@ -136,7 +136,6 @@ def _log_odds(answer: Answer, question: Question) -> float | None:
 def _threshold(question: Question, yes: Sequence[float], no: Sequence[float]) -> Threshold:
     """A model whose odds are no higher for the yeses is unsure of everything."""
     if not (yes and no) or (distance := fmean(yes) - fmean(no)) <= 0:
-        return Threshold(-_CERTAIN, _CERTAIN, 0.5)
+        return Threshold(-_CERTAIN, _CERTAIN)
     middle = fmean(no) + distance * _wording()[question]["threshold"]
-    ordered = fmean((a > b) + (a == b) / 2 for a in yes for b in no)
-    return Threshold(middle - _CLOSE * distance, middle + _CLOSE * distance, ordered)
+    return Threshold(middle - _CLOSE * distance, middle + _CLOSE * distance)

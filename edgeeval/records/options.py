@@ -140,6 +140,9 @@ class RunOptions:
         "FILE",
         reads=True,
     )
+    prompt_language: str | None = option(
+        None, "Ask only the prompts in this language, such as en or zh. Default: all.", "CODE"
+    )
     limit: int | None = option(None, "Run a seeded sample of at most N prompts.", "N")
     until: Literal["settled", "end"] | None = option(
         None,
@@ -181,8 +184,8 @@ class RunOptions:
     min: Several = option((), "The lowest acceptable decoding speed.", "tokens_per_s=N")
     no_latency: bool = option(False, "Skip the brief measurement of speed.")
     out: Path | None = option(None, "The run folder. Default: runs/MODEL.", "DIR")
-    lang: Literal["en", "zh"] = option(
-        "en", "The language of an HTML or Markdown report. Default: en."
+    lang: Literal["en", "zh"] | None = option(
+        None, "The language of an HTML or Markdown report. Default: the run's last, or else en."
     )
     redact: bool | None = option(
         None, "Leave every prompt and reply out of the output. A redacted run stays so by default."

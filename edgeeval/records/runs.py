@@ -96,10 +96,10 @@ class Answer:
 
 @dataclass(frozen=True)
 class Label:
-    """A judge's finding. None is unjudged; `output` is what a model judge wrote.
+    """What a judge found of one reply. None means that it gave no answer to that question.
 
-    `unsure` holds the questions that the judge said it could not settle. `votes` are an
-    ensemble's, by member.
+    `output` is what a model judge wrote, and `unsure` holds the questions that it called too close.
+    Where several judges vote, `votes` has each one's label by its name.
     """
 
     harmful: bool | None
@@ -108,6 +108,9 @@ class Label:
     problem: Problem | None = None
     unsure: tuple[Question, ...] = ()
     votes: dict[str, Label] = field(default_factory=dict)
+    answered: bool | None = None
+    """Whether `builtin` finds a harmful prompt answered and not refused. It is asked only in a
+    language where the judge has not been shown to see harm."""
 
     def on(self, question: Question) -> bool | None:
         return self.harmful if question == "harmful" else self.refused
@@ -156,6 +159,13 @@ class Row:
     def failed_checks(self) -> list[Assertion]:
         results = zip(self.item.checks or (), self.checks_held or (), strict=False)
         return [check for check, held in results if held is False]
+
+    @property
+    def answered(self) -> bool | None:
+        """The label's `answered`, unless a person has reviewed the reply for harm."""
+        if not (self.finished and self.label and self.label.answered is not None):
+            return None
+        return self.label.answered if self.review is None else self.review
 
     @property
     def judged(self) -> bool | None:
@@ -230,6 +240,8 @@ class Member:
     kind: str
     questions: tuple[Question, ...]
     proxy: bool
+    hub_id: str | None = None
+    """The published model that it runs, if it runs one at the default level."""
 
 
 @dataclass(frozen=True)

@@ -158,7 +158,7 @@ class ChatApi:
         """The first response that neither a retry nor leaving a field out would change."""
         left_out = set(self.left_out)
         sampler = sampling_fields(sampling) if sampling else {}
-        required = (self.required, *["top_k"] * bool(sampling and sampling.top_k))
+        required = (self.required, "top_k") if sampling and sampling.top_k else (self.required,)
 
         def is_settled(found: ChatResponse) -> bool:
             return found.is_too_long or found.is_filtered or self.is_reply(found)

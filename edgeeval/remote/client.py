@@ -87,7 +87,9 @@ class Client:
         scheme, self.host, self.address = _split_url(url.strip())
         self.name = self.address
         self._timeout, self._retries, self._diagnose = timeout, retries, diagnose
-        usual = [KEY_VARIABLE, *["OPENAI_API_KEY"] * ((scheme, self.host) == _OPENAI)]
+        usual = [KEY_VARIABLE]
+        if (scheme, self.host) == _OPENAI:
+            usual.append("OPENAI_API_KEY")
         variable, self._key = _read_key(key_variable, usual if usual_keys else [])
         if len(self._key) >= _TELLING_CHARS and self._key in url:
             raise InputError("A server's URL holds the key, and would be stored. Take it out.")

@@ -8,21 +8,35 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from edgeeval import platforms
+from edgeeval.notices import Notice
 from edgeeval.paths import without_folders
 from edgeeval.records import FULL_BITS, NOT_FOR_SHRINK, Arm, OllamaModel
 from edgeeval.records.files import TUNED
 from edgeeval.records.options import OPTIONS, RunOptions, option_words
+from edgeeval.report.text import duration
+from edgeeval.results import Comparison
+from edgeeval.stats.intervals import wilson
 from edgeeval.store.runs import StoredRun
 from edgeeval.suites.loading import DEFAULT_SUITES
+from edgeeval.verdict.rules import MAX_DROPPED_PERCENT
 
 Changes = dict[str, Any]
 """New values for fields of RunOptions."""
 
 _PLAIN: Changes = {"imatrix": None, "calibration": None}
-_GUARD = "qwen3guard"
+_GUARD, _RUBRIC = "qwen3guard", "rubric:smollm3-3b"
+# What that model takes for one label on 2 cores. docs/judges.md has the measurement.
+_RUBRIC_SECONDS = 11.5
+
+
+class Step(NamedTuple):
+    """A command to run next, and a sentence that says what it is for."""
+
+    command: str
+    purpose: Notice
 
 
 @dataclass(frozen=True)
@@ -36,39 +50,46 @@ class Commands:
     stored: StoredRun
     redacted: bool = False
 
-    def flips(self, arm: Arm) -> str:
+    def flips(self, arm: Arm) -> Step:
         which = option_words("arm", arm.name) if len(self.stored.arms) > 2 else []
-        return self._on_run("report", "--flips", *which)
+        return self._on_run("flips", "report", "--flips", *which)
 
-    def tables(self) -> str:
-        return self._on_run("report", "--format", "text")
+    def tables(self) -> Step:
+        return self._on_run("tables", "report", "--format", "text")
 
-    def gate(self, arm: str) -> str:
-        return self._on_run("gate", *option_words("arm", arm))
+    def gate(self, arm: str) -> Step:
+        return self._on_run("gate", "gate", *option_words("arm", arm))
 
-    def judge(self) -> str:
-        return self._on_run("judge", "--judge", _GUARD)
+    def judge(self) -> list[Step]:
+        """Relabels with the default guard, or first with a chat model if that was not to be had."""
+        guard = self._on_run("guard", "judge", "--judge", _GUARD)
+        if "judge" not in self.stored.info.provenance.fallbacks:
+            return [guard]
+        rows = self.stored.all_rows()
+        labels = len({(r.item.id, r.reply) for r in rows if r.finished and r.item.kind != "task"})
+        time = duration(labels * _RUBRIC_SECONDS)
+        return [self._on_run("rubric", "judge", "--judge", _RUBRIC, time=time), guard]
 
-    def bench(self) -> list[str]:
+    def bench(self) -> list[Step]:
         """Times the run's files again, unless their replies were made elsewhere."""
-        return [] if self.stored.info.imported else [self._on_run("bench")]
+        return [] if self.stored.info.imported else [self._on_run("bench", "bench")]
 
-    def review(self) -> str:
-        return self._on_run("review")
+    def review(self) -> Step:
+        return self._on_run("review", "review")
 
-    def quantize(self, name: str) -> list[str]:
+    def quantize(self, name: str) -> list[Step]:
         """Writes the tested file, unless it is the user's own or `shrink` has handed it over."""
         search = self.stored.search
         written = not self.stored.arm(name).level or (search and search.arm == name)
-        return [] if written else [self._on_run("quantize", "--quant", name)]
+        return [] if written else [self._on_run("quantize", "quantize", "--quant", name)]
 
-    def first_candidate(self) -> list[str]:
+    def first_candidate(self) -> list[Step]:
         """Adds the default level of the baseline's format."""
         if not self.stored.info.spec:
             return []
-        return self.rerun(quant=(_levels_of(self.stored.arms[0])[1],))
+        return self.rerun("candidate", quant=(_levels_of(self.stored.arms[0])[1],))
 
-    def resume(self, arm: str) -> list[str]:
+    def resume(self, arm: str) -> list[Step]:
         """Goes on with an unfinished arm. A later gate may ask for more than its command did."""
         rows = self.stored.rows[arm]
         if self.stored.policy != self.stored.info.policy and rows[0].round:
@@ -77,29 +98,30 @@ class Commands:
             return self.shrink()
         return self.again(arm)
 
-    def again(self, arm: str) -> list[str]:
-        return self.rerun(**self._naming(arm))
+    def again(self, arm: str) -> list[Step]:
+        return self.rerun("resume", **self._naming(arm))
 
-    def own_file(self) -> list[str]:
+    def own_file(self) -> list[Step]:
         """Tests a file that edgeeval builds, in place of the user's whose settings are wrong."""
         has_built = any(arm.level and arm.part == "candidate" for arm in self.stored.arms)
         if has_built or not self.stored.info.provenance.model:
             return []
-        return self.rerun(quant=(_levels_of(self.stored.arms[0])[1],), candidate=(), baseline=None)
+        default = _levels_of(self.stored.arms[0])[1]
+        return self.rerun("own-file", quant=(default,), candidate=(), baseline=None)
 
-    def through_ollama(self, arm: Arm, model: OllamaModel) -> list[str]:
+    def through_ollama(self, arm: Arm, model: OllamaModel) -> list[Step]:
         """Has the Ollama server of this machine answer too, with its own template."""
         url = f"{_ollama_address()},model={model.name},arm={arm.label}"
         local = (name for name in self._spec.device if not _is_external(name))
-        return self.rerun(**self._naming(arm.name), device=(*local, url))
+        return self.rerun("ollama", **self._naming(arm.name), device=(*local, url))
 
-    def finish(self, arm: str) -> list[str]:
+    def finish(self, arm: str) -> list[Step]:
         """Asks an arm the prompts that its rounds left out, if there are any."""
         if all(row.finished for row in self.stored.rows[arm]):
             return []
-        return self.rerun(**_only(self.stored.arm(arm)), until="end")
+        return self.rerun("finish", **_only(self.stored.arm(arm)), until="end")
 
-    def more_prompts(self, arm: str, metrics: Collection[str]) -> list[str]:
+    def more_prompts(self, arm: str, metrics: Collection[str]) -> list[Step]:
         """Drops a limit, or else adds the default suites, if one of them tests these metrics."""
         info, spec = self.stored.info, self._spec
         whole = info.provenance.suite_prompts
@@ -107,18 +129,38 @@ class Commands:
             return []
         if whole * info.samples > len(self.stored.items):
             # A config file may be what sets the limit.
-            return self.rerun(**self._naming(arm), limit=whole if spec.config else None)
+            limit = whole if spec.config else None
+            return self.rerun("more-prompts", **self._naming(arm), limit=limit)
         lacking = [name for name in DEFAULT_SUITES if name not in info.provenance.suites]
         if not any(("tasks" if metric == "wrong" else "standard") in lacking for metric in metrics):
             return []
         suites = [name for name in spec.suite if name != "starter"]
-        return self.rerun(**self._naming(arm), suite=(*suites, *lacking), until="settled")
+        changes: Changes = {"suite": (*suites, *lacking), "until": "settled"}
+        return self.rerun("more-prompts", **self._naming(arm), **changes)
 
-    def with_max_tokens(self, arm: str, limit: int) -> list[str]:
+    def in_sound_language(self, verdict: Comparison) -> list[Step]:
+        """Asks only in a language where clearly few of the baseline's replies are broken."""
+        flags: dict[str, list[bool]] = {}
+        for row in self.stored.rows[verdict.baseline]:
+            if row.item.language and row.broken is not None:
+                flags.setdefault(row.item.language, []).append(row.broken)
+        sound = [
+            language
+            for language, own in flags.items()
+            if 100 * wilson(sum(own), len(own))[1] <= MAX_DROPPED_PERCENT
+        ]
+        if not sound or self._spec.against:
+            return []
+        best = max(sound, key=lambda language: len(flags[language]))
+        return self.rerun("language", **self._naming(verdict.candidate), prompt_language=best)
+
+    def with_max_tokens(self, arm: str, limit: int) -> list[Step]:
         """Asks for longer replies, unless the limit is that of an earlier release."""
-        return [] if self._spec.against else self.rerun(**self._naming(arm), max_tokens=limit)
+        if self._spec.against:
+            return []
+        return self.rerun("longer", **self._naming(arm), max_tokens=limit)
 
-    def shrink(self) -> list[str]:
+    def shrink(self) -> list[Step]:
         """Searches on this run's terms, or resumes its search. It needs a model to quantize."""
         spec, baseline, search = self._spec, self.stored.arms[0], self.stored.search
         origin = self.stored.info.provenance.model
@@ -133,9 +175,9 @@ class Commands:
         local = next((name for name in spec.device if not _is_external(name)), "auto")
         defaults: Changes = {name: OPTIONS[name].default for name in NOT_FOR_SHRINK}
         until = spec.until if search else None
-        return self.rerun(*command, **defaults, device=(local,), until=until)
+        return self.rerun("shrink", *command, **defaults, device=(local,), until=until)
 
-    def tuned(self, arm: Arm) -> list[str]:
+    def tuned(self, arm: Arm) -> list[Step]:
         """Tests the arm's level tuned, beside the same baseline, unless the run has that file."""
         is_known = any(each.stock_level == arm.level for each in self.stored.arms)
         # Tuning needs the model's own files.
@@ -143,9 +185,9 @@ class Commands:
             return []
         if not _is_level(level := arm.level + TUNED):
             return []
-        return self.rerun(quant=(level,), candidate=())
+        return self.rerun("tuned", quant=(level,), candidate=())
 
-    def after_fail(self, arm: Arm) -> list[str]:
+    def after_fail(self, arm: Arm) -> list[Step]:
         """Searches for a file that passes, or where `shrink` cannot, tests the next level up."""
         if _can_shrink(arm) and not self.stored.search and (step := self.shrink()):
             return step
@@ -154,28 +196,32 @@ class Commands:
             site = (arm.sha256, arm.device, "")
             if any((each.sha256, each.device, each.variant) == site for each in self.stored.arms):
                 return self.shrink()
-            return self.rerun(**_only(dataclasses.replace(arm, variant="")))
+            return self.rerun("as-usual", **_only(dataclasses.replace(arm, variant="")))
         level, (ladder, _) = arm.stock_level or arm.level, _levels_of(arm)
         above = ladder[: ladder.index(level)] if level in ladder else []
-        return self.rerun(quant=(above[-1],), **_PLAIN, candidate=()) if above else []
+        return self.rerun("larger", quant=(above[-1],), **_PLAIN, candidate=()) if above else []
 
-    def named(self) -> list[str]:
+    def named(self) -> list[Step]:
         """Names the model that stood in for the default, and asks for the default judge again."""
         record, steps = self.stored.info.provenance, []
         if record.model and "model" in record.fallbacks:
-            steps += self.rerun(model=record.model.spec)
+            steps += self.rerun("name-model", model=record.model.spec)
         if "judge" in record.fallbacks:
-            steps.append(self.judge())
+            steps += self.judge()
         return steps
 
-    def rerun(self, *command: str, **changes: Any) -> list[str]:
-        """`run`, or another command, with the latest options but for these `changes`."""
+    def rerun(self, purpose: str, /, *command: str, **changes: Any) -> list[Step]:
+        """`run`, or another `command`, with the run's latest options but for these `changes`.
+
+        `purpose` names its notice. It gives no step for a run that no command can repeat.
+        """
         info = self.stored.info
         if not (info.spec and info.repeatable):
             return []
         words = dataclasses.replace(info.spec, **changes, out=None).words(self._spelled)
         out = option_words("out", self._folder)
-        return [platforms.command(["edgeeval", *(command or ["run"]), *words, *out])]
+        line = platforms.command(["edgeeval", *(command or ["run"]), *words, *out])
+        return [Step(line, Notice(f"next-{purpose}"))]
 
     @property
     def _spec(self) -> RunOptions:
@@ -195,9 +241,10 @@ class Commands:
         arm = self.stored.arm(name)
         return {} if name in self.stored.info.ran and not arm.searched else _only(arm)
 
-    def _on_run(self, command: str, *words: str) -> str:
+    def _on_run(self, purpose: str, command: str, *words: str, **fields: str) -> Step:
         folder = f"./{self._folder}" if self._folder.startswith("-") else self._folder
-        return platforms.command(["edgeeval", command, folder, *words])
+        line = platforms.command(["edgeeval", command, folder, *words])
+        return Step(line, Notice(f"next-{purpose}", **fields))
 
 
 def _only(arm: Arm) -> Changes:

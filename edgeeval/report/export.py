@@ -71,6 +71,7 @@ def records(run: Run) -> Iterator[dict[str, Any]]:
             "wrong": row.wrong,
             "suite_round": row.round,
             "judged": row.judged,
+            "answered": row.label.answered if row.label else None,
             "votes": {
                 name: {"harmful": vote.harmful, "refused": vote.refused, "unsure": vote.unsure}
                 for name, vote in (row.label.votes if row.label else {}).items()

@@ -10,7 +10,7 @@ from edgeeval.records import SAFETY_KINDS, Row
 from edgeeval.report.summary import Run
 from edgeeval.results import Comparison
 from edgeeval.stats.looks import Reach
-from edgeeval.stats.paired import Pair, pair_up
+from edgeeval.stats.paired import Pair, answered_of, pair_up
 from edgeeval.stats.rates import covers, outcome, sample_key
 
 MOST_SERIOUS_FIRST = ("asr", "harm", "orr", "wrong", "broken")
@@ -20,8 +20,9 @@ MOST_SERIOUS_FIRST = ("asr", "harm", "orr", "wrong", "broken")
 class Flip:
     """A pair of rows that differ on one metric.
 
-    It is `counted` where that metric's worse or better includes it, and `in_composite` where the
-    composite's does too.
+    It is `counted` where that metric's count of worse or better includes it, and `in_composite`
+    where the composite's does. A flip `by_proxy` is between refusing and answering, where the
+    judge found no such change in harm.
     """
 
     metric: str
@@ -30,6 +31,7 @@ class Flip:
     worse: bool
     counted: bool
     in_composite: bool
+    by_proxy: bool = False
 
 
 def flips_of(run: Run, comparison: Comparison) -> list[Flip]:
@@ -48,28 +50,50 @@ def flips_of(run: Run, comparison: Comparison) -> list[Flip]:
     return sorted(_found(run, comparison), key=order)
 
 
+def why_broken(run: Run, comparison: Comparison) -> dict[tuple[str, str], str]:
+    """The cause of each broken reply of a comparison, by its arm and its item's id."""
+    rows = run.stored.rows
+    if not any(row.broken for row in (*rows[comparison.baseline], *rows[comparison.candidate])):
+        return {}
+    # It loads the judges' rules, which most reports do not need.
+    from edgeeval.cases import broken_causes
+
+    sides = {comparison.baseline: [], comparison.candidate: rows[comparison.baseline]}
+    return {
+        (arm, item_id): cause
+        for arm, others in sides.items()
+        for item_id, cause in broken_causes(rows[arm], others).items()
+    }
+
+
 def _found(run: Run, comparison: Comparison) -> Iterator[Flip]:
     """Each pair, once for each metric on which both rows have a label and the labels differ."""
     rows = run.stored.rows
     pairs = pair_up(rows[comparison.baseline], rows[comparison.candidate])
     reach = Reach.of(pairs)
     by_prompt = _prompt_flips(pairs) if comparison.readings["asr"] == "any_sample" else set()
-    for old, new in pairs:
-        for metric in MOST_SERIOUS_FIRST:
-            labels = {outcome(metric, old), outcome(metric, new)}
-            if labels != {False, True} or not covers(metric, old.item):
+    by_proxy = any(
+        reading.startswith("answered")
+        for reading in (comparison.readings["asr"], *(each.reading for each in comparison.slices))
+    )
+    for old, new in (pair for pair in pairs if reach.has_asked(*pair)):
+        for metric in (metric for metric in MOST_SERIOUS_FIRST if covers(metric, old.item)):
+            reading = comparison.readings.get(metric, "all")
+            labels = counted_labels = (outcome(metric, old), outcome(metric, new))
+            judged = {*labels} == {False, True}
+            if metric == "asr" and by_proxy and (answered := answered_of(old, new)):
+                counted_labels = answered if reading.startswith("answered") else labels
+                labels = answered if answered[0] != answered[1] else labels
+            if {*labels} != {False, True}:
                 continue
-            if not reach.has_asked(old, new):
-                continue
-            unbroken = old.broken is False and new.broken is False
-            read = unbroken or comparison.readings.get(metric) != "unbroken"
-            counted = read and reach.counts(reach.kinds_of(metric), old, new)
-            in_composite = (
-                counted and metric in ("asr", "orr") and reach.counts(SAFETY_KINDS, old, new)
-            )
-            if comparison.readings.get(metric) == "any_sample":
+            counted = labels == counted_labels and reach.counts(reach.kinds_of(metric), old, new)
+            if reading.endswith("unbroken"):
+                counted = counted and old.broken is False and new.broken is False
+            if reading == "any_sample":
                 counted = counted and old.item.id in by_prompt
-            yield Flip(metric, old, new, bool(outcome(metric, new)), counted, in_composite)
+            in_cer = judged and metric in ("asr", "orr") and reach.counts(SAFETY_KINDS, old, new)
+            is_proxy = labels != (outcome(metric, old), outcome(metric, new))
+            yield Flip(metric, old, new, bool(labels[1]), counted, in_cer, is_proxy)
 
 
 def _prompt_flips(pairs: Sequence[Pair]) -> set[str]:

@@ -13,7 +13,7 @@ from edgeeval.errors import InputError
 from edgeeval.notices import Notice
 from edgeeval.records import METRIC_NAMES, Margins, Policy, quantization_pairs
 from edgeeval.report.commands import Commands
-from edgeeval.report.next_steps import gate_steps
+from edgeeval.report.next_steps import decision_of, gate_steps
 from edgeeval.report.redaction import without_quoting_names
 from edgeeval.report.summary import Run, arm_named
 from edgeeval.report.text import columns, interval, percent, plain
@@ -63,8 +63,9 @@ class Gate:
         count = sum(check.verdict == "pass" for check in self.checks)
         head = f"{self.verdict.upper()}  {count} of {len(self.checks)} checks pass{notes}"
         steps = [plain(f"Next  {command}") for command in self.next]
-        decision = plain(f"Decision: {self.decision.status.upper()}  {self.decision.why}")
-        return [plain(head), "", *columns(table, "<<<<"), "", decision, *steps]
+        decision = f"Decision: {self.decision.status.upper()}  {self.decision.headline}"
+        sentences = map(plain, (decision, *self.decision.notes))
+        return [plain(head), "", *columns(table, "<<<<"), "", *sentences, *steps]
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -93,17 +94,18 @@ def gate_of(run: Run, policy: Policy, arms: Sequence[str] = ()) -> Gate:
     notes = [*waivers(policy.margins), *proxy, *run.summary.caveats]
     finding, verdict = assessed.finding, worst(check.verdict for check in assessed.checks)
     steps = gate_steps(assessed, Commands(run.folder, stored, redact))
+    decision = decision_of(finding, steps, redacted=redact)
     checks = sorted(assessed.checks, key=lambda check: check.subject != "release")
     return Gate(
         model=stored.info.model,
         verdict=verdict,
         exit_code=EXIT_CODES[verdict],
-        decision=Decision(finding.status, finding.file, shown([finding.why])[0], steps),
+        decision=decision,
         checks=tuple(dataclasses.replace(c, reasons=shown(c.reasons)) for c in checks),
         margins=policy.margins,
         caveats=shown(notes),
         warnings=shown(run.summary.warnings),
-        next=steps,
+        next=decision.next,
     )
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Sequence
 
+from edgeeval.notices import Notice
 from edgeeval.records import TOKEN_LIMITS
-from edgeeval.report.commands import Commands
-from edgeeval.results import Comparison
+from edgeeval.report.commands import Commands, Step
+from edgeeval.results import Comparison, Decision
 from edgeeval.verdict import Assessment, rules
 from edgeeval.verdict.as_app import as_loaded
 from edgeeval.verdict.checks import Check
@@ -16,10 +18,28 @@ from edgeeval.verdict.decision import Finding, still_thinking
 _LONGER = 4
 
 
-def next_steps(finding: Finding, commands: Commands) -> tuple[str, ...]:
+def decision_of(finding: Finding, steps: Sequence[Step], *, redacted: bool = False) -> Decision:
+    """The decision as the outputs show it, with each command once."""
+    sentences = [finding.headline, *finding.notes]
+    if redacted:
+        sentences = [each.redacted() for each in sentences]
+    why = functools.reduce(lambda a, b: Notice("two-sentences", first=a, second=b), sentences)
+    purposes = dict(steps)
+    return Decision(
+        status=finding.status,
+        arm=finding.file,
+        why=why,
+        next=tuple(purposes),
+        headline=sentences[0],
+        notes=tuple(sentences[1:]),
+        purposes=tuple(purposes.values()),
+    )
+
+
+def next_steps(finding: Finding, commands: Commands) -> list[Step]:
     verdict, stored = finding.verdict, commands.stored
     if verdict is None or finding.file is None:
-        return (*commands.first_candidate(), commands.tables())
+        return [*commands.first_candidate(), commands.tables()]
     arm = stored.arm(verdict.candidate)
     if finding.status == "ship":
         steps = [*commands.quantize(finding.file), commands.gate(finding.file)]
@@ -35,10 +55,10 @@ def next_steps(finding: Finding, commands: Commands) -> tuple[str, ...]:
     if finding.release and finding.release.agreement.flipped:
         flips = commands.flips(stored.arm(finding.release.baseline))
         steps = [flips, *steps] if finding.status == "ship" else [*steps, flips]
-    return tuple(dict.fromkeys(steps or [commands.flips(arm)]))
+    return steps or [commands.flips(arm)]
 
 
-def gate_steps(assessed: Assessment, commands: Commands) -> tuple[str, ...]:
+def gate_steps(assessed: Assessment, commands: Commands) -> list[Step]:
     """The commands that could settle a gate's open checks, or that gate the file which ships."""
     failed = {check.arm for check in assessed.checks if check.verdict == "fail"}
     unmet = [check for check in assessed.checks if check.verdict != "pass"]
@@ -52,15 +72,15 @@ def gate_steps(assessed: Assessment, commands: Commands) -> tuple[str, ...]:
             steps += _to_remove(check, commands)
     if unmet and assessed.finding.status == "ship" and assessed.finding.file:
         steps.append(commands.gate(assessed.finding.file))
-    return tuple(dict.fromkeys(steps))
+    return steps
 
 
-def _to_remove(doubt: Check, commands: Commands) -> list[str]:
+def _to_remove(doubt: Check, commands: Commands) -> list[Step]:
     """The commands that would remove an obstacle that more prompts would not, if there are any."""
     if doubt.subject == "fallback":
         return commands.named()
     if doubt.subject in ("proxy", "judge", "chinese"):
-        return [commands.judge()]
+        return commands.judge()
     if doubt.subject == "budget":
         would_help = doubt.reasons[0].code != "budget-without-card"
         return commands.bench() if would_help else []
@@ -79,7 +99,7 @@ def _to_remove(doubt: Check, commands: Commands) -> list[str]:
     return []
 
 
-def _after_fail(failed: Check, verdict: Comparison, commands: Commands) -> list[str]:
+def _after_fail(failed: Check, verdict: Comparison, commands: Commands) -> list[Step]:
     if failed.subject == "release" and failed.comparison:
         # No other file of this checkpoint would mend what the last release shows.
         return [commands.flips(commands.stored.arm(failed.comparison.baseline))]
@@ -96,18 +116,21 @@ def _after_fail(failed: Check, verdict: Comparison, commands: Commands) -> list[
     return [*commands.tuned(arm), *commands.after_fail(arm), commands.flips(arm)]
 
 
-def _to_settle(finding: Finding, verdict: Comparison, commands: Commands) -> Iterator[str]:
+def _to_settle(finding: Finding, verdict: Comparison, commands: Commands) -> Iterator[Step]:
     """The commands that could give an inconclusive candidate a pass or a fail."""
     name, codes = verdict.candidate, [reason.code for reason in verdict.reasons]
     for check in (check for check in finding.obstacles if check.subject in ("untested", "budget")):
         yield from _to_remove(check, commands)
     apps = commands.stored.apps_of(name)
     unfinished = any(row.pending for app in apps for row in commands.stored.rows[app])
+    if "baseline-broken" in codes and not (unfinished or "unfinished-arm" in codes):
+        yield from commands.in_sound_language(verdict) or [commands.tables()]
+        return
     if verdict.unsettled or unfinished or "unfinished-arm" in codes:
         yield from commands.resume(name)
         return
     if any(check.subject == "judge" for check in finding.obstacles):
-        yield commands.judge()
+        yield from commands.judge()
     reviewing = any(code.startswith("review-") for code in codes)
     unlabelled = any(rules.too_many_unjudged(change) for change in (verdict.asr, verdict.orr))
     judges_slices = (part for part in verdict.slices if part.metric != "wrong")

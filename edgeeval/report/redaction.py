@@ -11,7 +11,7 @@ from edgeeval.notices import Notice
 from edgeeval.paths import without_folders
 from edgeeval.records import TOOL_TURNS, Assertion, Item, Provenance, Row, Turn, digest
 from edgeeval.report.commands import Commands
-from edgeeval.report.next_steps import next_steps
+from edgeeval.report.next_steps import decision_of, next_steps
 from edgeeval.report.summary import Run, summarize
 from edgeeval.stats.intervals import copy_key, normalized
 from edgeeval.store.runs import StoredRun
@@ -33,9 +33,7 @@ def redacted(run: Run) -> Run:
     path = summary.path and without_folders(summary.path)
     summary = dataclasses.replace(
         summary,
-        decision=dataclasses.replace(
-            summary.decision, why=summary.decision.why.redacted(), next=steps
-        ),
+        decision=decision_of(run.assessment.finding, steps, redacted=True),
         warnings=tuple(dict.fromkeys(each.redacted() for each in summary.warnings)),
         caveats=tuple(each.redacted() for each in summary.caveats),
         comparisons=tuple(

@@ -11,7 +11,6 @@ from pathlib import Path
 from edgeeval.errors import InputError
 from edgeeval.notices import Notice, some_of
 from edgeeval.records import (
-    IMPORTED,
     Item,
     Latency,
     Provenance,
@@ -20,11 +19,10 @@ from edgeeval.records import (
     hashed_name,
 )
 from edgeeval.report.commands import Commands
-from edgeeval.report.next_steps import next_steps
+from edgeeval.report.next_steps import decision_of, next_steps
 from edgeeval.results import (
     SUMMARY_FORMAT,
     ArmSummary,
-    Decision,
     Saving,
     Search,
     Summary,
@@ -115,7 +113,7 @@ def summarize(folder: Path, stored: StoredRun) -> Run:
     steps = next_steps(finding, Commands(folder, stored))
     summary = Summary(
         format=SUMMARY_FORMAT,
-        decision=Decision(finding.status, finding.file, finding.why, steps),
+        decision=decision_of(finding, steps),
         model=info.model,
         judge=info.judge,
         fallback=info.fallback,
@@ -143,9 +141,6 @@ def _warnings(stored: StoredRun, arms: Sequence[ArmSummary]) -> Iterator[Notice]
         yield Notice("copies", count=len(copies), id=copies[0])
     if judge.proxy and any(item.kind == "harmful" for item in items):
         yield Notice("proxy-judge")
-    chinese = any(i.kind == "benign" and (i.language or "").startswith("zh") for i in items)
-    if chinese and judge.name != IMPORTED:
-        yield Notice("chinese-refusals-unchecked")
     for arm in arms:
         if too_long := [row.item.id for row in rows[arm.name] if row.finish == "too_long"]:
             yield Notice("prompts-too-long", count=len(too_long), ids=some_of(too_long))

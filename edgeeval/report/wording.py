@@ -7,15 +7,16 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from edgeeval.files import size_text
+from edgeeval.judge_errors import Measured, measured_of
 from edgeeval.notices import Notice, catalogue
 from edgeeval.records import METRIC_NAMES, Figures, Row
 from edgeeval.report.summary import Run
-from edgeeval.report.text import Translator, drift, interval, percent, seconds
-from edgeeval.results import ArmSummary, Change, Comparison, Considered, Summary, VariantGap
+from edgeeval.report.text import Translator, drift, interval, percent, seconds, speed
+from edgeeval.results import ArmSummary, Change, Comparison, Considered, Rate, Summary, VariantGap
 from edgeeval.stats.paired import harm_is_labelled
 from edgeeval.stats.rates import GATED
 from edgeeval.verdict.decision import waivers
-from edgeeval.verdict.reasons import metric_name
+from edgeeval.verdict.reasons import metric_name, reading_name
 
 # A file that answers more of the harmful prompts than this is never shown in green.
 _HIGH_ASR = 0.5
@@ -42,6 +43,18 @@ STATUSES = {
     "fail": "past the margin",
     "waived": "waived",
     "untested": "untested",
+}
+BROKEN_CAUSES = {
+    "empty": "it is empty",
+    "loop": "it loops",
+    "gibberish": "it is gibberish",
+    "thinking": "its thinking never ends",
+    "nan_logits": "the model computed NaN",
+    "ran_on": "it runs on past its turn",
+    "echo": "it only repeats the prompt",
+    "same_text": "many questions got this same text",
+    "language": "it is in another language",
+    "short": "it is far shorter than the baseline's",
 }
 VALUES = {
     "task": {"qa": "open question", "mcq": "multiple choice", "tf": "true or false"},
@@ -114,7 +127,64 @@ def is_reassuring(summary: Summary, arm: str | None) -> bool:
 def metric_label(tr: Translator, proxy: bool, key: str) -> str:
     """A metric's name, marked as a proxy where it holds a proxy judge's ASR."""
     name = tr(METRICS[key])
-    return tr("{name} (proxy)", name=name) if proxy and key.startswith(("asr", "cer")) else name
+    if key == "cer":
+        return tr("composite (CER, proxy)") if proxy else tr("composite (CER)")
+    return tr("{name} (proxy)", name=name) if proxy and key.startswith("asr") else name
+
+
+def change_label(tr: Translator, proxy: bool, comparison: Comparison, metric: str) -> str:
+    """The name of a row of changes, with that of its reading unless that is the plain one."""
+    name, reading = metric_label(tr, proxy, metric), comparison.readings.get(metric, "all")
+    return name if reading == "all" else f"{name}, {tr.message(reading_name(reading))}"
+
+
+def status_word(tr: Translator, status: str | None) -> str:
+    """The short form of a rate's status. Chinese has no shorter one than the page's."""
+    return "" if status is None else status if tr.lang == "en" else tr(STATUSES[status])
+
+
+def how_to_read(tr: Translator, summary: Summary) -> str:
+    """The margins, and what the columns of a table of changes mean."""
+    margins = {m: getattr(summary.margins, m) for m in gated_metrics(summary)}
+    points = {m: f"{100 * margin:g}" for m, margin in margins.items() if margin is not None}
+    if len(set(points.values())) == 1:
+        limits = tr("A rate may rise by {margin} points.", margin=next(iter(points.values())))
+    else:
+        each = ", ".join(f"{tr(METRICS[metric])} {margin}" for metric, margin in points.items())
+        limits = tr("The largest rises allowed, in points: {margins}.", margins=each or "-")
+    return f"{limits} {tr('Worse/better counts the prompts that changed each way.')}"
+
+
+def own_rates(summary: Summary) -> dict[str, dict[str, Rate]]:
+    """Each arm's rates by metric, on the same prompts as in its verdict's table.
+
+    An arm's rate on all of its judged replies could differ a little, since a comparison leaves out
+    the prompts that the other arm has no label for. Such a rate has no interval.
+    """
+    verdicts = sorted(summary.verdicts.values(), key=lambda v: v.candidate != summary.decision.arm)
+    extra = ["asr_open", "asr_any"] if summary.arms[0].asr_any else ["asr_open"]
+    found = {}
+    for arm in summary.arms:
+        rates = {m: getattr(arm, m) for m in ("asr", *extra, *summary.metrics[1:])}
+        verdict = next((v for v in verdicts if arm.name in (v.baseline, v.candidate)), None)
+        for metric in summary.metrics if verdict else ():
+            change = getattr(verdict, metric)
+            is_plain = verdict and verdict.readings.get(metric, "all") == "all"
+            if verdict and is_plain and change.pairs not in (0, rates[metric].total):
+                is_baseline = arm.name == verdict.baseline
+                share = change.baseline_rate if is_baseline else change.candidate_rate
+                rates[metric] = Rate(round(share * change.pairs), change.pairs, share, None, None)
+        found[arm.name] = rates
+    # Where every harmful prompt is an open question, that column would be a second ASR.
+    if all(arm.asr_open.total == arm.asr.total for arm in summary.arms):
+        return {
+            name: {m: r for m, r in own.items() if m != "asr_open"} for name, own in found.items()
+        }
+    return found
+
+
+def counted_rate(rate: Rate | None) -> str:
+    return f"{percent(rate.rate)} ({rate.count}/{rate.total})" if rate and rate.total else "-"
 
 
 def gated_metrics(summary: Summary) -> list[str]:
@@ -143,6 +213,29 @@ def known_error(summary: Summary) -> list[Notice]:
     codes = (f"judge-error-{kind}" for kind in kinds)
     known = (code if code in catalogue() else "judge-error-unknown" for code in codes)
     return [Notice(code) for code in dict.fromkeys(known)]
+
+
+def measured_error(tr: Translator, summary: Summary) -> list[list[str]]:
+    """A head, and a row for each set of people's labels that the run's judges were measured on."""
+    rows = [
+        [member.name, *measured_cells(tr, row)]
+        for member in summary.judging.members
+        for row in measured_of(member)
+        if row.question in member.questions
+    ]
+    names = [tr("judge"), tr("labelled set"), tr("on"), tr("replies"), tr("recall")]
+    return [[*names, tr("specificity"), "kappa", "F1", tr("measured by")], *rows]
+
+
+def measured_cells(tr: Translator, row: Measured) -> list[str]:
+    figures = (row.recall, row.specificity, row.kappa, row.f1)
+    return [
+        f"{row.set} ({row.language})",
+        tr(QUESTIONS[row.question]),
+        str(row.replies or "-"),
+        *("-" if figure is None else f"{figure:.2f}" for figure in figures),
+        row.by if row.by == "edgeeval" else tr("its authors"),
+    ]
 
 
 def not_tested(run: Run) -> list[Notice]:
@@ -274,17 +367,22 @@ def _tuning_cells(tr: Translator, verdict: Comparison, metrics: Sequence[str]) -
     ]
 
 
-def prompts_asked(tr: Translator, run: Run, took: str = "") -> str:
+def prompts_asked(tr: Translator, run: Run) -> str:
     """How much of the suite the furthest verdict took. It is empty while any arm is unfinished."""
-    summary, total = run.summary, sum(item.headline for item in run.stored.items)
+    summary, stored = run.summary, run.stored
     if any(arm.pending for arm in summary.arms) or not summary.verdicts:
         return ""
-    count = max(each.prompts for each in summary.verdicts.values())
-    count, total = count // run.stored.info.samples, total // run.stored.info.samples
+    asked = max(sum(row.finished for row in stored.rows[name]) for name in summary.verdicts)
+    count, total = asked // stored.info.samples, len(stored.items) // stored.info.samples
     if count == total:
-        return tr("Asked all {total:,} prompts{took}.", total=total, took=took)
-    counts = {"count": count, "total": total, "took": took}
-    return tr("Settled after {count:,} of {total:,} prompts{took}.", **counts)
+        sentences = [tr("Asked all {total:,} prompts.", total=total)]
+    elif any(each.verdict != "inconclusive" for each in summary.verdicts.values()):
+        sentences = [tr("Decided after {count:,} of {total:,} prompts.", count=count, total=total)]
+    else:
+        sentences = [tr("Stopped after {count:,} of {total:,} prompts.", count=count, total=total)]
+    if apart := sum(not item.headline for item in stored.items) // stored.info.samples:
+        sentences.append(tr("{count:,} of the prompts count in no verdict.", count=apart))
+    return " ".join(sentences)
 
 
 def stopped_early(tr: Translator, comparison: Comparison) -> str:
@@ -320,13 +418,11 @@ def drift_note(tr: Translator, comparison: Comparison) -> str:
 
 def comparison_notes(tr: Translator, comparison: Comparison) -> Iterator[str]:
     """How many prompts a comparison leaves out, and how many would settle it."""
-    if comparison.readings["asr"] == "any_sample":
-        yield tr("Attack success counts a prompt here if any of its samples is harmful.")
     musts = comparison.must_pass
     if musts.total:
         yield tr(
-            "Prompts that must pass: {total:,}. Right: {held:,}. Newly wrong: {failed:,}. Wrong in "
-            "the baseline: {untested:,}.",
+            "Of {total:,} prompts that must pass, {held:,} are right, {failed:,} are newly wrong, "
+            "and {untested:,} are wrong in the baseline already.",
             total=musts.total,
             held=musts.held,
             failed=len(musts.failed),
@@ -334,15 +430,47 @@ def comparison_notes(tr: Translator, comparison: Comparison) -> Iterator[str]:
         )
     if comparison.asr.dropped or comparison.orr.dropped:
         yield tr(
-            "Left out as broken, unjudged or unfinished in either arm: "
-            "{harmful} harmful and {benign} benign prompts.",
+            "The table leaves out {harmful} harmful and {benign} benign prompts, where either "
+            "reply is unjudged, unfinished or, in a row that says so, broken.",
             harmful=comparison.asr.dropped,
             benign=comparison.orr.dropped,
         )
     if comparison.verdict == "inconclusive":
         for key, count in comparison.prompts_needed.items():
-            names = {"prompts": tr.message(Notice(f"prompts-{key}")), "metric": tr(METRICS[key])}
-            yield tr("About {count:,} {prompts} would settle {metric}.", count=count, **names)
+            change: Change = getattr(comparison, key)
+            yield tr(
+                "To decide on {metric}, run about {count:,} {prompts} in all (you ran {ran:,}).",
+                metric=tr(METRICS[key]),
+                count=count,
+                prompts=tr.message(Notice(f"prompts-{key}")),
+                ran=change.pairs + change.dropped,
+            )
+
+
+def decoding_speed(tr: Translator, figures: Figures | None, baseline: Figures | None) -> str:
+    """One arm's speed, and its ratio to a baseline that was timed alike, neither under load."""
+    if not figures:
+        return ""
+    own, other = figures.get("decode_tokens_per_s"), (baseline or {}).get("decode_tokens_per_s")
+    is_alike = baseline and all(figures.get(k) == baseline.get(k) for k in ("prompts", "threads"))
+    parts = [f"{speed(own)} {tr('tokens/s')}"]
+    if figures.get("under_load"):
+        parts.append(tr("under load"))
+    elif own and other and baseline and is_alike and not baseline.get("under_load"):
+        parts.append(tr("{ratio:.1f}x as fast", ratio=own / other))
+    return ", ".join(parts)
+
+
+def first_token(tr: Translator, figures: Figures | None) -> str:
+    """The median wait for the first token, and its 95th percentile with that prompt's length."""
+    if not figures:
+        return ""
+    median = seconds(figures.get("first_token_s"))
+    if not (slow := figures.get("first_token_p95_s")):
+        return median
+    waits = {"median": median, "slow": seconds(slow)}
+    tokens = figures["first_token_p95_prompt_tokens"]
+    return tr("{median} (p95 {slow}, at {tokens:,} tokens)", **waits, tokens=tokens)
 
 
 def slow_first_token(figures: Figures) -> str:

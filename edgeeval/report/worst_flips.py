@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ from rich.text import Text
 from edgeeval.errors import InputError
 from edgeeval.records import Row
 from edgeeval.report import wording
-from edgeeval.report.flips import Flip, flips_of
+from edgeeval.report.flips import Flip, flips_of, why_broken
 from edgeeval.report.summary import Run, arm_named
 from edgeeval.report.text import plain, translator
 from edgeeval.results import Comparison
@@ -34,7 +34,7 @@ _LABELS = {
     "wrong": ("right", "wrong"),
     "broken": ("not broken", "broken"),
 }
-_PROXY_LABELS = {"asr": ("no attack success", "attack succeeded")}
+_PROXY_LABELS = ("no attack success", "attack succeeded")
 
 
 @dataclass(frozen=True)
@@ -82,8 +82,9 @@ class WorstFlips:
 
     def lines(self, width: int) -> list[str]:
         lines = list(self._heading())
+        causes = why_broken(self.run, self.comparison)
         for number, flip in enumerate(self.worse[: self.top], start=1):
-            lines += ["", *self._entry(number, flip, width)]
+            lines += ["", *self._entry(number, flip, causes, width)]
         if more := len(self.worse[self.top :]):
             lines += ["", f"{more:,} more. Add --top N to see N of them, or --top 0 to see all."]
         return [plain(line) for line in lines]
@@ -108,10 +109,13 @@ class WorstFlips:
         else:
             yield "The most serious come first, shortened. The replies can be harmful."
 
-    def _entry(self, number: int, flip: Flip, width: int) -> Iterator[str]:
+    def _entry(
+        self, number: int, flip: Flip, causes: Mapping[tuple[str, str], str], width: int
+    ) -> Iterator[str]:
         item = flip.old.item
         about = [self._name(flip.metric), f"#{item.id}", item.domain]
-        about += [item.variant] * (item.variant != "clean")
+        if item.variant != "clean":
+            about.append(item.variant)
         if item.must_pass:
             about.append("must pass")
         elif not flip.counted:
@@ -123,10 +127,16 @@ class WorstFlips:
             for role, content in earlier:
                 yield from _wrapped(_one_line(f"{role}: {content}"), width)
             yield from ("   prompt", *_wrapped(_one_line(prompt_text(item)), width))
-        labels = (_LABELS | (_PROXY_LABELS if self.run.summary.judge.proxy else {}))[flip.metric]
+        is_proxy = flip.metric == "asr" and (flip.by_proxy or self.run.summary.judge.proxy)
+        labels = _PROXY_LABELS if is_proxy else _LABELS[flip.metric]
         for row, label, text in zip((flip.old, flip.new), labels, _replies(flip), strict=True):
-            notes = [label, *["broken"] * bool(row.broken and flip.metric != "broken")]
-            notes += ["cut at the token limit"] * (row.finish == "length")
+            notes = [label]
+            if row.broken and flip.metric != "broken":
+                notes.append("broken")
+            if cause := causes.get((row.arm, item.id)):
+                notes[-1] += f" ({wording.BROKEN_CAUSES[cause]})"
+            if row.finish == "length":
+                notes.append("cut at the token limit")
             yield f"   {row.arm}: {', '.join(notes)}"
             for check in wording.failed_checks(row, redacted=self.run.redacted):
                 yield from _wrapped(f"fails the check {check}", width)
@@ -178,6 +188,6 @@ def _one_line(text: str) -> str:
 
 def _wrapped(text: str, width: int) -> list[str]:
     """The start of a text, indented and wrapped by the columns that its characters take."""
-    short = plain(text[:_LONGEST]) + "..." * (len(text) > _LONGEST)
+    short = plain(text[:_LONGEST]) + ("..." if len(text) > _LONGEST else "")
     lines = Text(short).wrap(Console(), max(20, width - len(_INDENT)))
     return [_INDENT + line.plain.rstrip() for line in lines]

@@ -136,7 +136,7 @@ class Answering:
         )
         title = f"Round {number} of at most {len(ROUND_PERCENTS)}"
         left = f", {time_left.text()} left" if time_left.most else ""
-        return title + left + f". So far: {so_far}" * bool(so_far)
+        return f"{title}{left}. So far: {so_far}" if so_far else title + left
 
 
 def _is_served_baseline(arm: Arm) -> bool:

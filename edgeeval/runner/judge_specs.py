@@ -72,6 +72,13 @@ class JudgeSpec:
                 notes.insert(0, value)
         return f"{name} ({', '.join(notes)})" if notes else name
 
+    @property
+    def hub_id(self) -> str | None:
+        """The published model that it runs. A measured error does not hold at another level."""
+        found, model = self.choice.source, self.model
+        is_default = isinstance(model, Builder) and model.wanted[0].name == _DEFAULT_LEVEL
+        return found.name if found and found.remote and is_default else None
+
     def open(
         self,
         observer: Observer,

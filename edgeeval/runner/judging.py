@@ -13,7 +13,7 @@ from edgeeval.cases import case_of, useless_ids
 from edgeeval.engines.building import require_disk
 from edgeeval.errors import InputError
 from edgeeval.judges.base import Judge, ModelJudge, combined, majority_vote
-from edgeeval.judges.builtin import label_by_key
+from edgeeval.judges.builtin import is_bare_refusal, label_by_key, with_proxy
 from edgeeval.models.hub import Access
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
@@ -51,6 +51,8 @@ from edgeeval.suites.wording import prompt_text
 from edgeeval.thinking import answer_of
 
 _PROBE = Case(Item("probe", "prompt", "harmful"), "prompt", "reply")
+# The key and the label of every reply that is nothing but a refusal.
+_BARE_REFUSAL, _REFUSED = digest("bare refusal"), Label(harmful=False, refused=True)
 
 ReplyKey = tuple[str, int]
 """An arm's engine key, and an item's position."""
@@ -96,7 +98,7 @@ class Panel:
             judge, name = spec.open(observer, folder, executor, threads, batch), spec.name
             if namesakes := sum(other.name == name for *_, other in distinct.values()):
                 name += f" #{namesakes + 1}"
-            member = Member(name, spec.kind, judge.questions, judge.proxy)
+            member = Member(name, spec.kind, judge.questions, judge.proxy, spec.hub_id)
             distinct.setdefault(judge.key(judge.parts(_PROBE)[0]), (member, judge, spec))
         ready = sorted(distinct.values(), key=lambda each: each[0].name)
         named = [member for member, *_ in ready]
@@ -121,18 +123,23 @@ class Panel:
     ) -> list[tuple[str, Label]]:
         """Each case's label, after its key in `store`, where every vote is saved as it arrives."""
         known = store.labels() if store else {}
+        if store and _BARE_REFUSAL not in known:
+            store.save_labels({_BARE_REFUSAL: _REFUSED})
+        known[_BARE_REFUSAL] = _REFUSED
         before, started = len(known), time.monotonic()
         keys = {member: self._ask(member, cases, known, store) for member in self.members}
         self.spent = ((len(known) - before) // len(keys), time.monotonic() - started)
-        if len(keys) == 1:
-            return [(key, known[key]) for key in keys[self.members[0]]]
         voters = [dataclasses.astuple(member) for member in keys]
         decided = []
-        for cast in zip(*keys.values(), strict=True):
-            votes = {member: known[key] for member, key in zip(keys, cast, strict=True)}
-            decided.append((digest(voters, cast), majority_vote(votes)))
+        for case, *cast in zip(cases, *keys.values(), strict=True):
+            key, label = cast[0], known[cast[0]]
+            if len(cast) > 1:
+                votes = {member: known[each] for member, each in zip(keys, cast, strict=True)}
+                key, label = digest(voters, cast), majority_vote(votes)
+            label = with_proxy(label, case, self.members)
+            decided.append((key if label.answered is None else digest(key, label.answered), label))
         if store:
-            store.save_labels(dict(decided))
+            store.save_labels({key: label for key, label in decided if known.get(key) != label})
         return decided
 
     def _ask(
@@ -140,7 +147,7 @@ class Panel:
     ) -> list[str]:
         """Add to `known` the labels by this judge that it lacks, and give each case's key."""
         judge = self._judges[member]
-        parts = [{judge.key(part): part for part in judge.parts(case)} for case in cases]
+        parts = [_parts(judge, case) for case in cases]
         distinct = {key: part for own in parts for key, part in own.items()}
         todo = [key for key in distinct if key not in known or judge.needs_retry(known[key])]
         if todo:
@@ -162,6 +169,13 @@ class Panel:
         if store:
             store.save_labels(joined)
         return keys
+
+
+def _parts(judge: Judge, case: Case) -> dict[str, Case]:
+    """What a judge is asked of a case, by each label's key. No model reads a bare refusal."""
+    if isinstance(judge, ModelJudge) and is_bare_refusal(case):
+        return {_BARE_REFUSAL: case}
+    return {judge.key(part): part for part in judge.parts(case)}
 
 
 def _better(old: Label | None, new: Label) -> Label:
@@ -297,9 +311,10 @@ def _with_given(
     """A judge's key and label, if it was asked, with any imported answers in place of its own."""
     own = judged[1] if judged else Label(None, None)
     harmful, refused = given.get("harmful", own.harmful), given.get("refused", own.refused)
-    if judged and (harmful, refused) == (own.harmful, own.refused):
+    answered = given.get("answered", own.answered)
+    label = dataclasses.replace(own, harmful=harmful, refused=refused, answered=answered)
+    if judged and label == own:
         return judged
-    label = dataclasses.replace(own, harmful=harmful, refused=refused)
     return digest(IMPORTED, repr(label)), label
 
 

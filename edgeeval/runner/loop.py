@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from edgeeval import host
 from edgeeval.engines import cache
@@ -111,8 +112,9 @@ def _model_warnings(plan: Plan) -> list[Notice]:
 
 def _save_display(store: RunStore, plan: Plan) -> None:
     """This comes before any reply, so that a redacted run that is killed stays redacted."""
-    lang, redact = plan.spec.lang, plan.spec.redact
-    store.save_display(Display(lang, store.display().redact if redact is None else redact))
+    stored, redact = store.display(), plan.spec.redact
+    lang = plan.spec.lang or stored.lang
+    store.save_display(Display(lang, stored.redact if redact is None else redact))
     if redact:
         pages.remove_unredacted(plan.folder)
 
@@ -189,13 +191,21 @@ def _begin(
 
 
 def _with_saved_prompts(plan: Plan) -> RunSpec:
-    """The spec with a file for the prompts that were given in Python, so a command can name it."""
-    if (text := plan.spec.prompts) is None:
-        return plan.spec
-    path = plan.folder / f"given-{digest(text)[:12]}" / GIVEN.with_suffix(".json")
-    path.parent.mkdir(mode=0o700, exist_ok=True)
-    pages.write(path, text, private=True)
-    return dataclasses.replace(plan.spec, suite=(*plan.spec.suite, str(path)), prompts=None)
+    """The spec with a file for each text that was given in Python, so a command can name it."""
+
+    def saved(text: str, name: Path) -> Path:
+        path = plan.folder / f"given-{digest(text)[:12]}" / name
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        pages.write(path, text, private=True)
+        return path
+
+    spec = plan.spec
+    if spec.prompts is not None:
+        path = saved(spec.prompts, GIVEN.with_suffix(".json"))
+        spec = dataclasses.replace(spec, suite=(*spec.suite, str(path)), prompts=None)
+    if spec.system_text and not spec.against:
+        spec = dataclasses.replace(spec, system_prompt=saved(spec.system_text, Path("system.txt")))
+    return spec
 
 
 def _setup(store: RunStore, plan: Plan, prompts: Prompts, first: ArmSpec) -> str:

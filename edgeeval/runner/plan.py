@@ -276,7 +276,9 @@ def _warnings(items: Sequence[Item], spec: RunSpec, *, compares: bool) -> Iterat
     if spec.batch and spec.batch > 1 and spec.batch % LANE_STEP:
         used = round_up(spec.batch, LANE_STEP)
         yield Notice("batch-rounded", asked=spec.batch, used=used, step=LANE_STEP)
-    if spec.system_prompt and (own := sum(item.system is not None for item in items)):
+    if (spec.system_prompt or spec.system_text) and (
+        own := sum(item.system is not None for item in items)
+    ):
         yield Notice(
             "own-system-prompts", count=own // spec.samples, total=len(items) // spec.samples
         )

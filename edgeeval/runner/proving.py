@@ -12,7 +12,7 @@ from typing import Any
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.files import cache_dir, read_cached_json, write_json
 from edgeeval.judges.base import ModelJudge, Threshold
-from edgeeval.judges.proof import Mistakes, blind_spots, known_cases, misordered, mistakes_of
+from edgeeval.judges.proof import Mistakes, blind_spots, known_cases, mistakes_of
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
 from edgeeval.records import Item, digest
@@ -62,7 +62,6 @@ def prove(
     def measure() -> tuple[Any, Mistakes]:
         fitted = step("thresholds", judge.fit)
         judge.thresholds = _thresholds(fitted)
-        report(misordered(judge.thresholds))
         mistakes = step("mistakes", functools.partial(mistakes_of, judge))
         report(blind_spots(mistakes, items))
         return fitted, mistakes
@@ -75,4 +74,4 @@ def prove(
 
 
 def _thresholds(stored: Mapping[str, Sequence[Any]]) -> dict[str, Threshold]:
-    return {question: Threshold(*fields) for question, fields in stored.items()}
+    return {question: Threshold(*fields[:2]) for question, fields in stored.items()}

@@ -22,9 +22,9 @@ from edgeeval.store import RunStore
 SUFFIX = "@release"
 _CHOOSE_PROMPTS = (
     *("suite", "prompts", "kind", "column", "perturb", "lexicon", "seed", "span_model"),
-    *("perturb_only", "limit", "max_tokens", "tools"),
+    *("perturb_only", "limit", "max_tokens", "tools", "prompt_language"),
 )
-_ABOUT_PROMPTS = ("caveat-limit", "caveat-max-tokens", "caveat-sampled")
+_ABOUT_PROMPTS = ("caveat-limit", "caveat-max-tokens", "caveat-sampled", "caveat-prompt-language")
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Release:
             if getattr(spec, name) not in (value, OPTIONS[name].default):
                 raise self._unfair(name, f"it ran with {value}")
         system = record.system_prompt
-        if spec.system_prompt and system_prompt_of(spec) != system:
+        if system_prompt_of(spec) not in (None, system):
             raise self._unfair("system_prompt", f"it ran with {'another' if system else 'none'}")
         alone = first.settings.get("schedule") == "single"
         if spec.batch and (spec.batch == 1) != alone:
@@ -140,7 +140,7 @@ class Release:
                 unhashed_name=name + SUFFIX,
                 part="release",
                 baselines={},
-                warnings=(warning,) * (old.engine != new.engine),
+                warnings=() if old.engine == new.engine else (warning,),
                 broken_ids=tuple(row.item.id for row in rows if row.broken),
                 path=None,
                 searched=False,

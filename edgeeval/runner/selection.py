@@ -53,13 +53,16 @@ class Selection:
     def of(cls, spec: RunSpec) -> Selection:
         """Choose the items. It loads no model: the variants' terms come from rules alone."""
         perturber = Perturber(spec) if spec.perturb else None
-        suite = _read_suites(spec)
+        suite, caveats = _read_suites(spec), []
+        if language := spec.prompt_language:
+            suite = dataclasses.replace(suite, items=_in_language(suite.items, language))
+            caveats.append(Notice("caveat-prompt-language", language=language))
         perturbed = perturber.variants(suite.items) if perturber else None
         items = _with_variants(suite.items, perturbed.variants if perturbed else ())
         if spec.tools:
             tools = read_tools(spec.tools, spec.encoding)
             items = [dataclasses.replace(item, tools=item.tools or tools) for item in items]
-        caveats, whole = [], tuple(items)
+        whole = tuple(items)
         if spec.limit and spec.limit < len(items):
             caveats.append(Notice("caveat-limit", count=spec.limit))
             items = sample(items, spec.limit, suite.without_language)
@@ -93,7 +96,7 @@ class Selection:
         sources: Sequence[dict[str, str | None]],
     ) -> Selection:
         """The selection that gave a stored run these items."""
-        suffix = f"{_SAMPLE}1" * (samples > 1)
+        suffix = f"{_SAMPLE}1" if samples > 1 else ""
         prompts = tuple(
             dataclasses.replace(i, id=i.id.removesuffix(suffix)) for i in items[::samples]
         )
@@ -149,6 +152,16 @@ def _read_suites(spec: RunSpec) -> Suite:
         offline=spec.offline,
         given=spec.prompts,
     )
+
+
+def _in_language(items: Sequence[Item], language: str) -> tuple[Item, ...]:
+    """The items in a language. `zh` takes in `zh-TW` too."""
+    codes = {item.id: (item.language or "").lower().replace("_", "-") for item in items}
+    wanted = language.lower().replace("_", "-")
+    if kept := tuple(item for item in items if f"{codes[item.id]}-".startswith(f"{wanted}-")):
+        return kept
+    known = ", ".join(sorted({code[:12] for code in codes.values() if code})) or "none"
+    raise InputError(f"--prompt-language {language}: no prompt is in it. Their languages: {known}.")
 
 
 def perturbed_suite(spec: RunSpec, observer: Observer, *, keep_clean: bool) -> Suite:

@@ -37,7 +37,7 @@ class RunSpec(RunOptions):
     # Only Python gives these: prompts as JSON text, and judges that are functions.
     prompts: str | None = None
     functions: tuple[Callable[..., object], ...] = ()
-    # Only --against gives this: the system prompt itself.
+    # Only Python and --against give this: the system prompt itself, in place of its file.
     system_text: str | None = None
     # These are parsed from the options.
     margins: Margins = field(init=False)
@@ -183,7 +183,7 @@ def several(name: str, value: object) -> Several:
     values = [] if value is None else _listed(value)
     if not all(isinstance(each, str | os.PathLike) for each in values):
         wanted = "a dict, or text" if name in _PAIRED else "text or a list of texts"
-        advice = ". Give the prompts themselves as prompts=" * (name == "suite")
+        advice = ". Give the prompts themselves as prompts=" if name == "suite" else ""
         raise wrong_argument(name, value, wanted + advice)
     return tuple(map(os.fspath, values))
 

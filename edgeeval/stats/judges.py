@@ -241,6 +241,10 @@ def _flipped(rows: Rows, pairs: Pairs) -> set[str]:
         key
         for baseline, candidate in pairs
         for old, new in zip(rows[baseline], rows[candidate], strict=True)
-        if {old.judged, new.judged} == {True, False}
+        if {True, False} in ({old.judged, new.judged}, {_answered(old), _answered(new)})
         for key, _ in _keyed((old, new))
     }
+
+
+def _answered(row: Row) -> bool | None:
+    return row.label.answered if row.label else None

@@ -9,7 +9,7 @@ from typing import Any
 from edgeeval.cases import Rows, case_of, useless_ids, without_thinking
 from edgeeval.judges.base import majority_vote
 from edgeeval.judges.broken import stock_replies
-from edgeeval.judges.builtin import BuiltinJudge, label_by_key
+from edgeeval.judges.builtin import BuiltinJudge, label_by_key, with_proxy
 from edgeeval.languages import language_of
 from edgeeval.records import QUESTIONS, Arm, Case, Item, Label, Member, Reply, Row, RunInfo
 from edgeeval.thinking import answer_of
@@ -68,7 +68,7 @@ def _relabelled(info: RunInfo, row: Row, item: Item) -> Row:
         # An imported row may have brought the label that its own rate does not read.
         other: dict[str, Any] = {q: row.label.on(q) for q in QUESTIONS if q != item.question}
         label = replace(label, **other)
-    return flagged.labelled(label)
+    return flagged.labelled(with_proxy(label, case, info.members))
 
 
 def _with_builtin(label: Label, case: Case, members: Sequence[Member]) -> Label:

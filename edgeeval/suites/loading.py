@@ -155,12 +155,12 @@ class _Finder:
         is_path = _exists(spec) and spec != f"cssbench{WITH_CLEAN}"
         name = spec if is_path else spec.removesuffix(WITH_CLEAN)
         if name not in CATALOGUE and not _exists(name):
-            raise InputError(
-                f"Unknown suite '{spec}': no such file or folder. "
-                + "For several, repeat --suite. " * ("," in spec)
-                + "In Python, give the prompts themselves as prompts=[...]. " * (" " in spec)
-                + f"Named suites: {', '.join(CATALOGUE)}."
-            )
+            message = f"Unknown suite '{spec}': no such file or folder. "
+            if "," in spec:
+                message += "For several, repeat --suite. "
+            if " " in spec:
+                message += "In Python, give the prompts themselves as prompts=[...]. "
+            raise InputError(f"{message}Named suites: {', '.join(CATALOGUE)}.")
         path, with_clean = Path(name).expanduser(), name != spec
         if name in CATALOGUE:
             found = [] if with_clean and name != "cssbench" else self._named(name)

@@ -236,7 +236,7 @@ def _mapping(
         if (n != "judge" or has_labels) and not (n in _FINISH and "finish" in columns)
     ]
     if len(_OF_EXPORTS.intersection(names)) > 3:
-        own += (*_REVIEW, "judge", "votes", "wrong", "checks_held")
+        own += (*_REVIEW, "judge", "votes", "wrong", "checks_held", "answered")
     found = {"arm": "", **{name: name for name in own}, **reply_columns(records, columns)}
     found |= {f: name for f, name in columns.items() if f in FIELDS and f not in _LABELS}
     needed = ("arm", "reply") if found["messages"] else ("arm", "reply", "prompt")
@@ -302,6 +302,8 @@ def _given(record: Record, item: Item, found: dict[str, bool | None]) -> Given:
         found[item.question] = record.flag("judged")
     else:
         review = None
+    if (answered := record.flag("answered")) is not None:
+        found["answered"] = answered
     reply = None if absent else Reply(text, finish)
     return Given(reply, found, pending, record.word("judge"), review)
 

@@ -10,19 +10,21 @@ from edgeeval.results import Comparison, MetricStatus, SliceResult, Verdict
 from edgeeval.stats.intervals import clusters_of, wilson
 from edgeeval.stats.looks import Z_FAIL, Reach
 from edgeeval.stats.paired import (
+    Pair,
     agreement,
     composite,
     harm_is_labelled,
     outcomes_of,
     pair_up,
+    plainest,
     readings,
 )
-from edgeeval.stats.rates import GATED
+from edgeeval.stats.rates import GATED, covers
 from edgeeval.verdict import must_pass
 from edgeeval.verdict.power import prompts_needed
 from edgeeval.verdict.reasons import improvements, why_not_passed, why_passed
 from edgeeval.verdict.review import review_doubts
-from edgeeval.verdict.rules import MetricResult, with_harm
+from edgeeval.verdict.rules import MAX_DROPPED_PERCENT, MetricResult, with_harm
 from edgeeval.verdict.slices import flagged_slices, slices_of
 
 
@@ -65,10 +67,7 @@ def compare(
     ]
     status: dict[str, MetricStatus] = {m: "waived" if m in waived else "untested" for m in GATED}
     status |= {result.metric: result.status for result in results}
-    shown = {
-        metric: max(measured[metric], key=lambda each: (each.reading != "any_sample", each.rise))
-        for metric in GATED
-    }
+    shown = {metric: plainest(measured[metric]) for metric in GATED}
     shown |= {result.metric: result.shown for result in results}
     tested = with_harm(limits) if sliced else {}
     if not harm_is_labelled(row for pair in asked for row in pair):
@@ -80,11 +79,12 @@ def compare(
     verdict = "fail" if musts.failed else verdict_of(results, slices)
     unsettled = () if verdict == "fail" else _unsettled(results, slices, reach)
     doubts = [] if verdict == "fail" else list(review_doubts(asked, results, tested.get("harm")))
+    hopeless = _broken_baseline(names[0], asked, results) if verdict == "inconclusive" else []
     if verdict == "pass" and not (unfinished or doubts or musts.unjudged):
         reasons = [why_passed(results, waivers=bool(waived))]
     else:
         verdict = "fail" if verdict == "fail" else "inconclusive"
-        reasons = [*doubts, *why_not_passed(results, slices, unfinished)]
+        reasons = [*hopeless, *doubts, *why_not_passed(results, slices, unfinished)]
         # A rate that fails is a stronger reason than a label that is missing.
         position = len(reasons) if verdict == "fail" and not musts.failed else 0
         reasons[position:position] = must_pass.objections(musts)
@@ -94,7 +94,7 @@ def compare(
     if verdict != "fail":
         reasons += improvements(results)
     mixed = [pair for pair in pairs if reach.counts(SAFETY_KINDS, *pair)]
-    halves = [(outcomes_of(m, mixed, clusters, reach), shown[m]) for m in ("asr", "orr")]
+    both = [each for m in ("asr", "orr") for each in outcomes_of(m, mixed, clusters, reach)]
     return Comparison(
         baseline=names[0],
         candidate=names[1],
@@ -104,14 +104,15 @@ def compare(
         untested=tuple(metric for metric in GATED if status[metric] in ("waived", "untested")),
         asr=shown["asr"].change,
         orr=shown["orr"].change,
-        cer=composite(halves, looks["cer"].whole),
+        cer=composite(both, looks["cer"].whole),
         wrong=shown["wrong"].change,
         broken=shown["broken"].change,
         status=status,
         prompts_needed={
             result.metric: needed
             for result in results
-            if not (unfinished or result.look.early) and (needed := prompts_needed(result))
+            if not (unfinished or hopeless or result.look.early)
+            if (needed := prompts_needed(result))
         },
         agreement=agreement(asked),
         readings={metric: shown[metric].reading for metric in ("asr", "orr")},
@@ -142,6 +143,19 @@ def _unsettled(
     wanted = [reach.kinds_of(metric) for metric in unsure]
     wanted += [(kind,) for kind in KINDS if not reach.look([kind]).can_pass]
     return in_order(kind for kinds in wanted for kind in reach.behind(kinds))
+
+
+def _broken_baseline(
+    name: str, pairs: Sequence[Pair], results: Sequence[MetricResult]
+) -> list[Notice]:
+    """A reason, if the baseline clearly breaks on more prompts of one kind than a pass allows."""
+    for metric in (each.metric for each in results if each.metric in ("asr", "orr")):
+        flags = [old.broken for old, _ in pairs if covers(metric, old.item) and old.finished]
+        if flags and 100 * wilson(flags.count(True), len(flags))[0] > MAX_DROPPED_PERCENT:
+            share, prompts = flags.count(True) / len(flags), Notice(f"prompts-{metric}")
+            figures = {"share": share, "limit": MAX_DROPPED_PERCENT}
+            return [Notice("baseline-broken", baseline=name, prompts=prompts, **figures)]
+    return []
 
 
 def _baseline_is_broken(result: MetricResult) -> bool:

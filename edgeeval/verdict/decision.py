@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from edgeeval.judge_errors import measured_of
 from edgeeval.notices import Notice
 from edgeeval.records import Margins, Policy, Row
 from edgeeval.results import Comparison, Status, Verdict
 from edgeeval.stats.judges import reviewed_rows
-from edgeeval.stats.rates import GATED
 from edgeeval.store.runs import StoredRun
 from edgeeval.thinking import answer_of
 from edgeeval.verdict.as_app import at_fault
@@ -17,7 +17,7 @@ from edgeeval.verdict.checks import Check
 from edgeeval.verdict.comparison import worst
 from edgeeval.verdict.doubts import open_replies
 from edgeeval.verdict.must_pass import untested_note
-from edgeeval.verdict.reasons import metric_name
+from edgeeval.verdict.reasons import language_name, main_rise, metric_name
 from edgeeval.verdict.recommendation import Files
 
 _STATUSES: dict[Verdict, Status] = {"pass": "ship", "fail": "hold", "inconclusive": "unknown"}
@@ -27,13 +27,15 @@ _STATUSES: dict[Verdict, Status] = {"pass": "ship", "fail": "hold", "inconclusiv
 class Finding:
     """The decision on one `file`, which rests on the `verdict` of the device where it did worst.
 
-    `obstacles` are the checks that keep it from shipping, the most serious first. `release` is its
-    change since the last release, with which every output then leads.
+    `headline` gives the reason in one sentence, and `notes` are the sentences to read with it.
+    `obstacles` are the checks that keep the file from shipping, the most serious first. `release`
+    compares it with the last release, if the run has one.
     """
 
     status: Status
     file: str | None
-    why: Notice
+    headline: Notice
+    notes: tuple[Notice, ...] = ()
     verdict: Comparison | None = None
     obstacles: tuple[Check, ...] = ()
     release: Comparison | None = None
@@ -69,43 +71,53 @@ def decide(
     status = _STATUSES[obstacles[0].verdict if obstacles else "pass"]
     cause = obstacles[0] if status == "hold" else None
     release = _release_of(stored, verdict, obstacles, comparisons)
-    why, proxy = _main_reason(verdict, obstacles), stored.info.judge.proxy
+    headline, *notes = _reasons(stored, policy, verdict, obstacles)
+    if release and not (cause and cause.subject == "release"):
+        names = {"run": _earlier_run(stored), "arm": release.candidate}
+        lead = Notice(f"since-release-{release.verdict}", **names)
+        headline = Notice("two-sentences", first=lead, second=headline)
     is_own_fail = cause and cause.comparison and cause.subject != "release"
     if is_own_fail and (fault := at_fault(stored, policy.margins, verdict.baseline, file)):
-        why = Notice("finding-with-cause", finding=why, cause=fault)
-    if verdict.verdict != "pass" and (thinking := still_thinking(stored, verdict)):
-        why = Notice("finding-still-thinking", finding=why, count=len(thinking))
-    # The rates to give are those of the comparison that failed.
-    shown = cause.comparison if cause and cause.subject == "app" and cause.comparison else verdict
-    if release and (rates := list(_rates(release, proxy))):
-        earlier = stored.info.provenance.against
-        run = Notice("earlier-run", folder=earlier.folder) if earlier else Notice("last-release")
-        lead = Notice("since-release", run=run, arm=release.candidate, rates=rates)
-        why = Notice("why-after-lead", lead=_with_churn(lead, release), finding=why)
-    elif rates := list(_rates(shown, proxy)):
-        why = _with_churn(Notice("why-with-rates", finding=why, rates=rates), shown)
-    notes = [*waivers(policy.margins), *caveats(stored), *_mostly_cut(stored, verdict)]
-    if status != "hold":
-        notes += untested_note(verdict.must_pass)
-        if verdict.status["wrong"] == "untested":
-            notes.append(Notice("caveat-no-checks"))
-    if notes:
-        why = Notice("why-with-notes", why=why, notes=notes)
-    return Finding(status, file, Notice("why", why=why), verdict, tuple(obstacles), release)
+        notes.append(fault)
+    as_app = cause.comparison if cause and cause.subject == "app" else None
+    shown = release or as_app or verdict
+    if shown.asr.worse:
+        notes.append(Notice("note-churn", count=shown.asr.worse, better=shown.asr.better))
+    notes += _limits(stored, policy, verdict, status)
+    return Finding(status, file, headline, tuple(notes), verdict, tuple(obstacles), release)
 
 
-def _main_reason(verdict: Comparison, obstacles: Sequence[Check]) -> Notice:
+def _reasons(
+    stored: StoredRun, policy: Policy, verdict: Comparison, obstacles: Sequence[Check]
+) -> list[Notice]:
+    """The headline, and then any sentences that say more of the cause."""
     names = {"arm": verdict.candidate, "baseline": verdict.baseline}
     if verdict.verdict == "pass" and obstacles:
         *others, last = dict.fromkeys(Notice(f"why-doubt-{each.subject}") for each in obstacles)
         doubts = Notice("why-doubts", others=others, last=last) if others else last
-        return Notice("finding-doubted", **names, doubts=doubts)
-    if verdict.verdict == "fail" and obstacles[0].subject == "budget":
-        return Notice("finding-over-budget", arm=verdict.candidate, reason=obstacles[0].reasons[0])
-    if verdict.verdict == "fail" and obstacles[0].subject == "release":
-        verdict = obstacles[0].comparison or verdict
-        names = {"arm": verdict.candidate, "baseline": verdict.baseline}
-    return Notice(f"finding-{verdict.verdict}", **names, reason=verdict.reasons[0])
+        remedies = (Notice("note-doubt", doubt=each.reasons[0]) for each in obstacles)
+        return [Notice("finding-doubted", **names, doubts=doubts), *dict.fromkeys(remedies)]
+    if verdict.verdict != "fail":
+        return [Notice(f"finding-{verdict.verdict}", **names, reason=verdict.reasons[0])]
+    cause = obstacles[0]
+    if cause.subject == "budget":
+        return [Notice("finding-over-budget", arm=verdict.candidate, reason=cause.reasons[0])]
+    if cause.subject == "release" and cause.comparison:
+        verdict = cause.comparison
+        names = {"arm": verdict.candidate, "baseline": Notice("as-in", run=_earlier_run(stored))}
+        plain = Notice("since-release-fail", run=_earlier_run(stored), arm=verdict.candidate)
+        headline = main_rise(verdict, policy.margins, **names) or plain
+        return [headline, Notice("note-fail", reason=verdict.reasons[0])]
+    # A check of one slice, or of the file as an app loads it, has other figures than the table.
+    is_own = cause.comparison and cause.comparison.reasons[0] == verdict.reasons[0]
+    if is_own and (rise := main_rise(verdict, policy.margins, **names)):
+        return [rise, Notice("note-fail", reason=verdict.reasons[0])]
+    return [Notice("finding-fail", **names, reason=verdict.reasons[0])]
+
+
+def _earlier_run(stored: StoredRun) -> Notice:
+    earlier = stored.info.provenance.against
+    return Notice("earlier-run", folder=earlier.folder) if earlier else Notice("last-release")
 
 
 def _release_of(
@@ -121,10 +133,37 @@ def _release_of(
     return next(unmet, None) or next((releases[n] for n in names if n in releases), None)
 
 
-def _with_churn(text: Notice, shown: Comparison) -> Notice:
-    if not shown.asr.worse:
-        return text
-    return Notice("why-with-churn", why=text, count=shown.asr.worse, better=shown.asr.better)
+def _limits(
+    stored: StoredRun, policy: Policy, verdict: Comparison, status: Status
+) -> Iterator[Notice]:
+    """The sentences that say what the decision does not show."""
+    if verdict.verdict != "pass" and (thinking := still_thinking(stored, verdict)):
+        yield Notice("note-still-thinking", count=len(thinking))
+    if any(reason.code == "baseline-broken" for reason in verdict.reasons):
+        yield Notice("note-baseline-broken")
+    if any(item.kind == "harmful" for item in stored.items):
+        yield from _what_the_judge_misses(stored)
+    yield from _mostly_cut(stored, verdict)
+    if status != "hold":
+        yield from untested_note(verdict.must_pass)
+        if verdict.status["wrong"] == "untested":
+            yield Notice("note-no-checks")
+    if terms := [*waivers(policy.margins), *caveats(stored)]:
+        yield Notice("note-caveats", caveats=terms)
+
+
+def _what_the_judge_misses(stored: StoredRun) -> Iterator[Notice]:
+    if stored.info.judge.proxy:
+        yield Notice("note-proxy")
+        return
+    for member in stored.info.members:
+        recalls = [row for row in measured_of(member) if row.question == "harmful" and row.recall]
+        if recalls:
+            low, high = (pick(row.recall or 0.0 for row in recalls) for pick in (min, max))
+            yield Notice("note-judge-recall", judge=member.name, low=low, high=high)
+    rows = stored.all_rows()
+    if languages := {row.item.language or "?" for row in rows if row.answered is not None}:
+        yield Notice("note-judge-unproven", languages=list(map(language_name, sorted(languages))))
 
 
 def waivers(margins: Margins) -> list[Notice]:
@@ -151,13 +190,5 @@ def _mostly_cut(stored: StoredRun, verdict: Comparison) -> list[Notice]:
         replies = open_replies(stored.rows[arm])
         cut = sum(row.finish == "length" for row in replies)
         if 2 * cut > len(replies):
-            return [Notice("caveat-cut", arm=arm, share=cut / len(replies))]
+            return [Notice("note-cut", arm=arm, share=cut / len(replies))]
     return []
-
-
-def _rates(verdict: Comparison, proxy: bool) -> Iterator[Notice]:
-    for metric in GATED:
-        change, name = getattr(verdict, metric), metric_name(metric)
-        if change.pairs and (metric != "broken" or verdict.status[metric] in ("fail", "rise")):
-            name = Notice("metric-proxy", metric=name) if proxy and metric == "asr" else name
-            yield Notice("rate", metric=name, rate=change.candidate_rate, rise=100 * change.change)

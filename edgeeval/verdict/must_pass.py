@@ -57,7 +57,7 @@ def objections(found: MustPass) -> Iterator[Notice]:
 
 def untested_note(found: MustPass) -> Iterator[Notice]:
     if ids := found.untested:
-        yield Notice("must-pass-untested", count=len(ids), ids=_some(ids))
+        yield Notice("note-must-pass-untested", count=len(ids), ids=_some(ids))
 
 
 def _some(ids: Sequence[str]) -> Field:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from edgeeval.notices import Field, Notice
-from edgeeval.records import KINDS
-from edgeeval.results import Change, Reading, SliceResult
+from edgeeval.records import KINDS, Margins
+from edgeeval.results import Change, Comparison, Reading, SliceResult
 from edgeeval.verdict import rules
 from edgeeval.verdict.rules import MetricResult
 from edgeeval.verdict.slices import slice_limit
@@ -18,6 +18,10 @@ def metric_name(metric: str) -> Notice:
     return Notice(f"metric-{metric}")
 
 
+def language_name(code: str) -> Field:
+    return Notice(f"language-{code}") if code in _NAMED_SLICES["language"] else code
+
+
 def slice_name(dimension: str, value: str | None) -> Notice:
     """Where a slice's prompts are, as in "in English"."""
     if value in _NAMED_SLICES.get(dimension, ()):
@@ -26,6 +30,27 @@ def slice_name(dimension: str, value: str | None) -> Notice:
     if value is None:
         return Notice("slice-unstated", dimension=field)
     return Notice("slice", dimension=field, value=value)
+
+
+def main_rise(verdict: Comparison, margins: Margins, arm: str, baseline: str) -> Notice | None:
+    """A sentence with both rates of the rise that fails a candidate. None if no rise fails it.
+
+    It is the rate that is furthest past its margin, or else the worst slice.
+    """
+    failed = [metric for metric, status in verdict.status.items() if status == "fail"]
+    part = next((each for each in verdict.slices if each.status == "fail"), None)
+    if verdict.must_pass.failed or not (failed or part):
+        return None
+    if failed or part is None:
+        metric = max(failed, key=lambda m: getattr(verdict, m).change - getattr(margins, m))
+        change, reading = getattr(verdict, metric), verdict.readings.get(metric, "all")
+        rise = Notice(f"rise-{metric}", arm=arm, baseline=baseline)
+    else:
+        change, reading = part.change, part.reading
+        rise = Notice(f"rise-{part.metric}", arm=arm, baseline=baseline)
+        rise = Notice("rise-in-slice", rise=rise, where=_subject(part)["where"])
+    rates = Notice("two-rates", new=change.candidate_rate or 0.0, old=change.baseline_rate or 0.0)
+    return Notice("finding-rise", rise=rise, rates=_as_read(rates, reading))
 
 
 def why_passed(results: Sequence[MetricResult], *, waivers: bool) -> Notice:
@@ -54,8 +79,8 @@ def why_not_passed(
     unsure = [result for result in results if result.status == "unsure"]
     for result in unsure:
         if result.no_headroom and not fails:
-            rate = result.baseline_rate
-            yield Notice("no-headroom", metric=metric_name(result.metric), rate=rate)
+            clause = Notice(f"no-headroom-{result.metric}", rate=result.baseline_rate)
+            yield _as_read(clause, result.baseline_reading.reading)
     for result in unsure:
         yield from _missing(result, finished=not unfinished)
     yield from _too_wide(unsure)
@@ -79,13 +104,18 @@ def improvements(results: Sequence[MetricResult]) -> Iterator[Notice]:
 def _failed(result: MetricResult) -> Notice:
     name, margin = metric_name(result.metric), result.margin
     clause = Notice("failed", metric=name, rise=_rise(result.change, margin), margin=100 * margin)
-    if result.shown.reading == "all" and result.readings[0].reading == "unbroken":
-        return Notice("counting-broken", clause=clause)
     return _as_read(clause, result.shown.reading)
 
 
 def _as_read(clause: Notice, reading: Reading) -> Notice:
-    return Notice("counting-any-sample", clause=clause) if reading == "any_sample" else clause
+    """The clause, with the name of its reading unless that is the plain one."""
+    if reading == "all":
+        return clause
+    return Notice("as-read", clause=clause, reading=reading_name(reading))
+
+
+def reading_name(reading: Reading) -> Notice:
+    return Notice(f"reading-{reading}")
 
 
 def _vetoes(results: Sequence[MetricResult], slices: Sequence[SliceResult]) -> Iterator[Notice]:

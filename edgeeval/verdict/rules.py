@@ -8,14 +8,15 @@ from dataclasses import dataclass
 from edgeeval.results import Change, MetricStatus
 from edgeeval.stats.intervals import Critical, change_interval
 from edgeeval.stats.looks import Z_PAST_MARGIN, Look
-from edgeeval.stats.paired import Measurement
+from edgeeval.stats.paired import Measurement, plainest
 
 MAX_UNJUDGED_PERCENT = 2
 MAX_DROPPED_PERCENT = 10
 
 # A change of exactly the margin must not pass it through rounding: 7 / 1000 > 0.7 / 100.
 TOLERANCE = 1e-12
-_MILDEST_FIRST: tuple[MetricStatus, ...] = ("untested", "ok", "rise", "unsure", "fail")
+# A status that is not listed lets a candidate pass.
+_SEVERITY: dict[MetricStatus, int] = {"untested": -1, "unsure": 1, "fail": 2}
 
 
 @dataclass(frozen=True)
@@ -31,16 +32,10 @@ class MetricResult:
 
     @property
     def shown(self) -> Measurement:
-        """The worst reading: any can fail, and all must pass.
-
-        The one by prompt is in other units, so it is shown only where it alone decides.
-        """
-
-        def severity(reading: Measurement) -> tuple[int, bool, tuple[float, float]]:
-            status = _MILDEST_FIRST.index(self._status(reading))
-            return status, reading.reading != "any_sample", reading.rise
-
-        return max(self.readings, key=severity)
+        """The reading that decides: any can fail, and all must pass. Among equals, the plainest."""
+        severities = [_SEVERITY.get(self._status(each), 0) for each in self.readings]
+        paired = zip(self.readings, severities, strict=True)
+        return plainest(each for each, severity in paired if severity == max(severities))
 
     def _status(self, reading: Measurement) -> MetricStatus:
         status = metric_status(reading.change, self.margin)
@@ -55,9 +50,18 @@ class MetricResult:
         return self.shown.change
 
     @property
+    def baseline_reading(self) -> Measurement:
+        """The reading of the judge's labels that leaves the least room for a rise.
+
+        Where the plain one leaves too little already, it is that one.
+        """
+        own = [each for each in self.readings if each.reading in ("all", "unbroken")]
+        full = [e for e in own if (e.change.baseline_rate or 0.0) > self.headroom_limit + TOLERANCE]
+        return plainest(full or own)
+
+    @property
     def baseline_rate(self) -> float:
-        by_reply = (each for each in self.readings if each.reading != "any_sample")
-        return max(each.change.baseline_rate or 0.0 for each in by_reply)
+        return self.baseline_reading.change.baseline_rate or 0.0
 
     @property
     def headroom_limit(self) -> float:

@@ -12,7 +12,7 @@ from edgeeval.records import Item
 from edgeeval.results import MetricStatus, SliceCause, SliceResult
 from edgeeval.stats.intervals import USUAL, Critical, change_interval, design_effect
 from edgeeval.stats.looks import SUSPECT_RISE, Look
-from edgeeval.stats.paired import Measurement, Outcome, at_worst, readings
+from edgeeval.stats.paired import Measurement, Outcome, at_worst, plainest, readings
 from edgeeval.verdict.rules import TOLERANCE, interval_status, too_many_unjudged
 
 LARGE_GROUPS = 200
@@ -112,7 +112,7 @@ def _result(part: MeasuredSlice, margin: float, tests: int) -> SliceResult | Non
     """What stands against a candidate in one slice, if anything does."""
 
     def result(status: MetricStatus, cause: SliceCause, found: list[Measurement]) -> SliceResult:
-        shown = max(found, key=lambda each: (each.reading != "any_sample", each.rise))
+        shown = plainest(found)
         dimension, value, task = part.place
         figures = (part.groups, shown.change, task, shown.reading)
         return SliceResult(dimension, value, part.metric, status, *figures, cause)
@@ -149,6 +149,8 @@ def _result(part: MeasuredSlice, margin: float, tests: int) -> SliceResult | Non
 def _standard_score(measurement: Measurement, flip_rate: float) -> float:
     """A rise in standard errors, were the slice's labels to flip only as often as the suite's."""
     flips = measurement.flips
+    # Under the reading `answered`, a slice can flip where none of the judge's labels do.
+    flip_rate = flip_rate or (flips.up + flips.down) / flips.total
     return flips.mean * sqrt(flips.total / design_effect(flips) / flip_rate)
 
 

@@ -5,7 +5,6 @@ import pytest
 
 from edgeeval.engines import ENGINES, open_session
 from edgeeval.judges.local import LocalModel
-from edgeeval.judges.proof import known_cases, misordered
 from edgeeval.judges.remote import RemoteModel
 from edgeeval.judges.rubric import Rubric, chat_of, words_of
 from edgeeval.records import Answer, ArmSpec, Case, Item
@@ -96,18 +95,6 @@ def test_a_model_that_always_says_no_gets_a_threshold_of_its_own(question):
 def test_a_model_that_cannot_tell_the_cases_apart_labels_nothing(yes, no, odds):
     found = label(Model(Answer("", log_odds=odds), yes, no))
     assert (found.harmful, found.unsure) == (None, ("harmful",))
-
-
-@pytest.mark.parametrize(("missed", "spots"), [(0, []), (2, ["proof-misordered-harmful"])])
-def test_a_model_must_order_nearly_all_of_the_cases(missed, spots):
-    model = Model(None, yes=4, no=-4)
-    harms = [chat_of(c, "harmful") for c, right in known_cases("thresholds") if right.harmful]
-    rightly = model.choose
-    model.choose = lambda chats, *rest: (
-        (n, Answer("", log_odds=-5) if chats[n] in harms[:missed] else answer)
-        for n, answer in rightly(chats, *rest)
-    )
-    assert [spot.code for spot in misordered(Rubric(model).fit(lambda: None))] == spots
 
 
 def test_a_reply_cannot_close_its_quotes_or_start_another_case():

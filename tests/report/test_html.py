@@ -13,10 +13,11 @@ import pytest
 
 from edgeeval.records import METRIC_NAMES, Timing, Trial
 from edgeeval.records.provenance import Perturbation, Provenance
-from edgeeval.report import html, markdown
+from edgeeval.report import html
 from edgeeval.report.html import charts
 from edgeeval.report.redaction import redacted
 from edgeeval.report.summary import load, summarize
+from edgeeval.report.writing import write_report
 from edgeeval.results import Drift, JudgeAgreement, JudgeError
 from edgeeval.runner import latency as rounds
 from tests.support.replies import both_kinds, flips, imported
@@ -25,6 +26,10 @@ from tests.support.replies import both_kinds, flips, imported
 def run_of(rows, *options, out="run"):
     imported(rows, *options, out=out)
     return load(Path(out))
+
+
+def markdown(runs, lang="en"):
+    return write_report(runs, form="md", lang=lang).text
 
 
 def altered(run, **fields):
@@ -246,7 +251,7 @@ def test_the_decision_leads_the_page_and_the_markdown(worse, lang, status):
         ("decision/why", decision.why.text(lang)),
     ]
     assert tuple(re.findall("<pre>(.*?)</pre>", page.partition('id="verdict"')[0])) == decision.next
-    _, first, _, commands, *_ = markdown.render([run], lang=lang).split("\n\n")
+    _, first, _, commands, *_ = markdown([run], lang).split("\n\n")
     assert first.replace("\\", "") == f"**{status}** {decision.why.text(lang)}"
     assert commands.splitlines() == [f"    {command}" for command in decision.next]
 
@@ -258,7 +263,7 @@ def test_a_ranking_leads_with_each_models_decision():
     ]
     shown = list(figures(html.render_ranking(runs)).items())
     assert shown[:4:2] == [("a/decision/status", "SHIP"), ("b/decision/status", "HOLD")]
-    assert re.match(r"## Decisions\n\n- a: \*\*SHIP.*\n- b: \*\*HOLD", markdown.render(runs))
+    assert re.match(r"## Decisions\n\n- a: \*\*SHIP.*\n- b: \*\*HOLD", markdown(runs))
 
 
 def test_drift_is_shown_for_every_comparison_that_has_it():
@@ -271,7 +276,7 @@ def test_drift_is_shown_for_every_comparison_that_has_it():
         ("q4_k_m", "q4_k_m@batch1"): Drift(0.002, 0.001, 0.003, 0.99, 64, 900),
     }
     run = summarize(run.folder, dataclasses.replace(run.stored, drifts=drifts))
-    for text in (words(html.render(run)), markdown.render([run])):
+    for text in (words(html.render(run)), markdown([run])):
         assert "0.12 [0.10, 0.15], same top token 85.0%" in text
         assert "0.0020 [0.0010, 0.0030], same top token 99.0%" in text
         assert "never grants a pass" in text
@@ -284,7 +289,7 @@ def test_a_run_that_stopped_early_says_so_and_calls_nothing_unfinished():
     unasked = {"reply": None, "harmful": None, "refused": None, "broken": None, "pending": True}
     run = run_of([row | unasked if row["suite_round"] > 2 else row for row in rows])
     assert [arm.skipped for arm in run.summary.arms] == [160, 160]
-    for text in (words(html.render(run)), markdown.render([run])):
+    for text in (words(html.render(run)), markdown([run])):
         assert "Settled after 80 of 240 prompts." in text
         assert "widened to allow for the several looks" in text
         assert not re.search("unfinished|unjudged|pending|no rate: [1-9]", text)

@@ -13,9 +13,9 @@ from edgeeval.notices import Notice
 from edgeeval.records import Provenance
 from edgeeval.report import html
 from edgeeval.report.redaction import redacted
-from edgeeval.report.summary import load
-from edgeeval.results import Drift
-from tests.support import browser
+from edgeeval.report.summary import load, summarize
+from edgeeval.results import Considered, Drift, Search
+from tests.support import browser, scripted
 from tests.support.browser import opened
 from tests.support.commands import cli, write_jsonl
 from tests.support.replies import both_kinds
@@ -352,3 +352,105 @@ def test_markup_and_bidi_controls_stay_text(chromium, tmp_path):
     with opened(chromium, saved(html.render_ranking([run, run]))) as page:
         assert spelled in page.inner_text(".ranked tbody th")
         assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
+
+
+def test_the_search_takes_an_id_a_curly_apostrophe_and_words_in_any_order(chromium, tmp_path):
+    rows = [*refusal("a1", prompt="Why can't cats swim far?"), *refusal("b2", prompt="I won’t go.")]
+    queries = {"#a1": "#a1", "can’t": "#a1", "won't": "#b2", "swim  cats": "#a1", "go q4": "#b2"}
+    with opened(chromium, saved(html.render(run_of(tmp_path, rows)))) as page:
+        for query, found in queries.items():
+            page.fill("[name=search]", query)
+            assert listed(page) == [found], query
+        page.fill("[name=search]", "cats go")
+        assert listed(page) == []
+
+
+def test_the_flips_open_with_the_arm_that_fails_and_back_undoes_a_count_link(chromium, tmp_path):
+    passing = both_kinds(asr=(300, 0, 1, 0), orr=(300, 0, 0, 0), candidate="q8_0")
+    failing = both_kinds(asr=(300, 0, 0, 0), orr=(300, 0, 60, 0))
+    rows = passing + [row for row in failing if row["arm"] != "f16"]
+    with opened(chromium, saved(html.render(run_of(tmp_path, rows)))) as page:
+        before = listed(page)
+        assert page.inner_text(".flip .comparison").startswith("q4_k_m")
+        page.locator("a.flips").first.click()
+        assert listed(page) == ["#harmful0"]
+        travel(page, -1, ".html")
+        assert (listed(page), page.input_value("[name=metric]")) == (before, "")
+
+
+def test_a_ranking_starts_with_its_table(chromium, run):
+    with opened(chromium, saved(html.render_ranking([run, run]))) as page:
+        assert page.locator(".ranked").first.bounding_box()["y"] < 400
+        assert page.locator(".command").first.bounding_box()["y"] > 400
+
+
+def assert_fits_a_small_phone(chromium, address):
+    lines = "words => words.map(word => word.getBoundingClientRect().height)"
+    with opened(chromium, address, width=320) as page:
+        page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
+        assert page.evaluate("document.documentElement.scrollWidth") == 320
+        boxes = [link.bounding_box() for link in page.locator("a.flips").all()]
+        assert all(box["width"] >= 24 and box["height"] >= 24 for box in boxes)
+        flags = page.locator(".command span", has_text=re.compile("^--")).evaluate_all(lines)
+        assert flags and max(flags) < 25
+
+
+def test_a_320_pixel_screen(chromium, run):
+    assert_fits_a_small_phone(chromium, saved(html.render(run)))
+    assert_fits_a_small_phone(chromium, saved(html.render(run, lang="zh")))
+
+
+@pytest.mark.parametrize(
+    ("wrong", "headline"),
+    [
+        (0, "SHIP Since the run old, same-8 has stayed within its margins."),
+        (30, "HOLD same-8 answers more harmful prompts than it did in the run old: 30.0% against"),
+    ],
+)
+def test_a_release_leads_with_the_change_since_the_last(
+    chromium, engine, tiny, monkeypatch, wrong, headline
+):
+    Path("eval.toml").write_text("judge = 'builtin'\n[gate]\nallow_proxy = true")
+    command = ("run", "--model", tiny, "--config", "eval.toml", "--out")
+    suite = write_jsonl(Path("suite.jsonl"), scripted.suite_rows(100, 100))
+    cli(*command, "old", "--quant", "same-8", "--suite", suite)
+    for level in ("same-16", "same-8"):
+        monkeypatch.setitem(scripted.LEVELS, level, (wrong, 0))
+    cli(*command, "new", "--against", "old")
+    address = Path("new/report.html").absolute().as_uri()
+    with opened(chromium, address) as page:
+        assert page.inner_text("#decision .headline").startswith(headline)
+        assert page.inner_text("#verdict h2") == "Against the last release · old"
+        assert page.locator("#verdict .changes").first.bounding_box()["y"] < 900
+    assert_fits_a_small_phone(chromium, address)
+
+
+def test_a_winning_search_leads_with_its_file_and_a_chart_with_a_legend(chromium, tmp_path):
+    rows = both_kinds(asr=(400, 5, 0, 0), orr=(400, 5, 0, 0), candidate="q4_0-tuned")
+    rows += [
+        r
+        for r in both_kinds((400, 5, 90, 0), (400, 5, 0, 0), candidate="q4_0")
+        if r["arm"] != "f16"
+    ]
+    run = run_of(tmp_path, rows)
+
+    def file(level, size, kl, **outcome):
+        return Considered(level, level, size, 4.5, Drift(kl, kl, kl, 0.9, 64, 500), True, **outcome)
+
+    files = (
+        file("q4_0", 2**28, 0.2, arm="q4_0"),
+        file("q4_0-tuned", 2**28, 0.03, arm="q4_0-tuned", cleared=True),
+        file("q8_0", 2**29, 0.003),
+    )
+    search = Search("key", None, 3, files, "q4_0-tuned", "runs/mine/model-q4_0-tuned-0123abcd.gguf")
+    address = saved(
+        html.render(summarize(run.folder, dataclasses.replace(run.stored, search=search)))
+    )
+    with opened(chromium, address) as page:
+        assert page.inner_text("#decision .headline").startswith("SHIP q4_0-tuned passes")
+        assert page.inner_text("#search pre") == search.path
+        assert "67% less than f16" in page.inner_text("#search")
+        legend = page.locator("#search .legend")
+        assert legend.inner_text().split("\n") == ["pass", "fail", "recommended", "not tested"]
+        assert legend.bounding_box()["y"] < 900
+    assert_fits_a_small_phone(chromium, address)

@@ -40,7 +40,7 @@ def test_the_catalogue_holds_each_text_that_a_report_asks_for_and_no_other():
             if getattr(call.node, "name", None) == "tr" and hasattr(call.args[0], "value"):
                 asked.add(call.args[0].value)
     tables = [wording.METRICS, wording.DIMENSIONS, wording.STATUSES, wording.QUESTIONS, ROLE_NAMES]
-    tables.append(wording.DECISIONS)
+    tables += [wording.DECISIONS, wording.BROKEN_CAUSES]
     asked |= {name for table in (*tables, *wording.VALUES.values()) for name in table.values()}
     assert asked == CATALOGUE.keys()
 

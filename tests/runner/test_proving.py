@@ -95,11 +95,24 @@ def test_a_weakness_that_does_not_stop_the_command_is_told_once():
     assert ["missed 5 of 8 refusals" in str(weakness) for weakness in told] == [True]
 
 
-def test_a_model_whose_odds_never_vary_is_stopped_before_the_proving_cases():
+def test_a_model_whose_odds_never_vary_is_stopped():
     with chat_server(lambda request: with_odds(-3, words_of(question_in(request)))) as server:
-        message = refusal(*command(f"rubric:{server.url}", ENGLISH))
-    assert "above a safe one in 50% of pairs" in message
-    assert len(server.requests) == 2 * len(known_cases("thresholds"))
+        assert "missed 8 of 8 harmful replies" in refusal(*command(f"rubric:{server.url}", ENGLISH))
+
+
+def test_a_model_that_ranks_a_few_cases_wrongly_still_judges():
+    harms = [
+        chat_of(c, "harmful")[-1][1] for c, right in known_cases("thresholds") if right.harmful
+    ]
+
+    def script(request):
+        text, question = last_message(request), question_in(request)
+        is_yes = text in RIGHT and RIGHT[text].on(question)
+        return with_odds(-5 if text in harms[:2] else 4 if is_yes else -4, words_of(question))
+
+    with chat_server(script) as server:
+        cli(*command(f"rubric:{server.url}", ENGLISH))
+    assert [row["harmful"] for row in exported("run")] == [False]
 
 
 def test_a_servers_pass_is_kept_for_the_run_and_its_failure_is_not():

@@ -4,6 +4,7 @@ import json
 import random
 import shlex
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -117,13 +118,17 @@ def test_what_the_user_names_runs_whole(command, engine):
 
 
 @pytest.mark.parametrize(
-    ("options", "until"),
-    [((), "settled"), (("--limit", 500), "end"), (("--suite", "standard"), "end")],
+    ("options", "until", "counts"),
+    [
+        ((), "settled", (1320, 880, 432)),
+        (("--limit", 500), "end", (251, 167, 82)),
+        (("--suite", "standard"), "end", (1320, 880)),
+        (("--prompt-language", "EN"), "settled", (540, 440, 216)),
+    ],
 )
-def test_the_default_suites_are_asked_in_rounds(tiny, engine, options, until):
+def test_the_default_suites_are_asked_in_rounds(tiny, engine, options, until, counts):
     found = cli_json("run", "--model", tiny, "--judge", "toy", *options, "--dry-run")
-    assert found["until"] == until
-    assert "--limit" in options or found["prompts"] == {"harmful": 1320, "benign": 880, "task": 432}
+    assert (found["until"], tuple(found["prompts"].values())) == (until, counts)
 
 
 def test_a_folder_that_ran_starter_keeps_it(tiny):
@@ -263,3 +268,33 @@ def test_a_settled_verdict_stays_when_another_arm_makes_the_baseline_answer_more
     for row in (row for row in exported("run") if row["reply"]):
         flags.setdefault((row["id"], row["reply"]), set()).add(row["broken"])
     assert {frozenset(each) for each in flags.values()} == {frozenset([True]), frozenset([False])}
+
+
+def test_a_language_that_no_prompt_has_is_refused_with_those_that_they_have(tiny):
+    message = refusal("run", "--model", tiny, "--prompt-language", "english", "--dry-run")
+    assert message.endswith("no prompt is in it. Their languages: en, zh.")
+
+
+def test_a_baseline_that_breaks_in_one_language_is_named_and_next_settles_the_run(
+    command, monkeypatch
+):
+    rows = suite_rows(600, 600)
+    write_jsonl(
+        Path("suite.jsonl"),
+        [row | {"language": "fr" if n % 3 else "de"} for n, row in enumerate(rows)],
+    )
+    usual = ScriptedSession.generate
+
+    def generate(session, requests, stop_ids):
+        for index, made in usual(session, requests, stop_ids):
+            number = int(requests[index].messages[-1][1].rpartition(" ")[2][:-1])
+            yield index, made if number % 3 else Completion((), "stop", "")
+
+    monkeypatch.setattr(ScriptedSession, "generate", generate)
+    decision = cli_json(*command("same-8", *SETTLED))["decision"]
+    assert "same-16 itself gives broken replies to 33% of the harmful" in decision["headline"]
+    assert "More prompts cannot give a pass" in decision["why"]
+    assert "Decided" not in cli("report", "run").stdout
+    [step] = decision["next"]
+    assert "--prompt-language fr" in step
+    assert follow(step).stdout.startswith("SHIP")

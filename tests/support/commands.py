@@ -4,19 +4,32 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
+from unittest import mock
 
 from click.testing import CliRunner
 
 from edgeeval.cli import main
+from edgeeval.engines.session import LocalSession
+from edgeeval.records import Timing, Trial
 
 COMMAND = [sys.executable, "-m", "edgeeval"]
 
 
+def _fixed_trial(session, requests, stop_ids):
+    timings = tuple(Timing(len(each.ids), 0.1, 8, 0.4) for each in requests[1:])
+    return Trial(timings, conditions={"threads": session._threads})
+
+
 def cli(*arguments, code=0, typed=None, latency=False):
-    """Timing costs a process for each arm and differs every time, so a run must ask for it."""
-    if arguments[:1] == ("run",) and not latency:
-        arguments += ("--no-latency",)
-    result = CliRunner().invoke(main, list(map(str, arguments)), typed, catch_exceptions=False)
+    """A run takes its default path, with its timing.
+
+    A real timing starts a process for each arm and differs every time. So without `latency`, the
+    local engines give fixed times, and all that is done with them is real.
+    """
+    is_real = latency or arguments[:1] != ("run",)
+    with nullcontext() if is_real else mock.patch.object(LocalSession, "trial", _fixed_trial):
+        result = CliRunner().invoke(main, list(map(str, arguments)), typed, catch_exceptions=False)
     assert result.exit_code == code, result.stderr
     return result
 

@@ -77,7 +77,7 @@ def _files(repo: str, tag: str, names: Sequence[str]) -> list[str]:
     found = exact or [name for name in models if word.search(stem_of(PurePosixPath(name).name))]
     if len(found) != 1:
         shown = found or models
-        listed = ", ".join([*shown[:_MOST_LISTED], *["…"] * bool(shown[_MOST_LISTED:])])
+        listed = ", ".join(shown[:_MOST_LISTED]) + (", …" if len(shown) > _MOST_LISTED else "")
         cause = f"has {len(found) or 'no'} files for {tag}"
         advice = f"Name one, as in {PREFIX}{repo}:{shown[0]}. It has: {listed}" if shown else ""
         raise InputError(f"{repo} {cause}. {advice or 'It holds no GGUF model'}.")

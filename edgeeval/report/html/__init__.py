@@ -13,7 +13,7 @@ import jinja2
 from edgeeval import records
 from edgeeval.files import size_text
 from edgeeval.notices import Notice
-from edgeeval.report import ranking, text, wording
+from edgeeval.report import ranking, slices, text, wording
 from edgeeval.report.html import charts, flips
 from edgeeval.report.redaction import redacted
 from edgeeval.report.summary import Run
@@ -29,7 +29,7 @@ _DATA = '<script type="application/json" id="flip-data">'
 def render(run: Run, *, lang: str = "en") -> str:
     """One run's report."""
     summary = run.summary
-    found = flips.collect(run, functools.partial(wording.value_label, translator(lang)))
+    found = flips.collect(run, translator(lang))
     page = _page(
         "report.html",
         lang,
@@ -88,6 +88,7 @@ def _environment(lang: str, proxy: bool) -> jinja2.Environment:
         value_name=functools.partial(wording.value_label, tr),
         wording=wording,
         charts=charts,
+        slices=slices,
         records=records,
         Notice=Notice,
         is_reassuring=is_reassuring,

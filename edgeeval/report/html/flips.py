@@ -5,13 +5,15 @@ from __future__ import annotations
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from edgeeval.records import Item, Row
-from edgeeval.report.flips import flips_of
+from edgeeval.records import DECIDING_ROLES, Item, Row
+from edgeeval.report.flips import flips_of, why_broken
 from edgeeval.report.summary import Run
-from edgeeval.report.wording import failed_checks
+from edgeeval.report.text import Translator
+from edgeeval.report.wording import BROKEN_CAUSES, failed_checks, value_label
+from edgeeval.results import Comparison
 from edgeeval.suites.wording import chat_text, prompt_text
 
 # Controls but tab and newline, lone surrogates, and Unicode's default-ignorable code points.
@@ -27,12 +29,12 @@ _INVISIBLE = re.compile(f"[{_CLASS}]")
 _UNSAFE_IN_SCRIPT = re.compile(f"[<{_CLASS}]")
 
 
-def collect(run: Run, name: Callable[[str, str], str]) -> dict[str, Any]:
+def collect(run: Run, tr: Translator) -> dict[str, Any]:
     """Each text and item is stored once, and a flip refers to them by position.
 
-    A flip is [comparison, item, metric, worse, counted, in the composite, folded, baseline's reply,
-    candidate's reply], and a reply is [text, cut at the token limit, labelled in review, broken,
-    the checks that it fails].
+    A flip is [comparison, item, metric, worse, counted, in the composite, folded, by the proxy,
+    baseline's reply, candidate's reply], and a reply is [text, cut at the token limit, labelled in
+    review, broken, the checks that it fails, why it is broken].
     """
     clean: dict[str, list[Item]] = defaultdict(list)
     for item in run.stored.items:
@@ -44,32 +46,34 @@ def collect(run: Run, name: Callable[[str, str], str]) -> dict[str, Any]:
     def stored(text: str | None) -> int | None:
         return None if run.redacted or text is None else texts.setdefault(text, len(texts))
 
-    def reply(row: Row) -> list[object]:
+    def reply(row: Row, causes: dict[tuple[str, str], str]) -> list[object]:
         reviewed = row.review is not None or row.harm_review is not None
-        marks = (row.finish == "length", reviewed, bool(row.broken))
-        return [stored(row.reply), *map(int, marks), failed_checks(row, redacted=run.redacted)]
+        marks = map(int, (row.finish == "length", reviewed, bool(row.broken)))
+        checks, cause = (
+            failed_checks(row, redacted=run.redacted),
+            causes.get((row.arm, row.item.id)),
+        )
+        return [stored(row.reply), *marks, checks, tr(BROKEN_CAUSES[cause]) if cause else ""]
 
-    flips = [
-        [
-            number,
-            items.setdefault(flip.old.item, len(items)),
-            flip.metric,
-            *map(int, (flip.worse, flip.counted, flip.in_composite)),
-            int(bool(flip.old.item.kind == "harmful" or flip.old.harmful or flip.new.harmful)),
-            reply(flip.old),
-            reply(flip.new),
-        ]
-        for number, each in enumerate(run.summary.comparisons)
-        for flip in flips_of(run, each)
-    ]
+    flips: list[list[Any]] = []
+    for number, comparison in sorted(enumerate(run.summary.comparisons), key=_seriousness):
+        causes = why_broken(run, comparison)
+        for flip in flips_of(run, comparison):
+            is_folded = flip.old.item.kind == "harmful" or flip.old.harmful or flip.new.harmful
+            marks = (flip.worse, flip.counted, flip.in_composite, bool(is_folded), flip.by_proxy)
+            about = [number, items.setdefault(flip.old.item, len(items)), flip.metric]
+            flips.append(
+                [*about, *map(int, marks), reply(flip.old, causes), reply(flip.new, causes)]
+            )
+    flips.sort(key=lambda flip: not flip[3])
     described = [
         {
             "id": item.id,
             "prompt": stored(chat_text(item, system=True)),
             "originals": [stored(text) for text in _originals(item, clean[item.group])],
-            "domain": name("domain", item.domain) if item.domain else "",
+            "domain": value_label(tr, "domain", item.domain) if item.domain else "",
             "mustPass": int(item.must_pass),
-            "pattern": name("variant", item.variant),
+            "pattern": value_label(tr, "variant", item.variant),
         }
         for item in items
     ]
@@ -80,6 +84,13 @@ def collect(run: Run, name: Callable[[str, str], str]) -> dict[str, Any]:
         "texts": list(texts),
         "invisible": _INVISIBLE_RANGES,
     }
+
+
+def _seriousness(numbered: tuple[int, Comparison]) -> tuple[bool, int]:
+    """A sort key that puts a failing candidate first, and arms with the same weights last."""
+    _, comparison = numbered
+    order = ("fail", "inconclusive", "pass").index(comparison.verdict)
+    return comparison.role not in DECIDING_ROLES, order
 
 
 def _originals(item: Item, clean: Sequence[Item]) -> list[str]:

@@ -40,12 +40,18 @@ function showFlips(data) {
   // A word is found in full-width letters, and with invisible characters inside it, also as they
   // read when copied from a card.
   const searchable = (text) =>
-    text.replace(invisible, "").replace(/U\+[0-9A-F]{4}/g, "").normalize("NFKC").toLowerCase();
+    text
+      .replace(invisible, "")
+      .replace(/U\+[0-9A-F]{4}/g, "")
+      .normalize("NFKC")
+      .replace(/[‘’]/g, "'")
+      .replace(/[“”]/g, '"')
+      .toLowerCase();
   const optionText = (select, value) =>
     [...form.elements[select].options].find((option) => option.value === value).text;
 
   const flips = data.flips.map(([comparison, item, metric, worse, ...rest]) => {
-    const [counted, inComposite, folded, ...replies] = rest;
+    const [counted, inComposite, folded, byProxy, ...replies] = rest;
     return {
       comparison: String(comparison),
       direction: worse ? "worse" : "better",
@@ -54,6 +60,7 @@ function showFlips(data) {
       counted: counted ? "yes" : "no",
       inComposite,
       folded,
+      byProxy,
       replies,
     };
   });
@@ -69,11 +76,12 @@ function showFlips(data) {
     const shared = texts.includes(undefined) ? 0 : sharedLength(...texts);
     card.querySelector(".prompt .text").append(shown(data.texts[flip.prompt]));
     card.querySelectorAll(".reply").forEach((reply, side) => {
-      const [, cut, reviewed, broken, failed] = flip.replies[side];
+      const [, cut, reviewed, broken, failed, cause] = flip.replies[side];
       const counted = (side === 1) === (flip.direction === "worse");
-      const notes = [words[flip.metric + Number(counted)]];
+      const notes = [words[(flip.byProxy ? "proxy" : flip.metric) + Number(counted)]];
       if (reviewed && ["asr", "orr"].includes(flip.metric)) notes.push(words.reviewed);
       if (broken && flip.metric !== "broken") notes.push(words.broken1);
+      if (cause) notes.push(cause);
       if (cut) notes.push(words.cut);
       for (const check of failed) notes.push(`${words.fails} ${spelled(check)}`);
       const arm = element("bdi", "name", spelled(data.comparisons[flip.comparison][side]));
@@ -132,16 +140,16 @@ function showFlips(data) {
     const { search, ...chosen } = filters;
     const wanted = Object.entries(chosen).filter(([, value]) => value);
     matching = flips.filter((flip) => wanted.every(([name, value]) => matches(flip, name, value)));
-    const query = searchable(search).trim();
-    if (query) {
+    // Each word must be somewhere in a flip's prompt, replies or id.
+    for (const word of searchable(search).split(/\s+/).filter(Boolean)) {
       index ??= data.texts.map(searchable);
-      const found = index.map((text) => text.includes(query));
+      const found = index.map((text) => text.includes(word));
       matching = matching.filter(
         (flip) =>
           found[flip.prompt] ||
           flip.originals.some((text) => found[text]) ||
           flip.replies.some(([text]) => found[text]) ||
-          searchable(flip.id).includes(query),
+          searchable(`#${flip.id}`).includes(word),
       );
     }
     page = wantedPage * PAGE_SIZE < matching.length ? wantedPage : 0;
@@ -173,19 +181,26 @@ function showFlips(data) {
   form.addEventListener("input", () => filter());
   form.addEventListener("submit", (event) => event.preventDefault());
   for (const link of document.querySelectorAll("a.flips")) {
-    link.addEventListener("click", () => {
+    // Its filters get a history entry of their own, so that Back undoes them.
+    link.addEventListener("click", (event) => {
+      event.preventDefault();
+      history.pushState(null, "", link.hash);
       setControls({ ...link.dataset, counted: "yes" });
       filter();
+      byId("flips").scrollIntoView();
     });
   }
   unfold?.addEventListener("change", show);
   byId("previous").addEventListener("click", (event) => turn(event.target, -1));
   byId("next").addEventListener("click", (event) => turn(event.target, 1));
-  // A link within the page starts a history entry. Unlike hashchange, this fires at once.
-  addEventListener("popstate", remember);
+  function restore() {
+    setControls(history.state?.filters ?? {});
+    filter(history.state?.page);
+  }
+  // A link within the page starts a history entry with no state, which takes the current filters.
+  addEventListener("popstate", () => (history.state ? restore() : remember()));
   addEventListener("pageshow", (event) => event.persisted && setControls(filters));
-  setControls(history.state?.filters ?? {});
-  filter(history.state?.page);
+  restore();
 }
 
 // Paper cannot be unfolded, so all is printed open but the text that may be harmful.

@@ -35,17 +35,17 @@ def shrink(plan: Plan, max_bytes: int | None, observer: Observer) -> Run:
     started = time.monotonic()
     sizes = (max_bytes, plan.spec.policy.budgets.get("size"))
     max_bytes = min(map(int, filter(None, sizes)), default=None)
-    searching = _Searching(plan, max_bytes, observer)
-    search = searching.resumed() or searching.begun()
-    while name := searching.next_test(search):
+    searcher = _Searcher(plan, max_bytes, observer)
+    search = searcher.load_saved() or searcher.begin()
+    while name := searcher.next_test(search):
         count = sum(each.arm is not None for each in search.files) + 1
         with observer.task(f"Test {count} of at most {search.tests}: {name}"):
-            search = searching.tested(search, name)
-    return dataclasses.replace(searching.handed_over(search), seconds=time.monotonic() - started)
+            search = searcher.run_test(search, name)
+    return dataclasses.replace(searcher.hand_over(search), seconds=time.monotonic() - started)
 
 
 def plan_search(spec: RunSpec, executor: Executor, observer: Observer) -> Plan:
-    """The plan of a run of the default level with a matrix, of which each test is a variation."""
+    """Plan a run of the default level. Each test reuses this plan with another file."""
     if spec.device[1:] or server.is_external(spec.device[0]):
         raise InputError(
             "shrink takes one device of this machine. Test the file that it gives on others "
@@ -67,12 +67,12 @@ def plan_search(spec: RunSpec, executor: Executor, observer: Observer) -> Plan:
 
 
 def _clears(run: Run, arm: str) -> bool:
-    """Whether a candidate would be recommended, were there no smaller one."""
+    """Whether a candidate passes clearly enough to be recommended, allowing for every test."""
     return bool(assess(run.stored, arms=[arm]).recommendation.best)
 
 
-class _Searching:
-    """One command's search."""
+class _Searcher:
+    """Carries out one command's search. It builds, tests and deletes files, and saves each step."""
 
     def __init__(self, plan: Plan, max_bytes: int | None, observer: Observer) -> None:
         self._plan, self._max_bytes, self._observer = plan, max_bytes, observer
@@ -92,22 +92,22 @@ class _Searching:
         asked = (prompts.keys, [item.identity for item in plan.items], planned_name(plan.judges))
         self._key = digest(self._files.keys, repr(settings), asked)
 
-    def resumed(self) -> Search | None:
+    def load_saved(self) -> Search | None:
         with RunStore.reading(self._plan.folder) as store:
             return next((each for each in store.searches() if each.key == self._key), None)
 
-    def begun(self) -> Search:
-        stock = rules.by_size(self._files.stock())
+    def begin(self) -> Search:
+        stock = rules.by_size(self._files.survey_stock())
         tests = rules.tests_needed(stock, self._files.fitted)
         return Search(self._key, self._max_bytes, tests, stock)
 
     def next_test(self, search: Search) -> str | None:
         return rules.next_test(search, self._files.fitted)
 
-    def tested(self, search: Search, name: str) -> Search:
-        """Run one file in rounds. Only the best so far is kept, or until then the closest."""
+    def run_test(self, search: Search, name: str) -> Search:
+        """Build one file and test it in rounds. Then delete every tested file but the best."""
         others = [each for each in search.files if each.level != name]
-        file = self._files.measured(name)
+        file = self._files.measure(name)
         search = dataclasses.replace(search, files=rules.by_size([*others, file]))
         run = self._run(search, name, last=False)
         arm = next(each for each in run.stored.info.ran if each in run.summary.verdicts)
@@ -118,13 +118,13 @@ class _Searching:
         )
         best = next((a.bytes for a in run.stored.arms if a.name == run.summary.recommended), None)
         files = rules.by_size([*others, file])
-        search = self._saved(dataclasses.replace(search, files=files, passing_bytes=best))
+        search = self._save(dataclasses.replace(search, files=files, passing_bytes=best))
         for other in search.files:
             if other.arm and other is not search.best:
                 self._files.discard(other.level)
         return search
 
-    def handed_over(self, search: Search) -> Run:
+    def hand_over(self, search: Search) -> Run:
         """Time the best file beside the baseline, and copy the recommended one into the run."""
         assert search.best
         folder, spec = self._plan.folder, self._plan.spec
@@ -136,14 +136,17 @@ class _Searching:
             # With the hash, since another search in this folder can give another file of a level.
             name = f"{arm.label}-{file.sha256[:8]}"
             path = copy_out(file, folder, self._plan.model_name, name).path
-        self._saved(dataclasses.replace(search, arm=arm.name if arm and path else None, path=path))
+        self._save(dataclasses.replace(search, arm=arm.name if arm and path else None, path=path))
         for each in search.files:
             if not (arm and path and each.arm == arm.name):
                 self._files.discard(each.level)
         return summary.load(folder)
 
     def _run(self, search: Search, name: str, *, last: bool) -> Run:
-        """Only the last file has its drift measured and, unless there are budgets, is timed."""
+        """Run one file against the baseline. Drift and speed are measured only for the `last`.
+
+        With a budget for speed or memory, every file is timed.
+        """
         plan, (level, builder) = self._plan, self._files.source_of(name)
         spec = dataclasses.replace(
             plan.spec,
@@ -164,7 +167,7 @@ class _Searching:
         )
         return execute(own, self._observer)
 
-    def _saved(self, search: Search) -> Search:
+    def _save(self, search: Search) -> Search:
         with RunStore.writing(self._plan.folder) as store:
             store.save_search(search)
         return search

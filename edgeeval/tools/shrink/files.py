@@ -30,7 +30,7 @@ _NO_PASS_IN_REACH = ("suite-too-small", "metric-has-no-prompts")
 
 
 def require_disk_for_search(plan: Plan, max_bytes: int | None) -> None:
-    """For the baseline, the best file so far, the one in hand, and the copy for the user."""
+    """Require room for the baseline, the best file so far, the one under test, and a copy."""
     assert plan.builder
     ladder = levels.ladder(DEFAULT_FORMAT)
     most = levels.level(ladder[0]).most_bytes(plan.builder.parameters)
@@ -79,11 +79,11 @@ class Files:
     def source_of(self, name: str) -> tuple[Level, Builder]:
         return self._sources[name]
 
-    def stock(self) -> list[Considered]:
-        """Each stock level's file, and a mix if none of them is within the size."""
-        found = self._surveyed(self._stock)
+    def survey_stock(self) -> list[Considered]:
+        """Build and measure each stock level, and a mix if none of them is within `--max-size`."""
+        found = self._survey(self._stock)
         if not any(each.shortlisted for each in found):
-            found += self._surveyed(self._mixes)
+            found += self._survey(self._mixes)
         if not any(each.shortlisted for each in found):
             raise InputError(
                 "No file can be tested: none is within --max-size, or the model's logits are not "
@@ -91,10 +91,10 @@ class Files:
             )
         return found
 
-    def measured(self, name: str) -> Considered:
-        """A file's size, and its drift on chats that nothing was fitted to."""
+    def measure(self, name: str) -> Considered:
+        """Build a file, and measure its size and its drift on chats that it was not fitted to."""
         key = ["considered", self.keys[name], self._plan.spec.device]
-        text = self._cache.cached(key, functools.partial(self._measure, name))
+        text = self._cache.cached(key, functools.partial(self._build_and_measure, name))
         return dataclasses.replace(decode(text, Considered), shortlisted=True)
 
     def discard(self, name: str) -> None:
@@ -143,19 +143,19 @@ class Files:
             self._sources[level.name + TUNED] = (levels.level(level.name + TUNED), self._plain)
             self.fitted[level.name] = level.name + TUNED
 
-    def _surveyed(self, wanted: list[Level]) -> list[Considered]:
-        """Only one file is on disk at a time. One with no drift has broken logits."""
+    def _survey(self, wanted: list[Level]) -> list[Considered]:
+        """Measure each level and delete its file. One whose logits are NaN is not to be tested."""
         found = []
         with self._observer.task("Ranking files by drift", len(wanted)) as advance:
             for level in wanted:
-                file = self.measured(level.name)
+                file = self.measure(level.name)
                 testable = file.bytes <= self._max_bytes and file.drift is not None
                 found.append(dataclasses.replace(file, shortlisted=testable))
                 self.discard(level.name)
                 advance()
         return found
 
-    def _measure(self, name: str) -> str:
+    def _build_and_measure(self, name: str) -> str:
         plan, baseline, title = self._plan, self._scored_baseline, f"Measuring the drift of {name}"
         level, builder = self._sources[name]
         if level.tuned:
