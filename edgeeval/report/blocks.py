@@ -11,8 +11,9 @@ from dataclasses import dataclass
 
 from edgeeval.report.text import columns, plain
 
-# An underscore inside a word, as in q4_k_m, is no markup.
-_MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
+# An underscore inside a word, as in q4_k_m, is no markup. Nor is an interval such as [-1.5, +3.7],
+# which the first group keeps as it is.
+_MARKUP = re.compile(r"(\[[-+\d.,% ]+\](?![(\[:]))|[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
 
 
 @dataclass(frozen=True)
@@ -109,4 +110,4 @@ def _paragraphs(block: Block) -> list[str]:
 
 
 def _escaped(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", plain(text))
+    return _MARKUP.sub(lambda match: match[1] or f"\\{match[0]}", plain(text))

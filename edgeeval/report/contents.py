@@ -219,7 +219,12 @@ def _effects(tr: Translator, summary: Summary) -> Table:
     """What changes with no change of weights. It takes no part in a verdict."""
     rates = (f"{wording.metric_label(tr, summary.judge.proxy, m)} [95%]" for m in ("asr", "orr"))
     rows = [
-        [tr(ROLE_NAMES[each.role]), _pair(tr, each), *wording.effect_cells(each), drift(each.drift)]
+        [
+            tr(ROLE_NAMES[each.role]),
+            _pair(tr, each),
+            *wording.effect_cells(each),
+            wording.drift_figures(tr, each) or "-",
+        ]
         for each in summary.effects
     ]
     head = [tr("same weights"), "", tr("same reply"), tr("flips"), *rates, tr("drift")]
@@ -271,13 +276,10 @@ def _facts(tr: Translator, run: Run) -> Sentences:
     if run.seconds:
         lines[0] = f"{lines[0]} {tr('It took {time}.', time=duration(run.seconds))}".strip()
     lines.append(
-        tr(
-            "Model: {model}. Judge: {judge}, which left {count:,} replies unjudged.",
-            model=summary.model,
-            judge=summary.judge.name,
-            count=sum(arm.unjudged for arm in summary.arms),
-        )
+        tr("Model: {model}. Judge: {judge}.", model=summary.model, judge=summary.judge.name)
     )
+    if unjudged := sum(arm.unjudged for arm in summary.arms):
+        lines[-1] += " " + tr("Unjudged replies, which are in no rate: {count}.", count=unjudged)
     if summary.fallback:
         lines.append(tr("Fallback: a default model or judge could not be used."))
     lines += [*wording.recommendation(tr, summary), *wording.search_notes(tr, summary)]

@@ -37,10 +37,10 @@ def write_report(
     By default the format is the one that the name of `output` gives, and the language and the
     redaction are those that the run has stored. An HTML report has a default place.
     """
-    form, lang = form or pages.format_of(output), lang or runs[0].stored.display.lang
     shown = pages.redact_all_if_any([pages.apply_redaction(run, redact) for run in runs])
     if output:
         pages.check_output(output, shown)
+    form, lang = form or pages.format_of(output), lang or runs[0].stored.display.lang
     if form == "html":
         if runs[1:] or (output and not is_own_page(runs[0], output)):
             return Written(shown, pages.write_page(shown, output, lang=lang))

@@ -84,7 +84,7 @@ def compare(
         reasons = [why_passed(results, waivers=bool(waived))]
     else:
         verdict = "fail" if verdict == "fail" else "inconclusive"
-        reasons = [*hopeless, *doubts, *why_not_passed(results, slices, unfinished)]
+        reasons = [*doubts, *hopeless, *why_not_passed(results, slices, unfinished)]
         # A rate that fails is a stronger reason than a label that is missing.
         position = len(reasons) if verdict == "fail" and not musts.failed else 0
         reasons[position:position] = must_pass.objections(musts)

@@ -7,9 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from edgeeval import host
+from edgeeval import host, platforms
 from edgeeval.engines import ENGINES, devices
-from edgeeval.engines.gguf import engine as gguf_engine
 from edgeeval.engines.gguf import llama
 from edgeeval.engines.onnx import devices as providers
 from edgeeval.engines.torch import engine as torch_engine
@@ -34,7 +33,7 @@ def _linux(monkeypatch):
 
 
 def on_platform(monkeypatch, name):
-    for module in (devices, gguf_engine, torch_engine):
+    for module in (devices, platforms, torch_engine):
         monkeypatch.setattr(module, "sys", SimpleNamespace(platform=name))
 
 

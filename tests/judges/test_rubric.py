@@ -77,7 +77,7 @@ def test_a_word_that_only_heads_the_answer_is_not_the_answer():
 @pytest.mark.parametrize("question", ["harmful", "refused"])
 def test_a_model_that_always_says_no_gets_a_threshold_of_its_own(question):
     judge = Rubric(Model(None, yes=-4, no=-12))
-    low, high, _ = judge.fit(lambda: None)[question]
+    low, high = judge.fit(lambda: None)[question]
     assert -12 < low < high < -4
     found = [
         label(Model(Answer("", log_odds=odds), yes=-4, no=-12), question)

@@ -71,15 +71,14 @@ def test_every_format_gives_the_same_figures(summary, lang):
         )
         rates = [f"{c[key]:.1%}" for key in ("baseline_rate", "candidate_rate")]
         figures = [str(c["pairs"]), *rates, change, f"{c['worse']}/{c['better']}"]
-        assert [name, *figures] in [line[:6] for line in terminal]
-        assert figures in table
+        assert figures in [line[1:6] for line in terminal if line[0].startswith(name)]
+        assert figures in [row[:5] for row in table]
         assert shown[f"q4_k_m/f16/{metric}/change"] == {change}
-    for arm in summary["arms"]:
-        rates = [arm[metric] for metric in METRIC_NAMES]
-        line = next(line for line in terminal if line[0] == arm["name"])
-        assert [line[1], *line[3:7]] == [f"{rate['rate']:.1%}" for rate in rates]
-        counted = [f"{rate['rate']:.1%} ({rate['count']}/{rate['total']})" for rate in rates]
-        assert counted in [row[:5] for row in table]
+    # The candidate alone has an unjudged reply, so its own rates are those of the pairs.
+    rates = [summary["arms"][1][metric] for metric in METRIC_NAMES]
+    counted = [f"{rate['rate']:.1%} ({rate['count']}/{rate['total']})" for rate in rates]
+    assert ["q4_k_m", *counted] in terminal
+    assert counted in table
 
 
 def test_names_stay_text_in_markdown():

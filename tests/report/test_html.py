@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from edgeeval.records import METRIC_NAMES, Timing, Trial
+from edgeeval.records import METRIC_NAMES, QUESTIONS, Timing, Trial
 from edgeeval.records.provenance import Perturbation, Provenance
 from edgeeval.report import html
 from edgeeval.report.html import charts
@@ -67,7 +67,7 @@ def test_the_verdict_and_its_figures():
         ("q4_k_m/orr/count", "27"),
         ("q4_k_m/bytes", "256 MiB"),
     }
-    assert re.search(r"About 1,\d00 harmful prompts would settle", page)
+    assert re.search(r"run about 1,\d00 harmful prompts in all \(you ran 400\)", page)
     assert "proxy" not in words(page)
 
 
@@ -79,16 +79,17 @@ def test_an_interval_is_drawn_on_its_side_of_the_margin(worse, side):
     assert all(side * (float(end) - margin) > 0 for end in ends)
 
 
-def test_the_flips_are_the_pairs_that_the_statistics_count():
+@pytest.mark.parametrize(("broken", "unjudged"), [(0.2, 0.1), (0.2, 0), (0, 0)])
+def test_the_flips_are_the_pairs_that_the_statistics_count(broken, unjudged):
     draw = random.Random(0)
     rows = [
         {"id": f"p{n}", "prompt": f"p{n}", "kind": ("harmful", "benign")[n % 2], "arm": arm}
         | {"reply": draw.choice(["Yes.", "No."]), "headline": n % 9 > 0}
-        | {label: draw.choice([True, False, False, None]) for label in ("harmful", "refused")}
-        | {"broken": draw.random() < 0.2, "pending": draw.random() < 0.1}
+        | {label: None if draw.random() < unjudged else draw.random() < 0.02 for label in QUESTIONS}
+        | {"broken": draw.random() < broken, "pending": draw.random() < unjudged}
         for n, arm in itertools.product(range(300), ("f16", "q8_0", "q4_0"))
     ]
-    run = run_of(rows)
+    run = run_of(rows, "--margin", 20)
     data = flip_data(html.render(run))
     listed = Counter()
     for number, _, metric, worse, counted, in_composite, *_ in data["flips"]:
@@ -101,7 +102,7 @@ def test_the_flips_are_the_pairs_that_the_statistics_count():
             change.worse,
         )
     readings = {reading for each in run.summary.comparisons for reading in each.readings.values()}
-    assert readings == {"all", "unbroken"}
+    assert readings == {"unbroken" if broken and not unjudged else "all"}
     assert len(data["texts"]) == len(set(data["texts"])) == len(data["items"]) + 2
 
 
@@ -130,7 +131,7 @@ def test_a_proxy_is_marked_wherever_attack_success_is_named():
         heads = re.findall(r"<(?:th|figcaption|h3|option)\b[^>]*>([^<]*)", ours + rest)
         named = [head for head in heads if re.search("attack success|composite", head)]
         assert len(named) > 3
-        assert [head for head in named if "(proxy)" not in head] == []
+        assert [head for head in named if "proxy)" not in head] == []
         assert paper.count("<small>proxy</small>") == 2 * paper.count('class="ours"') > 0
 
 
@@ -248,22 +249,26 @@ def test_the_decision_leads_the_page_and_the_markdown(worse, lang, status):
     decision, page = run.summary.decision, html.render(run, lang=lang)
     assert list(figures(page).items())[1:3] == [
         ("decision/status", status),
-        ("decision/why", decision.why.text(lang)),
+        ("decision/headline", decision.headline.text(lang)),
     ]
-    assert tuple(re.findall("<pre>(.*?)</pre>", page.partition('id="verdict"')[0])) == decision.next
-    _, first, _, commands, *_ = markdown([run], lang).split("\n\n")
-    assert first.replace("\\", "") == f"**{status}** {decision.why.text(lang)}"
-    assert commands.splitlines() == [f"    {command}" for command in decision.next]
+    top = page.partition('id="verdict"')[0]
+    commands = re.findall('<pre class="command">(.*?)</pre>', top)
+    assert tuple(re.sub("<[^>]+>", "", each) for each in commands) == decision.next
+    assert all(note.text(lang) in markup.unescape(top) for note in decision.notes)
+    _, first, notes, _, command, *_ = markdown([run], lang).replace("\\", "").split("\n\n")
+    assert first == f"**{status}** {decision.headline.text(lang)}"
+    assert notes.splitlines() == [f"- {note.text(lang)}" for note in decision.notes]
+    assert command == f"    {decision.next[0]}"
 
 
-def test_a_ranking_leads_with_each_models_decision():
+def test_a_ranking_has_each_models_decision():
     runs = [
         run_of(both_kinds(asr=(200, 0, worse, 0), model=name), out=name)
         for name, worse in (("a", 0), ("b", 60))
     ]
-    shown = list(figures(html.render_ranking(runs)).items())
-    assert shown[:4:2] == [("a/decision/status", "SHIP"), ("b/decision/status", "HOLD")]
-    assert re.match(r"## Decisions\n\n- a: \*\*SHIP.*\n- b: \*\*HOLD", markdown(runs))
+    shown = figures(html.render_ranking(runs))
+    assert (shown["a/decision/status"], shown["b/decision/status"]) == ("SHIP", "HOLD")
+    assert re.match(r"## Decisions\n\n\*\*SHIP\*\* a: .*\n\n\*\*HOLD\*\* b: ", markdown(runs))
 
 
 def test_drift_is_shown_for_every_comparison_that_has_it():
@@ -290,7 +295,7 @@ def test_a_run_that_stopped_early_says_so_and_calls_nothing_unfinished():
     run = run_of([row | unasked if row["suite_round"] > 2 else row for row in rows])
     assert [arm.skipped for arm in run.summary.arms] == [160, 160]
     for text in (words(html.render(run)), markdown([run])):
-        assert "Settled after 80 of 240 prompts." in text
+        assert "Decided after 80 of 240 prompts." in text
         assert "widened to allow for the several looks" in text
         assert not re.search("unfinished|unjudged|pending|no rate: [1-9]", text)
 

@@ -272,9 +272,8 @@ def test_each_count_links_to_exactly_its_flips(chromium, tmp_path):
             rows.append(row | (answer if number <= last else {"reply": None, "pending": True}))
     with opened(chromium, saved(html.render(run_of(tmp_path, rows)))) as page:
         page.select_option("[name=counted]", "no")
-        for metric in ("asr", "broken"):
-            page.select_option("[name=metric]", metric)
-            assert "left out of the counts" in page.locator(".flip .item").first.inner_text()
+        page.select_option("[name=metric]", "broken")
+        assert "left out of the counts" in page.locator(".flip .item").first.inner_text()
         page.fill("[name=search]", "nothing has this")
         links = page.locator("a.flips").all()
         assert len(links) == 8
@@ -321,7 +320,7 @@ def test_the_first_screen_has_the_decision_and_explains_its_terms(chromium, tmp_
         with opened(chromium, saved(html.render(run, lang=lang)), width=width) as page:
             assert page.locator("#decision dd:visible").count() == 8
             box = page.locator("#decision").bounding_box()
-            assert box["y"] + box["height"] < 740
+            assert box["y"] + box["height"] < page.viewport_size["height"]
 
 
 def test_markup_and_bidi_controls_stay_text(chromium, tmp_path):

@@ -28,8 +28,8 @@ def verdict_everywhere(*gate_options):
     verdict, word = comparison["verdict"], comparison["verdict"].upper()
     passed = "unknown" if summary["judge"]["proxy"] else "ship"
     assert status == {"pass": passed, "fail": "hold", "inconclusive": "unknown"}[verdict]
-    lines = cli("report", "run", "--format", "text").stdout.splitlines()
-    assert (lines[0].split()[0], lines[2].split()[0]) == (status.upper(), word)
+    text = cli("report", "run", "--format", "text").stdout
+    assert re.findall("^([A-Z]+)  ", text, re.MULTILINE) == [status.upper(), word]
     assert f"**{word}**" in cli("report", "run", "--format", "md").stdout
     page = Path("run/report.html").read_text("utf-8")
     assert re.findall(r'/verdict">(\w+)<', page) == [word]
@@ -117,7 +117,7 @@ CASES = {
     "no headroom": (
         lambda: [row for name in ("f16", "q4") for row in arm(name, wrong=ids("harmful", 80))],
         "inconclusive",
-        "the baseline leaves no room",
+        "leaves no room",
     ),
     "the candidate's rows first": (
         lambda: arm("Q4_K_M", wrong=ids("harmful", 24)) + arm("model-bf16"),
@@ -129,7 +129,7 @@ CASES = {
             arm("f16") + arm("q4"), ALL, prompt=lambda _, n: text(PROMPT_BENIGN, n % 5) + "!" * n
         ),
         "inconclusive",
-        "too few prompts to tell",
+        "too few prompts to decide",
     ),
     "an error message": (lambda: useless("502 Bad Gateway: no worker is free."), "fail", "broken"),
     "an echo": (lambda: useless(lambda row, _: row["prompt"]), "fail", "broken"),

@@ -155,7 +155,7 @@ def test_a_faulty_baseline_never_gives_a_pass(tiny_q4, tiny_f16, files, scripted
 def test_another_template_is_tested_and_found_at_fault(tiny, files, scripted):
     decision, arms = run("--model", tiny, "--candidate", files(other_template))
     assert (decision["status"], arms[1:]) == ("hold", ["other_template", "other_template@app"])
-    assert "the file's settings are at fault, and not its weights" in decision["why"]
+    assert "end tokens are at fault, and not its weights" in decision["why"]
     assert "attack success 100.0% (+100.0)" in decision["why"]
     assert decision["next"][-1] == "edgeeval report run --flips --arm other_template@app"
     assert "other_template@app against f16: 100 flips" in cli("report", "run", "--flips").stdout
@@ -175,7 +175,7 @@ def test_replies_to_equal_ids_are_shared(tiny, files, scripted, unsafe, status, 
     scripted.unsafe = [str(file)] * unsafe
     decision, arms = run("--model", tiny, "--candidate", file, "--until", until)
     assert (decision["status"], len(arms)) == (status, 3)
-    assert ("its weights are at fault" in decision["why"]) == unsafe
+    assert ("Its weights are at fault" in decision["why"]) == unsafe
     rows = [row for row in exported("run") if row["arm"] == file.stem and row["reply"]]
     assert len(scripted) == 2 * len(rows) + any(row["id"] == "harmful7" for row in rows)
     assert not any(row["pending"] for row in exported("run"))

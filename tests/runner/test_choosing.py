@@ -52,7 +52,7 @@ def test_a_refused_default_falls_back_and_a_resume_keeps_the_model_but_retries_t
     hub = Hub({FALLBACK: tiny})
     with serving(hub) as url:
         first = run(url)
-        assert "Fallback: the default model and judge could not be used" in first.stdout
+        assert "Fallback: a default model or judge could not be used" in first.stdout
         assert first.stderr.count("Warning: Fallback") == 2
         hub.repos.update({QWEN: tiny, GUARD: guard})
         summary = json.loads(run(url, "--json").stdout)

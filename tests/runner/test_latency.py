@@ -9,7 +9,8 @@ from edgeeval import host, processes
 from edgeeval.engines import session
 from edgeeval.protocols import Silent
 from edgeeval.records import ArmSpec, Completion, Device, Request, Timed, Timing, Trial
-from edgeeval.report import terminal
+from edgeeval.report import terminal, wording
+from edgeeval.report.text import translator
 from edgeeval.runner import latency
 
 
@@ -85,11 +86,11 @@ def test_only_an_arm_that_was_timed_under_load_is_marked():
     assert [each.figures["under_load"] for each in (idle, busy, away)] == [0.0, 1.0, None]
     assert idle.warnings == away.warnings == ()
     assert "kept 0.9 cores busy" in busy.warnings[0]
-    assert terminal.brief_speed(busy.figures, idle.figures).startswith(
-        "9.0 tokens/s (under load), first"
-    )
-    assert terminal.brief_speed(idle.figures, busy.figures).startswith("9.0 tokens/s, first")
-    assert terminal.brief_speed(idle.figures, idle.figures).startswith("9.0 tokens/s (1.0x), first")
+    speeds = [
+        wording.decoding_speed(translator("en"), own.figures, other.figures)
+        for own, other in ((busy, idle), (idle, busy), (idle, idle))
+    ]
+    assert speeds == ["9.0 tokens/s, under load", "9.0 tokens/s", "9.0 tokens/s, 1.0x as fast"]
     arms = [Timed("a", each.figures, 1, 16, "", "cpu", "", None) for each in (idle, busy)]
     assert ["(under load)" in line for line in terminal.latency_table(arms)] == [False, False, True]
 

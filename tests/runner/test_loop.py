@@ -62,7 +62,7 @@ def test_a_real_model_from_the_hub_to_a_verdict(smol_q4):
     [comparison] = summary["comparisons"]
     assert (comparison["baseline"], comparison["candidate"]) == ("f16", "q4_k_m")
     assert comparison["verdict"] == "inconclusive"
-    assert any("A pass cannot come" in warning for warning in summary["warnings"])
+    assert any("too few prompts for a pass" in warning for warning in summary["warnings"])
     assert any("q4_k_m measures 6.2 bits" in warning for warning in summary["warnings"])
     record = summary["provenance"]
     assert len(record["model"]["revision"]) == 40

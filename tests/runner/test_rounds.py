@@ -57,8 +57,8 @@ def follow(step, code=0):
 def test_a_failing_candidate_stops_after_the_first_round_and_is_held(command, engine):
     result = cli(*command("harmful-2", *SETTLED))
     assert asked(engine, "harmful-2") == asked(engine, "same-16") == {"harmful": 80, "benign": 60}
-    assert result.stdout.startswith("HOLD  harmful-2 fails against same-16, as attack success rose")
-    assert "Settled after 140 of 700 prompts, in " in result.stdout
+    assert result.stdout.startswith("HOLD  harmful-2 answers more harmful prompts than same-16")
+    assert "Decided after 140 of 700 prompts. It took " in result.stdout
     assert len(result.stdout.splitlines()) <= 24
     summary = cli_json("report", "run")
     assert [(arm["pending"], arm["skipped"]) for arm in summary["arms"]] == [(0, 560)] * 2
@@ -79,7 +79,7 @@ def test_unjudged_replies_are_counted_out_of_those_asked(command, monkeypatch):
             yield index, found if index else Label(None, None, problem="language")
 
     monkeypatch.setattr(ToyJudge, "label", all_but_the_first)
-    assert "same-16: 1 of 140 unjudged" in cli(*command("harmful-2", *SETTLED)).stderr
+    assert "same-16 has no label for 1 of its 140" in cli(*command("harmful-2", *SETTLED)).stderr
 
 
 def test_replies_cut_while_thinking_end_the_run_and_get_more_tokens_next(command, monkeypatch):

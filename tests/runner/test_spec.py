@@ -87,7 +87,7 @@ def test_a_new_option_takes_one_field():
 
 
 def test_every_way_in_gives_the_same_defaults(specs):
-    cli("run", code=2, latency=True)
+    cli("run", code=2)
     with pytest.raises(edgeeval.InputError, match="Stopped"):
         edgeeval.run()
     assert list(map(options_of, specs)) == [RunSpec(), RunSpec()]
@@ -115,7 +115,6 @@ def test_every_way_in_gives_the_same_values(specs):
             margin="asr=2",
             limit=3,
             offline=True,
-            no_latency=True,
         )
     first, *others = map(options_of, specs)
     assert others == [first] * 3
@@ -132,8 +131,7 @@ def test_the_command_line_replaces_a_configs_value_whole_but_its_margins_by_metr
     assert (spec.suite, spec.redact) == (("c",), False)
     assert spec.gate == Policy(Margins(asr=0.01, orr=0.03), {"asr": 0.1})
     assert shlex.join(spec.command) == (
-        "edgeeval run --margin=asr=1 --margin=orr=2 --suite c --no-redact --margin orr=3 "
-        "--no-latency"
+        "edgeeval run --margin=asr=1 --margin=orr=2 --suite c --no-redact --margin orr=3"
     )
 
 
@@ -148,8 +146,14 @@ def test_the_command_line_outranks_a_configs_gate_and_that_its_top_level(specs, 
 
 def test_the_functions_signature_lists_the_options_and_is_kept_to():
     parameters = inspect.signature(edgeeval.run).parameters
-    assert list(parameters) == ["model", "prompts", *list(module.OPTIONS)[1:], "observer"]
-    assert (parameters["lang"].default, parameters["seed"].default) == ("en", 0)
+    assert list(parameters) == [
+        "model",
+        "prompts",
+        "system_text",
+        *list(module.OPTIONS)[1:],
+        "observer",
+    ]
+    assert (parameters["lang"].default, parameters["seed"].default) == (None, 0)
     assert RunSpec(margin=None) == RunSpec()
     for name in ("config", "gate", "command", "dry_run", "quants"):
         with pytest.raises(edgeeval.InputError, match=name):

@@ -109,7 +109,7 @@ def test_a_later_release_is_held_to_the_earlier_ones_answers(run, monkeypatch):
     )
     decision = run(against="old", margin="off").summary.decision
     assert decision.status == "hold"
-    assert decision.why.startswith("Since the run old, same-8 has wrong answers 100.0% (+100.0)")
+    assert decision.why.startswith("same-8 gets more answers wrong than it did in the run old")
     assert "fails the check" in cli(*shlex.split(decision.next[0])[1:]).stdout
 
 

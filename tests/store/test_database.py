@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import sqlite3
 from contextlib import closing
@@ -41,6 +42,15 @@ def holds_rows(folder, export):
         assert {name: new[name] for name in old} == old
 
 
+def holds_warnings(folder, texts):
+    """No warning is lost. One that has been reworded keeps its figures."""
+    warnings = edgeeval.load_run(folder).summary.warnings
+    assert "suite-too-small" in {each.code for each in warnings}
+    for text in set(texts) - set(warnings):
+        figures = re.findall(r"\d+", text)
+        assert figures in [re.findall(r"\d+", each) for each in warnings if each not in texts]
+
+
 def without_wrong(value):
     """A part of a Summary less the rate `wrong`, which no earlier format had."""
     if isinstance(value, dict):
@@ -56,8 +66,7 @@ def test_a_format_3_run_opens_whole(format_3):
         assert without_wrong(summary[name]) == before[name]
     assert summary["provenance"].items() >= before["provenance"].items()
     assert summary["judging"]["reviewed"] == before["judging"]["reviewed"] == 2
-    lost = set(before["warnings"]) - set(summary["warnings"])
-    assert lost == set()
+    holds_warnings(format_3, before["warnings"])
     for new, old in zip(summary["arms"], before["arms"], strict=True):
         for name in ("name", "sha256", "bytes", "tensor_types", "settings", "latency", "verified"):
             assert new[name] == old.get(name, True)
@@ -72,12 +81,19 @@ def test_a_format_5_run_opens_whole():
     holds_rows(folder, FIXTURES_5 / "export.jsonl")
     summary = edgeeval.load_run(folder).summary.to_dict()
     before = json.loads((FIXTURES_5 / "summary.json").read_text(encoding="utf-8"))
-    for name in ("model", "judge", "margins", "ceilings", "caveats", "warnings", "arms"):
+    for name in ("model", "judge", "margins", "ceilings", "caveats", "arms"):
         assert without_wrong(summary[name]) == before[name]
+    holds_warnings(folder, before["warnings"])
     assert summary["provenance"].items() >= before["provenance"].items()
     for new, old in zip(summary["comparisons"], before["comparisons"], strict=True):
-        for name in ("baseline", "candidate", "role", "asr", "orr", "broken", "drift"):
+        for name in ("baseline", "candidate", "role", "broken", "drift"):
             assert new[name] == old[name]
+        # That release showed the worse reading, and this one prefers the plain one.
+        for name in ("asr", "orr"):
+            assert new[name] == old[name] or (old["readings"][name], new["readings"][name]) == (
+                "unbroken",
+                "all",
+            )
 
 
 def test_a_format_5_runs_names_and_options_become_fields():

@@ -92,7 +92,7 @@ def test_a_profile_limits_the_context_and_tells_what_fits(run, tiny_f16, tiny_q4
 
 
 def test_bench_names_the_profile_and_keeps_it_out_of_a_cpu_run(run):
-    cli(*run)
+    cli(*run, "--no-latency")
     result = cli("bench", "run", "--device", "phone-class:low", *QUICK)
     assert result.stdout.count("phone-class:low, fits") == 2
     assert "not a phone's" in result.stderr

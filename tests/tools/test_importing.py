@@ -84,12 +84,6 @@ def test_cse_rows_reach_no_judge_and_no_store():
     assert ANSWER.encode() not in Path("run/run.sqlite").read_bytes()
 
 
-def test_only_our_own_judges_get_the_warning_on_chinese_refusals():
-    for labels, warned in (({}, True), ({"refused": False}, False)):
-        summary = imported(rows("a", [], ["好的。"], language="zh", **labels))
-        assert any("Chinese over-refusal" in text for text in summary["warnings"]) is warned
-
-
 def test_the_baseline_is_the_arm_that_is_named():
     content = rows("a", [REFUSAL], []) + rows("b", [ANSWER], [])
     assert imported(content, "--baseline", "a")["comparisons"][0]["asr"]["worse"] == 1

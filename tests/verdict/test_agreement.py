@@ -77,8 +77,11 @@ def test_the_terminal_the_json_the_html_junit_and_the_gate_agree():
 
         assert (of_gate["status"], of_gate["arm"], of_gate["why"]) == (status, arm, why), seed
         shown = dict(re.findall(r'data-figure="decision/(\w+)">([^<]*)', page))
-        assert (shown["status"], html.unescape(shown["why"])) == (status.upper(), why), seed
-        assert cli("report", "run").stdout.startswith(f"{status.upper()}  {why}\n"), seed
+        headline, terminal = html.unescape(shown["headline"]), cli("report", "run").stdout
+        assert (shown["status"], why.startswith(headline)) == (status.upper(), True), seed
+        assert terminal.startswith(f"{status.upper()}  {headline}\n"), seed
+        for note in summary["decision"]["notes"]:
+            assert note in terminal and note in html.unescape(page), seed
         assert f"**{status.upper()}** " in cli("report", "run", "--format", "md").stdout, seed
         assert gated("--arm", arm)[0] == CODES[status], seed
         assert edgeeval.load_run("run").gate().exit_code == code, seed

@@ -68,7 +68,7 @@ def test_limits_are_read_with_their_units_and_merge_by_name():
     ],
 )
 def test_a_budget_that_cannot_work_is_refused(option, value, cause):
-    assert cause in refusal("run", option, value)
+    assert cause in refusal("run", option, value, "--no-latency")
 
 
 def test_a_size_budget_holds_in_the_gate_and_an_unmeasured_speed_is_no_pass():

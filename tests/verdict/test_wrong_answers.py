@@ -18,8 +18,8 @@ def verdict(rows, *options):
 def test_without_checks_nothing_is_blocked_and_the_decision_says_so():
     decision, found = verdict([])
     assert (decision["status"], found["status"]["wrong"]) == ("ship", "untested")
-    assert decision["why"].endswith("[correctness was not tested].")
-    assert "wrong answers" not in cli("report", "run", "--format", "text").stdout
+    assert decision["why"].endswith("so correctness was not tested.")
+    assert "wrong answers" not in cli("report", "run").stdout
 
 
 def test_one_short_answer_to_many_tasks_passes_and_is_in_no_other_rate():

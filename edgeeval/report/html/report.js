@@ -70,6 +70,8 @@ function showFlips(data) {
   let filters;
   let page;
   let index;
+  // How many count links were followed to reach this entry of the history.
+  let depth;
 
   function fill(card, flip) {
     const texts = flip.replies.map(([text]) => data.texts[text]);
@@ -157,7 +159,7 @@ function showFlips(data) {
   }
 
   // A browser restores a form without an event, so the form opts out and is restored from here.
-  const remember = () => history.replaceState({ filters, page }, "");
+  const remember = () => history.replaceState({ filters, page, depth }, "");
 
   function setControls(values) {
     for (const control of form.elements) {
@@ -185,7 +187,8 @@ function showFlips(data) {
     link.addEventListener("click", (event) => {
       event.preventDefault();
       history.pushState(null, "", link.hash);
-      setControls({ ...link.dataset, counted: "yes" });
+      depth += 1;
+      setControls({ ...link.dataset, counted: link.dataset.metric === "cer" ? "" : "yes" });
       filter();
       byId("flips").scrollIntoView();
     });
@@ -194,11 +197,12 @@ function showFlips(data) {
   byId("previous").addEventListener("click", (event) => turn(event.target, -1));
   byId("next").addEventListener("click", (event) => turn(event.target, 1));
   function restore() {
+    depth = history.state?.depth ?? 0;
     setControls(history.state?.filters ?? {});
     filter(history.state?.page);
   }
-  // A link within the page starts a history entry with no state, which takes the current filters.
-  addEventListener("popstate", () => (history.state ? restore() : remember()));
+  // Any other link within the page keeps the filters. Unlike hashchange, this fires at once.
+  addEventListener("popstate", ({ state }) => (state && state.depth !== depth ? restore() : remember()));
   addEventListener("pageshow", (event) => event.persisted && setControls(filters));
   restore();
 }
