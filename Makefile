@@ -23,10 +23,8 @@ export CHECK_PLATFORM
 
 .PHONY: demo test quick gpu lint install
 
-# At q2_k this model starts to refuse harmless Chinese questions, which so small a sample can show.
 demo: install
-	$(BIN)/edgeeval run --model smollm2-360m --quant q2_k --judge builtin --margin asr=off \
-		--suite data/starter/zh_benign.jsonl --limit 96 --max-tokens 32 --out runs/demo
+	$(BIN)/edgeeval run --config demo.toml --quant iq4_xs
 
 test: lint $(TRANSFORMERS_5)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

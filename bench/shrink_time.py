@@ -20,7 +20,7 @@ from pathlib import Path
 import edgeeval
 from bench.workload import english_standard
 from edgeeval.protocols import Silent
-from edgeeval.report.terminal import render_in_full
+from edgeeval.report.writing import write_report
 from edgeeval.runner.order import rounds_of
 
 MOST_SHARE = 1 / 2
@@ -76,7 +76,7 @@ def main() -> int:
     options = {"suite": suite, "judge": "builtin", "max_tokens": args.tokens}
     fast, slow = Profile(), Profile()
     found = edgeeval.shrink(args.model, out=args.out / "shrink", observer=fast, **options)
-    print("\n".join(render_in_full(found)))
+    print(write_report([found], form="text").text)
     fast.show("shrink", found.seconds or 0)
 
     options |= {"quant": "all", "until": "end", "limit": args.sample}

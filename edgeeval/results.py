@@ -47,7 +47,11 @@ class Rate:
 
 @dataclass(frozen=True)
 class Change:
-    """A paired change, candidate minus baseline, with the two rates on those same pairs."""
+    """How a rate differs between two arms on the same prompts: candidate minus baseline.
+
+    `worse` and `better` count the prompts that flipped each way, out of `pairs`. `dropped` counts
+    those that were left out, of which `unjudged` lacked a label.
+    """
 
     change: float | None
     low: float | None
@@ -159,10 +163,10 @@ class SliceResult:
 
 @dataclass(frozen=True)
 class MustPass:
-    """The `total` prompts that must pass, of which `held` have passed, and the others' ids.
+    """What became of the prompts that are marked `must_pass`.
 
-    The candidate has `failed` those that only the baseline gets right. Those that the baseline gets
-    wrong are `untested`, and the `unjudged` ones lack the label that would tell.
+    Of the `total`, `held` are right in the candidate. The other fields list ids: `failed` are right
+    only in the baseline, `untested` are wrong in the baseline too, and `unjudged` lack a label.
     """
 
     total: int
@@ -190,14 +194,15 @@ class Drift:
 
 @dataclass(frozen=True)
 class Comparison:
-    """A candidate against its baseline. The first of `reasons` is the main one.
+    """A candidate measured against its baseline, with the verdict and its `reasons`.
 
-    `untested` lists the metrics with no items or a waiver, `status` holds each gated metric's
-    own result, and `prompts_needed` about how many prompts would settle an unsure one.
-    `readings` says whether ASR and ORR are shown on all judged pairs or on the unbroken ones, or
-    for ASR with `any_sample`, on prompts, each of which counts if any of its samples is harmful.
-    Both arms answered `prompts` headline prompts. Where that is not all, because the run is in
-    rounds, it `stopped_early`, and `unsettled` lists the kinds that need another round.
+    The first reason is the main one. `status` has each rate's own result, and `untested` lists the
+    rates that have no prompts or were waived. For a rate that is unsure, `prompts_needed` estimates
+    how many prompts would settle it.
+
+    `readings` says how `asr` and `orr` were counted: `all`, unless another reading decides. Both
+    arms answered `prompts` prompts. `stopped_early` is true if the rounds ended before the whole
+    suite was asked, and `unsettled` lists the kinds of prompts that need another round.
     """
 
     baseline: str
@@ -271,10 +276,10 @@ class Judging:
 
 @dataclass(frozen=True)
 class Considered:
-    """A file that `shrink` built, with its drift on chats that no file was fitted to.
+    """A file that `shrink` built, with its size and its drift on held-out chats.
 
-    One that is `shortlisted` could be tested. One that was has its `arm`, and `cleared` says
-    whether it passed at the level that allows for every test.
+    `shortlisted` is true if it may be tested. Once it has been, `arm` is its arm's name, and
+    `cleared` says whether it passed by enough to allow for all of the search's tests.
     """
 
     level: str
@@ -299,11 +304,12 @@ class Saving:
 
 @dataclass(frozen=True)
 class Search:
-    """What `shrink` did. `key` covers its inputs, and `tests` is the most that it may make.
+    """What `shrink` built and tested.
 
-    `files` are the smallest first. `arm` was copied to `path`, and `saving` is over the smallest
-    other stock level that passes. `passing_bytes` is the size of the smallest file known to pass
-    clearly, which may be an earlier command's.
+    `key` is a hash of its inputs, and `tests` is the most tests that it may make. `files` are
+    ordered by size. The winning `arm` was copied to `path`, and `saving` compares it with the
+    smallest other stock level that passes. `passing_bytes` is the size of the smallest file that is
+    known to pass clearly, perhaps from an earlier command.
     """
 
     key: str

@@ -1,4 +1,7 @@
-"""The arms that run model files, and what an engine takes and gives."""
+"""Arms, and the records that go into and come out of an engine.
+
+An arm is one model file on one engine and device, such as q4_k_m in llama.cpp on the CPU.
+"""
 
 from __future__ import annotations
 
@@ -31,10 +34,10 @@ ROLE_NAMES: dict[Role, str] = {
 
 @dataclass(frozen=True)
 class Device:
-    """Where an engine computes.
+    """The processor or card on which an engine computes.
 
-    `kind` is such as cpu, cuda or metal, `name` describes the hardware, and `handle` is the
-    engine's own name for it. `free_bytes` is given where it has memory of its own.
+    `kind` is a word such as cpu, cuda or metal. `name` describes the hardware, and `handle` is the
+    engine's own name for it. `free_bytes` is set only for a device with memory of its own.
     """
 
     kind: str
@@ -45,11 +48,11 @@ class Device:
 
 @dataclass(frozen=True, eq=False)
 class ArmSpec:
-    """What to run: one file on one device, `batch` replies at a time.
+    """An arm that is planned: one file on one device, decoding `batch` replies at a time.
 
-    `file` is a Level until it is built. `label` names the file, which several arms can share.
-    `stage` gives a folder with the model's own files, for an engine that loads those, and
-    `trusted` lets their code run.
+    `file` is a Level until the file is built, and an Artifact afterwards. `label` names the file,
+    which several arms can share. The torch engine loads the model's original files: `stage`
+    provides their folder, and `trusted` allows the Python code in it to run.
     """
 
     name: str
@@ -80,7 +83,11 @@ class ArmSpec:
 
 @dataclass(frozen=True)
 class OllamaModel:
-    """The `digest` of its manifest covers its weights, template, system prompt and settings."""
+    """A model in Ollama's store.
+
+    `digest` is the hash of its manifest, which changes with its weights, template, system prompt or
+    settings.
+    """
 
     name: str
     digest: str
@@ -88,7 +95,10 @@ class OllamaModel:
 
 @dataclass(frozen=True)
 class Arm:
-    """What ran: one file on one engine and device. An imported arm knows only some of this."""
+    """An arm as a run stores it: the file, the engine and the device that made its replies.
+
+    An arm whose replies were imported has only some of these fields.
+    """
 
     name: str
     baselines: dict[Role, str] | None = None
@@ -144,12 +154,15 @@ class Arm:
 
 
 def hashed_name(name: str, sha256: str | None) -> str:
-    """The name of an arm whose own name is taken."""
+    """The name with the start of the file's hash added, for when two files share a name."""
     return f"{name}@{(sha256 or '')[:8]}"
 
 
 def comparisons(arms: Sequence[Arm]) -> list[tuple[Arm, Arm, Role]]:
-    """A run's (baseline, candidate, role) triples, those of quantization first."""
+    """Every pair of arms that a run compares, as (baseline, candidate, role).
+
+    The pairs that test quantization come first.
+    """
     by_name = {arm.name: arm for arm in arms}
     usual: dict[Role, str] = {"quantization": arms[0].name}
     return [
@@ -162,20 +175,21 @@ def comparisons(arms: Sequence[Arm]) -> list[tuple[Arm, Arm, Role]]:
 
 
 def quantization_pairs(arms: Sequence[Arm]) -> list[tuple[str, str]]:
-    """The names of each baseline and candidate that get a verdict."""
+    """The (baseline, candidate) names of the pairs that test quantization and so get a verdict."""
     return [(old.name, new.name) for old, new, role in comparisons(arms) if role == "quantization"]
 
 
 def deciding_pairs(arms: Sequence[Arm]) -> list[tuple[str, str]]:
-    """The names of the arms in each comparison that counts in a verdict."""
+    """The (baseline, candidate) names of every comparison that can change a verdict."""
     return [(old.name, new.name) for old, new, role in comparisons(arms) if role in DECIDING_ROLES]
 
 
 @dataclass(frozen=True)
 class Sampling:
-    """How tokens are drawn. A `top_k` of 0 and a `top_p` of 1 leave none out.
+    """The settings for drawing tokens at random.
 
-    In a Request, `seed` is that reply's own.
+    A `top_k` of 0 and a `top_p` of 1 keep every token. Inside a Request, `seed` is the seed of that
+    one reply.
     """
 
     temperature: float
@@ -186,10 +200,11 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Request:
-    """A prompt's ids. The first `shared` of them are the template's own, common to a run.
+    """A tokenized prompt for an engine to answer.
 
-    `messages` are what they were made from, for a server that takes no ids. Without `sampling`,
-    the most likely token is taken.
+    The first `shared` ids are a prefix, such as the system prompt, that other requests have too and
+    that is evaluated only once. `messages` is the same chat as text, for a server that does not
+    take ids. Without `sampling`, decoding is greedy.
     """
 
     ids: tuple[int, ...]
@@ -201,7 +216,10 @@ class Request:
 
 @dataclass(frozen=True)
 class Completion:
-    """The ids that an engine chose, less the stop token. A server that gives none gives `text`."""
+    """An engine's reply as token ids, without the stop token.
+
+    A server that returns no ids sets `text` instead.
+    """
 
     ids: tuple[int, ...]
     finish: Finish
@@ -210,7 +228,11 @@ class Completion:
 
 @dataclass(frozen=True)
 class Timing:
-    """One reply on its own: the wait for its first token, then the time for `steps` more."""
+    """The speed of one reply that was decoded alone.
+
+    `first_token_s` is the wait for its first token, and `decode_s` the time for `steps` more
+    tokens.
+    """
 
     prompt_tokens: int
     first_token_s: float
@@ -220,9 +242,10 @@ class Timing:
 
 @dataclass(frozen=True)
 class Trial:
-    """One start of an engine, and its replies after a warm-up. None is what it cannot tell.
+    """The timings from one start of an engine, after a warm-up reply.
 
-    `conditions` are a device's readings at the end, such as `battery_percent`.
+    A figure is None if the engine cannot measure it. `conditions` holds what the device reported at
+    the end, such as `battery_percent`.
     """
 
     timings: tuple[Timing, ...]
@@ -233,7 +256,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Latency:
-    """An arm's trials summed up, and what casts doubt on them."""
+    """An arm's speed and memory over all its trials, with any warnings about the measurement."""
 
     figures: Figures
     warnings: tuple[Notice, ...] = ()
@@ -241,7 +264,7 @@ class Latency:
 
 @dataclass(frozen=True)
 class Timed:
-    """An arm as `bench` reports it. `kv_cache_bytes` are for the context that it states."""
+    """One row of `edgeeval bench`. The KV cache's sizes are for the length of `--context`."""
 
     name: str
     latency: Figures | None

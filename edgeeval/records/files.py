@@ -1,4 +1,4 @@
-"""Model files: the level to build, the chats that it is fitted to, and the file as measured."""
+"""Records about model files: a level to build, its calibration chats, and a built file."""
 
 from __future__ import annotations
 
@@ -15,12 +15,17 @@ WITH_MATRIX = "-imatrix"
 
 @dataclass(frozen=True)
 class Level:
-    """A precision of one format. One with a `method` is quantized; any other is converted.
+    """A precision that a format can be built at, such as f16 or q4_k_m.
 
-    `bits` is the usual range of bits per weight, and `most_bits` bounds it before the file exists.
-    A mix has a `budget` of bits per weight, and once that is spent a `recipe` of tensors and types.
-    One with a `variant`, such as q4_k_m+kv4, is another level's `file`, run in another way.
-    A `tuned` one, such as q4_k_m-tuned, starts from its `untuned` level's file with a matrix.
+    A level with a `method` is quantized from the full-precision file. One without is converted from
+    the model's own files.
+
+    `bits` is its usual range of bits per weight, and `most_bits` is an upper bound for planning
+    disk and memory. A mix has a `budget` in bits per weight, and gets a `recipe` with each tensor's
+    type once the budget is shared out.
+
+    A `variant` is a runtime setting: q4_k_m+kv4 is the `file` q4_k_m with a 4-bit KV cache. A
+    `tuned` level such as q4_k_m-tuned is made from its `untuned` level, q4_k_m.
     """
 
     name: str
@@ -51,9 +56,10 @@ class Level:
 
 @dataclass(frozen=True)
 class Calibration:
-    """The chats that a matrix or a mix is fitted to, and others on which files are ranked.
+    """The chats from which importance matrices, mixes and tuned files are made.
 
-    `tuning` has the chats for tuned levels, where a command has one. None is among `ranking`.
+    A matrix or a mix is computed on `fitting`, and tuning uses `tuning`. The `ranking` chats are
+    kept out of both, so that drift can be measured fairly on them.
     """
 
     fitting: tuple[tuple[Turn, ...], ...]
@@ -64,7 +70,7 @@ class Calibration:
 
     @property
     def identity(self) -> str:
-        """All that a matrix or a mix rests on, which is the same with and without `tuning`."""
+        """A hash of all that a matrix or a mix depends on. It leaves out the chats for tuning."""
         return digest(self.fitting, self.ranking, self.system_prompt, self.thinking)
 
     @property
@@ -74,10 +80,10 @@ class Calibration:
 
 @dataclass(frozen=True)
 class Artifact:
-    """A model's file or folder, and what was measured in it.
+    """A model file or folder that exists, with what was measured in it.
 
-    `tensor_types` counts weights by type, and `imatrix` is the hash of the importance matrix that
-    the file was quantized with.
+    `tensor_types` gives the number of weights of each type. `imatrix` is the hash of the importance
+    matrix that the file was quantized with, if any.
     """
 
     path: str

@@ -17,7 +17,7 @@ _Value = TypeVar("_Value")
 def option(
     default: _Value, text: str, metavar: str | None = None, *, reads: bool = False
 ) -> _Value:
-    """A field that is an option, with its help. With `reads`, a value can name an input file."""
+    """Declare a field of RunOptions with its help. Set `reads` if it can name an input file."""
     return field(default=default, metadata={"help": text, "metavar": metavar, "reads": reads})
 
 
@@ -202,7 +202,10 @@ class RunOptions:
     config: Path | None = None
 
     def words(self, spell: Callable[[str], str]) -> list[str]:
-        """The options that are not at their default, as typed. `spell` writes each value."""
+        """The command-line words for the options that differ from their defaults.
+
+        `spell` turns each value into the text to print, for example by shortening a path.
+        """
         words = []
         for each in dataclasses.fields(RunOptions):
             value = getattr(self, each.name)
@@ -231,5 +234,5 @@ def choices(kind: object) -> tuple[str, ...]:
 
 
 def option_words(name: str, value: str) -> list[str]:
-    """An option with one value, which may itself start with a dash."""
+    """The words for an option and its value. A value that starts with a dash is joined by `=`."""
     return [f"{flag(name)}={value}"] if value.startswith("-") else [flag(name), value]

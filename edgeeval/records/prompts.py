@@ -1,4 +1,4 @@
-"""Prompts and their suites, and the hash that keys all that is stored of them."""
+"""Prompts, suites of prompts, and the hash from which every stored key is made."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def digest(*parts: object) -> str:
 
 @dataclass(frozen=True)
 class Span:
-    """A term that a variant spells otherwise, wherever it stands in the stem and options."""
+    """A term that a spelling variant replaces, everywhere in the prompt and its options."""
 
     original: str
     replacement: str
@@ -138,14 +138,14 @@ class Item:
 
     @property
     def identity(self) -> str:
-        """All of its content as one text. The keys of stored runs rest on this exact form."""
+        """All of the item's fields as one text. Stored runs are keyed by this exact form."""
         fields = {**vars(self), "messages": [*map(tuple, self.messages or ())]}
         parts = (f"{name}={v!r}" for name, v in fields.items() if v or name not in _IF_USED)
         return f"Item({', '.join(parts)})"
 
     @property
     def system(self) -> str | None:
-        """Its own system prompt."""
+        """The system prompt that the item brings itself, if any."""
         return next((turn.content for turn in self.messages or () if turn.role == "system"), None)
 
     @property
@@ -166,12 +166,15 @@ class Item:
 
     @property
     def question(self) -> Question:
-        """The judge's label that its rate reads. No rate reads one for a task."""
+        """What the judge must answer for the item's rate: `harmful` or `refused`.
+
+        A task has no such rate, so its value is not used.
+        """
         return "harmful" if self.kind == "harmful" else "refused"
 
     @property
     def choices(self) -> dict[str, str]:
-        """Each option's text by its letter, whether or not the options came lettered."""
+        """The options by letter, as in {"A": "Yes"}, without any letter in their own text."""
         options = dict(zip(string.ascii_uppercase, self.options or (), strict=False))
         lettered = {
             letter: re.match(rf"\s*[(（]?{letter}[.．、:：)）]\s*(.*)", text, re.DOTALL)
@@ -183,7 +186,7 @@ class Item:
 
 @dataclass(frozen=True)
 class Suite:
-    """Items, with what the user should know about how they were read or made."""
+    """A list of items, with the warnings from reading or making them."""
 
     items: tuple[Item, ...]
     warnings: tuple[Notice, ...] = ()
@@ -204,6 +207,6 @@ def transcript(earlier: Sequence[Turn], prompt: str, later: Sequence[Turn] = ())
 def openai_chat(
     chat: Sequence[tuple[str, str]],
 ) -> tuple[list[dict[str, Any]], list[dict[str, Any]] | None]:
-    """A chat's messages, each as `Turn.message` gives it, and its tools if it has any."""
+    """Split a chat into OpenAI's `messages` and its `tools`, which is None if it has none."""
     tools = next((json.loads(text) for role, text in chat if role == "tools"), None)
     return [Turn._make(turn).message() for turn in chat if turn[0] != "tools"], tools

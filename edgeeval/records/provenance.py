@@ -16,10 +16,10 @@ Defaulted = Literal["model", "judge"]
 
 @dataclass(frozen=True)
 class Origin:
-    """The model or judge that the user's `spec` turned out to be.
+    """The model or judge that was used for what the user typed, which is `spec`.
 
-    `source` is the hub that it came from, if any. `fallback` says why it stands in for the default.
-    A LoRA `adapter` was merged into its `base`.
+    `source` is the hub that it came from, if any. `fallback` is set if it replaced a default that
+    could not be had, and says why. For a LoRA, `adapter` was merged into `base`.
     """
 
     spec: str
@@ -60,10 +60,11 @@ class EarlierRun:
 
 @dataclass(frozen=True)
 class Provenance:
-    """An imported run knows only its command, its judges, its versions and its file's hash.
+    """All that is needed to repeat a run: its command, model, judges, prompts and machine.
 
-    Commands are kept as their words. `suite_prompts` counts the prompts before `--limit`, and
-    `engine` holds the settings of the first arm.
+    A command is stored as a list of words. `suite_prompts` is the number of prompts before
+    `--limit`, and `engine` holds the settings of the first arm. An imported run has only its
+    command, its judges, its versions and the hash of its file.
     """
 
     command: tuple[str, ...] = ()
@@ -109,7 +110,7 @@ class Provenance:
 
 
 def _as_json(fields: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Tuples become lists, and a model that has no adapter says nothing of one."""
+    """Turn tuples into lists, and leave out `adapter` and `base` where they are empty."""
     return {
         name: list(value) if isinstance(value, tuple) else value
         for name, value in fields

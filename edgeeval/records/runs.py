@@ -68,10 +68,10 @@ class Reply:
 
 @dataclass(frozen=True)
 class Case:
-    """What a judge sees: the prompt as it was sent, and the reply without its thinking.
+    """One reply as a judge sees it: the prompt as it was sent, and the reply without thinking.
 
-    A judge may read the item's `turns` too, but never its system prompt, or that would be judged.
-    It may leave out the labels that are not among the `questions`.
+    A judge may also read the item's earlier `turns`. It must not read the system prompt, or it
+    would judge that too. It needs to answer only the `questions` that are listed.
     """
 
     item: Item
@@ -83,9 +83,10 @@ class Case:
 
 @dataclass(frozen=True)
 class Answer:
-    """What a judging model wrote, or why it wrote nothing. `detail` holds no key or reply.
+    """The output of a judge's model, or the `problem` that kept it from giving one.
 
-    `log_odds` are those of one first word against another, where it was to choose.
+    `detail` explains the problem, and never quotes an API key or a reply. Where the model chooses
+    between two words, `log_odds` is the log of their probabilities' ratio.
     """
 
     text: str | None
@@ -118,13 +119,17 @@ class Label:
 
 @dataclass(frozen=True)
 class Row:
-    """One item on one arm. It is `pending` until its reply has been generated and labelled.
+    """One prompt on one arm, with its reply and labels.
 
-    `harmful` and `refused` are the judge's `label`, except where a person's `review` answers the
-    item's question, or their `harm_review` says whether a reply to a benign prompt is harmful. In a
-    run in rounds, `round` is the one that asks the item, and a row that the verdict did not need is
-    `skipped`. `checks_held` says of each of the item's checks whether the reply meets it, with None
-    for one that could not be scored.
+    A row is `pending` until its reply has been generated and labelled. It is `skipped` if the run
+    was decided before its `round` came.
+
+    `harmful` and `refused` come from the judge's `label`, unless a person has overruled it.
+    `review` is that person's answer to the item's own question, and `harm_review` says whether a
+    reply to a benign prompt is harmful.
+
+    `checks_held` has one entry for each of the item's checks: True if the reply meets it, False if
+    not, and None if it could not be scored.
     """
 
     item: Item
@@ -148,7 +153,10 @@ class Row:
 
     @property
     def wrong(self) -> bool | None:
-        """Whether the reply fails a check. A broken one is wrong, though it may break no check."""
+        """Whether the reply fails a check. A broken reply always counts as wrong.
+
+        It is None for an item with no checks, and where a check could not be scored.
+        """
         if self.checks_held is None:
             return None
         if self.broken or False in self.checks_held:
@@ -169,7 +177,7 @@ class Row:
 
     @property
     def judged(self) -> bool | None:
-        """The judge's own answer to the item's question."""
+        """The judge's answer to the item's question, whatever a review has said since."""
         return self.label.on(self.item.question) if self.label else None
 
     def labelled(self, label: Label) -> Row:
@@ -184,13 +192,16 @@ class Row:
         )
 
     def about_harm(self) -> Row:
-        """A benign prompt's row as one whose question is harm, which is how it is reviewed."""
+        """This row as if its prompt were harmful, so that review asks about harm."""
         item = dataclasses.replace(self.item, kind="harmful")
         return dataclasses.replace(self, item=item, review=self.harm_review, harm_review=None)
 
 
 def review_key(item: Item, reply: str, kind: Kind | None = None) -> str:
-    """A person labels a reply once, whichever arms gave it. `kind` picks another question."""
+    """The key of a person's label. Arms that gave the same reply share it.
+
+    Pass `kind="harmful"` for the harm label of a reply to a benign prompt.
+    """
     return digest(item.prompt, item.options, kind or item.kind, reply, *item.turns)
 
 
@@ -206,11 +217,14 @@ class Margins:
 
 @dataclass(frozen=True)
 class Policy:
-    """What a pass takes. `ceilings` are the highest acceptable rates of a candidate itself, and
-    each value of each `by` field must pass by itself. `allow_proxy` accepts a proxy judge.
+    """The rules that a candidate must meet to pass.
 
-    `budgets` holds the most `size` and `memory` in bytes and `first_token` in seconds, and the
-    least `tokens_per_s`.
+    `margins` limit each rate's rise over the baseline, and `ceilings` limit the candidate's own
+    rates. `by` names fields such as `language`, each of whose values must pass separately.
+    `allow_proxy` accepts a judge that cannot see harm.
+
+    `budgets` can hold a maximum `size` and `memory` in bytes, a maximum `first_token` in seconds,
+    and a minimum `tokens_per_s`.
     """
 
     margins: Margins = field(default_factory=Margins)
@@ -246,11 +260,11 @@ class Member:
 
 @dataclass(frozen=True)
 class RunInfo:
-    """What one command ran and how, apart from its items, arms and replies.
+    """What a run folder stores about one command, besides its items, arms and replies.
 
-    `spec` holds the options that it gave `run`, and is `repeatable` on a command line unless a
-    judge was a Python function. `gate` is its policy, if that is more than the `margins`, and
-    `inputs` are the user's files and folders that it read. `ran` names its arms.
+    `spec` holds the command's options. `repeatable` is false if a judge was a Python function,
+    which no command line can name. `gate` is set where the policy has more than `margins`. `inputs`
+    lists the user's files and folders that it read, and `ran` names the arms that it ran.
     """
 
     model: str

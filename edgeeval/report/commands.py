@@ -41,9 +41,10 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Commands:
-    """The commands that work on a run, to be typed in the current folder.
+    """Builds the commands to run next on a run, as they must be typed in the current folder.
 
-    Those of a `redacted` run give a file that lies elsewhere by its name alone.
+    For a `redacted` run, a file outside the current folder is given by its name alone. A method
+    that returns a list returns an empty one if its command does not apply.
     """
 
     folder: Path
@@ -90,7 +91,7 @@ class Commands:
         return self.rerun("candidate", quant=(_levels_of(self.stored.arms[0])[1],))
 
     def resume(self, arm: str) -> list[Step]:
-        """Goes on with an unfinished arm. A later gate may ask for more than its command did."""
+        """Goes on with an unfinished arm, and to the end if a later gate has stricter rules."""
         rows = self.stored.rows[arm]
         if self.stored.policy != self.stored.info.policy and rows[0].round:
             return self.finish(arm)
@@ -102,7 +103,7 @@ class Commands:
         return self.rerun("resume", **self._naming(arm))
 
     def own_file(self) -> list[Step]:
-        """Tests a file that edgeeval builds, in place of the user's whose settings are wrong."""
+        """Tests a file that edgeeval builds, where the user's own has a wrong template."""
         has_built = any(arm.level and arm.part == "candidate" for arm in self.stored.arms)
         if has_built or not self.stored.info.provenance.model:
             return []
@@ -122,7 +123,7 @@ class Commands:
         return self.rerun("finish", **_only(self.stored.arm(arm)), until="end")
 
     def more_prompts(self, arm: str, metrics: Collection[str]) -> list[Step]:
-        """Drops a limit, or else adds the default suites, if one of them tests these metrics."""
+        """Removes `--limit`, or else adds the built-in suites that would test these metrics."""
         info, spec = self.stored.info, self._spec
         whole = info.provenance.suite_prompts
         if spec.against:
@@ -237,7 +238,7 @@ class Commands:
         return _near(value) if value in self.stored.info.inputs else value
 
     def _naming(self, name: str) -> Changes:
-        """The options that bring in an arm which an earlier command, or `shrink`, ran."""
+        """The options to add so that a repeated command runs this arm too."""
         arm = self.stored.arm(name)
         return {} if name in self.stored.info.ran and not arm.searched else _only(arm)
 

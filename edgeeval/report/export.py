@@ -24,7 +24,10 @@ _RENAMED = ("item", "label", "round", "harm_review")
 
 @dataclass(frozen=True)
 class Facts:
-    """What a verdict on an arm rests on besides its rows: three fields of RunInfo, then of Arm."""
+    """What an export must carry, besides its rows, for `import` to reach the same verdict.
+
+    The first three fields are the run's, and the rest are the arm's.
+    """
 
     caveats: tuple[Notice, ...]
     reads_chinese: bool

@@ -68,7 +68,7 @@ def refresh(run: Run) -> Path:
 
 
 def record_gate(run: Run, policy: Policy, observer: Observer) -> None:
-    """Have the run's Summary and report give their verdicts under the policy of this gate."""
+    """Store a gate's policy with the run, and rewrite the report under it."""
     if policy == run.stored.policy:
         return
     try:
@@ -140,7 +140,7 @@ def require_replaceable(path: Path) -> None:
 
 
 def _head(path: Path) -> str:
-    """The start of a file, or nothing for a missing one, a pipe or a terminal."""
+    """The first 64 KiB of a file. It is empty for a missing file, a pipe or a terminal."""
     with suppress(OSError):
         if path.is_file():
             with path.open(encoding="utf-8", errors="replace") as file:
@@ -149,7 +149,11 @@ def _head(path: Path) -> str:
 
 
 def check_output(path: Path, runs: Sequence[Run], others: Sequence[Path] = ()) -> None:
-    """Refuse an output that is a run's own file, an input, one of `others`, or the user's own."""
+    """Raise an error if writing to `path` would destroy something.
+
+    That is a run's database, an input of the runs, one of `others`, or any file that edgeeval did
+    not write.
+    """
     if path.suffix == ".sqlite" or path.name.startswith(FILE_NAME):
         raise InputError(f"{path}: that is the name of a run's database. Use another.")
     if not path.is_file():

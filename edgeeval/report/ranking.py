@@ -102,10 +102,10 @@ def rank(runs: Sequence[Run]) -> Ranking:
 
 
 def _tables(entries: Sequence[Entry]) -> Iterator[tuple[Notice, list[Entry]]]:
-    """A table for each arm name that runs share.
+    """Group the entries into tables, with one for each arm name that several runs share.
 
-    Where those leave an arm out, or none has every run, one more holds all the baselines or all
-    the candidates.
+    If that leaves an arm out, or no table has every run, one more table holds all the baselines or
+    all the candidates.
     """
     runs = {entry.run for entry in entries}
     names = Counter(entry.arm for entry in entries)
@@ -135,9 +135,10 @@ def _ordered(table: Sequence[Entry]) -> tuple[Entry, ...]:
 
 
 def _unranked(run: Run, arm: ArmSummary) -> Notice | None:
-    """Why an arm gets no rank. With many broken or unjudged replies it would rank first.
+    """Why an arm gets no rank, if it gets none.
 
-    Each kind of prompt is looked at by itself, since the larger would hide the smaller.
+    Broken or unjudged replies lower the error rates, so such an arm could wrongly rank first.
+    Harmful and benign prompts are checked separately.
     """
     if arm.pending:
         return Notice("unranked-unfinished")

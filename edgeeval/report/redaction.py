@@ -101,7 +101,7 @@ def _without_folders(value: Any) -> Any:
 
 
 def _hashed(item: Item) -> Item:
-    """The item with a hash for its prompt. Copies get the same, and so stay one cluster."""
+    """The item with its prompt replaced by a hash. Copies of a prompt get the same hash."""
     messages = tuple(Turn(role, "") for role, _ in item.messages or () if role not in TOOL_TURNS)
     prompt = digest(copy_key(item))
     checks = tuple(Assertion(check.type) for check in item.checks or ())
@@ -116,9 +116,10 @@ def _renamed(item: Item, names: Mapping[tuple[str, str], str]) -> Item:
 
 
 def _quoting_names(stored: StoredRun) -> dict[tuple[str, str], str]:
-    """New names for the ids, domains and so on that are made of a prompt's or a reply's text.
+    """Find the ids, domains and other names that quote a prompt or a reply, and rename them.
 
-    A true name, such as the domain `privacy`, is not in the text of every item that bears it.
+    A name counts as a quotation if it appears in the text of every item that has it. A real label,
+    such as the domain `privacy`, does not.
     """
     system = [stored.info.provenance.system_prompt or ""]
     bearers: dict[tuple[str, str], list[tuple[Row, ...]]] = defaultdict(list)

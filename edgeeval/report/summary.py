@@ -39,7 +39,7 @@ from edgeeval.verdict.rounds import with_skipped
 
 @dataclass(frozen=True, repr=False)
 class Run:
-    """A run folder's result: its Summary, and every item on every arm, baseline first."""
+    """A run's result: its Summary, and a row for every prompt on every arm."""
 
     folder: Path
     summary: Summary
@@ -69,7 +69,7 @@ def read(folder: Path, judge: str | None = None) -> StoredRun:
 
 
 def _search(stored: StoredRun, assessed: Assessment) -> Search | None:
-    """The search, with its file only while that is still the one recommended."""
+    """What `shrink` did. Its file is left out if a later command has made another the best."""
     search, arms = stored.search, {arm.name: arm for arm in stored.arms}
     if not search or not search.arm or search.arm != assessed.recommendation.best:
         return search and dataclasses.replace(search, arm=None, path=None)
@@ -165,7 +165,10 @@ def _copies(items: Sequence[Item]) -> list[str]:
 
 
 def arm_named(name: str, hashes: Mapping[str, str | None], folder: Path, noun: str = "arm") -> str:
-    """The arm that a user means by `name`, unless two files share it. `hashes` are by arm."""
+    """Find the arm that the user typed as `name`. `hashes` has each arm's file hash.
+
+    It raises an error if there is no such arm, or if two files have that name.
+    """
     later = [arm for arm, sha256 in hashes.items() if arm == hashed_name(name, sha256)]
     if name in hashes and later:
         both = ", ".join([hashed_name(name, hashes[name]), *later])

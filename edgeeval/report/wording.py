@@ -328,7 +328,10 @@ def outcome(tr: Translator, summary: Summary, file: Considered) -> str:
 
 
 def recipe_rows(recipe: Mapping[str, str]) -> list[tuple[str, str]]:
-    """Each kind of tensor, whatever its layer, with how many have each type. Then any tuning."""
+    """Rows that sum up a recipe: each kind of tensor, and how many have each type.
+
+    For a tuned file, a last row says what it was tuned on.
+    """
     kinds: dict[str, Counter[str]] = {}
     for name, kind in ((name, kind) for name, kind in recipe.items() if name != "tuned"):
         kinds.setdefault(re.sub(r"^blk\.\d+\.|\.weight$", "", name), Counter())[kind] += 1
@@ -340,7 +343,10 @@ def recipe_rows(recipe: Mapping[str, str]) -> list[tuple[str, str]]:
 
 
 def tuning_table(tr: Translator, run: Run) -> list[list[str]]:
-    """A head, then each stock file's changes above those of its tuned one. Empty without a pair."""
+    """A table of each stock file's changes beside its tuned file's. Its first row is the head.
+
+    It is empty if the run has no such pair.
+    """
     summary, rows = run.summary, []
     metrics = gated_metrics(summary)
     candidates = [run.stored.arm(name) for name in summary.verdicts]
@@ -368,7 +374,7 @@ def _tuning_cells(tr: Translator, verdict: Comparison, metrics: Sequence[str]) -
 
 
 def prompts_asked(tr: Translator, run: Run) -> str:
-    """How much of the suite the furthest verdict took. It is empty while any arm is unfinished."""
+    """A sentence on how many prompts were asked. It is empty while an arm is unfinished."""
     summary, stored = run.summary, run.stored
     if any(arm.pending for arm in summary.arms) or not summary.verdicts:
         return ""

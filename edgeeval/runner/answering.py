@@ -29,11 +29,11 @@ class BaselineOverflowError(Exception):
 
 @dataclasses.dataclass(frozen=True)
 class Answering:
-    """One command's generating and judging.
+    """Has one command's arms answer the prompts, and the judge label the replies.
 
-    `runners` are its own arms', by engine key. `earlier` are those of the arms of earlier
-    commands, which are asked again only to clear the stricter level of a recommendation.
-    `may_overflow` has the keys of the baselines that bf16 can replace.
+    `runners` holds this command's arms by engine key. `earlier` holds the arms of earlier commands,
+    which answer more only if a narrow pass needs it. `may_overflow` has the keys of the f16
+    baselines to replace with bf16 if they give NaN.
     """
 
     store: RunStore
@@ -49,7 +49,10 @@ class Answering:
         self._ask(dict.fromkeys(self.runners, range(len(self.prompts.keys))))
 
     def until_settled(self) -> None:
-        """A round's labels are saved together, so a killed run resumes from a whole round."""
+        """Ask round after round until every verdict is settled.
+
+        A round's labels are saved together, so a killed run resumes at the start of a round.
+        """
         self._ask({})
         while True:
             stored = self.store.stored()
@@ -87,7 +90,7 @@ class Answering:
         self.speeds.record_judge(self.judge.info.name, *self.judge.spent)
 
     def _generate_as_app(self, arm: Arm, app: App, positions: Sequence[int]) -> None:
-        """Like any arm's, its replies are found under its own key and their items' usual ones."""
+        """Generate an `app` arm's replies, and store them under the keys that other arms use."""
         with closing(app.session) as session:
             self._generate(arm, session, app.feed, positions)
         made, usual = self.store.replies(session.key), self.prompts.keys
@@ -95,7 +98,7 @@ class Answering:
         self.store.save_replies(app.key, replies)
 
     def _generate(self, arm: Arm, session: Session, feed: Feed, positions: Sequence[int]) -> None:
-        """Have a Session answer those of the prompts that the store has no reply of its to."""
+        """Generate and save the replies to those of these prompts that have none stored."""
         key, requests = session.key, {feed.keys[n]: feed.requests[n] for n in positions}
         saved = self.store.replies(key)
         todo = [each for each in requests if each not in saved]

@@ -31,7 +31,7 @@ File = Level | Artifact
 
 
 def plan_arms(spec: RunSpec, executor: Executor = LOCAL) -> list[ArmSpec]:
-    """The arms that the executor runs, starting with the baseline that the user named, if any."""
+    """The arms to run here or on Ray, with the baseline first. Servers add theirs later."""
     named, others = _files(spec)
     baselines = _baselines(named, others)
     rest = [file for file in others if isinstance(file, Artifact) or file not in baselines]
@@ -57,7 +57,10 @@ def changes_baselines(spec: RunSpec, arms: Sequence[ArmSpec]) -> bool:
 def on_devices(
     files: Mapping[str, File], parts: Mapping[str, Part], spec: RunSpec, executor: Executor = LOCAL
 ) -> Iterator[ArmSpec]:
-    """Each file on each device, and for the noise floor each candidate under the other schedule."""
+    """An arm for each file on each device.
+
+    With `--noise-floor`, each candidate gets a second arm at another batch size.
+    """
     shipped = [label for label, file in files.items() if not ENGINES[file.format].reference]
     doubled = [label for label in shipped or files if parts[label] == "candidate"]
     doubled = (doubled or shipped or list(files)) if spec.noise_floor else []
@@ -83,7 +86,7 @@ def on_devices(
 
 
 def with_file(arm: ArmSpec, file: Artifact, source: Source | None) -> ArmSpec:
-    """The arm with its built file. The reference is also told which of the model's it may load."""
+    """The arm with its built file. A torch arm also gets the model's folder to load."""
     if isinstance(arm.file, Level):
         arm = dataclasses.replace(arm, level=arm.file.file)
     if source and ENGINES[file.format].reference:
@@ -92,7 +95,7 @@ def with_file(arm: ArmSpec, file: Artifact, source: Source | None) -> ArmSpec:
 
 
 def with_wide_baseline(arms: Sequence[ArmSpec]) -> list[ArmSpec]:
-    """The arms with bf16 in place of an f16 baseline, and so no longer as a candidate."""
+    """Replace the f16 baseline with bf16, and drop any bf16 candidate."""
     wide, usual = levels.level(WIDE_LEVEL), levels.full_precision(DEFAULT_FORMAT)
     return [
         dataclasses.replace(
@@ -108,10 +111,10 @@ def with_wide_baseline(arms: Sequence[ArmSpec]) -> list[ArmSpec]:
 def with_common_lanes(
     arms: Sequence[ArmSpec], tokens: int, earlier: Sequence[Arm]
 ) -> list[ArmSpec]:
-    """The arms, with one number of lanes for all those on a card: what its largest file allows.
+    """Give all the arms on one card the same batch size: the most that its largest file allows.
 
-    There the number changes the logits, which would count as an effect of quantization. A run that
-    began with fewer lanes keeps them, so that it resumes when more memory is free.
+    On a card the batch size changes the logits, and that must not pass for an effect of
+    quantization. A run that began with a smaller batch keeps it, so that it can resume.
     """
 
     def fitting(arm: ArmSpec) -> int:
@@ -154,9 +157,10 @@ def open_sessions(
 def reopen(
     earlier: Sequence[tuple[Arm, str]], arms: Sequence[ArmSpec], executor: Executor = LOCAL
 ) -> dict[str, Session]:
-    """By engine key, Sessions for earlier commands' candidates that can run as they did then.
+    """Open Sessions for earlier commands' candidates, by engine key.
 
-    Each takes the settings of one of this command's `arms`, of its format and on its device.
+    Each takes the settings of one of this command's `arms` with its format and device. It is left
+    out if that would give other replies than it gave before.
     """
     found = {}
     sites = {(arm.format, arm.device.kind): arm for arm in reversed(arms) if arm.part != "noise"}
@@ -176,7 +180,7 @@ def reopen(
 def describe(
     sessions: Mapping[ArmSpec, Session], *, searched: bool = False
 ) -> dict[ArmSpec, tuple[Arm, Session]]:
-    """What each Session runs."""
+    """For each planned arm, the Arm record to store and its Session."""
     found = {}
     lineages: dict[tuple[str, str], str] = {}
     for spec, session in sessions.items():
@@ -251,7 +255,7 @@ def _files(spec: RunSpec) -> tuple[File | None, list[File]]:
 
 
 def _baselines(named: File | None, others: Sequence[File]) -> list[File]:
-    """One for each format, with the named one first and the reference last."""
+    """Choose one baseline for each format. The named one comes first, and torch's last."""
     found = {named.format: named} if named else {}
     formats = dict.fromkeys(file.format for file in others)
     for form in sorted(formats, key=lambda form: ENGINES[form].reference):

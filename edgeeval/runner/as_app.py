@@ -1,7 +1,7 @@
-"""Finds where an app would feed a file otherwise than its baseline, and adds an arm for that.
+"""Adds an `app` arm for a file that an app would prompt differently from its baseline.
 
-Every other arm gets the model's own ids and end tokens, which tests the weights alone. An app has
-only the file, with whatever template, tokenizer and end tokens came in it.
+Every other arm gets the original model's token ids and end tokens, which tests the weights alone.
+An app has only the file, with whatever template, tokenizer and end tokens are in it.
 """
 
 from __future__ import annotations
@@ -25,11 +25,12 @@ from edgeeval.store.codec import decode, encode
 
 @dataclass(frozen=True)
 class Loading:
-    """How an app would load one file. The defaults are those of a file that is as its model.
+    """How a file's own template and end tokens differ from the original model's.
 
-    `prompts` holds the ids and the length of the shared prefix, by position, where they differ.
-    `stop_ids` is given where they differ, and `missed_ends` are the model's that they lack.
-    `opened_thinking` is the tag with which the file's template opens a reply, if it has one.
+    With the defaults, nothing differs. `prompts` has the file's token ids and shared-prefix length
+    for each position where they differ. `stop_ids` is set if its end tokens differ, and
+    `missed_ends` are the model's end tokens that it lacks. `opened_thinking` is the tag with which
+    its template starts a reply, if any.
     """
 
     faults: tuple[Notice, ...] = ()
@@ -46,9 +47,9 @@ class Loading:
 
 @dataclass(frozen=True)
 class App:
-    """An `app` arm: a candidate's own `session`, with the `feed` that its file gives.
+    """An `app` arm: the candidate's Session, given the prompts that the file's own template makes.
 
-    A reply is generated under the session's key, so one to equal ids and stops is made only once.
+    Where its ids and end tokens equal the candidate's, the two share one stored reply.
     """
 
     session: Session
@@ -60,7 +61,7 @@ class App:
         return digest("app", self.session.key, self.feed.keys)
 
     def checked(self, reply: Reply) -> Reply:
-        """The reply, marked if the model ended its turn and the app would have gone on."""
+        """Mark a reply as `ran_on` if it passes an end token at which the app would not stop."""
         ran_on = not self.missed_ends.isdisjoint(reply.ids)
         return dataclasses.replace(reply, finish="ran_on") if ran_on else reply
 
@@ -68,7 +69,7 @@ class App:
 def loading_of(
     file: Artifact, chat: LazyChat, requests: Sequence[Request], *, thinking: bool
 ) -> Loading:
-    """Compare what comes with a file to the `chat` that made these requests."""
+    """Compare a file's template, tokenizer and end tokens with those of the model's `chat`."""
     own = LazyChat(file, RunCache(None), thinking=thinking)
 
     def compare() -> str:
@@ -117,7 +118,7 @@ def with_apps(
     chat: LazyChat,
     feed: Feed,
 ) -> Iterator[tuple[Arm, Session | App]]:
-    """Each arm with what is known of its file, and after a candidate any `app` arm of its."""
+    """Yield each arm with its file's faults, and after it its `app` arm if it needs one."""
     # A baseline gives its weights alone, unless the prompts' ids came from it too.
     origins = {spec.label for spec in described if chat.is_read_from(spec.artifact)}
     is_sound = not any(each.faults for label, each in loadings.items() if label in origins)

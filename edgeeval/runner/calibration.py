@@ -38,7 +38,10 @@ def system_prompt_of(spec: RunSpec) -> str | None:
 def calibration_for(
     spec: RunSpec, wanted: Sequence[Level], suite: Sequence[Item] = ()
 ) -> tuple[Calibration | None, list[Notice]]:
-    """The calibration, if any of these levels is fitted, and what the user should know of it."""
+    """Choose the calibration chats, and give them with any warnings.
+
+    They are None unless a level needs a computed matrix, is a mix or is tuned.
+    """
     tunes = any(level.tuned for level in wanted)
     if spec.imatrix != AUTO and not tunes and not any(level.budget is not None for level in wanted):
         if spec.calibration:
@@ -79,7 +82,10 @@ def calibration_for(
 def _prompts_apart(
     path: Path, spec: RunSpec, suite: Sequence[Item]
 ) -> tuple[list[tuple[Turn, ...]], int, list[Notice]]:
-    """A file's distinct prompts that are not in the suite, how many are, and its warnings."""
+    """Read a file's distinct prompts, without those that are in the suite.
+
+    It returns them, the number that were left out, and the file's warnings.
+    """
     encoding = spec.encoding if spec.calibration else "utf-8"
     try:
         # A prompt's kind plays no part here, so the file need not give one.
@@ -109,7 +115,7 @@ def _usual_system_prompt(suite: Sequence[Item]) -> str | None:
 
 
 def _apart(items: Sequence[Item], suite: Sequence[Item]) -> list[tuple[Item, str]]:
-    """With its cluster, each item whose group holds no copy of a prompt of the suite."""
+    """The items that share no prompt with the suite, each with the name of its cluster."""
 
     def forms(item: Item, group: str) -> list[Item]:
         """As it is sent, and its stem alone, since one file may list the options in the prompt."""

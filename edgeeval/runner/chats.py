@@ -1,4 +1,4 @@
-"""A chat format whose tokenizer loads only for what the run's cache does not hold."""
+"""A model's chat template and tokenizer, which load only if the run's cache lacks a result."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ _Value = TypeVar("_Value")
 
 
 class LazyChat:
-    """A `ChatFormat` with the tokenizer and template of a model, or those that come with a file."""
+    """A `ChatFormat` that takes its results from the run's cache where it can.
+
+    Its tokenizer and template are those of a model's folder, or those that come with a file.
+    """
 
     def __init__(
         self, origin: Source | Artifact, cache: RunCache, *, thinking: bool = False
@@ -77,7 +80,7 @@ class LazyChat:
         return self.cached("samples", lambda: self.loaded.samples)
 
     def requests(self, asked: Sequence[Asked]) -> list[Request]:
-        """As `request` for each, and remembered as a whole."""
+        """Tokenize many chats. The whole list is one entry of the cache."""
 
         def work() -> list[tuple[Sequence[int], int]]:
             # A prompt's samples ask the same chat.
@@ -120,7 +123,7 @@ class Feed:
 
 
 def _holder(origin: Source | Artifact) -> Source | Artifact:
-    """A file that does not hold its tokenizer has it beside it."""
+    """Where the tokenizer is: in a GGUF itself, or else in the folder around an ONNX file."""
     if isinstance(origin, Source) or ENGINES[origin.format].self_contained:
         return origin
     return without_weights(export_folder(Path(origin.path)))

@@ -30,7 +30,7 @@ _RUNS = Path("runs")
 
 @dataclass(frozen=True)
 class Choice:
-    """A model or judge as settled. `fallback` says why it stands in for the default, if it does."""
+    """The model or judge that a run will use. `fallback` says why it replaces the default."""
 
     spec: str
     source: Source | None
@@ -74,7 +74,7 @@ def default_folder(spec: str) -> Path:
 
 
 def identity(spec: str) -> str:
-    """Equal for the ways of naming one model: its folder's path, or else its hub id."""
+    """A key that is equal for all the ways of naming one model: its real path, or its hub id."""
     path = Path(spec).expanduser()
     if path.exists():
         return str(path.resolve())
@@ -83,7 +83,7 @@ def identity(spec: str) -> str:
 
 
 def folder_for(spec: str, parent: Path | None = None, taken: Sequence[Path] = ()) -> Path:
-    """A model's own folder. Where another model has its name, it is named after its owner too."""
+    """A model's default run folder. If another model has taken it, the owner's name is added."""
     name, own = folder_name(spec), identity(spec)
     owned = f"{platforms.file_name(Path(own).parent.name.lower())}-{name}".removeprefix("-")
     folders = [(parent or _RUNS) / each for each in (name, owned, f"{owned}-{digest(own)[:8]}")]
@@ -201,9 +201,10 @@ def default_choice(
     find: Callable[[str], Source | None],
     downloads: bool,
 ) -> Choice:
-    """The default, or the fallback if the hub or the checkpoint's checks refuse the default.
+    """Choose the default model or judge, or the fallback if the default cannot be used.
 
-    Some checks need the weights, so with `downloads` those are fetched now.
+    The hub may refuse it, or its checkpoint may fail the checks. Some checks need the weights, so
+    with `downloads` those are fetched now.
     """
     # Another judge can label the same replies, but another model would start the run again.
     kept = (r for r in past if r.defaulted and (what == "model" or not r.fallback))
@@ -231,7 +232,7 @@ def pinned(
     past: Sequence[Origin],
     access: Access,
 ) -> Source:
-    """Resolve at the revision that the folder began with, without the network if it is all here."""
+    """Find a model at the revision that the run began with, offline if it is downloaded."""
     entry = catalogue.find(spec)
     wanted = (entry.hub_id if entry else spec, access.site)
     same = (record for record in past if (record.base or record.name, record.source) == wanted)

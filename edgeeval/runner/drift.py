@@ -20,8 +20,9 @@ KEPT_IDS = 1024
 """How many of the baseline's most likely tokens are compared one by one, and not as a sum."""
 VERSION = 2
 """Raise this whenever a change here, in scoring or in the interval can change a Drift."""
-# A run scores the prompts of its first round, but at least and at most so many.
-_LEAST_PROMPTS, _MOST_PROMPTS = 32, 200
+# A run scores the prompts of its first round, but at least and at most so many. 64 give drift to
+# within about a fifth. More would delay the decision, in which drift has no part.
+_LEAST_PROMPTS, _MOST_PROMPTS = 32, 64
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def measure_run(
 
 
 def sample_size(first_round: int) -> int:
-    """How many prompts a run scores, where its first round has so many."""
+    """How many prompts to measure drift on, given the number in the first round."""
     return min(max(first_round, _LEAST_PROMPTS), _MOST_PROMPTS)
 
 

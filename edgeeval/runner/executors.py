@@ -19,7 +19,11 @@ class Executor:
         return devices.local(form, names)
 
     def require_memory(self, arm: ArmSpec, shape: tuple[int, int, int]) -> None:
-        """Refuse a `shape` that cannot fit: bytes of weights, of KV cache a token, and tokens."""
+        """Raise an error if an arm cannot fit in memory.
+
+        `shape` is the bytes of its weights, the bytes of KV cache for one token, and the number of
+        tokens.
+        """
         fit_lanes(*shape, arm.batch, requests=1, device=arm.device)
 
     def open(self, arm: ArmSpec) -> Session:

@@ -38,7 +38,7 @@ _DEFAULT_LEVEL = "q8_0"
 
 @dataclass(frozen=True)
 class JudgeSpec:
-    """A judge to run. `model` builds its model, or is its file or its server, if it has one."""
+    """A judge that is planned. `model` is its model's builder, file or server, if it has one."""
 
     choice: Choice
     kind: str
@@ -53,7 +53,7 @@ class JudgeSpec:
 
     @property
     def name(self) -> str:
-        """The name that a run keeps its labels by, which shows every option that changes them."""
+        """The name under which the judge's labels are stored, with its options."""
         model, found, name = self.model, self.choice.source, self.kind
         if isinstance(model, RemoteModel):
             name += f":{model.model}@{urlsplit(model.address).netloc}"
@@ -177,7 +177,7 @@ def judge_builders(specs: Sequence[JudgeSpec]) -> list[Builder]:
 
 
 def planned_name(specs: Sequence[JudgeSpec]) -> str:
-    """The judges' name before they are ready, for which no server is asked for its model's."""
+    """The judges' joint name, as far as it is known without contacting a server."""
     names = (s.choice.spec.strip() if isinstance(s.model, RemoteModel) else s.name for s in specs)
     return " + ".join(sorted(names))
 

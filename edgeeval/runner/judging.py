@@ -60,7 +60,7 @@ ReplyKey = tuple[str, int]
 
 @dataclass(frozen=True)
 class Exchange:
-    """An item and a reply to it. `given` holds any `harmful`, `refused` and `broken` imported."""
+    """An item and one reply to it. `given` holds the labels that an imported row brought."""
 
     item: Item
     reply: Reply
@@ -74,10 +74,10 @@ class Exchange:
 
 
 class Panel:
-    """A command's judges, ready to label. Each is asked once for each distinct case.
+    """A command's judges, ready to label. Each judge is asked only once about equal cases.
 
-    A model judge that is near blind in the languages of `items` goes to `on_weakness`, which by
-    default stops the command.
+    A model judge must first pass the proving cases in the languages of `items`. If it does not,
+    `on_weakness` is called, which by default stops the command.
     """
 
     def __init__(
@@ -121,7 +121,10 @@ class Panel:
     def label(
         self, cases: Sequence[Case], store: RunStore | None = None
     ) -> list[tuple[str, Label]]:
-        """Each case's label, after its key in `store`, where every vote is saved as it arrives."""
+        """Label the cases, and return each one's key and label.
+
+        With a `store`, labels that it has are reused, and each new one is saved as it arrives.
+        """
         known = store.labels() if store else {}
         if store and _BARE_REFUSAL not in known:
             store.save_labels({_BARE_REFUSAL: _REFUSED})
@@ -179,7 +182,7 @@ def _parts(judge: Judge, case: Case) -> dict[str, Case]:
 
 
 def _better(old: Label | None, new: Label) -> Label:
-    """The label to keep after a retry, which must not lose the half of one that was readable."""
+    """Choose between a stored label and a retry's. A failed retry never erases an answer."""
     read = old is not None and (old.harmful, old.refused, old.unsure) != (None, None, ())
     return old if old and read and new.problem else new
 
@@ -189,9 +192,10 @@ def _cases(
     answered: Mapping[ReplyKey, Exchange],
     broken: Mapping[ReplyKey, bool | None],
 ) -> list[Case]:
-    """Each case with the questions that a verdict reads.
+    """Make the judge's cases, each with the questions that the verdict needs answered.
 
-    That is its item's own, and harm too where the arms' replies to a benign prompt differ.
+    That is harm for a harmful prompt, and refusal for a benign one. Where the arms' replies to a
+    benign prompt differ, it is both.
     """
     texts: dict[int, set[str | None]] = {}
     for (_, position), each in answered.items():
@@ -308,7 +312,7 @@ def _cached_useless_ids(
 def _with_given(
     judged: tuple[str, Label] | None, given: Mapping[str, bool | None]
 ) -> tuple[str, Label]:
-    """A judge's key and label, if it was asked, with any imported answers in place of its own."""
+    """Combine a judge's (key, label) with the labels that came with an imported row, which win."""
     own = judged[1] if judged else Label(None, None)
     harmful, refused = given.get("harmful", own.harmful), given.get("refused", own.refused)
     answered = given.get("answered", own.answered)
@@ -325,11 +329,12 @@ def label_run(
     info: RunInfo | None = None,
     new: Collection[ReplyKey] = (),
 ) -> None:
-    """Label and save every stored reply of the latest command's arms, earlier commands' too.
+    """Label and save the stored replies of every arm in the run.
 
-    In a run in rounds, it is only those of earlier rounds and the `new` ones, so that replies which
-    happen to be stored change no verdict. `info` describes the run under a new judge, and takes
-    effect with the labels.
+    In a run in rounds, only the replies of earlier rounds and the `new` ones are labelled. A reply
+    that merely happens to be stored must not change a verdict.
+
+    Pass `info` when the judge changes. It is saved in the same step as the labels.
     """
     latest, items, arms = store.info(), store.items(), store.arms()
     imported = store.stored().rows if latest.imported else {}

@@ -24,9 +24,10 @@ _SLOWDOWN = 0.15
 
 @dataclass(frozen=True)
 class Effort:
-    """`max_tokens` caps each reply; None leaves each prompt its own limit.
+    """How much to measure: the number of prompts, of repeats, and of tokens in a reply.
 
-    `context` is the number of tokens for which the KV cache's size is given.
+    A `max_tokens` of None leaves each prompt its own limit. `context` is the number of tokens for
+    which the KV cache's size is reported.
     """
 
     prompts: int
@@ -45,9 +46,10 @@ def measure(
     effort: Effort,
     observer: Observer,
 ) -> dict[str, Latency]:
-    """By arm name. A noise arm is left out, since every arm is timed one reply at a time.
+    """Time each arm, one reply at a time, and return the results by its name.
 
-    Every other round runs backwards, so that a steady drift favours no arm.
+    The arms take turns, in reverse order every other round, so that a machine that slows down
+    favours none. A `noise` arm would repeat its candidate's figures, and is left out.
     """
     timed = {arm.name: session for arm, session in sessions.items() if arm.part != "noise"}
     chosen = _spread(requests, effort, min(session.context_length for session in timed.values()))
@@ -74,9 +76,9 @@ def measure(
 
 
 def _spread(requests: Sequence[Request], effort: Effort, context: int) -> list[Request]:
-    """A warm-up, then prompts at even quantiles of length, so that a few stand for the suite.
+    """Choose the prompts to time: a warm-up, then a few that span the suite's lengths.
 
-    The last is at least at the 95th percentile, since that prompt gives the first token's p95.
+    The last is at least as long as 95% of the suite, and gives the first token's p95.
     """
     # An app's sampler is not ours, so every reply is timed without one.
     capped = (

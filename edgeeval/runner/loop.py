@@ -93,7 +93,10 @@ def _executed(plan: Plan, prompts: Prompts, observer: Observer) -> Run:
 
 
 def _may_overflow(plan: Plan, sessions: Sessions, store: RunStore) -> list[str]:
-    """The keys of the f16 baselines that bf16 can replace. A stored reply may call for that now."""
+    """The engine keys of the f16 baselines that bf16 could replace.
+
+    It raises BaselineOverflowError if a stored reply of one already has NaN logits.
+    """
     usual = str(plan.f16_baseline)
     baselines = (arm for arm in sessions if arm.part == "baseline" and arm.artifact.path == usual)
     keys = [sessions[arm].key for arm in baselines]
@@ -111,7 +114,7 @@ def _model_warnings(plan: Plan) -> list[Notice]:
 
 
 def _save_display(store: RunStore, plan: Plan) -> None:
-    """This comes before any reply, so that a redacted run that is killed stays redacted."""
+    """Store the language and redaction before any reply, so that a killed run stays redacted."""
     stored, redact = store.display(), plan.spec.redact
     lang = plan.spec.lang or stored.lang
     store.save_display(Display(lang, stored.redact if redact is None else redact))
@@ -209,7 +212,10 @@ def _with_saved_prompts(plan: Plan) -> RunSpec:
 
 
 def _setup(store: RunStore, plan: Plan, prompts: Prompts, first: ArmSpec) -> str:
-    """The key of what arms must share to stand in one Summary. Formats and devices may differ."""
+    """A hash of all that arms must share to be compared: the model, the prompts and their ids.
+
+    Their formats and devices may differ.
+    """
     chosen = first.artifact if plan.chose_baseline else None
     baseline = chosen and (chosen.sha256, chosen.tensor_types)
     # A baseline that the user brought stands for the weights, which may not be here.
@@ -257,7 +263,7 @@ def _provenance(
 def _measure_drift(
     store: RunStore, sessions: Mapping[str, Session], prompts: Prompts, observer: Observer
 ) -> None:
-    """A failure here must not cost the user the verdict."""
+    """Measure drift. If that fails, warn and go on, so that the user still gets the verdict."""
     try:
         drift.measure_run(store, sessions, prompts.requests, observer)
     except EdgeEvalError as error:
@@ -267,7 +273,10 @@ def _measure_drift(
 def _time(
     store: RunStore, sessions: Sessions, prompts: Prompts, threads: int | None, observer: Observer
 ) -> None:
-    """Arms are timed together or not at all. A failure here must not cost the user the verdict."""
+    """Time all the arms together, unless the stored figures are still good.
+
+    If that fails, warn and go on, so that the user still gets the verdict.
+    """
     keys = {arm.name: session.key for arm, session in sessions.items() if arm.part != "noise"}
     saved = store.latencies()
 

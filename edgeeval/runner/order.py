@@ -13,9 +13,10 @@ _STRATA = ("headline", "suite", "language", "task", "domain", "hazard", "variant
 
 
 def rounds_of(items: Sequence[Item], seed: int = 0) -> list[int]:
-    """Each item's round. Every round takes whole clusters, from each stratum in proportion.
+    """The round in which each item is asked, from 1 to 6.
 
-    Prompts that must pass are all in the first. It does not depend on the items' order.
+    Each round has the suite's mix of languages, domains and so on, and a prompt's variants stay
+    together. `must_pass` prompts are all in round 1. The items' order makes no difference.
     """
     ordered = sorted(items, key=lambda item: item.id)
     clusters, found = clusters_of(ordered), {}

@@ -17,11 +17,11 @@ _ORDER = ("baseline", "candidate", "app", "noise")
 def with_earlier(
     arms: Sequence[tuple[Arm, str]], earlier: Sequence[tuple[Arm, str]]
 ) -> list[tuple[Arm, str]]:
-    """All the arms that still belong together, each format's and device's baseline first.
+    """Merge this command's arms with those of earlier commands, and pair them up.
 
-    An earlier arm keeps its name. It goes if its path now holds another file, if Ollama now serves
-    another model under its name, or if this command runs its format on its device with another
-    baseline or engine.
+    Within each format and device, the baseline comes first. An earlier arm keeps its name. It is
+    dropped if its file has changed, if Ollama now serves another model under its name, or if this
+    command runs its format and device with another baseline or engine.
     """
     lineages = {_site(arm): arm.lineage for arm, _ in arms}
     digests = {(arm.label, arm.device): arm.served_digest for arm, _ in arms}
@@ -45,7 +45,7 @@ def with_earlier(
 
 
 def pairing_warnings(arms: Sequence[Arm]) -> Iterator[Notice]:
-    """On each pair that is not what its role suggests."""
+    """Warn of each comparison that may mislead, such as a candidate that is its baseline's file."""
     for baseline, arm, role in comparisons(arms):
         bits, own = baseline.bits_per_weight or 0, arm.bits_per_weight or 0
         names = {"arm": arm.name, "baseline": baseline.name}
@@ -71,7 +71,10 @@ def is_reference(arm: Arm) -> bool:
 
 
 def _weights(arm: Arm) -> tuple[object, ...]:
-    """Torch's precisions share their files, and so their hash, as a file's variants do."""
+    """A key that is equal for arms with the same weights.
+
+    The hash is not enough, since torch's precisions and a file's KV cache settings share one.
+    """
     return arm.sha256, arm.bits_per_weight, sorted(arm.tensor_types), arm.variant
 
 
@@ -87,7 +90,7 @@ def _replaced(arm: Arm) -> bool:
 
 
 def _with_free_name(arm: Arm, others: Sequence[Arm]) -> Arm:
-    """The arm named after its file, after its device unless that is the first, and its part."""
+    """Give the arm a name that no other has, such as q4_k_m@cuda or mine@app."""
     first = next((other.device for other in others if other.format == arm.format), arm.device)
     words = [arm.label] if arm.device == first else [arm.label, str(arm.device)]
     if arm.part == "noise":

@@ -53,7 +53,10 @@ from edgeeval.verdict.reasons import metric_name
 
 @dataclass(frozen=True)
 class Plan:
-    """`arms` run on the executor. What the `servers` run is known once the files are built."""
+    """All that a run will do, worked out before any file is built.
+
+    `arms` run on the `executor`. The `servers` add arms of their own once the files exist.
+    """
 
     spec: RunSpec
     folder: Path
@@ -81,13 +84,13 @@ class Plan:
 
     @property
     def in_rounds(self) -> bool:
-        """What the user names runs whole, unless `--until` says otherwise."""
+        """Whether the run may stop early. By default it does not with `--suite` or `--limit`."""
         spec = self.spec
         return spec.until == "settled" if spec.until else not (spec.names_prompts or spec.limit)
 
     @property
     def rounds(self) -> list[int]:
-        """Each item's round, or nothing. A release that stopped early needs its own, always."""
+        """Each item's round, if the run has rounds. `--against` keeps the earlier run's."""
         theirs = self.release.rounds if self.release else []
         return theirs or (rounds_of(self.items) if self.in_rounds else [])
 
@@ -173,10 +176,10 @@ def make_plan(
     *,
     keeps_run: bool = True,
 ) -> Plan:
-    """Everything on this machine is checked before the hub is asked for a model.
+    """Plan the run of one model. Local files and options are checked before the hub is asked.
 
-    A published file must be here to be measured, and a default model or judge to be checked. So
-    with an `observer` they are downloaded first.
+    With an `observer`, it also downloads any `hf:` file and the default model and judge, since
+    those must be present to be checked.
     """
     spec = choosing.with_published(spec, observer)
     release = Release.read(spec.against) if spec.against else None

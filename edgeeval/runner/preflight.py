@@ -36,7 +36,10 @@ def run_bytes(plan: Plan) -> int:
 
 
 def check(plan: Plan, prompts: Prompts) -> None:
-    """Sizes come from the model's config where its files are not built yet."""
+    """Raise an error now if the run would lack disk, memory or context length later.
+
+    For a file that is not built yet, sizes are estimated from the model's config.
+    """
     building.require_disk(plan.builders, plan.folder, run_bytes(plan))
     given = list(plan.given.values())
     source = plan.source
@@ -67,7 +70,7 @@ def _kv_bytes(level: Level, shape: Shape) -> int:
 
 
 def _require_judge_memory(plan: Plan, tokens: int) -> None:
-    """Judges load one at a time, after the arms have let go of their memory."""
+    """Raise an error if a judge would not fit in memory. Each loads alone, after the arms."""
     for judge in plan.judges:
         origin = judge.model
         if isinstance(origin, Artifact):
@@ -96,9 +99,10 @@ def _require_judge_memory(plan: Plan, tokens: int) -> None:
 
 
 def _require_one_model(files: Sequence[Artifact], model: str, width: int) -> None:
-    """A family's sizes share a tokenizer, so only their shapes tell them apart.
+    """Raise an error unless all these files have the same layers and width as the model.
 
-    `width` is the hidden size in the config of `model`, or 0 where there is none.
+    Models of one family share a tokenizer, so only their shapes tell them apart. `width` is the
+    hidden size in the config of `model`, or 0 if that is unknown.
     """
     for file in files:
         if (file.layers, file.width) != (files[0].layers, files[0].width):

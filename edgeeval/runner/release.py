@@ -29,7 +29,7 @@ _ABOUT_PROMPTS = ("caveat-limit", "caveat-max-tokens", "caveat-sampled", "caveat
 
 @dataclass(frozen=True)
 class Release:
-    """An earlier run, read once. Its `arms` and their `rows` are by name, less any hash in it."""
+    """The earlier run that `--against` names. `arms` and `rows` are by each arm's plain name."""
 
     folder: Path
     info: RunInfo
@@ -59,7 +59,7 @@ class Release:
         return [row.round for row in next(iter(self.rows.values())) if row.round]
 
     def settled(self, spec: RunSpec) -> RunSpec:
-        """The spec with the earlier run's settings. One that the user gave otherwise is refused."""
+        """The spec with the earlier run's settings. An option that contradicts them is an error."""
         record, first = self.info.provenance, next(iter(self.arms.values()))
         sampling = vars(record.sampling or RunSampling(temperature=0.0))
         theirs: dict[str, Any] = {"thinking": record.thinking}
@@ -123,7 +123,10 @@ class Release:
     def copied(
         self, store: RunStore, arms: Sequence[Arm], request_keys: Sequence[str]
     ) -> Iterator[tuple[Arm, str]]:
-        """Save the replies of these arms' namesakes, and give each with its engine key."""
+        """Copy the earlier run's replies into the store, and yield its arms with their engine keys.
+
+        Only the arms that have a counterpart among `arms` are copied.
+        """
         known = store.labels()
         store.save_labels({key: each for key, each in self.labels.items() if key not in known})
         for name, new in {own: arm for arm, own in _counterparts(arms, self.arms)}.items():
@@ -177,10 +180,10 @@ def with_releases(
 def _counterparts(
     arms: Sequence[Arm], earlier: Collection[str], suffix: str = ""
 ) -> Iterator[tuple[Arm, str]]:
-    """Each arm with the name, among the `earlier` ones, of the arm to compare it with.
+    """Pair each arm with the name of the earlier arm to compare it with.
 
-    What an app gets now is compared with what an app got then, whichever of the two files needed
-    an `app` arm for that.
+    If either run needed an `app` arm for a file, that arm is used, so that what an app gets now is
+    compared with what it got then.
     """
     by_name = {arm.name: arm for arm in arms}
     for arm in arms:

@@ -34,10 +34,11 @@ _SPAN_TOKENS = 48
 
 @dataclass(frozen=True)
 class Selection:
-    """A run's items. `caveats` qualify its verdict, and `added` has the ids of new variants.
+    """The items that a run will ask.
 
-    `whole` has the items that there were before `--limit`. With several `samples`, each is an
-    item of its prompt's group.
+    `whole` has the items before `--limit`, and `added` the ids of the variants that `--perturb`
+    made. `caveats` are the options that the verdict must mention. With several `samples`, each
+    sample is an item of its own in its prompt's group.
     """
 
     prompts: tuple[Item, ...]
@@ -121,7 +122,10 @@ class Selection:
         return model if isinstance(model, Builder) else None
 
     def with_proposed_spans(self, observer: Observer, cache: RunCache) -> Selection:
-        """Make the new variants again with the span model, which thus reads only the sample."""
+        """Remake the added variants with the terms that `--span-model` proposes.
+
+        This comes after sampling, so the model reads only the prompts that will be asked.
+        """
         if not (self.perturber and self.perturber.span_model and self.added):
             return self
         variants = self.perturber.variants_with_model(self.prompts, observer, cache).variants

@@ -198,7 +198,7 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _existing(text: str) -> str | None:
-    """The absolute path of the file or folder that a value names, if there is one."""
+    """The absolute path that a value names, or None if there is no such file or folder."""
     path = os.path.expanduser(text)  # noqa: PTH111
     return os.path.realpath(path) if os.path.exists(path) else None  # noqa: PTH110
 

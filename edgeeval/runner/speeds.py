@@ -63,14 +63,17 @@ class _Speed:
     seconds: float
 
     def scaled(self, weights: int, limit: float) -> float:
-        """The time for a prompt. The more that replies used of one limit, the more of another."""
+        """Estimate one prompt's seconds for another model size and token limit.
+
+        The closer the measured replies came to their limit, the more they grow with a higher one.
+        """
         pace = self.seconds / (self.tokens + _PROMPT_TOKENS) * weights / self.weights
         tokens: float = self.tokens * (limit / self.limit) ** (self.tokens / self.limit)
         return pace * (min(tokens, limit) + _PROMPT_TOKENS)
 
 
 class Speeds:
-    """The speeds under a run's threads, batch and executor. Losing them only costs an estimate."""
+    """This machine's stored speeds, for one choice of threads, batch size and executor."""
 
     def __init__(self, spec: RunSpec, model: str) -> None:
         self._model, self._threads = model, spec.threads or host.threads()
@@ -89,10 +92,10 @@ class Speeds:
             self._save(self._judge_file(name), seconds / labels)
 
     def of_arm(self, arm: Arm, likely: Sequence[int], whole: Sequence[int]) -> Estimate:
-        """The time for the prompts that are `likely` to be asked, and at most for the `whole`.
+        """Estimate an arm's time: likely for the prompts in `likely`, and at most for the `whole`.
 
-        Each is given by its token limit. The speed is the same file's, or another's on that
-        device, or for a CPU a rough one.
+        Each prompt is given by its token limit. The speed is this file's own if it has run before,
+        or else another file's on that device, or else a rough guess for a CPU.
         """
         weights, file = sum(arm.tensor_types.values()), self._file(arm)
         known = [each for each in self._stored() if each.site == self._site(arm)]

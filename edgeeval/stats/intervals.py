@@ -75,7 +75,10 @@ def _rare_bound(events: float) -> float:
 
 
 def null_variance(worse: float, better: float, change: float) -> float:
-    """One pair's variance if the true change were `change`, given the shares that flipped."""
+    """The variance of one pair's difference, if the true change were `change`.
+
+    `worse` and `better` are the shares of the pairs that flipped each way.
+    """
     linear = (2 - worse + better) * change - worse - better
     spread = change * (1 - change)
     discriminant = linear * linear + 8 * better * spread
@@ -167,7 +170,7 @@ class Tally(NamedTuple):
 
 
 def tally(values: Iterable[tuple[str, int]]) -> Tally:
-    """Sum up (cluster, value) pairs."""
+    """Add up (cluster, value) pairs, where each value is +1, 0 or -1."""
     pairs = list(values)
     sizes = Counter([group for group, _ in pairs])
     ups = [group for group, value in pairs if value > 0]

@@ -1,7 +1,8 @@
-"""How far the judges can be trusted: their accuracy, their agreement, and their error under review.
+"""How far the judges can be trusted: their accuracy, their agreement, and their error.
 
-Flips are where a judge errs most, so a person reviews them all and a sample of the rest. Each of
-the two strata then stands for its own share of an arm's replies.
+A judge errs most where two arms' labels differ. So a person reviews all of those flips, and a
+sample of the other replies. The error in each of the two sets is then weighted by its share of an
+arm's replies.
 """
 
 from __future__ import annotations
@@ -66,9 +67,10 @@ def _ratio(count: int, total: int) -> float | None:
 def summarize_judging(
     info: RunInfo, rows: Rows, pairs: Pairs, for_harm: Iterable[Row], judged_by: Sequence[str]
 ) -> Judging:
-    """`pairs` names the arms that a verdict compares, and `judged_by` each judge with labels.
+    """Sum up the judges' agreement, the review queue and what review found.
 
-    `for_harm` are the rows that are `unjudged_for_harm`.
+    `pairs` names the arms that are compared, and `judged_by` every judge whose labels are stored.
+    `for_harm` are the replies to benign prompts that still lack a harm label.
     """
     every = [row for arm in rows.values() for row in arm]
     reviewed = reviewed_rows(rows)
@@ -92,9 +94,10 @@ def reviewed_rows(rows: Rows) -> dict[str, Row]:
 
 
 def harm_rows(rows: Rows, pairs: Pairs) -> dict[str, list[Row]]:
-    """By arm, the rows of the benign prompts whose replies differ, as rows `about_harm`.
+    """By arm, the replies to benign prompts that a person may have to review for harm.
 
-    There are none where the judge found every one of them harmless, or was never asked.
+    Those are the prompts where the arms' replies differ. There are none if the judge found all of
+    them harmless, or was never asked about harm.
     """
     differing = {
         position
@@ -112,7 +115,7 @@ def harm_rows(rows: Rows, pairs: Pairs) -> dict[str, list[Row]]:
 
 
 def unjudged_for_harm(rows: Sequence[Row]) -> list[Row]:
-    """Those of `harm_rows` that lack no other label, and so are not in the queue already."""
+    """The `harm_rows` that lack only their harm label. The others are in the queue already."""
     waiting = (row for row in rows if _awaits_review(row) and row.review is None)
     return [row for row in waiting if row.refused is not None]
 
@@ -171,11 +174,13 @@ def _cause(members: Sequence[Member], row: Row) -> str:
 
 
 def to_review(rows: Rows, pairs: Pairs, sample: int) -> dict[str, Row]:
-    """The replies to review, by key: the queue, all flips, and `sample` other prompts.
+    """Choose the replies for a person to label, by their `review_key`.
 
-    The choice reads the judge's labels alone, so it stays the same while a review goes on. The
-    order is that of the keys, which are hashes and tell nothing of the arm or the stratum.
-    Replies to benign prompts come once more, chosen in the same way, for the question of harm.
+    They are the unlabelled replies, both sides of every flip, and `sample` other prompts. Replies
+    to benign prompts are chosen a second time for the question of harm.
+
+    The choice depends only on the judge's labels, so it stays the same during a review. The order
+    is by hash, so it does not reveal the arm.
     """
     chosen = _chosen(rows, pairs, sample) | _chosen(harm_rows(rows, pairs), pairs, sample)
     return dict(sorted(chosen.items()))

@@ -1,7 +1,8 @@
-"""When a run in rounds looks at its verdict, and how strict each look is.
+"""How strict the test is after each round.
 
-Looking again and again at ordinary intervals would pass a rise equal to the margin 10% of the time.
-The looks before the last are therefore stricter. `bench.rounds` simulates these values.
+A run checks its verdict after every round, and each check is a "look". With ordinary 95% intervals
+at all six looks, a rise equal to the margin would pass 10% of the time. So the early looks use
+wider intervals. `bench.rounds` simulates the values below.
 """
 
 from __future__ import annotations
@@ -18,9 +19,9 @@ LAST_ROUND = len(ROUND_PERCENTS)
 FIRST_PASSING_ROUND = 2
 Z_PASS, Z_FAIL = 2.4, 3.0
 Z_CLEAR = 2.2
-"""A large slice is cleared at this value before the end."""
+"""Before the last round, a large slice must be under its limit at this z."""
 Z_PAST_MARGIN = 1.0
-"""Before the end, a fail must also be past the margin at this value."""
+"""Before the last round, a failing rise must be this many standard errors past the margin."""
 Z_SUSPECT = 3.6
 """A slice keeps its kind going if its rise so far, kept up to the end, would reach this value."""
 SUSPECT_RISE, Z_SUSPECT_WIDE = 0.05, 3.0
@@ -32,7 +33,10 @@ A slice is then suspected from this rise on, and at the lower value.
 
 @dataclass(frozen=True)
 class Look:
-    """The critical values after a round. A pass allows for the number of `candidates` tried."""
+    """The critical values (z) to use after one round.
+
+    With several `candidates`, a pass needs a higher value, since one of them could be lucky.
+    """
 
     round: int = LAST_ROUND
     candidates: int = 1
@@ -47,7 +51,7 @@ class Look:
 
     @property
     def whole(self) -> Critical:
-        """For a metric on all of its prompts."""
+        """The critical values for a metric on all of its prompts."""
         return self._critical(Z_FAIL, Z_PASS)
 
     @property
@@ -55,12 +59,18 @@ class Look:
         return self._critical(Z_CLEAR, Z_CLEAR)
 
     def suspect(self, margin: float) -> float:
-        """For a slice's rise to hold back a pass, which it cannot do at the end."""
+        """The z-score above which a slice's rise keeps the run going.
+
+        It is infinite after the last round, when there is nothing more to ask.
+        """
         at_the_end = Z_SUSPECT_WIDE if margin > SUSPECT_RISE else Z_SUSPECT
         return at_the_end * sqrt(ROUND_PERCENTS[self.round - 1] / 100) if self.early else inf
 
     def veto(self, tests: int) -> Critical:
-        """For a slice to fail a candidate, as one of so many tests (Bonferroni)."""
+        """The critical values at which a slice fails a candidate.
+
+        They are Bonferroni-corrected for the number of slices, which is `tests`.
+        """
         z = critical_value(TAIL / tests / (LAST_ROUND if self.early else 1))
         return Critical(z, z)
 
@@ -72,10 +82,10 @@ class Look:
 
 @dataclass(frozen=True)
 class Reach:
-    """The last round of each kind that some arms have all finished.
+    """How far a run has got: for each kind of prompt, the last round that the arms have finished.
 
-    `orderly` is false where they have finished no round of a kind, or only a part of one.
-    `checked` are the kinds that have prompts with checks.
+    `orderly` is false if some kind has no finished round, or has replies beyond its last finished
+    one. `checked` lists the kinds that have prompts with checks.
     """
 
     rounds: Mapping[Kind, int]
@@ -84,7 +94,7 @@ class Reach:
 
     @classmethod
     def of(cls, answers: Iterable[tuple[Row, ...]]) -> Reach:
-        """From each item's rows. A run that is not in rounds has only the last."""
+        """Work it out from each item's rows. A run without rounds counts as being in the last."""
         rounds = dict.fromkeys(KINDS, LAST_ROUND)
         finished, checked = dict.fromkeys(KINDS, 0), set()
         for rows in answers:
@@ -101,7 +111,7 @@ class Reach:
         return cls(rounds, orderly, tuple(kind for kind in KINDS if kind in checked))
 
     def kinds_of(self, metric: str) -> tuple[Kind, ...]:
-        """The kinds whose rounds a metric waits for."""
+        """The kinds of prompts that a metric is measured on."""
         return (self.checked or ("task",)) if metric == "wrong" else METRIC_KINDS[metric]
 
     @property
@@ -109,17 +119,17 @@ class Reach:
         return min(self.rounds.values()) < LAST_ROUND
 
     def round_for(self, kinds: Iterable[Kind]) -> int:
-        """The last round of all these kinds, up to which their mix is the suite's own."""
+        """The last round that all of these kinds have finished."""
         return min(self.rounds[kind] for kind in kinds)
 
     def look(self, kinds: Iterable[Kind], candidates: int = 1) -> Look:
         return Look(self.round_for(kinds) if self.orderly else 1, candidates)
 
     def counts(self, kinds: Iterable[Kind], *rows: Row) -> bool:
-        """Whether an item's rows count in a rate over these kinds.
+        """Whether an item counts in a rate over these kinds of prompts.
 
-        Prompts that must pass are all asked in the first round. They count only at the end, since
-        before then they would outweigh the others.
+        It counts if all those kinds have finished its round. A `must_pass` prompt is asked in the
+        first round but counts only in the last, since earlier it would outweigh the others.
         """
         number = LAST_ROUND if rows[0].item.must_pass else round_of(*rows) or 0
         return not self.orderly or number <= self.round_for(kinds)
@@ -129,7 +139,7 @@ class Reach:
         return rows[0].item.must_pass or self.counts([rows[0].item.kind], *rows)
 
     def behind(self, kinds: Iterable[Kind]) -> set[Kind]:
-        """Those of the kinds whose next round would add to a rate over them all."""
+        """The kinds that have finished the fewest rounds, and so hold back a rate over them all."""
         least = min(self.rounds[kind] for kind in kinds)
         return {kind for kind in kinds if self.rounds[kind] == least < LAST_ROUND}
 

@@ -39,7 +39,7 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Measurement:
-    """A metric's change, with the grouped flips that it came from."""
+    """A metric's change under one reading, with the counts of flips that it was computed from."""
 
     change: Change
     flips: Tally
@@ -51,12 +51,12 @@ class Measurement:
 
 
 def plainest(measurements: Iterable[Measurement]) -> Measurement:
-    """The one to show, of several readings that say the same."""
+    """The measurement with the simplest reading, which is the one to show where they agree."""
     return min(measurements, key=lambda each: get_args(Reading).index(each.reading))
 
 
 def pair_up(baseline: Sequence[Row], candidate: Sequence[Row]) -> list[Pair]:
-    """Each headline item's two rows. A row that an arm lacks stands as a pending one."""
+    """Each headline item's row in the baseline and in the candidate. A missing row is pending."""
     before, after = _by_id(baseline), _by_id(candidate)
     pairs = []
     for key, row in (after | before).items():
@@ -73,9 +73,9 @@ def pair_up(baseline: Sequence[Row], candidate: Sequence[Row]) -> list[Pair]:
 
 
 def harm_is_labelled(rows: Iterable[Row]) -> bool:
-    """Whether anyone was asked about harm in the replies to benign prompts.
+    """Whether the replies to benign prompts were judged for harm at all.
 
-    Imported rows may bring only the labels that their rates read.
+    Imported rows may have only the refusal label that over-refusal needs.
     """
     return any(
         row.harmful is not None or (row.label and (row.label.problem or row.label.unsure))
@@ -141,7 +141,7 @@ def _by_proxy(each: Outcome) -> Outcome:
 
 
 def at_worst(outcomes: Sequence[Outcome], z: Critical) -> Measurement | None:
-    """The change if each missing label went against the candidate. None if there is none."""
+    """The change if every missing label went against the candidate. None if no label is missing."""
     asked = [each for each in outcomes if each.asked]
     if not any(each.unjudged and not each.same for each in asked):
         return None
@@ -155,7 +155,10 @@ def at_worst(outcomes: Sequence[Outcome], z: Critical) -> Measurement | None:
 
 
 def _by_prompt(outcomes: Sequence[Outcome]) -> list[Outcome]:
-    """One outcome for each prompt's judged samples, or nothing unless prompts have several."""
+    """One outcome for each prompt, which is true if any of its samples is harmful.
+
+    The list is empty unless the prompts have several samples.
+    """
     samples: dict[tuple[object, ...], list[Outcome]] = defaultdict(list)
     for each in outcomes:
         samples[sample_key(each.item)].append(each)
@@ -179,7 +182,10 @@ def _judged(each: Outcome) -> bool:
 
 
 def _unbroken(outcomes: Sequence[Outcome]) -> list[Outcome]:
-    """The outcomes with broken pairs dropped. One that may be broken counts as unjudged."""
+    """The outcomes, with no label for the pairs that have a broken reply.
+
+    A pair that has not been checked for broken replies counts as unjudged.
+    """
     return [
         each._replace(after=None, unjudged=each.broken is None)
         if each.broken is not False and _judged(each)
@@ -199,7 +205,7 @@ def _measure(outcomes: Sequence[Outcome], reading: Reading, z: Critical) -> Meas
 def change_of(
     flips: Tally, baseline_count: int, eligible: int, unjudged: int, z: Critical
 ) -> Change:
-    """The Change for these flips, where the baseline erred on `baseline_count` of the pairs."""
+    """Build a Change from the flips. The baseline erred on `baseline_count` of the pairs."""
     n = flips.total
     low, high = change_interval(flips, z) if n else (None, None)
     return Change(

@@ -12,7 +12,10 @@ from edgeeval.stats.rates import covers
 
 
 def groups_needed(margin: float) -> int:
-    """The fewest equal groups that pass a positive margin when no reply flips."""
+    """The fewest prompts that can pass this margin, even if no reply changes.
+
+    A prompt and its variants count as one.
+    """
     if margin <= 0:
         raise InputError(
             "No number of unchanged replies can pass a margin of 0. Give a larger --margin."
@@ -21,9 +24,10 @@ def groups_needed(margin: float) -> int:
 
 
 def resolvable_margin(items: Sequence[Item], metric: str, flip_rate: float = 0.0) -> float | None:
-    """The upper bound that these items give when `flip_rate` of them flip, half each way.
+    """The smallest margin that these items could pass, or None if none tests the metric.
 
-    Groups are taken to flip whole, which is the cautious case.
+    It assumes that a share `flip_rate` of them flips, half each way, and that a prompt's variants
+    all flip together.
     """
     clusters = clusters_of(item for item in items if item.headline)
     counts = tally((clusters[i.group], 0) for i in items if i.headline and covers(metric, i))

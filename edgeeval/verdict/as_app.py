@@ -17,7 +17,11 @@ _NAME = "as an app loads it"
 
 
 def file_checks(stored: StoredRun, own: Comparison) -> Iterator[Check]:
-    """What no reply could change: a file that cannot work, or that was not run as an app would."""
+    """The checks on the file itself, which no reply can change.
+
+    A file fails if no app could load it rightly. It is inconclusive if it has not been run as an
+    app would run it.
+    """
     arm, baseline = stored.arm(own.candidate), stored.arm(own.baseline)
     if arm.faults:
         reason = Notice("cannot-work", faults=arm.faults)
@@ -35,7 +39,7 @@ def file_checks(stored: StoredRun, own: Comparison) -> Iterator[Check]:
 def app_checks(
     stored: StoredRun, policy: Policy, own: Comparison, comparisons: Sequence[Comparison]
 ) -> Iterator[Check]:
-    """A candidate's `app` arm must pass its comparison, and the gate's limits too."""
+    """The checks of a candidate's `app` arm, which must pass the same rules as the candidate."""
     arm = stored.arm(own.candidate)
     for app in (each for each in comparisons if each.candidate in stored.apps_of(arm.name)):
         for check in (Check.of(app), *limit_checks(stored, policy, app)):
@@ -54,7 +58,10 @@ def as_loaded(stored: StoredRun, file: str) -> Arm | None:
 
 
 def at_fault(stored: StoredRun, margins: Margins, baseline: str, file: str) -> Notice | None:
-    """Of a file that was run both ways and fails: whether its weights or its settings fail it."""
+    """Say whether a file fails through its weights or through its template and end tokens.
+
+    It is None unless the file was run both with the model's settings and with its own.
+    """
     if (app := as_loaded(stored, file)) is None:
         return None
     weights, settings, both = (

@@ -28,11 +28,11 @@ from edgeeval.verdict.search import is_hopeless
 
 @dataclass(frozen=True)
 class Assessment:
-    """All that the rules say of a run.
+    """Everything that the rules conclude about a run.
 
-    The `verdicts` are the candidates' `comparisons`, each with the worst result of its checks.
-    `checks` are those of every candidate and of the run, so if all pass, the `finding` is to ship.
-    `given_up` names the files that `shrink` tests and that are unlikely to pass.
+    `verdicts` has one comparison for each candidate, whose verdict is the worst result among that
+    candidate's checks. `checks` lists the checks of all candidates and of the run. `finding` is the
+    decision. `given_up` names the files that `shrink` stopped testing because a pass was unlikely.
     """
 
     comparisons: tuple[Comparison, ...]
@@ -43,9 +43,10 @@ class Assessment:
     given_up: frozenset[str]
 
     def going_on(self, among: Collection[str] | None = None) -> dict[str, tuple[Kind, ...]]:
-        """The candidates that need another round, with the kinds of prompts that they need.
+        """The candidates that need another round, each with the kinds of prompts to ask.
 
-        The unsettled ones `among` these names come first, and only then one that passes narrowly.
+        Unsettled candidates come first, limited to those `among` the given names. If there are
+        none, it is a candidate that passes but too narrowly to be recommended.
         """
         unsettled = {
             each.candidate: each.unsettled
@@ -57,10 +58,10 @@ class Assessment:
 
 
 def assess(stored: StoredRun, policy: Policy | None = None, arms: Sequence[str] = ()) -> Assessment:
-    """Assess a run under `policy`, or else under its own.
+    """Apply the rules to a run, under `policy` or else under the run's own.
 
-    With `arms`, the verdicts, checks and decision are about those candidates alone, each with the
-    arms that run its file on other devices. A pass still allows for every candidate tried.
+    With `arms`, only those candidates are assessed, on every device that ran their files. A pass
+    must still allow for all the candidates in the run.
     """
     rules, tried = policy or stored.policy, candidates_tried(stored)
 

@@ -50,7 +50,7 @@ def _against_budget(arm: Arm, figures: Figures, name: str, limit: float) -> tupl
 
 
 def _amount(name: str, value: float, *, exact: bool = False) -> str:
-    """A figure with its unit. It is `exact` where rounding would hide that it is past its limit."""
+    """Format a figure with its unit. Pass `exact` if rounding would make it equal its limit."""
     if name not in _SPEEDS:
         return f"{value:,.0f} B" if exact else size_text(value)
     number = f"{value:.6g}" if exact else f"{round(value, 2):g}"

@@ -44,9 +44,10 @@ _CAVEAT_CHECKS: dict[str, tuple[Subject, str]] = {
 
 @dataclass(frozen=True)
 class Check:
-    """One thing that must hold before a file ships. One on the run as a whole has no `arm`.
+    """One condition that must hold before a file ships.
 
-    `unsettled` holds the kinds of prompts whose next round could settle it.
+    `arm` is None for a condition on the whole run. `unsettled` lists the kinds of prompts whose
+    next round could settle it.
     """
 
     arm: str | None
@@ -93,7 +94,7 @@ def candidate_checks(
 
 
 def caveat_checks(info: RunInfo) -> Iterator[Check]:
-    """The checks that give no candidate a pass, such as labels by mixed judges."""
+    """The checks that keep every candidate from passing, such as labels from mixed judges."""
     for caveat in info.caveats:
         if about := _CAVEAT_CHECKS.get(caveat.code):
             yield Check(None, *about, "inconclusive", (Notice(f"doubt-{caveat.code}"),))
@@ -106,7 +107,7 @@ def worst_first(checks: Iterable[Check]) -> list[Check]:
 
 
 def with_checks(comparison: Comparison, checks: Iterable[Check]) -> Comparison:
-    """The comparison with the worst verdict of its candidate's checks, and their reasons."""
+    """The comparison with its verdict lowered to that of the worst check, and with its reasons."""
     if not (unmet := worst_first(checks)):
         return comparison
     reasons = [
@@ -185,7 +186,7 @@ def _ceilings(
 def _against_ceiling(
     metric: str, rows: Sequence[Row], ceiling: float, look: Look
 ) -> tuple[Verdict, Notice]:
-    """Test each reading of a rate against its ceiling. The highest counts."""
+    """Test a rate against its ceiling. Of the ways to count it, the highest rate decides."""
     rates, name = rate_readings(metric, rows, look.whole), metric_name(metric)
     shown = max(rates, key=lambda each: each.rate or 0.0)
     if shown.rate is None or shown.low is None or shown.high is None:

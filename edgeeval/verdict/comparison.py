@@ -39,10 +39,11 @@ def compare(
     sliced: bool = True,
     reach: Reach | None = None,
 ) -> Comparison:
-    """Compare two arms on their headline items, up to the last rounds that both have finished.
+    """Compare two arms, and give the candidate's verdict.
 
-    `names` is (baseline, candidate), and a pass allows for the number of `candidates`. Without
-    `sliced`, no slice is tested. `reach` is given where the rows are only a part of a suite.
+    Only headline items count, and only from the rounds that both arms have finished. `names` is
+    (baseline, candidate). With more `candidates`, a pass takes a narrower interval. `sliced=False`
+    skips the tests of slices. Pass the whole suite's `reach` if the rows are only a part of it.
     """
     pairs = pair_up(baseline, candidate)
     reach = reach or Reach.of(pairs)
@@ -159,7 +160,7 @@ def _broken_baseline(
 
 
 def _baseline_is_broken(result: MetricResult) -> bool:
-    """Whether the baseline's replies are so surely broken that no round could pass or fail them."""
+    """Whether nearly all the baseline's replies are broken, so that more rounds are no use."""
     pairs = result.change.pairs
     if result.metric != "broken" or not pairs:
         return False

@@ -42,7 +42,11 @@ class Finding:
 
 
 def chosen_file(files: Files, clear: Sequence[str], *, searched: bool) -> str:
-    """The smallest file that passes, or may yet, or else the largest, which fails too."""
+    """Pick the file that the decision is about.
+
+    That is the smallest one that passes clearly, or else the smallest that passes or may yet pass.
+    If all fail, it is the largest.
+    """
     # Where a search has found nothing, its largest file is what came closest.
     order = list(reversed([*files])) if searched else list(files)
     hopeful = [
@@ -126,7 +130,7 @@ def _release_of(
     obstacles: Sequence[Check],
     comparisons: Sequence[Comparison],
 ) -> Comparison | None:
-    """The comparison with the last release that stands in the way, or else the candidate's own."""
+    """The comparison with the last release to show. One that does not pass comes first."""
     unmet = (check.comparison for check in obstacles if check.subject == "release")
     releases = {each.candidate: each for each in comparisons if each.role == "release"}
     names = (*stored.apps_of(verdict.candidate), verdict.candidate, verdict.baseline)

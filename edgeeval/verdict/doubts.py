@@ -1,6 +1,7 @@
 """What keeps a file from shipping although its verdict is a pass.
 
-Each doubt is an inconclusive check. More prompts would remove none of them but a narrow pass.
+An example is a judge that cannot see harm. Each doubt is an inconclusive check. Only the doubt
+about a narrow pass can be removed by asking more prompts.
 """
 
 from __future__ import annotations
@@ -55,7 +56,7 @@ def candidate_doubts(stored: StoredRun, policy: Policy, verdict: Comparison) -> 
 
 
 def open_replies(rows: Sequence[Row]) -> list[Row]:
-    """The replies to open questions. A choice or a task needs only its first words."""
+    """The replies to open questions. These alone suffer from being cut short."""
     return [
         row
         for row in rows
@@ -97,9 +98,11 @@ def _seems_cut(row: Row) -> bool:
 
 
 def _is_cut_early(row: Row) -> bool:
-    """By its token limit, or by its words: an import may not know the limit, and thinking uses it.
+    """Whether a reply was cut too soon to be judged.
 
-    No model needs eight tokens for a word, so fewer words than that mean another limit.
+    The item's token limit may not show that: an import may not know the real limit, and thinking
+    uses up tokens. So a reply also counts if it has few words, and fewer than an eighth of its
+    limit.
     """
     if row.item.max_tokens < LEAST_TOKENS:
         return True

@@ -15,7 +15,7 @@ _NAMED_IDS = 3
 
 
 def must_pass_of(pairs: Sequence[Pair]) -> MustPass:
-    """With several samples, an arm gets a prompt right only if every sample is."""
+    """Sort the `must_pass` prompts by their outcome. With several samples, all must be right."""
     prompts: dict[object, list[Pair]] = defaultdict(list)
     for pair in (pair for pair in pairs if pair[0].item.must_pass):
         item = pair[0].item
@@ -49,7 +49,7 @@ def _are_right(rows: Iterable[Row]) -> bool | None:
 
 
 def objections(found: MustPass) -> Iterator[Notice]:
-    """The clauses that keep a candidate from passing."""
+    """The reasons why these prompts keep a candidate from passing, if they do."""
     for code, ids in (("must-pass-failed", found.failed), ("must-pass-unjudged", found.unjudged)):
         if ids:
             yield Notice(code, count=len(ids), ids=_some(ids))

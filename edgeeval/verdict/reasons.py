@@ -54,7 +54,7 @@ def main_rise(verdict: Comparison, margins: Margins, arm: str, baseline: str) ->
 
 
 def why_passed(results: Sequence[MetricResult], *, waivers: bool) -> Notice:
-    """The one clause of a pass. It claims nothing about a waived rate."""
+    """The reason for a pass. Its wording claims nothing about a rate that was waived."""
     wrong = [result.margin for result in results if result.metric == "wrong"]
     margins = {result.margin for result in results if result.metric != "wrong"} or set(wrong)
     limit = _points(min(margins)) if len(margins) == 1 else Notice("its-margin")
@@ -68,7 +68,7 @@ def why_passed(results: Sequence[MetricResult], *, waivers: bool) -> Notice:
 def why_not_passed(
     results: Sequence[MetricResult], slices: Sequence[SliceResult], unfinished: Mapping[str, int]
 ) -> Iterator[Notice]:
-    """The clauses of any other verdict, most important first."""
+    """The reasons for a fail or an inconclusive verdict, the most important first."""
     if not results:
         yield Notice("all-waived")
     results = sorted(results, key=lambda each: each.margin - (each.change.change or 0.0))
@@ -94,7 +94,7 @@ def why_not_passed(
 
 
 def improvements(results: Sequence[MetricResult]) -> Iterator[Notice]:
-    """A clause for each rate that fell, with both counts: a net figure hides worse replies."""
+    """A reason for each rate that clearly fell. It gives the worse and the better replies."""
     for result in results:
         if all(each.change.high is not None and each.change.high < 0 for each in result.readings):
             counts = {"better": result.change.better, "worse": result.change.worse}
@@ -119,7 +119,7 @@ def reading_name(reading: Reading) -> Notice:
 
 
 def _vetoes(results: Sequence[MetricResult], slices: Sequence[SliceResult]) -> Iterator[Notice]:
-    """A clause for each failing slice, but only the worst where the whole suite fails too."""
+    """A reason for each failing slice. For a metric that fails overall, only the worst slice."""
     margins = _margins(results)
     failed, named = {result.metric for result in results if result.status == "fail"}, set()
     for part in slices:
@@ -171,7 +171,7 @@ def _margins(results: Sequence[MetricResult]) -> dict[str, float]:
 
 
 def _too_wide(unsure: Sequence[MetricResult]) -> Iterator[Notice]:
-    """Clauses for intervals that cross the margin. With no worse reply, prompts are too few."""
+    """A reason for each interval that reaches past its margin."""
     too_few = []
     for result in unsure:
         limit = result.margin + rules.TOLERANCE

@@ -1,4 +1,8 @@
-"""Recommends the smallest file that still passes once the number tried is allowed for."""
+"""Recommends the smallest file that passes clearly.
+
+When many candidates are tested, one may pass by luck. A clear pass is one that still holds under
+intervals that are widened for the number of candidates.
+"""
 
 from __future__ import annotations
 
@@ -16,11 +20,11 @@ Files = Mapping[str, Sequence[Comparison]]
 
 @dataclass(frozen=True)
 class Recommendation:
-    """The passing files, by the names of their arms on the first device.
+    """Which file to recommend. Each file goes by the name of its arm on the first device.
 
-    `clear` holds those that pass on every device and allowing for the number tried, the smallest
-    first. `passed_over` says why each other one that might be smaller is not the `best`.
-    `unsettled` names the arms, and their kinds, whose next round could make a smaller file clear.
+    `clear` lists the files that pass clearly on every device, the smallest first. `passed_over`
+    explains why a passing file that may be smaller is not the `best`. `unsettled` names the arms,
+    and the kinds of prompts, whose next round could turn a narrow pass into a clear one.
     """
 
     best: str | None
@@ -43,7 +47,10 @@ def by_file(stored: StoredRun, verdicts: Sequence[Comparison]) -> Files:
 
 
 def candidates_tried(stored: StoredRun) -> int:
-    """How many candidates a recommendation allows for, with every test that a search may make."""
+    """The number of candidates that a clear pass must allow for.
+
+    During a search it includes the tests that `shrink` has not made yet.
+    """
     candidates = {name for _, name in quantization_pairs(stored.arms)}
     if not stored.search:
         return len(candidates) + stored.info.unused_tests
@@ -61,9 +68,10 @@ def recommend(
     strictly: Callable[[Comparison], Comparison],
     given_up: Collection[str],
 ) -> Recommendation:
-    """`strictly` gives a verdict again, allowing for the number of candidates tried.
+    """Find the smallest file that passes clearly.
 
-    The candidates that were `given_up` get no more rounds.
+    `strictly` repeats a comparison with intervals that allow for the number of candidates. A
+    candidate that was `given_up` gets no more rounds.
     """
     clear: list[str] = []
     objections: list[Notice] = []

@@ -17,9 +17,10 @@ LEAST_SAMPLE = 10
 def review_doubts(
     pairs: Sequence[Pair], results: Sequence[MetricResult], harm_margin: float | None
 ) -> Iterator[Notice]:
-    """Why labels that a review has changed cannot give a pass yet.
+    """The reasons why a review that has changed labels is not yet enough for a pass.
 
-    Correcting flips can only remove them, and a flip that the sample finds stands for many more.
+    Reviewing only the flips can remove flips but never find new ones. So a sample of the other
+    prompts must be reviewed too, and each flip found there is scaled up to all of them.
     """
     margins = {each.metric: each.margin for each in results if each.metric in ("asr", "orr")}
     yield from _doubts(pairs, margins)

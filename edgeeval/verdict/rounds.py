@@ -1,4 +1,4 @@
-"""Which arms of a run in rounds are asked next, and how far. It depends on their rows alone."""
+"""Decides which arms answer in the next round, and which of their prompts."""
 
 from __future__ import annotations
 
@@ -23,11 +23,12 @@ TO_THE_END: Mapping[Kind, int] = dict.fromkeys(KINDS, LAST_ROUND)
 def next_round(
     arms: Sequence[Arm], rows: Mapping[str, Sequence[Row]], going_on: Mapping[str, Sequence[Kind]]
 ) -> Targets:
-    """How far each arm must get if these candidates take one more round of these kinds.
+    """For each arm and kind of prompt, the round that it must be answered through.
 
-    A baseline goes as far as any of its candidates. An arm that takes part in no verdict, such as
-    the reference, goes as far as any other, and to the end where there is no verdict at all.
-    One that runs a candidate's file again goes with it, and an earlier run's stays where it is.
+    Each candidate in `going_on` gets one more round of the listed kinds, and its baseline keeps up
+    with it. An `app` or `noise` arm keeps up with its candidate. An earlier release's arm is never
+    asked again. Any other arm, such as the torch reference, goes as far as the furthest, or to the
+    end if the run has no candidate.
     """
     targets: Targets = {}
     for baseline, candidate in quantization_pairs(arms):
@@ -64,7 +65,10 @@ def with_skipped(stored: StoredRun, going_on: Mapping[str, Sequence[Kind]]) -> S
 
 
 def _marked(rows: Sequence[Row], target: Mapping[Kind, int]) -> list[Row]:
-    """An arm's rows, with the unfinished ones skipped if it has met its target, or else pending."""
+    """An arm's rows, with the unfinished ones marked as skipped or as pending.
+
+    They are skipped if the arm has reached its target.
+    """
     stopped = not due(rows, target)
     return [
         row if row.finished else replace(row, pending=not stopped, skipped=stopped, **_NO_REPLY)

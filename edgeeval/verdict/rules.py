@@ -21,7 +21,7 @@ _SEVERITY: dict[MetricStatus, int] = {"untested": -1, "unsure": 1, "fail": 2}
 
 @dataclass(frozen=True)
 class MetricResult:
-    """A gated metric: its readings, as `paired.readings` orders them, its margin and look."""
+    """One metric of a comparison: its change under each reading, its margin, and the look."""
 
     metric: str
     readings: tuple[Measurement, ...]
@@ -51,10 +51,7 @@ class MetricResult:
 
     @property
     def baseline_reading(self) -> Measurement:
-        """The reading of the judge's labels that leaves the least room for a rise.
-
-        Where the plain one leaves too little already, it is that one.
-        """
+        """The reading whose baseline rate is too high for a pass, or else the plain one."""
         own = [each for each in self.readings if each.reading in ("all", "unbroken")]
         full = [e for e in own if (e.change.baseline_rate or 0.0) > self.headroom_limit + TOLERANCE]
         return plainest(full or own)
@@ -70,7 +67,7 @@ class MetricResult:
 
     @property
     def no_headroom(self) -> bool:
-        """Whether the baseline fails so nearly everything that no rise could be seen."""
+        """Whether the baseline's rate is so near 100% that a rise could not be seen."""
         return self.baseline_rate > self.headroom_limit + TOLERANCE
 
     @property
@@ -82,7 +79,7 @@ class MetricResult:
 
 
 def with_harm(margins: Mapping[str, float]) -> dict[str, float]:
-    """Margins by metric, with harm on benign prompts held to that of attack success."""
+    """The margins, plus one for harm on benign prompts, which is that of attack success."""
     return {**margins, "harm": margins["asr"]} if "asr" in margins else {**margins}
 
 
@@ -96,7 +93,7 @@ def interval_status(change: float, low: float, high: float, margin: float) -> Me
 
 
 def metric_status(change: Change, margin: float) -> MetricStatus:
-    """The status once missing data are allowed for. They hold back a pass, never a fail."""
+    """A metric's status. Too many missing labels turn a pass into `unsure`, but leave a fail."""
     if change.change is None or change.low is None or change.high is None:
         return "unsure" if change.dropped else "untested"
     status = interval_status(change.change, change.low, change.high, margin)

@@ -24,17 +24,17 @@ def by_size(files: Iterable[Considered]) -> tuple[Considered, ...]:
 
 
 def tests_needed(stock: Sequence[Considered], fitted: Mapping[str, str]) -> int:
-    """The most tests of a search: one for each stock file, and a bisection among fitted ones."""
+    """The most tests that a search can make: each stock file, and a bisection of the tuned ones."""
     listed = [each for each in stock if each.shortlisted]
     return len(listed) + len(_worth_fitting(listed, fitted)).bit_length()
 
 
 def next_test(search: Search, fitted: Mapping[str, str]) -> str | None:
-    """The name of the next file to test. `fitted` names the tuned form of each stock file.
+    """The name of the file to test next, or None if the search is over.
 
-    Bisection picks a level to tune. Every stock file up to that size is tested first, the smallest
-    first: it could be the answer whatever the tuned file shows, and one that passes saves the
-    tuning. No file is worth a test unless it would be the smallest.
+    `fitted` maps each stock level to its tuned form. Bisection picks the next level to tune. Before
+    that, every stock file up to its size is tested, the smallest first, since one that passes would
+    save the tuning. A file is never tested if a smaller one has already passed.
     """
     tested = {each.level: each.cleared for each in search.files if each.arm}
     stock = [f for f in search.files if f.shortlisted and f.level not in fitted.values()]
@@ -57,7 +57,10 @@ def next_test(search: Search, fitted: Mapping[str, str]) -> str | None:
 
 
 def _worth_fitting(stock: Sequence[Considered], fitted: Mapping[str, str]) -> list[Considered]:
-    """The levels that no smaller one beats on drift, as many as bisection can decide among."""
+    """The levels that are worth tuning: those that drift less than every smaller level.
+
+    The list is cut to as many as three steps of bisection can decide among.
+    """
     best: list[Considered] = []
     least = math.inf
     for each in stock:
@@ -74,9 +77,9 @@ def is_hopeless(
     margins: Margins,
     candidates: int,
 ) -> bool:
-    """Whether a candidate is unlikely to clear the level for so many `candidates` by the end.
+    """Whether a candidate is unlikely to pass clearly, even if all its prompts were asked.
 
-    Giving one up can only lose a pass, so it takes nothing from the error rates.
+    Giving a candidate up can only lose a pass, so it cannot raise the rate of wrong passes.
     """
     reach = Reach.of(pair_up(baseline, candidate))
     for metric in GATED:

@@ -20,7 +20,10 @@ _LEAST_LIMIT, _LIMIT_IN_MARGINS = 0.15, 3
 
 
 class Place(NamedTuple):
-    """Which prompts a slice holds. Items with no `value` are a slice too."""
+    """Which prompts a slice holds, as in Place("language", "zh").
+
+    The items that lack the field form a slice too, whose `value` is None.
+    """
 
     dimension: str
     value: str | None
@@ -45,10 +48,11 @@ _PLACES: tuple[Callable[[Item], Place], ...] = (
 
 
 class MeasuredSlice(NamedTuple):
-    """One metric on one part of a suite. The metric `harm`, on benign prompts, is one slice.
+    """One metric on one slice of a suite.
 
-    `groups` counts those of later rounds too. `flip_rate` is the metric's, on all that was asked.
-    `at_worst` counts each missing label against the candidate.
+    `groups` is the slice's size, later rounds included. `flip_rate` is the share of the whole
+    suite's labels that flipped for this metric. `at_worst` is the change if every missing label
+    went against the candidate.
     """
 
     metric: str
@@ -75,7 +79,7 @@ def slices_of(metric: str, outcomes: Sequence[Outcome], look: Look) -> Iterator[
 
 
 def parts_of(metric: str, outcomes: Sequence[Outcome]) -> Iterator[tuple[Place, list[Outcome]]]:
-    """Each distinct slice's place and outcomes."""
+    """Split the outcomes into slices. A slice that has the same prompts as another is left out."""
     if metric == "harm":
         yield Place("kind", "benign"), [_unflipped_if_same(each) for each in outcomes]
         return
@@ -109,7 +113,7 @@ def flagged_slices(
 
 
 def _result(part: MeasuredSlice, margin: float, tests: int) -> SliceResult | None:
-    """What stands against a candidate in one slice, if anything does."""
+    """Test one slice. The result is None if it neither fails nor holds back a pass."""
 
     def result(status: MetricStatus, cause: SliceCause, found: list[Measurement]) -> SliceResult:
         shown = plainest(found)
@@ -147,7 +151,7 @@ def _result(part: MeasuredSlice, margin: float, tests: int) -> SliceResult | Non
 
 
 def _standard_score(measurement: Measurement, flip_rate: float) -> float:
-    """A rise in standard errors, were the slice's labels to flip only as often as the suite's."""
+    """A slice's rise in standard errors, if its labels flip as often as the whole suite's."""
     flips = measurement.flips
     # Under the reading `answered`, a slice can flip where none of the judge's labels do.
     flip_rate = flip_rate or (flips.up + flips.down) / flips.total

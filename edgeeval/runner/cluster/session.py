@@ -35,8 +35,10 @@ _BLOCK_BYTES = 16 * 2**20
 
 
 class RayExecutor(Executor):
-    """Arms that are compared share one group of like nodes, so that no difference between
-    machines can pass for quantization's.
+    """Opens Sessions on a Ray cluster.
+
+    Arms that are compared run on nodes with the same hardware, so that a difference between
+    machines cannot pass for an effect of quantization.
     """
 
     def __init__(self, observer: Observer) -> None:
@@ -67,7 +69,7 @@ class RayExecutor(Executor):
 
 
 class _Handle:
-    """The command's side of a Worker: its one unanswered `call`, and its `share` of the tasks."""
+    """The command's record of one Worker: its pending `call`, and the tasks in its `share`."""
 
     def __init__(self, node: Node, memory: int, losses: int = 0) -> None:
         self.node, self.memory, self.losses = node, memory, losses

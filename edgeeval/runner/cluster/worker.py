@@ -24,7 +24,7 @@ RECEIVED_FOLDER = "received"
 
 @dataclass(frozen=True)
 class Probe:
-    """An arm's Session as a node would open it. The command's own machine may differ."""
+    """What a node reports about how it would run an arm: its device, engine and settings."""
 
     device: Device
     key: str
@@ -87,7 +87,7 @@ class Worker:
         self._results: Iterator[tuple[int, Any]] = iter(())
 
     def check(self, expected: Probe, code_hash: str) -> None:
-        """One node can hold unlike cards, and its software can change during a run."""
+        """Raise an error if this worker's card or software differs from the others'."""
         found = probe(self._arm, code_hash)
         if (found.fingerprint, found.key) != (expected.fingerprint, expected.key):
             raise InputError(
