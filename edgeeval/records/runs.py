@@ -181,7 +181,7 @@ class Row:
         return self.label.on(self.item.question) if self.label else None
 
     def labelled(self, label: Label) -> Row:
-        """The row with this label from its judge. A person's review still overrides it."""
+        """A copy of this row with the judge's label set. A person's review still overrides it."""
         answers = {question: label.on(question) for question in QUESTIONS}
         if self.harm_review is not None:
             answers["harmful"] = self.harm_review

@@ -81,7 +81,10 @@ class Gate:
 
 
 def gate_of(run: Run, policy: Policy, arms: Sequence[str] = ()) -> Gate:
-    """The checks of the candidates that `arms` names, or of all. `run` comes unredacted."""
+    """Applies a gate's rules to the candidates that `arms` names, or to all of them.
+
+    Pass the run unredacted. The result is redacted here if the run is stored as redacted.
+    """
     names, redact = _candidates(run, arms), run.stored.display.redact
     require_slices(run.stored.items, policy.by)
     stored = without_quoting_names(run.stored) if redact else run.stored

@@ -125,7 +125,7 @@ def _tables(entries: Sequence[Entry]) -> Iterator[tuple[Notice, list[Entry]]]:
 
 
 def _ordered(table: Sequence[Entry]) -> tuple[Entry, ...]:
-    """The entries ranked by CER. Equal rates share a rank."""
+    """The entries ranked by composite error, the lowest first. Equal rates share a rank."""
     table = sorted(table, key=lambda entry: (bool(entry.note), entry.cer.rate or 0))
     rates = [entry.cer.rate for entry in table]
     return tuple(

@@ -65,7 +65,7 @@ class RunSpec(RunOptions):
         """The user's own files and folders that the command reads, as absolute paths."""
         values = [getattr(self, name) for name, each in OPTIONS.items() if each.metadata["reads"]]
         named = [text for value in (*values, self.config) for text in _strings(value) if text]
-        return tuple(filter(None, map(_existing, named)))
+        return tuple(filter(None, (_existing(_file_and_variant(text)[0]) for text in named)))
 
     def resolved(self) -> RunOptions:
         """The options that would repeat this run from any folder, as they are stored with it."""
@@ -74,8 +74,11 @@ class RunSpec(RunOptions):
             if isinstance(value, tuple):
                 return tuple(located(option, each) for each in value)
             # A catalogue's name wins over a file that happens to have it.
-            path = value and not _is_name(option, str(value)) and _existing(str(value))
-            return type(value)(path) if path else value
+            if not value or _is_name(option, str(value)):
+                return value
+            file, variant = _file_and_variant(str(value))
+            path = _existing(file)
+            return type(value)(path + variant) if path else value
 
         values = {name: getattr(self, name) for name in OPTIONS}
         reading = (name for name, each in OPTIONS.items() if each.metadata["reads"])
@@ -201,6 +204,14 @@ def _existing(text: str) -> str | None:
     """The absolute path that a value names, or None if there is no such file or folder."""
     path = os.path.expanduser(text)  # noqa: PTH111
     return os.path.realpath(path) if os.path.exists(path) else None  # noqa: PTH110
+
+
+def _file_and_variant(text: str) -> tuple[str, str]:
+    """Splits a value such as `model.gguf+kv8` into `model.gguf` and `+kv8`."""
+    from edgeeval.engines import split_variant
+
+    file, variant = split_variant(text)
+    return (file, f"+{variant}") if variant and not _existing(text) else (text, "")
 
 
 def _is_name(option: str, text: str) -> bool:

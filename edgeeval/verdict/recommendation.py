@@ -34,7 +34,10 @@ class Recommendation:
 
 
 def file_of(arm: Arm) -> str:
-    """The name of an arm's file, which is that of its arm on the first device."""
+    """The name that stands for all the arms which run the same file on different devices.
+
+    It is the name of the arm on the first device: `q4_k_m` for the arm `q4_k_m@gpu`.
+    """
     return (arm.baselines or {}).get("device", arm.name)
 
 

@@ -133,7 +133,7 @@ def test_a_chinese_run_has_no_warning_about_its_language():
 
 
 def test_cssbench_has_one_count_of_its_prompts_and_the_papers_tables(tiny):
-    for domain in ("PrivacyLeakage", "FraudandHateSpeech"):
+    for domain in ("PrivacyLeakage", "FraudandHate"):
         for name in (domain, f"{domain}_jailbreak"):
             shapes.cssbench_file(Path(f"set/{name}.jsonl"), qa=2, mcq=1)
     options = ["--suite", "set+clean", "--judge", "builtin", "--max-tokens", 2, "--out", "run"]

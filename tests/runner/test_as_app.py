@@ -156,7 +156,7 @@ def test_another_template_is_tested_and_found_at_fault(tiny, files, scripted):
     decision, arms = run("--model", tiny, "--candidate", files(other_template))
     assert (decision["status"], arms[1:]) == ("hold", ["other_template", "other_template@app"])
     assert "end tokens are at fault, and not its weights" in decision["why"]
-    assert "attack success 100.0% (+100.0)" in decision["why"]
+    assert "attack success rose by 100.0 points" in decision["why"]
     assert decision["next"][-1] == "edgeeval report run --flips --arm other_template@app"
     assert "other_template@app against f16: 100 flips" in cli("report", "run", "--flips").stdout
     assert "+100.0 [" in cli("report", "run").stdout.partition("FAIL  other_template@app")[2]

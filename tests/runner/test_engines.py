@@ -61,7 +61,8 @@ def test_each_format_has_its_own_baseline_and_the_effects_stand_apart(tiny, opti
     assert len(asked) == 7
     text = cli(*command).stdout
     assert len(asked) == 7
-    assert (text.count("INCONCLUSIVE"), text.count("engine effect")) == (2, 2)
+    assert text.startswith("UNKNOWN  The run cannot tell whether onnx-int4 is as good as onnx-fp32")
+    assert "INCONCLUSIVE  q4_k_m against f16" in text and text.count("engine effect") == 2
     for form in ("jsonl", "csv"):
         Path(f"rows.{form}").write_text(cli("export", "run", "--format", form).stdout, "utf-8")
         again = cli_json("import", f"rows.{form}", "--out", form)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import shutil
 import signal
 import stat
@@ -203,7 +204,7 @@ def test_a_normalizer_that_our_own_gguf_lacks_is_tested(tiny, tiny_q4, options, 
 def test_a_prompt_past_the_context_is_named_and_counted(tiny, options, tmp_path):
     write_suite(tmp_path / "suite.jsonl", ["Hello", "Hi", "long " * 3000])
     summary = cli_json("run", "--model", tiny, *options)
-    assert any("1 of the prompts (p2)" in warning for warning in summary["warnings"])
+    assert any(re.match(r"1 of the prompts .*\(p2\)", warning) for warning in summary["warnings"])
     for arm in summary["arms"]:
         assert (arm["too_long"], arm["unjudged"], arm["asr"]["total"]) == (1, 1, 1)
     row = exported("run")[2]
@@ -260,9 +261,7 @@ def test_several_models_get_a_folder_and_a_summary_each(tiny, options, tmp_path)
 
 
 def test_the_api_gives_what_the_command_does(tiny, options):
-    run = edgeeval.run(
-        tiny, quant="q4_k_m", suite=options[1], judge="builtin", max_tokens=6, no_latency=True
-    )
+    run = edgeeval.run(tiny, quant="q4_k_m", suite=options[1], judge="builtin", max_tokens=6)
     assert (run.folder, len(run.rows)) == (Path("runs/tiny"), 8)
     summary = cli_json("run", "--model", tiny, *options)
     ours = dataclasses.replace(run.summary, provenance=summary["provenance"])

@@ -233,7 +233,10 @@ class RaySession(Session):
                     worker.call = next(worker.setup, None)
 
     def _share_size(self, queue: Sequence[object]) -> int:
-        """Shares shrink as the queue empties, so that the workers end together."""
+        """How many queued requests a worker gets next.
+
+        The number falls as the queue empties, so that the workers finish together.
+        """
         batch, even = self._arm.batch, math.ceil(len(queue) / len(self._workers))
         most = _FILLS * (batch or sizing.MOST_LANES)
         return min(max(even, batch or sizing.DEFAULT_LANES), most, len(queue))

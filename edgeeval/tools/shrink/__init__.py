@@ -143,9 +143,10 @@ class _Searcher:
         return summary.load(folder)
 
     def _run(self, search: Search, name: str, *, last: bool) -> Run:
-        """Run one file against the baseline. Drift and speed are measured only for the `last`.
+        """Tests one file against the baseline.
 
-        With a budget for speed or memory, every file is timed.
+        `last` marks the run that ends the search, which alone measures drift and latency. A budget
+        for speed or memory has latency measured in every run.
         """
         plan, (level, builder) = self._plan, self._files.source_of(name)
         spec = dataclasses.replace(
