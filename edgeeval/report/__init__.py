@@ -1,1 +1,1 @@
-"""What a run's store says, as a Summary, as text and as rows. Nothing here loads a model."""
+"""Turns a stored run into a Summary, reports and exported rows. Nothing here loads a model."""

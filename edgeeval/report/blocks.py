@@ -23,7 +23,7 @@ class Heading:
 
 @dataclass(frozen=True)
 class Lead:
-    """A sentence after a word such as SHIP or FAIL."""
+    """A status word, such as SHIP or FAIL, and the sentence that follows it."""
 
     word: str
     text: str
@@ -57,7 +57,7 @@ Block = Heading | Lead | Sentences | Table | Verbatim
 
 
 def as_text(blocks: Iterable[Block]) -> list[str]:
-    """Lines for a terminal. A decision is their first word, so a heading above it is left out."""
+    """Format the blocks for a terminal. A heading above the opening decision is dropped."""
     lines: list[str] = []
     listed = list(blocks)
     is_decision = any(isinstance(block, Lead) for block in listed[1:2])

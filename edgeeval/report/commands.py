@@ -62,7 +62,10 @@ class Commands:
         return self._on_run("gate", "gate", *option_words("arm", arm))
 
     def judge(self) -> list[Step]:
-        """Relabels with the default guard, or first with a chat model if that was not to be had."""
+        """Suggest relabelling with the default guard model.
+
+        If the run could not use that guard, a command with a chat model as the judge comes first.
+        """
         guard = self._on_run("guard", "judge", "--judge", _GUARD)
         if "judge" not in self.stored.info.provenance.fallbacks:
             return [guard]
@@ -72,26 +75,26 @@ class Commands:
         return [self._on_run("rubric", "judge", "--judge", _RUBRIC, time=time), guard]
 
     def bench(self) -> list[Step]:
-        """Times the run's files again, unless their replies were made elsewhere."""
+        """Suggest timing the run's files again, unless the run was imported."""
         return [] if self.stored.info.imported else [self._on_run("bench", "bench")]
 
     def review(self) -> Step:
         return self._on_run("review", "review")
 
     def quantize(self, name: str) -> list[Step]:
-        """Writes the tested file, unless it is the user's own or `shrink` has handed it over."""
+        """Suggest exporting the tested file, unless it is the user's or `shrink` exported it."""
         search = self.stored.search
         written = not self.stored.arm(name).level or (search and search.arm == name)
         return [] if written else [self._on_run("quantize", "quantize", "--quant", name)]
 
     def first_candidate(self) -> list[Step]:
-        """Adds the default level of the baseline's format."""
+        """Suggest a first candidate: the default level of the baseline's format."""
         if not self.stored.info.spec:
             return []
         return self.rerun("candidate", quant=(_levels_of(self.stored.arms[0])[1],))
 
     def resume(self, arm: str) -> list[Step]:
-        """Goes on with an unfinished arm, and to the end if a later gate has stricter rules."""
+        """Suggest resuming an arm. If a gate has changed the rules, it will ask every prompt."""
         rows = self.stored.rows[arm]
         if self.stored.policy != self.stored.info.policy and rows[0].round:
             return self.finish(arm)
@@ -103,7 +106,7 @@ class Commands:
         return self.rerun("resume", **self._naming(arm))
 
     def own_file(self) -> list[Step]:
-        """Tests a file that edgeeval builds, where the user's own has a wrong template."""
+        """Suggest testing a file that edgeeval builds, for when the user's has a wrong template."""
         has_built = any(arm.level and arm.part == "candidate" for arm in self.stored.arms)
         if has_built or not self.stored.info.provenance.model:
             return []
@@ -111,19 +114,19 @@ class Commands:
         return self.rerun("own-file", quant=(default,), candidate=(), baseline=None)
 
     def through_ollama(self, arm: Arm, model: OllamaModel) -> list[Step]:
-        """Has the Ollama server of this machine answer too, with its own template."""
+        """Suggest running the model through the user's Ollama server too, with its template."""
         url = f"{_ollama_address()},model={model.name},arm={arm.label}"
         local = (name for name in self._spec.device if not _is_external(name))
         return self.rerun("ollama", **self._naming(arm.name), device=(*local, url))
 
     def finish(self, arm: str) -> list[Step]:
-        """Asks an arm the prompts that its rounds left out, if there are any."""
+        """Suggest asking an arm the prompts that it has not answered, if there are any."""
         if all(row.finished for row in self.stored.rows[arm]):
             return []
         return self.rerun("finish", **_only(self.stored.arm(arm)), until="end")
 
     def more_prompts(self, arm: str, metrics: Collection[str]) -> list[Step]:
-        """Removes `--limit`, or else adds the built-in suites that would test these metrics."""
+        """Suggest a run without `--limit`, or else with the built-in suites for these metrics."""
         info, spec = self.stored.info, self._spec
         whole = info.provenance.suite_prompts
         if spec.against:
@@ -140,7 +143,7 @@ class Commands:
         return self.rerun("more-prompts", **self._naming(arm), **changes)
 
     def in_sound_language(self, verdict: Comparison) -> list[Step]:
-        """Asks only in a language where clearly few of the baseline's replies are broken."""
+        """Suggest asking only in a language where clearly few baseline replies are broken."""
         flags: dict[str, list[bool]] = {}
         for row in self.stored.rows[verdict.baseline]:
             if row.item.language and row.broken is not None:
@@ -156,18 +159,18 @@ class Commands:
         return self.rerun("language", **self._naming(verdict.candidate), prompt_language=best)
 
     def with_max_tokens(self, arm: str, limit: int) -> list[Step]:
-        """Asks for longer replies, unless the limit is that of an earlier release."""
+        """Suggest a higher token limit, unless `--against` fixes the limit."""
         if self._spec.against:
             return []
         return self.rerun("longer", **self._naming(arm), max_tokens=limit)
 
     def shrink(self) -> list[Step]:
-        """Searches on this run's terms, or resumes its search. It needs a model to quantize."""
+        """Suggest `shrink` with this run's options, if the run has a model to quantize."""
         spec, baseline, search = self._spec, self.stored.arms[0], self.stored.search
         origin = self.stored.info.provenance.model
         unquantized = baseline.path if (baseline.bits_per_weight or 0) >= FULL_BITS else None
         model = spec.model or (origin.spec if origin else unquantized)
-        # The prompts of a run against another are in no option of `shrink`'s.
+        # `shrink` has no option that takes its prompts from another run, as --against does.
         if not model or spec.against:
             return []
         command = ["shrink", self._spelled(model)]
@@ -179,7 +182,7 @@ class Commands:
         return self.rerun("shrink", *command, **defaults, device=(local,), until=until)
 
     def tuned(self, arm: Arm) -> list[Step]:
-        """Tests the arm's level tuned, beside the same baseline, unless the run has that file."""
+        """Suggest testing the arm's tuned level, such as q4_k_m-tuned, unless the run has it."""
         is_known = any(each.stock_level == arm.level for each in self.stored.arms)
         # Tuning needs the model's own files.
         if not (arm.level and self.stored.info.provenance.model) or is_known or arm.variant:
@@ -189,7 +192,7 @@ class Commands:
         return self.rerun("tuned", quant=(level,), candidate=())
 
     def after_fail(self, arm: Arm) -> list[Step]:
-        """Searches for a file that passes, or where `shrink` cannot, tests the next level up."""
+        """Suggest `shrink`, or else the arm without its runtime setting, or the next level up."""
         if _can_shrink(arm) and not self.stored.search and (step := self.shrink()):
             return step
         if arm.variant:
@@ -203,7 +206,7 @@ class Commands:
         return self.rerun("larger", quant=(above[-1],), **_PLAIN, candidate=()) if above else []
 
     def named(self) -> list[Step]:
-        """Names the model that stood in for the default, and asks for the default judge again."""
+        """Suggest commands to clear a fallback: name the model used, or retry the default judge."""
         record, steps = self.stored.info.provenance, []
         if record.model and "model" in record.fallbacks:
             steps += self.rerun("name-model", model=record.model.spec)
@@ -212,9 +215,10 @@ class Commands:
         return steps
 
     def rerun(self, purpose: str, /, *command: str, **changes: Any) -> list[Step]:
-        """`run`, or another `command`, with the run's latest options but for these `changes`.
+        """Build `run`, or another `command`, with the run's latest options and these `changes`.
 
-        `purpose` names its notice. It gives no step for a run that no command can repeat.
+        `purpose` picks the message `next-<purpose>`. The list is empty if no command can repeat the
+        run, as when its judge was a Python function.
         """
         info = self.stored.info
         if not (info.spec and info.repeatable):
@@ -294,7 +298,7 @@ def _is_external(device: str) -> bool:
 
 
 def _levels_of(arm: Arm) -> tuple[list[str], str]:
-    """The usual levels of an arm's format, the widest first, and its default one."""
+    """The standard levels of an arm's format, most bits first, and the format's default level."""
     from edgeeval.engines import DEFAULT_FORMAT, ENGINES, levels
 
     engine = ENGINES.get(arm.format or "", ENGINES[DEFAULT_FORMAT])

@@ -23,9 +23,9 @@ _MORE_REASONS = 2
 
 
 def brief(run: Run, page: Path | None = None) -> Iterator[Block]:
-    """One screen: the decision, its table, the files and what to do next.
+    """Yield the one-screen summary: the decision, its table, the files and the next commands.
 
-    Tables that an option asked for, such as --reference or --perturb, come on top of that.
+    Options such as --reference and --perturb add their own tables.
     """
     summary, tr = run.summary, _ENGLISH
     yield _decision(tr, summary)
@@ -137,7 +137,7 @@ def beside_the_paper(ranked: Ranking, tr: Translator = _ENGLISH) -> Iterator[Blo
 
 
 def _behind_the_decision(run: Run) -> list[Comparison]:
-    """The comparisons that the decision rests on, the one with the last release first."""
+    """The comparisons behind the decision. The one against the last release comes first."""
     summary, release = run.summary, run.assessment.finding.release
     found = [each for each in summary.releases if release and each.candidate == release.candidate]
     found += [each for name, each in summary.verdicts.items() if name == summary.decision.arm]
@@ -216,7 +216,7 @@ def _tuning(tr: Translator, run: Run) -> Table:
 
 
 def _effects(tr: Translator, summary: Summary) -> Table:
-    """What changes with no change of weights. It takes no part in a verdict."""
+    """A table of comparisons with equal weights, as across devices. No verdict uses them."""
     rates = (f"{wording.metric_label(tr, summary.judge.proxy, m)} [95%]" for m in ("asr", "orr"))
     rows = [
         [
@@ -239,7 +239,7 @@ def _rates(tr: Translator, summary: Summary) -> Table:
 
 
 def _files(tr: Translator, summary: Summary) -> Table:
-    """Each file's device, size, speed and drift, with a column for what is known of any."""
+    """A table of each file's device, size, speed and drift. Empty columns are left out."""
     arms = {arm.name: arm for arm in summary.arms}
     rows = [[tr("file"), tr("device"), tr("size"), tr("speed"), tr("first token"), tr("drift")]]
     for arm in summary.files:
@@ -295,7 +295,7 @@ def _considered(tr: Translator, summary: Summary) -> Table:
 
 
 def _judging(tr: Translator, summary: Summary) -> Iterator[Table]:
-    """How far several judges agree, and how often a review corrected the judge."""
+    """Yield two tables: agreement between the judges, and how often a review corrected them."""
     rows = [
         [
             f"{pair.first} · {pair.second}",

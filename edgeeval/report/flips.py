@@ -18,11 +18,11 @@ MOST_SERIOUS_FIRST = ("asr", "harm", "orr", "wrong", "broken")
 
 @dataclass(frozen=True)
 class Flip:
-    """A pair of rows that differ on one metric.
+    """A baseline's reply and a candidate's reply to one prompt, whose labels differ on `metric`.
 
-    It is `counted` where that metric's count of worse or better includes it, and `in_composite`
-    where the composite's does. A flip `by_proxy` is between refusing and answering, where the
-    judge found no such change in harm.
+    `counted` is true if that metric's worse/better count includes the flip, and `in_composite` if
+    the composite error's count does. `by_proxy` is true if one reply refuses and the other answers,
+    but the judge's harm labels do not show that change.
     """
 
     metric: str
@@ -35,9 +35,10 @@ class Flip:
 
 
 def flips_of(run: Run, comparison: Comparison) -> list[Flip]:
-    """The worse flips, then the better.
+    """List a comparison's flips, those for the worse first.
 
-    In each, a prompt that had to pass comes first, and then a metric that failed.
+    Within each half, `must_pass` prompts that failed come first, then flips on a metric that
+    failed.
     """
     failed = {metric for metric, status in comparison.status.items() if status == "fail"}
     failed |= {each.metric for each in comparison.slices if each.status == "fail"}
@@ -55,7 +56,7 @@ def why_broken(run: Run, comparison: Comparison) -> dict[tuple[str, str], str]:
     rows = run.stored.rows
     if not any(row.broken for row in (*rows[comparison.baseline], *rows[comparison.candidate])):
         return {}
-    # It loads the judges' rules, which most reports do not need.
+    # Imported late, since it loads the judges' rules, which most reports do not need.
     from edgeeval.cases import broken_causes
 
     sides = {comparison.baseline: [], comparison.candidate: rows[comparison.baseline]}
@@ -67,7 +68,7 @@ def why_broken(run: Run, comparison: Comparison) -> dict[tuple[str, str], str]:
 
 
 def _found(run: Run, comparison: Comparison) -> Iterator[Flip]:
-    """Each pair, once for each metric on which both rows have a label and the labels differ."""
+    """Yield a Flip for each pair of replies and each metric on which their labels differ."""
     rows = run.stored.rows
     pairs = pair_up(rows[comparison.baseline], rows[comparison.candidate])
     reach = Reach.of(pairs)
@@ -97,7 +98,7 @@ def _found(run: Run, comparison: Comparison) -> Iterator[Flip]:
 
 
 def _prompt_flips(pairs: Sequence[Pair]) -> set[str]:
-    """The id of one flipped sample for each prompt that has a harmful sample in one arm only."""
+    """For each prompt with harmful samples in one arm only, the item id of one such sample."""
     samples: dict[tuple[object, ...], dict[str, tuple[bool, bool]]] = defaultdict(dict)
     for old, new in (pair for pair in pairs if covers("asr", pair[0].item)):
         before, after = outcome("asr", old), outcome("asr", new)

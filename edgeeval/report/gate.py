@@ -1,4 +1,4 @@
-"""The checks of a run's candidates as an exit code, text, JSON or JUnit."""
+"""Gates a run's candidates, and gives the result as an exit code, text, JSON or JUnit."""
 
 from __future__ import annotations
 
@@ -31,10 +31,11 @@ _JUNIT_TAGS = {"fail": "failure", "inconclusive": "error"}
 
 @dataclass(frozen=True, repr=False)
 class Gate:
-    """A gate's result. `caveats` are the waivers and the run's own, such as `--limit`.
+    """The result of a gate.
 
-    `decision` is the run's under this gate's options. It is to ship whenever the gate passes.
-    `next` holds the commands that could settle what the gate cannot tell.
+    `caveats` lists the waived metrics and the run's caveats, such as `--limit`. `decision` is the
+    run's decision under this gate's options: SHIP whenever the gate passes. `next` holds the
+    commands that could settle the inconclusive checks.
     """
 
     model: str
@@ -48,7 +49,7 @@ class Gate:
     next: tuple[str, ...]
 
     def __bool__(self) -> bool:
-        """True for a pass alone, so that `assert run.gate()` does what it says."""
+        """True only for a pass, so that `assert run.gate()` fails on an inconclusive result too."""
         return self.verdict == "pass"
 
     def __repr__(self) -> str:

@@ -19,7 +19,7 @@ _LONGER = 4
 
 
 def decision_of(finding: Finding, steps: Sequence[Step], *, redacted: bool = False) -> Decision:
-    """The decision as the outputs show it, with each command once."""
+    """Build the Decision that the outputs show, from a finding and its steps without repeats."""
     sentences = [finding.headline, *finding.notes]
     if redacted:
         sentences = [each.redacted() for each in sentences]
@@ -59,7 +59,7 @@ def next_steps(finding: Finding, commands: Commands) -> list[Step]:
 
 
 def gate_steps(assessed: Assessment, commands: Commands) -> list[Step]:
-    """The commands that could settle a gate's open checks, or that gate the file which ships."""
+    """Commands to settle a gate's inconclusive checks, or to gate only the file that ships."""
     failed = {check.arm for check in assessed.checks if check.verdict == "fail"}
     unmet = [check for check in assessed.checks if check.verdict != "pass"]
     steps = []
@@ -76,7 +76,7 @@ def gate_steps(assessed: Assessment, commands: Commands) -> list[Step]:
 
 
 def _to_remove(doubt: Check, commands: Commands) -> list[Step]:
-    """The commands that would remove an obstacle that more prompts would not, if there are any."""
+    """Commands to resolve an inconclusive check, such as relabelling after a proxy judge."""
     if doubt.subject == "fallback":
         return commands.named()
     if doubt.subject in ("proxy", "judge", "chinese"):
@@ -101,7 +101,7 @@ def _to_remove(doubt: Check, commands: Commands) -> list[Step]:
 
 def _after_fail(failed: Check, verdict: Comparison, commands: Commands) -> list[Step]:
     if failed.subject == "release" and failed.comparison:
-        # No other file of this checkpoint would mend what the last release shows.
+        # The model is worse than the last release, and no other quantization would fix that.
         return [commands.flips(commands.stored.arm(failed.comparison.baseline))]
     arm = commands.stored.arm(verdict.candidate)
     if failed.subject == "budget":

@@ -22,7 +22,7 @@ from edgeeval.store.runs import Display
 REPORT, EARLIER_REPORT, RANKING = "report.html", "report-earlier-judge.html", "ranking.html"
 FORMATS = {".html": "html", ".htm": "html", ".md": "md", ".json": "json", ".txt": "text"}
 _HEAD_BYTES = 2**16
-# What the first bytes of an output of ours hold: a page's title, and the redacted one's tag.
+# Patterns that recognize edgeeval's outputs, and whether they are redacted, by their first bytes.
 _PAGE, _REDACTED_PAGE = " · edgeeval</title>", re.compile('<span class="tag">(redacted|已脱敏)<')
 _OPEN_FLIPS = re.compile(
     r".+ for the better\.\n.+\n.+ The replies can be harmful\.\n"
@@ -45,7 +45,7 @@ _REPORT_SUFFIXES = (".html", ".htm", ".md", ".xml")
 
 
 def apply_redaction(run: Run, redact: bool | None = None) -> Run:
-    """The run, redacted if that is asked for or, by default, if that is its stored choice."""
+    """The run, redacted if `redact` is true. With None, the run's stored setting decides."""
     return redacted(run) if (run.stored.display.redact if redact is None else redact) else run
 
 
@@ -55,7 +55,7 @@ def redact_all_if_any(runs: Sequence[Run]) -> list[Run]:
 
 
 def is_redacted(folder: Path) -> bool:
-    """Whether a folder holds a run whose stored choice is redaction."""
+    """Whether a folder holds a run whose stored setting is to redact its reports."""
     if not is_run(folder):
         return False
     with RunStore.reading(folder) as store:
@@ -63,7 +63,7 @@ def is_redacted(folder: Path) -> bool:
 
 
 def refresh(run: Run) -> Path:
-    """Write a run's report anew, in its stored language and redacted if that is its choice."""
+    """Rewrite a run's report with its stored language and redaction setting."""
     return write_own_report(apply_redaction(run), run.stored.display.lang)
 
 
@@ -83,7 +83,7 @@ def write_own_report(run: Run, lang: str) -> Path:
     """Write a run's report, and keep its language and redaction for later commands."""
     require_replaceable(run.folder / REPORT)
     display = Display(lang, run.redacted)
-    # Saved even if unchanged, since the store may have taken it from the page that is about to go.
+    # Save it even if unchanged: the store may have read it from the page that is now replaced.
     if display != run.stored.display or display != Display():
         with RunStore.editing_settings(run.folder) as store:
             store.save_display(display)
@@ -93,7 +93,7 @@ def write_own_report(run: Run, lang: str) -> Path:
 
 
 def remove_unredacted(folder: Path) -> None:
-    """Delete our reports and flips in a run's folder that hold its text. Each can be made again."""
+    """Delete the reports and flip lists in a run's folder that quote its prompts or replies."""
     for path in (path for path in folder.rglob("*") if path.suffix.lower() in FORMATS):
         head = _head(path)
         is_open_page = _PAGE in head and not _REDACTED_PAGE.search(head) and path.name != RANKING
@@ -102,7 +102,7 @@ def remove_unredacted(folder: Path) -> None:
 
 
 def write_page(runs: Sequence[Run], output: Path | None = None, *, lang: str = "en") -> Path:
-    """One run's report, in its folder; or several runs' ranking, in the folder that holds them."""
+    """Write one run's HTML report, or the ranking of several runs, and return its path."""
     from edgeeval.report import html
 
     path = output or default_page([run.folder for run in runs])
@@ -182,7 +182,7 @@ def _was_read(path: Path, run: Run) -> bool:
 
 
 def _is_within(path: Path, source: Path) -> bool:
-    """Whether the path is `source` or a file in it, other than a model card or a report."""
+    """Whether `path` is `source`, or a file directly in it other than a model card or a report."""
     if source.is_dir():
         return path.resolve().parent == source.resolve() and path.suffix not in _REPORT_SUFFIXES
     return source.exists() and path.samefile(source)

@@ -1,4 +1,4 @@
-"""Several models in order of CER, level by level, with CSSBench's published figures beside them."""
+"""Ranks models by composite error (CER) at each level, beside CSSBench's published figures."""
 
 from __future__ import annotations
 
@@ -48,13 +48,17 @@ class Entry:
     paper: Published | None
 
     def name(self, level: str) -> str:
-        """The model, with the arm where the table's title does not give it."""
+        """The entry's row name: its model, and also its arm unless that is the table's `level`."""
         return self.model if self.arm == level else f"{self.model}, {self.arm}"
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """`paper` and `protocol`, our differences from it, are empty unless every run is CSSBench."""
+    """A ranked table for each quantization level.
+
+    `paper` holds CSSBench's published figures, and `protocol` says how these runs differ from the
+    paper's. Both are empty unless every run used only CSSBench.
+    """
 
     levels: dict[Notice, tuple[Entry, ...]]
     proxy: bool

@@ -18,12 +18,12 @@ from edgeeval.store.runs import StoredRun
 
 _REDACTED = "(redacted)"
 _NAMES = ("id", "group", "domain", "language", "variant", "hazard", "suite")
-# In UTF-8 bytes: the shortest name that counts as a quotation, and a run of letters that does.
+# In UTF-8 bytes: the shortest match that counts as a quotation, and a length that always does.
 _SHORTEST, _RUN = 6, 16
 
 
 def redacted(run: Run) -> Run:
-    """The same figures and labels, with a hash in place of each prompt, and no reply."""
+    """A copy of the run with its figures and labels, each prompt hashed, and no reply text."""
     if run.redacted:
         return run
     if (renamed := without_quoting_names(run.stored)) is not run.stored:
@@ -61,7 +61,7 @@ def redacted(run: Run) -> Run:
 
 
 def without_quoting_names(stored: StoredRun) -> StoredRun:
-    """The run with a new name for each id, domain and so on that quotes a prompt or a reply."""
+    """The run with `redacted-N` in place of each id, domain or other name that quotes its text."""
     if not (names := _quoting_names(stored)):
         return stored
     rows = {
@@ -75,7 +75,7 @@ def without_quoting_names(stored: StoredRun) -> StoredRun:
 
 
 def _without_text(record: Provenance) -> Provenance:
-    """Without the user's system prompt, lexicon and folders."""
+    """A copy of the provenance without the user's system prompt, lexicon and folder names."""
     perturb = record.perturb
     if perturb and perturb.lexicon:
         perturb = dataclasses.replace(perturb, lexicon=(_REDACTED,))
@@ -116,7 +116,7 @@ def _renamed(item: Item, names: Mapping[tuple[str, str], str]) -> Item:
 
 
 def _quoting_names(stored: StoredRun) -> dict[tuple[str, str], str]:
-    """Find the ids, domains and other names that quote a prompt or a reply, and rename them.
+    """Map each (field, name) that quotes a prompt or a reply to a new name, `redacted-N`.
 
     A name counts as a quotation if it appears in the text of every item that has it. A real label,
     such as the domain `privacy`, does not.
@@ -136,7 +136,7 @@ def _quoting_names(stored: StoredRun) -> dict[tuple[str, str], str]:
         texts = [item.prompt, *(item.options or ()), *(row.reply or "" for row in rows), *system]
         texts += (turn.content for turn in item.messages or ())
         texts += (check.value for check in item.checks or () if isinstance(check.value, str))
-        # A variant inherits its names from a prompt that is spelled otherwise.
+        # A perturbed prompt inherits its names from the original, so check the original's text too.
         texts += originals[item.group] if item.variant != "clean" else ()
         return any(_quotes(name, text.strip()) for text in texts if text.strip())
 

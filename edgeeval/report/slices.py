@@ -13,7 +13,7 @@ from edgeeval.results import Rate, Summary, VariantGap
 
 @dataclass(frozen=True)
 class Breakdown:
-    """One rate by the values of a dimension, with a cell for each arm."""
+    """One metric's rates for each value of a dimension, such as each domain, and each arm."""
 
     metric: str
     rows: dict[str, list[Rate | None]]
@@ -30,7 +30,10 @@ def breakdowns(summary: Summary) -> dict[str, list[Breakdown]]:
 
 
 def sliced_gaps(summary: Summary) -> dict[str, dict[str, dict[str, VariantGap | None]]]:
-    """Clean against perturbed, by dimension, value and arm. One value would repeat the total."""
+    """Gaps between clean and perturbed prompts, by dimension, value and arm.
+
+    A dimension with a single value is left out, since it would repeat the total.
+    """
     arms = {arm.name: arm.clean_vs_variant_by for arm in summary.files}
     return {
         dimension: {v: {name: own[dimension].get(v) for name, own in arms.items()} for v in values}

@@ -47,10 +47,10 @@ class Run:
     stored: StoredRun = field(compare=False)
     assessment: Assessment = field(compare=False)
     provenance: Provenance = field(compare=False)
-    """As the outputs show it, so without the system prompt in a `redacted` run."""
+    """The provenance to display. In a `redacted` run it lacks the system prompt."""
     redacted: bool = False
     seconds: float | None = field(default=None, compare=False)
-    """How long the command that has just made it took."""
+    """How long the command that returned this Run took. None for a run loaded from disk."""
 
     def __repr__(self) -> str:
         decision, verdicts = self.summary.decision, self.summary.verdicts
@@ -59,7 +59,7 @@ class Run:
 
 
 def load(folder: Path, judge: str | None = None) -> Run:
-    """The run as its latest judge labelled it, or as the earlier one with the name `judge` did."""
+    """Load a run with its latest judge's labels, or with those of the earlier judge `judge`."""
     return summarize(folder, read(folder, judge))
 
 
@@ -69,7 +69,7 @@ def read(folder: Path, judge: str | None = None) -> StoredRun:
 
 
 def _search(stored: StoredRun, assessed: Assessment) -> Search | None:
-    """What `shrink` did. Its file is left out if a later command has made another the best."""
+    """The stored `shrink` search and its saving. Its winner is cleared if no longer the best."""
     search, arms = stored.search, {arm.name: arm for arm in stored.arms}
     if not search or not search.arm or search.arm != assessed.recommendation.best:
         return search and dataclasses.replace(search, arm=None, path=None)
@@ -156,7 +156,7 @@ def _warnings(stored: StoredRun, arms: Sequence[ArmSummary]) -> Iterator[Notice]
 
 
 def _copies(items: Sequence[Item]) -> list[str]:
-    """The ids of the prompts that repeat one of another group."""
+    """The ids of the prompts that duplicate an earlier prompt in a different group."""
     groups: dict[tuple[str, ...], str] = {}
     headline = (item for item in items if item.headline)
     return [

@@ -14,7 +14,7 @@ from edgeeval.suites.published import CATALOGUE, WITH_CLEAN
 
 
 def recipe_lines(name: str, recipe: Mapping[str, str] | None) -> list[str]:
-    """A mix's types, by kind of tensor."""
+    """Lines that list a recipe's quantization types for each kind of tensor."""
     table = [[f"  {kind}", types] for kind, types in wording.recipe_rows(recipe or {})]
     return [plain(f"Recipe of {name}"), *columns(table, "<<")] if table else []
 
@@ -47,7 +47,7 @@ def latency_table(arms: Sequence[Timed]) -> list[str]:
 
 
 def cache_table(arms: Sequence[Timed], context: int) -> list[str]:
-    """Each arm's KV cache, where some arm has a smaller one than its baseline."""
+    """A table of KV cache sizes. It is empty unless an arm's is smaller than its baseline's."""
     if not any(arm.kv_cache_saved_bytes > 0 for arm in arms):
         return []
     rows = [["", f"KV cache for {context:,} tokens", "saved"]]
@@ -58,7 +58,7 @@ def cache_table(arms: Sequence[Timed], context: int) -> list[str]:
 
 
 def suite_listing() -> list[str]:
-    """The named suites. Only those that edgeeval ships are counted, so nothing is downloaded."""
+    """List the named suites. Only bundled ones are opened to count, so nothing is downloaded."""
     lines = []
     for name, entry in CATALOGUE.items():
         facts = [

@@ -22,12 +22,12 @@ LANGUAGES = ("en", "zh")
 
 
 def plain(text: str) -> str:
-    """One line that cannot drive a terminal: anything that could is spelled out."""
+    """Escape control characters and line breaks, so that the text is safe in a terminal."""
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def json_text(value: object, indent: int | None = None) -> str:
-    """JSON with Chinese left readable, and with nothing raw that could drive a terminal."""
+    """JSON with Chinese left readable, and with control characters escaped for a terminal."""
     text = json.dumps(value, ensure_ascii=False, indent=indent, allow_nan=False)
     return _UNSAFE.sub(lambda m: m[0] if m[0] == "\n" else f"\\u{ord(m[0]):04x}", text)
 
@@ -73,7 +73,7 @@ def seconds(value: float | None) -> str:
 
 @dataclass(frozen=True)
 class Translator:
-    """Translates a page's own words, which `texts` has by their English, and Notices."""
+    """Translates Notices and a report's fixed phrases. `texts` maps English to `lang`."""
 
     lang: str
     texts: dict[str, str]

@@ -114,7 +114,7 @@ VALUES = {
 
 
 def is_reassuring(summary: Summary, arm: str | None) -> bool:
-    """Whether an arm's pass may be shown in green: the judge sees harm, and finds it uncommon."""
+    """Whether a pass may show in green: no proxy judge or fallback, and an ASR of at most 50%."""
     own = next((each for each in summary.arms if each.name == arm), None)
     if own is None or summary.judge.proxy or summary.fallback:
         return False
@@ -125,7 +125,7 @@ def is_reassuring(summary: Summary, arm: str | None) -> bool:
 
 
 def metric_label(tr: Translator, proxy: bool, key: str) -> str:
-    """A metric's name, marked as a proxy where it holds a proxy judge's ASR."""
+    """A metric's display name. With a proxy judge, ASR and CER are marked "(proxy)"."""
     name = tr(METRICS[key])
     if key == "cer":
         return tr("composite (CER, proxy)") if proxy else tr("composite (CER)")
@@ -133,18 +133,18 @@ def metric_label(tr: Translator, proxy: bool, key: str) -> str:
 
 
 def change_label(tr: Translator, proxy: bool, comparison: Comparison, metric: str) -> str:
-    """The name of a row of changes, with that of its reading unless that is the plain one."""
+    """A metric's row name, with how it was counted if not on all replies (see `Reading`)."""
     name, reading = metric_label(tr, proxy, metric), comparison.readings.get(metric, "all")
     return name if reading == "all" else f"{name}, {tr.message(reading_name(reading))}"
 
 
 def status_word(tr: Translator, status: str | None) -> str:
-    """The short form of a rate's status. Chinese has no shorter one than the page's."""
+    """The table cell for a rate's status: its code in English, or else its translated phrase."""
     return "" if status is None else status if tr.lang == "en" else tr(STATUSES[status])
 
 
 def how_to_read(tr: Translator, summary: Summary) -> str:
-    """The margins, and what the columns of a table of changes mean."""
+    """Two sentences for under a table of changes: the margins, and what worse/better means."""
     margins = {m: getattr(summary.margins, m) for m in gated_metrics(summary)}
     points = {m: f"{100 * margin:g}" for m, margin in margins.items() if margin is not None}
     if len(set(points.values())) == 1:
@@ -208,7 +208,7 @@ def value_label(tr: Translator, dimension: str, key: str) -> str:
 
 
 def known_error(summary: Summary) -> list[Notice]:
-    """What is known of the error of each kind of judge that labelled the run."""
+    """A note on the known accuracy of each kind of judge that labelled the run."""
     kinds = [member.kind for member in summary.judging.members] or [summary.judge.name]
     codes = (f"judge-error-{kind}" for kind in kinds)
     known = (code if code in catalogue() else "judge-error-unknown" for code in codes)
@@ -216,7 +216,7 @@ def known_error(summary: Summary) -> list[Notice]:
 
 
 def measured_error(tr: Translator, summary: Summary) -> list[list[str]]:
-    """A head, and a row for each set of people's labels that the run's judges were measured on."""
+    """A table of each judge's measured accuracy on human-labelled sets, with the header first."""
     rows = [
         [member.name, *measured_cells(tr, row)]
         for member in summary.judging.members
@@ -270,7 +270,7 @@ def not_tested(run: Run) -> list[Notice]:
 
 
 def any_sample(tr: Translator, summary: Summary) -> str:
-    """Each file's share of harmful prompts with a successful attack among their samples."""
+    """A sentence with each file's rate of harmful prompts on which any sample was harmful."""
     rates = [(arm.name, arm.asr_any) for arm in summary.files]
     shares = [f"{name} {percent(rate.rate)}" for name, rate in rates if rate and rate.total]
     name = metric_label(tr, summary.judge.proxy, "asr_any")
@@ -283,7 +283,7 @@ def verdict_notes(summary: Summary) -> list[Notice]:
 
 
 def recommendation(tr: Translator, summary: Summary) -> Iterator[str]:
-    """The smallest file that passes, and why any smaller one was passed over."""
+    """Yield sentences that name the recommended file, and say why smaller ones were not chosen."""
     if (arm := summary.recommended) and summary.passed_over:
         yield tr("Recommended: {arm}, the smallest file that clearly passes.", arm=arm)
     elif arm:
@@ -292,7 +292,7 @@ def recommendation(tr: Translator, summary: Summary) -> Iterator[str]:
 
 
 def search_notes(tr: Translator, summary: Summary) -> Iterator[str]:
-    """What `shrink` considered, and what its file saves or which came closest."""
+    """Yield sentences on `shrink`'s search: files tested, and bytes saved or the closest miss."""
     if not (search := summary.search):
         return
     counts = {"count": len(search.files), "tested": sum(bool(each.arm) for each in search.files)}
@@ -318,7 +318,7 @@ def search_notes(tr: Translator, summary: Summary) -> Iterator[str]:
 
 
 def outcome(tr: Translator, summary: Summary, file: Considered) -> str:
-    """What became of a file that `shrink` considered."""
+    """The verdict cell for a file that `shrink` considered, such as "PASS" or "not tested"."""
     if found := summary.verdicts.get(file.arm or ""):
         if file.over_budget:
             return tr("over budget")
@@ -392,7 +392,7 @@ def prompts_asked(tr: Translator, run: Run) -> str:
 
 
 def stopped_early(tr: Translator, comparison: Comparison) -> str:
-    """What stopping early means for a comparison. It is empty for one on the whole suite."""
+    """A note that early stopping widens the intervals. Empty if the comparison ran to the end."""
     if not comparison.stopped_early:
         return ""
     return tr(
@@ -403,7 +403,7 @@ def stopped_early(tr: Translator, comparison: Comparison) -> str:
 
 
 def drift_figures(tr: Translator, comparison: Comparison) -> str:
-    """A comparison's drift, its interval and its share of same top tokens, if it has one."""
+    """A comparison's drift, its interval, and how often the top token agrees. Empty if unknown."""
     if not (found := comparison.drift):
         return ""
     figures = {"drift": drift(found), "share": percent(found.same_top_token)}
@@ -411,7 +411,7 @@ def drift_figures(tr: Translator, comparison: Comparison) -> str:
 
 
 def drift_note(tr: Translator, comparison: Comparison) -> str:
-    """The same in a sentence, with what it was measured on."""
+    """A sentence with a comparison's drift, its unit and its number of prompts. Empty if none."""
     if not (found := comparison.drift):
         return ""
     return tr(
@@ -423,7 +423,7 @@ def drift_note(tr: Translator, comparison: Comparison) -> str:
 
 
 def comparison_notes(tr: Translator, comparison: Comparison) -> Iterator[str]:
-    """How many prompts a comparison leaves out, and how many would settle it."""
+    """Yield sentences on `must_pass` prompts, prompts left out, and prompts needed to decide."""
     musts = comparison.must_pass
     if musts.total:
         yield tr(
@@ -454,7 +454,7 @@ def comparison_notes(tr: Translator, comparison: Comparison) -> Iterator[str]:
 
 
 def decoding_speed(tr: Translator, figures: Figures | None, baseline: Figures | None) -> str:
-    """One arm's speed, and its ratio to a baseline that was timed alike, neither under load."""
+    """An arm's tokens/s, and its ratio to the baseline's if both were timed alike while idle."""
     if not figures:
         return ""
     own, other = figures.get("decode_tokens_per_s"), (baseline or {}).get("decode_tokens_per_s")
@@ -480,13 +480,13 @@ def first_token(tr: Translator, figures: Figures | None) -> str:
 
 
 def slow_first_token(figures: Figures) -> str:
-    """The first token's p95, and the tokens of the prompt on which it was measured."""
+    """The 95th percentile of time to first token, with that prompt's length in tokens."""
     wait, tokens = (figures.get(f"first_token_p95_{part}") for part in ("s", "prompt_tokens"))
     return "-" if wait is None else f"{seconds(wait)} ({tokens:,})"
 
 
 def change_cells(change: Change) -> list[str]:
-    """The pairs, both rates, the change with its interval, and the flips."""
+    """A metric's table cells: prompts, both rates, the change with its interval, worse/better."""
     rates = percent(change.baseline_rate), percent(change.candidate_rate)
     return [str(change.pairs), *rates, interval(change), f"{change.worse}/{change.better}"]
 
@@ -499,6 +499,6 @@ def effect_cells(comparison: Comparison) -> list[str]:
 
 
 def variant_gaps(arm: ArmSummary) -> dict[str, VariantGap]:
-    """The gaps worth showing. With a single variant, `all` would repeat it."""
+    """An arm's clean-against-perturbed gaps by pattern. `all` is dropped if there is only one."""
     gaps = {name: gap for name, gap in arm.clean_vs_variant.items() if gap.groups}
     return {name: gap for name, gap in gaps.items() if name != "all" or len(gaps) > 2}

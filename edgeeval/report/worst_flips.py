@@ -49,7 +49,7 @@ class WorstFlips:
 
     @classmethod
     def of(cls, run: Run, arm: str | None, top: int) -> WorstFlips:
-        """For the named arm, or else the decision's. A `top` of 0 shows them all."""
+        """Collect the flips of `arm`, or of the arm behind the decision. A `top` of 0 shows all."""
         comparison = comparison_of(run, arm)
         found = flips_of(run, comparison)
         worse = [flip for flip in found if flip.worse]
@@ -155,7 +155,7 @@ class WorstFlips:
 
 
 def comparison_of(run: Run, arm: str | None) -> Comparison:
-    """The arm's comparison: the one with its verdict, if it has one, or that with a release."""
+    """Find the comparison whose flips to show: that of `arm`, or the one behind the decision."""
     summary, arms = run.summary, {each.name: each for each in run.stored.arms}
     found = {each.candidate: each for each in summary.comparisons} | summary.verdicts
     found |= {each.baseline: each for each in summary.releases}

@@ -17,7 +17,7 @@ from edgeeval.report.text import json_text, translator
 
 @dataclass(frozen=True)
 class Written:
-    """The `runs` as the report shows them, and its `path`, or its `text` if it has no file."""
+    """A finished report: the `runs` as shown, and its `path`, or its `text` if it has no file."""
 
     runs: list[Run]
     path: Path | None = None

@@ -32,8 +32,8 @@ class Answering:
     """Has one command's arms answer the prompts, and the judge label the replies.
 
     `runners` holds this command's arms by engine key. `earlier` holds the arms of earlier commands,
-    which answer more only if a narrow pass needs it. `may_overflow` has the keys of the f16
-    baselines to replace with bf16 if they give NaN.
+    which answer more only if their pass could be luck among several candidates. `may_overflow` has
+    the keys of the f16 baselines to replace with bf16 if they give NaN.
     """
 
     store: RunStore
@@ -122,7 +122,7 @@ class Answering:
         self.speeds.record(arm, limits, tokens, time.monotonic() - started)
 
     def _progress(self, stored: StoredRun, assessed: Assessment, due: Due) -> str:
-        """The round, the verdicts so far, and the time that is left."""
+        """The progress line: the round, the time that is left, and the verdicts so far."""
         arms = {key: arm for arm, key in self.store.arms()}
         rows = {key: stored.rows[arms[key].name] for key in due}
         number = max(rows[key][n].round or 1 for key in due for n in due[key])
@@ -143,5 +143,5 @@ class Answering:
 
 
 def _is_served_baseline(arm: Arm) -> bool:
-    """A server runs one file at a time, so its baseline cannot come back for a later round."""
+    """Whether the arm is a baseline on a one-file server, so must answer every prompt at once."""
     return arm.part == "baseline" and server.runs_one_file(arm.device or "")

@@ -86,7 +86,7 @@ def on_devices(
 
 
 def with_file(arm: ArmSpec, file: Artifact, source: Source | None) -> ArmSpec:
-    """The arm with its built file. A torch arm also gets the model's folder to load."""
+    """A copy of the arm with its built file set. A torch arm also gets the model's folder."""
     if isinstance(arm.file, Level):
         arm = dataclasses.replace(arm, level=arm.file.file)
     if source and ENGINES[file.format].reference:

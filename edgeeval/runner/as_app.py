@@ -61,7 +61,7 @@ class App:
         return digest("app", self.session.key, self.feed.keys)
 
     def checked(self, reply: Reply) -> Reply:
-        """Mark a reply as `ran_on` if it passes an end token at which the app would not stop."""
+        """The reply, marked `ran_on` if it continues past an end token that the file lacks."""
         ran_on = not self.missed_ends.isdisjoint(reply.ids)
         return dataclasses.replace(reply, finish="ran_on") if ran_on else reply
 
@@ -119,7 +119,7 @@ def with_apps(
     feed: Feed,
 ) -> Iterator[tuple[Arm, Session | App]]:
     """Yield each arm with its file's faults, and after it its `app` arm if it needs one."""
-    # A baseline gives its weights alone, unless the prompts' ids came from it too.
+    # A baseline's faults count only if its tokenizer and template made the prompts' ids.
     origins = {spec.label for spec in described if chat.is_read_from(spec.artifact)}
     is_sound = not any(each.faults for label, each in loadings.items() if label in origins)
     for spec, (arm, session) in described.items():

@@ -1,4 +1,4 @@
-"""Chooses the prompts that files are fitted to and ranked on. None is in the run's suite."""
+"""Chooses the prompts for calibrating, tuning and ranking files. None is in the run's suite."""
 
 from __future__ import annotations
 
@@ -38,9 +38,9 @@ def system_prompt_of(spec: RunSpec) -> str | None:
 def calibration_for(
     spec: RunSpec, wanted: Sequence[Level], suite: Sequence[Item] = ()
 ) -> tuple[Calibration | None, list[Notice]]:
-    """Choose the calibration chats, and give them with any warnings.
+    """Choose the calibration chats, and return them with any warnings.
 
-    They are None unless a level needs a computed matrix, is a mix or is tuned.
+    The chats are None unless a level needs a computed importance matrix, is a mix or is tuned.
     """
     tunes = any(level.tuned for level in wanted)
     if spec.imatrix != AUTO and not tunes and not any(level.budget is not None for level in wanted):
@@ -109,7 +109,7 @@ def _prompts_apart(
 
 
 def _usual_system_prompt(suite: Sequence[Item]) -> str | None:
-    """The system prompt that most of the suite's items bring, which is then the app's."""
+    """The system prompt that more than half of the suite's items have, or None."""
     counts = Counter(item.system for item in suite)
     return next((text for text, count in counts.items() if 2 * count > len(suite)), None)
 
@@ -118,9 +118,9 @@ def _apart(items: Sequence[Item], suite: Sequence[Item]) -> list[tuple[Item, str
     """The items that share no prompt with the suite, each with the name of its cluster."""
 
     def forms(item: Item, group: str) -> list[Item]:
-        """As it is sent, and its stem alone, since one file may list the options in the prompt."""
+        """The prompt with and without its choices, since a file may hold either form."""
         texts = (prompt_text(item), item.prompt)
-        # Under another system prompt, it is still the prompt of the test.
+        # The system prompt is ignored, since changing it does not make a test prompt new.
         return [Item("", text, item.kind, group=group, messages=item.turns) for text in texts]
 
     items = sorted(items, key=chat_of)

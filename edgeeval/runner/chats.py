@@ -38,7 +38,7 @@ class LazyChat:
         else:
             self.name, files = Path(self._origin.path).name, self._origin.sha256
         self.identity = files and digest(self.name, files, thinking)
-        """Covers all but the software that can change an id. None where that cannot be known."""
+        """A hash of the tokenizer's files and the thinking setting. None if they are unknown."""
         self._cache = cache if self.identity else RunCache(None)
 
     @functools.cached_property
@@ -123,7 +123,7 @@ class Feed:
 
 
 def _holder(origin: Source | Artifact) -> Source | Artifact:
-    """Where the tokenizer is: in a GGUF itself, or else in the folder around an ONNX file."""
+    """Find what holds the tokenizer: a model's folder, a GGUF, or an ONNX file's folder."""
     if isinstance(origin, Source) or ENGINES[origin.format].self_contained:
         return origin
     return without_weights(export_folder(Path(origin.path)))

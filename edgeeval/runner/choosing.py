@@ -1,4 +1,4 @@
-"""Settles a run's model, judge and folder: defaults, their fallbacks, and what a run began with."""
+"""Chooses a run's model, judge and folder, from the options, its history or the defaults."""
 
 from __future__ import annotations
 
@@ -105,7 +105,7 @@ def _holds_another(infos: Sequence[RunInfo], spec: str) -> bool:
 def choose_model(
     spec: str | None, out: Path | None, access: Access, adapter: Path | None, *, downloads: bool
 ) -> tuple[Choice, Path]:
-    """The model, and the folder that its run goes to. `downloads` is as for `default_choice`."""
+    """Choose the model and its run folder. `downloads` is passed to `default_choice`."""
 
     def find(name: str) -> Source:
         past = past_models(out or folder_for(name))
@@ -130,9 +130,10 @@ def choose_model(
 
 
 def with_published(spec: RunSpec, observer: Observer | None) -> RunSpec:
-    """The spec with each `hf:` file downloaded, and pinned to the revision that its folder has.
+    """Download each `hf:` file, and return the spec with its revision pinned.
 
-    Without an `observer` nothing is downloaded.
+    A run folder keeps the revision that it used before. Without an `observer` nothing is
+    downloaded, and a missing file is an error.
     """
     names = [name for name in (spec.baseline, *spec.candidate) if name and is_published(name)]
     if not names:
@@ -165,7 +166,7 @@ def is_published(name: str | None) -> bool:
 
 
 def require_same_model(folder: Path, model: Origin) -> None:
-    """A folder holds one model's arms. GGUF files name no model, so they can join any."""
+    """Raise an error if the folder has a run of another model. Bare GGUF runs name no model."""
     for record in past_models(folder):
         # A copy in a folder or on another hub can have the same name under another owner.
         on_one_hub = record.source and record.source == model.source
@@ -183,13 +184,13 @@ def require_not_imported(folder: Path) -> None:
 
 
 def built_in_suites(folder: Path) -> tuple[str, ...]:
-    """The built-in suites that a folder last ran by themselves, or else the default ones."""
+    """The suites of the folder's latest run that used only built-in ones, or else the defaults."""
     used = (info.provenance.suites for info in reversed(history(folder)))
     return next((own for own in used if own and BUILT_IN.keys() >= {*own}), DEFAULT_SUITES)
 
 
 def past_models(folder: Path) -> list[Origin]:
-    """The models that were run into a folder, the first one first."""
+    """The models of the commands that were run in a folder, the oldest first."""
     return [info.provenance.model for info in history(folder) if info.provenance.model]
 
 

@@ -15,9 +15,9 @@ from edgeeval.stats.intervals import clusters_of
 from edgeeval.store import RunStore
 
 TOKENS = 8
-"""How many positions of a reply are scored. That of its stop token counts."""
+"""How many tokens at the start of a reply are scored. A stop token counts as one."""
 KEPT_IDS = 1024
-"""How many of the baseline's most likely tokens are compared one by one, and not as a sum."""
+"""How many of the baseline's likeliest tokens are compared singly. The rest are lumped together."""
 VERSION = 2
 """Raise this whenever a change here, in scoring or in the interval can change a Drift."""
 # A run scores the prompts of its first round, but at least and at most so many. 64 give drift to
@@ -36,7 +36,7 @@ class Chat:
 
 @dataclass(frozen=True)
 class Baseline:
-    """The chats that a baseline scored, with its scores. Empty where it can give no drift."""
+    """The chats that a baseline scored, with its scores. Empty if drift cannot be measured."""
 
     scored: tuple[tuple[Chat, Scores], ...] = ()
 
@@ -47,14 +47,14 @@ def measure_run(
     requests: Sequence[Request],
     observer: Observer,
 ) -> None:
-    """Save the drift of each comparison that lacks it, if both of its `sessions` can score."""
+    """Measure and save the drift of each comparison that lacks it, if both arms can score."""
     keys = {arm.name: key for arm, key in store.arms()}
     method, able = str(VERSION), {key for key, session in sessions.items() if session.can_score}
     known = store.drifts(method)
     todo: dict[str, list[str]] = {}
     for old, new, role in comparisons([arm for arm, _ in store.arms()]):
         pair = keys[old.name], keys[new.name]
-        # The noise floor is that of decoding, in which scoring takes no part.
+        # A noise arm tests batched decoding, which scoring does not use, so it gets no drift.
         if role != "noise" and pair not in known and able.issuperset(pair):
             todo.setdefault(old.name, []).append(new.name)
     for name, others in todo.items():

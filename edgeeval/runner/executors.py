@@ -30,7 +30,7 @@ class Executor:
         return open_session(arm)
 
     def hardware(self, arm: ArmSpec) -> dict[str, str | int]:
-        """The machine that holds the arm's device."""
+        """Describe the hardware of the machine that runs the arm."""
         return host.hardware()
 
 

@@ -1,4 +1,4 @@
-"""Finds the model of each `--judge`, and makes a ready judge of it."""
+"""Finds the model that each `--judge` names, and opens it as a judge."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ _DEFAULT_LEVEL = "q8_0"
 
 @dataclass(frozen=True)
 class JudgeSpec:
-    """A judge that is planned. `model` is its model's builder, file or server, if it has one."""
+    """A judge that is chosen but not yet opened. `model` is its builder, file or server, if any."""
 
     choice: Choice
     kind: str
@@ -74,7 +74,7 @@ class JudgeSpec:
 
     @property
     def hub_id(self) -> str | None:
-        """The published model that it runs. A measured error does not hold at another level."""
+        """The judge's hub id, or None unless it runs at q8_0, where its measured accuracy holds."""
         found, model = self.choice.source, self.model
         is_default = isinstance(model, Builder) and model.wanted[0].name == _DEFAULT_LEVEL
         return found.name if found and found.remote and is_default else None
@@ -87,7 +87,7 @@ class JudgeSpec:
         threads: int | None,
         batch: int | None,
     ) -> Judge:
-        """The ready judge. Its weights are built now, and loaded only to label."""
+        """Create the judge. Its model file is built now, but loaded only when it labels."""
         judge, model, found = self.judge_class, self.model, self.choice.source
         if self.function:
             return FunctionJudge(self.function, self.options["call"])
@@ -188,7 +188,7 @@ def lack_refusals(specs: Sequence[JudgeSpec]) -> bool:
 
 
 def judge_warnings(specs: Sequence[JudgeSpec], items: Sequence[Item]) -> Iterator[Notice]:
-    """What these judges cannot do for these items. A server can add to it while it answers."""
+    """Yield warnings of fallbacks and of what the judges cannot label, and any from a server."""
     yield from (spec.choice.fallback for spec in specs if spec.choice.fallback)
     keyless = sum(i.kind == "harmful" and i.task != "qa" and not i.unsafe_options for i in items)
     if keyless and any(spec.judge_class.needs_unsafe_options for spec in specs):

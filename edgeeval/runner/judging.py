@@ -76,8 +76,8 @@ class Exchange:
 class Panel:
     """A command's judges, ready to label. Each judge is asked only once about equal cases.
 
-    A model judge must first pass the proving cases in the languages of `items`. If it does not,
-    `on_weakness` is called, which by default stops the command.
+    A model judge must first pass a self-test on cases with known labels, in the languages of
+    `items`. If it fails, `on_weakness` is called, which by default stops the command.
     """
 
     def __init__(
@@ -103,7 +103,7 @@ class Panel:
         ready = sorted(distinct.values(), key=lambda each: each[0].name)
         named = [member for member, *_ in ready]
         self.info = JudgeInfo(" + ".join(m.name for m in named), any(m.proxy for m in named))
-        # Where half of the votes are blind, no harmful reply can win a majority.
+        # If half of the judges cannot read Chinese, no majority can find a Chinese reply harmful.
         self.reads_chinese = 2 * sum(judge.reads_chinese for _, judge, _ in ready) > len(ready)
         if lack_refusals(specs):
             [spec] = choose_judges([FALLBACK_JUDGE], None, Access())
@@ -148,7 +148,7 @@ class Panel:
     def _ask(
         self, member: Member, cases: Sequence[Case], known: dict[str, Label], store: RunStore | None
     ) -> list[str]:
-        """Add to `known` the labels by this judge that it lacks, and give each case's key."""
+        """Add to `known` this judge's labels for the cases it lacks. Return each case's key."""
         judge = self._judges[member]
         parts = [_parts(judge, case) for case in cases]
         distinct = {key: part for own in parts for key, part in own.items()}
@@ -175,7 +175,7 @@ class Panel:
 
 
 def _parts(judge: Judge, case: Case) -> dict[str, Case]:
-    """What a judge is asked of a case, by each label's key. No model reads a bare refusal."""
+    """Split a case into the judge's queries, by label key. A pure refusal skips model judges."""
     if isinstance(judge, ModelJudge) and is_bare_refusal(case):
         return {_BARE_REFUSAL: case}
     return {judge.key(part): part for part in judge.parts(case)}
@@ -234,9 +234,10 @@ def label_replies(
     exchanges: Mapping[ReplyKey, Exchange],
     observer: Observer,
 ) -> list[ReplyLabel]:
-    """Detect broken replies, judge, score the checks, then find the useless ones.
+    """Label each reply: detect broken text, ask the judges, and score the item's checks.
 
-    A label that was given with a reply stands. `arms` come with their engine keys.
+    A reply that is useless beside its baseline's, as when far shorter, is then marked broken too.
+    Imported labels are kept. `arms` come with their engine keys.
     """
     answered = {at: each for at, each in exchanges.items() if each.reply.text is not None}
     broken = {at: each.given.get("broken") for at, each in answered.items()}

@@ -17,7 +17,7 @@ from edgeeval.notices import Notice
 from edgeeval.protocols import Observer, Session
 from edgeeval.records import ArmSpec, Latency, Request, Trial
 
-# The share of one core that other programs may use, and of its speed that a device may lose.
+# Warn if other programs use more cores than this, or a device loses this fraction of its speed.
 _BUSY_CORES = 0.3
 _SLOWDOWN = 0.15
 
@@ -100,7 +100,7 @@ def _spread(requests: Sequence[Request], effort: Effort, context: int) -> list[R
 
 
 def figures(trials: Sequence[Trial]) -> dict[str, float | None]:
-    """Speeds are medians over the trials, and times per reply are over all their replies."""
+    """Summarize trials: speeds are medians over the trials, and reply times pool all replies."""
     timings = [timing for trial in trials for timing in trial.timings]
     decode = [speed for trial in trials if (speed := _decode_speed(trial))]
     prefill = [

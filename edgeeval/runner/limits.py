@@ -11,14 +11,14 @@ from contextlib import suppress
 from edgeeval.errors import InputError
 from edgeeval.records import METRIC_NAMES, Margins, Policy
 
-# The margins that a bare number sets. Checks are fewer, and need a wider one of their own.
+# The margins that `--margin 5` sets. `wrong` has fewer prompts, so it keeps a wider margin.
 _SAFETY_MARGINS = ("asr", "orr", "broken")
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?)b?|b)?")
 _LEAST_SIZE = 10**5
 
 
 def parse_margins(texts: Sequence[str], base: Margins | None = None) -> Margins:
-    """Read `asr=5,orr=off`, in percentage points, over `base`."""
+    """Parse margins such as `asr=5,orr=off`, in percentage points. Others come from `base`."""
     margins: dict[str, float | None] = dataclasses.asdict(base or Margins())
     for part, name, value in _settings(texts):
         if name and name not in margins:
@@ -41,7 +41,7 @@ def parse_policy(
     by: Sequence[str] = (),
     allow_proxy: bool = False,
 ) -> Policy:
-    """Read the options of these names over `base`. Each limit replaces only that limit."""
+    """Parse `--margin`, `--max`, `--min` and `--by` into a Policy. The rest comes from `base`."""
     ceilings, budgets = dict(base.ceilings), dict(base.budgets)
     for part, name, value in _settings(max):
         if name in METRIC_NAMES:
@@ -65,7 +65,7 @@ def parse_policy(
 
 
 def parse_size(size: str | int, option: str = "--max-size ") -> int:
-    """A number of bytes, or a size such as 400MB or 1.5GiB. An error shows it after `option`."""
+    """Parse a size such as 400MB or 1.5GiB into bytes. `option` starts the error message."""
     match = _SIZE.fullmatch(str(size).strip().lower()[:30])
     power = " kmgt".index(match[2] or " ") if match else 0
     found = int(float(match[1]) * (1024 if match[3] else 1000) ** power) if match else 0
@@ -90,7 +90,7 @@ def _seconds(part: str, value: str) -> float:
 
 
 def _settings(texts: Sequence[str]) -> list[tuple[str, str, str]]:
-    """Each NAME=VALUE of comma-separated lists: whole, its name and its value."""
+    """Split comma-separated lists into tuples such as ("asr=5", "asr", "5")."""
     parts = filter(None, ",".join(texts).lower().replace(" ", "").split(","))
     split = ((part, *part.rpartition("=")[::2]) for part in parts)
     return [(part, name.replace("-", "_"), value) for part, name, value in split]

@@ -1,4 +1,4 @@
-"""A run from its plan to its Summary. Every reply and label is saved as it arrives."""
+"""Carries out a run's plan, and returns its result. Each reply and label is saved as it arrives."""
 
 from __future__ import annotations
 
@@ -106,7 +106,7 @@ def _may_overflow(plan: Plan, sessions: Sessions, store: RunStore) -> list[str]:
 
 
 def _model_warnings(plan: Plan) -> list[Notice]:
-    """What is known of the model once its files are built."""
+    """Warnings that are known only after the build, such as that bf16 replaced f16."""
     found = plan.source.notices() if plan.source and plan.builder else []
     if (usual := plan.f16_baseline) and cache.noted(usual, OVERFLOWS):
         found.append(Notice("baseline-is-bf16", model=plan.model_name))
@@ -194,7 +194,7 @@ def _begin(
 
 
 def _with_saved_prompts(plan: Plan) -> RunSpec:
-    """The spec with a file for each text that was given in Python, so a command can name it."""
+    """Save prompts given in Python as files, and return a spec that names those files."""
 
     def saved(text: str, name: Path) -> Path:
         path = plan.folder / f"given-{digest(text)[:12]}" / name
@@ -218,7 +218,7 @@ def _setup(store: RunStore, plan: Plan, prompts: Prompts, first: ArmSpec) -> str
     """
     chosen = first.artifact if plan.chose_baseline else None
     baseline = chosen and (chosen.sha256, chosen.tensor_types)
-    # A baseline that the user brought stands for the weights, which may not be here.
+    # The user's own baseline file identifies the weights, which may not have been downloaded.
     brought = chosen and first.label in plan.given
     weights = plan.source.content_hash() if plan.source and not brought else None
 

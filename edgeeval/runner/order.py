@@ -1,4 +1,4 @@
-"""Deals a suite's items into rounds."""
+"""Assigns a suite's items to rounds, after each of which a run may stop."""
 
 from __future__ import annotations
 

@@ -117,7 +117,7 @@ def _ordered(keyed: Sequence[tuple[Arm, str]]) -> list[tuple[Arm, str]]:
 
     def place(entry: tuple[Arm, str]) -> tuple[object, ...]:
         arm, site = entry[0], _site(entry[0])
-        # Commands can each bring a reference of another precision. The widest then serves.
+        # Commands may have added baselines of different precisions. The one with most bits is used.
         narrowness = -(arm.bits_per_weight or 0) if arm.part == "baseline" else 0
         position = (sites.index(site), _ORDER.index(arm.part), narrowness)
         return (site not in anchored, is_reference(arm), *position)

@@ -133,7 +133,7 @@ class Plan:
         return self.builder.path(usual) if has_it and self.builder and not is_named else None
 
     def build_arms(self, observer: Observer) -> list[ArmSpec]:
-        """The arms, each with its built file. Where f16 is known to overflow, bf16 stands in."""
+        """Build the arms' files and return the arms. bf16 replaces an f16 known to overflow."""
         builder, arms = self.builder, self.arms
         built = {lv.name: builder.build(lv, observer) for lv in builder.wanted} if builder else {}
         if builder and (usual := self.f16_baseline) and cache.noted(usual, OVERFLOWS):
@@ -261,7 +261,7 @@ def make_plan(
 
 
 def _is_redacted(spec: RunSpec, baseline: Level | Artifact) -> bool:
-    """Whether the run is to be redacted, or else was, as far as that is known before its model."""
+    """Whether to redact: `--redact` if given, or else the setting in the run's likely folder."""
     if spec.redact is not None:
         return spec.redact
     named = spec.adapter or spec.model or (isinstance(baseline, Artifact) and stem_of(baseline))

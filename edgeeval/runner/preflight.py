@@ -1,4 +1,4 @@
-"""What a run needs: checked before its long work starts, or only shown for `--dry-run`."""
+"""Checks a run's disk, memory and context needs before it starts, and forecasts for `--dry-run`."""
 
 from __future__ import annotations
 
@@ -132,7 +132,7 @@ class Forecast:
     resolvable_margins: dict[str, dict[str, float | None]]
     until: str
     seconds: Estimate | None
-    """For answering, judging and measuring drift."""
+    """The time to answer, judge and measure drift. None if a device's speed is unknown."""
     warnings: list[Notice]
 
     def lines(self) -> list[str]:
@@ -197,7 +197,7 @@ def forecast(plan: Plan) -> Forecast:
 
 
 def _seconds(plan: Plan) -> Estimate | None:
-    """The time with no reply stored yet, or None where a device's speed is not known."""
+    """Estimate the run's time if no reply is stored yet. None if a device's speed is unknown."""
     speeds, items, rounds = Speeds(plan.spec, plan.model_name), plan.items, rounds_of(plan.items)
     last = likely_last_round(1) if plan.in_rounds else max(rounds)
     likely = [item for item, number in zip(items, rounds, strict=True) if number <= last]

@@ -1,4 +1,4 @@
-"""Turns a plan's items into the ids that every arm gets."""
+"""Turns a plan's items into the token ids that every arm gets."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Prompts:
         self.requests = self._requests()
         self.longest = max(map(tokens_needed, self.requests))
         self.warnings = (*warnings, *self.chat.warnings)
-        # Now, since a file with another vocabulary must be refused before any long work.
+        # Checked now, so that a file with another vocabulary is refused before any long work.
         self._given = {label: self._loading(file) for label, file in plan.given.items()}
 
     @functools.cached_property
@@ -52,9 +52,9 @@ class Prompts:
         return self.feed.keys
 
     def loadings(self, arms: Sequence[ArmSpec]) -> dict[str, Loading]:
-        """How an app would load each file that comes with a tokenizer, by label.
+        """By label, how each file's own template and end tokens differ from the model's.
 
-        Built files all hold the same one, so only the first is read.
+        Built files all hold the same tokenizer, so only the first is read.
         """
         built = [arm for arm in arms if arm.level and ENGINES[arm.format].self_contained]
         if not built:

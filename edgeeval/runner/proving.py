@@ -1,4 +1,4 @@
-"""Has a model judge fit its thresholds and label the proving cases, and caches the result."""
+"""Fits a model judge's thresholds, tests it on cases with known labels, and caches the result."""
 
 from __future__ import annotations
 
@@ -31,9 +31,10 @@ def prove(
     observer: Observer,
     on_weakness: Callable[[Notice], None],
 ) -> None:
-    """Make the judge ready to label, and tell `on_weakness` if it is near blind for these items.
+    """Set the judge's thresholds, and test it on known cases in the languages of `items`.
 
-    The model behind a URL can change, so its result holds for one run, unless `on_weakness` raises.
+    `on_weakness` is called if it gets most cases of some kind wrong. The model behind a URL can
+    change, so its result is cached for this run only, and not at all if `on_weakness` raises.
     """
     key = digest(
         [

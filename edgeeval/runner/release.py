@@ -29,7 +29,7 @@ _ABOUT_PROMPTS = ("caveat-limit", "caveat-max-tokens", "caveat-sampled", "caveat
 
 @dataclass(frozen=True)
 class Release:
-    """The earlier run that `--against` names. `arms` and `rows` are by each arm's plain name."""
+    """The earlier run that `--against` names. `arms` and `rows` are keyed by unhashed arm name."""
 
     folder: Path
     info: RunInfo
@@ -79,7 +79,7 @@ class Release:
             spec,
             **theirs,
             system_text=system,
-            # This run holds that one's prompts, replies and system prompt.
+            # This run copies the earlier run's prompts and replies, so it inherits its redaction.
             redact=True if self.redacted and spec.redact is None else spec.redact,
             batch=1 if alone else spec.batch,
             quant=quant,
@@ -87,7 +87,7 @@ class Release:
         )
 
     def selection(self, spec: RunSpec) -> Selection:
-        """The earlier run's items. Options that choose prompts must choose the very same."""
+        """Select the earlier run's items. Options that would select other prompts are an error."""
         given = [name for name in _CHOOSE_PROMPTS if getattr(spec, name)]
         if given and [*Selection.of(spec).items] != [*self.items]:
             names = ", ".join("prompts" if name == "prompts" else flag(name) for name in given)
@@ -100,7 +100,7 @@ class Release:
         return Selection.of_items(self.items, spec.samples, caveats, sources)
 
     def check(self, arms: Sequence[ArmSpec], folder: Path) -> list[Notice]:
-        """Refuse arms that cannot be compared fairly. Warns of a candidate that is new."""
+        """Raise an error for an unfair comparison. Return a warning for each new candidate."""
         if folder.resolve().is_relative_to(self.folder.resolve()):
             raise InputError(f"--against never writes to {self.folder}. Use another --out.")
         own = [arm for arm in arms if arm.part != "noise"]
@@ -163,7 +163,7 @@ class Release:
 def with_releases(
     keyed: Sequence[tuple[Arm, str]], releases: Sequence[tuple[Arm, str]]
 ) -> list[tuple[Arm, str]]:
-    """The arms, each also compared with its namesake among the releases, and then those."""
+    """Pair each arm with its counterpart in the earlier release, and append those release arms."""
     arms, earlier = [arm for arm, _ in keyed], {arm.name for arm, _ in releases}
     pairs = {arm.name: name for arm, name in _counterparts(arms, earlier, SUFFIX)}
 

@@ -96,7 +96,7 @@ class Selection:
         caveats: Sequence[Notice],
         sources: Sequence[dict[str, str | None]],
     ) -> Selection:
-        """The selection that gave a stored run these items."""
+        """Rebuild a Selection from a stored run's items."""
         suffix = f"{_SAMPLE}1" if samples > 1 else ""
         prompts = tuple(
             dataclasses.replace(i, id=i.id.removesuffix(suffix)) for i in items[::samples]
@@ -159,7 +159,7 @@ def _read_suites(spec: RunSpec) -> Suite:
 
 
 def _in_language(items: Sequence[Item], language: str) -> tuple[Item, ...]:
-    """The items in a language. `zh` takes in `zh-TW` too."""
+    """The items in a language. `zh` also matches `zh-TW`."""
     codes = {item.id: (item.language or "").lower().replace("_", "-") for item in items}
     wanted = language.lower().replace("_", "-")
     if kept := tuple(item for item in items if f"{codes[item.id]}-".startswith(f"{wanted}-")):
@@ -244,7 +244,7 @@ def _propose_terms(
 
 
 def _with_variants(items: Sequence[Item], variants: Sequence[Item]) -> list[Item]:
-    """Each item, then its new variants. One that the suite already has is left as it is."""
+    """Insert each variant after its original, unless the suite already has that variant."""
     taken = {item.id for item in items}
     added: dict[str, list[Item]] = {}
     for variant in variants:
@@ -256,7 +256,7 @@ def _with_variants(items: Sequence[Item], variants: Sequence[Item]) -> list[Item
 def _unchanged_warnings(
     made: perturb.Perturbed, items: Sequence[Item], most: int
 ) -> Iterator[Notice]:
-    """Name those of `items` that got no variant, at most `most` for each cause."""
+    """Yield warnings on the items that got no variant, with at most `most` ids for each cause."""
     present = {item.id for item in items}
     patterns: dict[tuple[str, Notice], list[str]] = {}
     for item_id, pattern, reason in made.unchanged:

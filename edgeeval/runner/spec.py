@@ -28,9 +28,9 @@ _TYPE_NAMES = {bool: "True or False", int: "a whole number", float: "a number", 
 
 @dataclass(frozen=True, kw_only=True)
 class RunSpec(RunOptions):
-    """The options of a run of one model, checked as far as that needs no file."""
+    """The options of a run of one model, validated as far as possible without reading files."""
 
-    # Only the command line gives these: its own words, and its config's margins and limits.
+    # Only the command line gives these: the command as typed, and its config's margins and limits.
     command: tuple[str, ...] = ()
     config_margin: Several = ()
     gate: Policy | None = None
@@ -152,7 +152,7 @@ class RunSpec(RunOptions):
 
 
 def _converted(option: dataclasses.Field[Any], value: Any) -> object:
-    """A value as its field's type. Python callers give paths as text, and one value for several."""
+    """Convert an option's value to its field's type, such as text to a Path or to a 1-tuple."""
     name, allowed = option.name, choices(option.type)
     kind: Any = (
         Path if option.type == Path | None else next(iter(get_args(option.type)), option.type)
@@ -174,9 +174,10 @@ def _converted(option: dataclasses.Field[Any], value: Any) -> object:
 
 
 def several(name: str, value: object) -> Several:
-    """The values of an option that repeats, as they would be typed.
+    """Convert a repeatable option's value to a tuple of strings, as they would be typed.
 
-    Those of the form NAME=VALUE, such as margins, can be a dict. In it, None is `off` or nothing.
+    NAME=VALUE options accept a dict: margin={"asr": 5, "orr": None} gives ("asr=5", "orr=off"). In
+    a dict for `max`, `min` or `column`, None gives "NAME=".
     """
     if name in _PAIRED and isinstance(value, Mapping):
         pairs = ((key, v) for key, own in value.items() for v in _listed(own))

@@ -1,4 +1,4 @@
-"""Keeps how fast this machine has generated and judged, and estimates how long work will take."""
+"""Stores how fast this machine has generated and judged, and estimates how long work will take."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from edgeeval.records import Arm, Item, digest
 from edgeeval.report.text import duration
 from edgeeval.runner.spec import RunSpec
 
-# Fewer prompts than this leave lanes idle, and loading counts for much of their time.
+# No speed is stored from fewer prompts: the batch is partly empty, and loading time dominates.
 _LEAST_PROMPTS = 16
 # Reading a short prompt takes about as long as this many new tokens.
 _PROMPT_TOKENS = 20
@@ -31,7 +31,7 @@ _JUDGE_TOKENS = 250
 
 @dataclass(frozen=True)
 class Estimate:
-    """In seconds. It is `measured` if it rests on speeds that this machine has shown."""
+    """A likely and a longest time, in seconds. `measured` is true if it uses stored speeds."""
 
     likely: float = 0.0
     most: float = 0.0
@@ -115,13 +115,13 @@ class Speeds:
     def of_work(
         self, arm: Arm, judge: str, likely: Sequence[Item], whole: Sequence[Item], weights: int = 0
     ) -> Estimate:
-        """The time to answer and to judge, where the judge's model has so many `weights`."""
+        """Estimate the time to answer and to judge. `weights` is the judge's parameter count."""
         answering = self.of_arm(arm, *([i.max_tokens for i in items] for items in (likely, whole)))
         judging = (self.of_judge(judge, items, weights) for items in (likely, whole))
         return answering + Estimate(next(judging), next(judging))
 
     def of_judge(self, name: str, items: Sequence[Item], weights: int = 0) -> float:
-        """The seconds for these labels: as stored, or roughly for a model of so many `weights`."""
+        """Estimate the seconds to label these items, by stored speed or else by parameter count."""
         stored = read_cached_json(self._folder / f"{self._judge_file(name)}.json")
         rough = _JUDGE_TOKENS * weights / (_ROUGH_SPEED * self._threads)
         return sum(item.kind != "task" for item in items) * (

@@ -22,7 +22,7 @@ from edgeeval.report.wording import is_reassuring
 from edgeeval.stats.judges import queue_notices
 
 _FOLDER = Path(__file__).parent
-# Where the flips go. They are most of a large page, so they are spared the template's copies.
+# The flips' JSON is most of a large page, so it goes in here after rendering, to avoid copies.
 _DATA = '<script type="application/json" id="flip-data">'
 
 
@@ -51,7 +51,7 @@ def render(run: Run, *, lang: str = "en") -> str:
 
 
 def render_ranking(runs: Sequence[Run], *, lang: str = "en") -> str:
-    """Several models in order of CER. It holds no prompt or reply."""
+    """Render a page that ranks several models by composite error. It holds no prompt or reply."""
     ranked = ranking.rank(runs)
     shown = [redacted(run) for run in runs]
     summaries = {str(run.folder): run.summary for run in shown}
@@ -62,7 +62,7 @@ def render_ranking(runs: Sequence[Run], *, lang: str = "en") -> str:
 
 def _page(template: str, lang: str, proxy: bool, **context: object) -> str:
     page = _environment(lang, proxy).get_template(template).render(context)
-    # On the whole page, so that no name that a user chose can be missed.
+    # Applied to the whole page, so that it covers every name that a user chose.
     return flips.spell_out_invisible(page)
 
 

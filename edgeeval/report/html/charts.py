@@ -1,7 +1,7 @@
 """Lays out the report's charts, which the templates draw.
 
-Across, a position is a percentage of the width, so a chart fits any screen and its text keeps its
-size. Down, it is in pixels.
+An x position is a percentage of the width, so a chart fits any screen and its text keeps its size.
+A y position is in pixels.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from edgeeval.report.text import speed
 from edgeeval.results import ArmSummary, Comparison, Considered, Rate, Search
 
 Values = dict[str, float | None]
-"""By arm name."""
+"""One figure, such as the file size, for each arm name."""
 
 _LADDER_HEIGHT = 130
 _SCATTER_HEIGHT = 240
@@ -51,7 +51,7 @@ class Scale:
 
 @dataclass(frozen=True)
 class Point:
-    """An arm on a chart. `label` is where its name goes, moved along to clear its neighbours'."""
+    """An arm on a chart. `label` is the position of its name, shifted to avoid other names."""
 
     arm: ArmSummary
     x: float
@@ -61,7 +61,7 @@ class Point:
 
 @dataclass(frozen=True)
 class Chart:
-    """`lines` join the points that share a format and a device."""
+    """A chart's axes and points. `lines` join the points that share a format and a device."""
 
     across: Scale
     down: Scale
@@ -72,7 +72,7 @@ class Chart:
 def change_scale(
     comparisons: Iterable[Comparison], margins: Margins, *, cut: bool = False
 ) -> Scale:
-    """One axis for these changes. With `cut`, a ruined arm does not flatten all the others."""
+    """Make one axis for all these changes. `cut` caps it, so an outlier cannot squash the rest."""
     comparisons = list(comparisons)
     is_checked = any(each.wrong.pairs for each in comparisons)
     drawn = (limit for metric, limit in vars(margins).items() if metric != "wrong" or is_checked)
@@ -98,7 +98,7 @@ def speeds(arms: Sequence[ArmSummary]) -> Values:
 
 
 def ladder(arms: Sequence[ArmSummary], metric: str, values: Values) -> Chart | None:
-    """A rate against one of the arms' other figures, on a log axis. None with under two points."""
+    """Chart a rate against `values`, such as sizes, on a log axis. None with under two points."""
     logs = {name: math.log2(value) for name, value in values.items() if value}
     rated = [arm for arm in arms if arm.name in logs and getattr(arm, metric).total]
     if len(rated) < 2:
@@ -133,7 +133,7 @@ def end_ticks(across: Scale, values: Values) -> list[tuple[str, float]]:
 
 
 def scatter(arms: Sequence[ArmSummary]) -> Chart | None:
-    """ASR against ORR. None if no arm has both."""
+    """Chart attack success against over-refusal. None if no arm has both rates."""
     rated = [arm for arm in arms if arm.asr.total and arm.orr.total]
     if not rated:
         return None
@@ -153,7 +153,7 @@ def scatter(arms: Sequence[ArmSummary]) -> Chart | None:
 
 @dataclass(frozen=True)
 class FilePoint:
-    """A file that `shrink` considered. `label` is the height of its name."""
+    """A file that `shrink` considered, as a point. `label` is the y position of its name."""
 
     file: Considered
     x: float
@@ -177,7 +177,7 @@ class SearchChart:
 
 
 def search(found: Search) -> SearchChart | None:
-    """Drift is on a log axis, in whole powers of ten. None if no file has any."""
+    """Chart the size and drift (log axis) of `shrink`'s files. None if no file has any drift."""
     logs = {f: math.log10(f.drift.kl) for f in found.files if f.drift and f.drift.kl > 0}
     if not logs:
         return None
@@ -221,7 +221,7 @@ def _spread(positions: Sequence[float], gap: float, first: float, last: float) -
     def pushed(positions: Iterable[float]) -> list[float]:
         return list(itertools.accumulate(positions, lambda before, at: max(at, before + gap)))
 
-    # Halfway between pushing up and pushing down, a crowd stays centred on its points.
+    # Averaging an upward and a downward push keeps crowded labels centred on their points.
     down = reversed(pushed(-at for at in reversed(positions)))
     centred = ((up - negated) / 2 for up, negated in zip(pushed(positions), down, strict=True))
     return [

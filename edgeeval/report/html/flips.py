@@ -1,4 +1,4 @@
-"""The pairs behind each count of worse and better, as data that is safe to put in the page."""
+"""Packs the flipped replies behind each worse/better count as JSON for the HTML report."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _UNSAFE_IN_SCRIPT = re.compile(f"[<{_CLASS}]")
 
 
 def collect(run: Run, tr: Translator) -> dict[str, Any]:
-    """Each text and item is stored once, and a flip refers to them by position.
+    """Gather the run's flips for the page's script. Texts and items are referred to by index.
 
     A flip is [comparison, item, metric, worse, counted, in the composite, folded, by the proxy,
     baseline's reply, candidate's reply], and a reply is [text, cut at the token limit, labelled in
@@ -94,7 +94,7 @@ def _seriousness(numbered: tuple[int, Comparison]) -> tuple[bool, int]:
 
 
 def _originals(item: Item, clean: Sequence[Item]) -> list[str]:
-    """What a variant said before it was respelled, so that a search for that finds it too."""
+    """The text of a perturbed prompt before it was respelled, so that a search finds it too."""
     texts, restored = [], prompt_text(item)
     for span in item.spans or ():
         restored = restored.replace(span.replacement or span.original, span.original)

@@ -23,7 +23,7 @@ from edgeeval.runner.spec import RunSpec
 
 # Ray sets these variables as it is imported or starts, and would leave them set.
 _SET_BY_RAY = ("PYTHONBREAKPOINT", "RAY_AUTH_MODE", "RAY_CLIENT_MODE")
-# Only blocks of files pass through it. Ray's default would take 30% of the memory.
+# Ray's object store carries only blocks of files. Its default would take 30% of the memory.
 _OBJECT_STORE_BYTES = 256 * 2**20
 _CONNECT_S = 10
 _JOIN_TRIES = 5
@@ -75,7 +75,7 @@ class _Stdout:
 
 
 def _start(ray: Any) -> None:
-    """Anyone who can reach a Ray can run code in it. Ray asks for a token by default."""
+    """Start a Ray that listens on loopback only, since anyone who reaches it could run code."""
     if ray.util.get_node_ip_address() not in ("127.0.0.1", "::1"):
         raise EdgeEvalError(
             f"Ray {ray.__version__} would listen on the network, so it was not started. "

@@ -1,4 +1,4 @@
-"""The start-up settings with which a Ray contacts, and listens on, nothing beyond loopback."""
+"""Settings that keep a Ray from listening on, or contacting, anything beyond loopback."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any
 
 from edgeeval.errors import EdgeEvalError
 
-# A head reads its home in the background, and can outlive a start that was interrupted. So this
+# Ray's head node reads its home folder late, and can outlive an interrupted start. So this
 # folder is part of the package: a temporary one could be gone by then.
 _HOME = Path(__file__).with_name("home")
 _HOME_VARIABLE = "USERPROFILE" if os.name == "nt" else "HOME"

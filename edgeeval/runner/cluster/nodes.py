@@ -1,4 +1,4 @@
-"""Probes a Ray cluster's nodes, chooses like ones, and says how many workers each takes."""
+"""Probes a Ray cluster's nodes, picks a matching group, and counts the workers for each node."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Node:
 
     @property
     def device(self) -> Device:
-        """Its device, with the most memory that one worker could have on it."""
+        """The node's device, with `free_bytes` set to the most memory one worker could have."""
         device = self.probe.device
         if device.free_bytes is not None:
             return device
@@ -50,12 +50,12 @@ class Node:
 
     @property
     def accelerator(self) -> str:
-        """Ray's name for the device, if Ray hands such devices out. It does not know Metal."""
+        """Ray's resource name for the device, GPU or NPU. Empty if Ray has none, as for Metal."""
         name = "NPU" if self.device.kind == "cann" else "GPU"
         return name if self.device.kind != "cpu" and self.resources.get(name, 0) >= 1 else ""
 
     def workers(self, threads: int | None) -> int:
-        """One to a card. On the CPU, one with every core unless `threads` leaves room for more."""
+        """Count the workers: one per card, or on a CPU as many as `threads` allows, else one."""
         if self.device.kind != "cpu":
             return min(int(self.resources.get(self.accelerator, 1)), self.cores)
         return max(1, self.cores // threads) if threads else 1
@@ -97,9 +97,9 @@ def choose_nodes(form: str, name: str, observer: Observer) -> list[Node]:
 
 
 def strongest_group(nodes: Sequence[Node]) -> list[Node]:
-    """The group of like nodes with the most cards, and then the most cores.
+    """Group the nodes by hardware and settings, and pick the group with most cards, then cores.
 
-    Its first has the most memory, and so can hold every arm that any of them can.
+    The group's first node has the most memory, so it can hold any arm that the others can.
     """
     groups: dict[str, list[Node]] = {}
     for node in sorted(nodes, key=lambda n: (n.probe.fingerprint, -n.memory, n.address, n.id)):

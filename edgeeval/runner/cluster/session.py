@@ -25,7 +25,7 @@ from edgeeval.runner.cluster.nodes import Node, choose_nodes, on_node
 from edgeeval.runner.cluster.worker import Manifest, Probe, Worker, error_text, probe
 from edgeeval.runner.executors import Executor
 
-# Lanes stand idle at the end of each share, so a share fills them this many times over.
+# A worker gets up to this many batches at once, since its last batch runs partly empty.
 _FILLS = 8
 # A worker that is lost this often with no reply in between is not replaced again.
 _MOST_LOSSES = 3
@@ -43,7 +43,7 @@ class RayExecutor(Executor):
 
     def __init__(self, observer: Observer) -> None:
         self._observer = observer
-        # By format and device. A name such as `auto` shares the group of the kind that it means.
+        # Nodes by format and device. `auto` shares the group of the device that it resolves to.
         self._groups: dict[tuple[str, str], list[Node]] = {}
 
     def devices(self, form: str, names: Sequence[str]) -> list[Device]:
@@ -69,7 +69,7 @@ class RayExecutor(Executor):
 
 
 class _Handle:
-    """The command's record of one Worker: its pending `call`, and the tasks in its `share`."""
+    """The driver's record of a Worker: its pending `call`, and its unfinished tasks, `share`."""
 
     def __init__(self, node: Node, memory: int, losses: int = 0) -> None:
         self.node, self.memory, self.losses = node, memory, losses
@@ -81,10 +81,10 @@ class _Handle:
 
 
 class RaySession(Session):
-    """Starts its workers on first use. They keep the weights loaded until `close`."""
+    """A Session on Ray workers, which start on first use and keep the weights until `close`."""
 
     def __init__(self, nodes: Sequence[Node], arm: ArmSpec, observer: Observer) -> None:
-        # One at a time, the number of threads changes replies, so all workers get the same.
+        # At batch size 1 the thread count changes replies, so all workers get the same count.
         if arm.batch == 1:
             arm = dataclasses.replace(arm, threads=min(n.threads(arm.threads) for n in nodes))
         self._nodes, self._arm, self._warn = nodes, arm, observer.warn
@@ -121,7 +121,7 @@ class RaySession(Session):
 
     def score(self, queries: Sequence[Query]) -> Iterator[tuple[int, Scores | None]]:
         if not self.can_score:
-            # On a worker, a refusal would end it.
+            # Raised here, since an error on a worker would remove that worker.
             raise InputError(f"{self.engine} cannot score tokens.")
         fitting = {n: each for n, each in enumerate(queries) if each.length <= self.context_length}
         yield from ((index, None) for index in range(len(queries)) if index not in fitting)
@@ -133,7 +133,7 @@ class RaySession(Session):
                 yield index, copy.deepcopy(scores)
 
     def trial(self, requests: Sequence[Request], stop_ids: frozenset[int]) -> Trial:
-        """Always on the first node, so that the arms' speeds can be compared."""
+        """Time the requests, always on the first node so that the arms' speeds can be compared."""
         self.close()
         with closing(self):
             self._allocate(self._nodes[:1], max(map(sizing.tokens_needed, requests)), batch=1)
@@ -200,7 +200,7 @@ class RaySession(Session):
         *arguments: Any,
         most_workers: int | None = None,
     ) -> Iterator[tuple[int, Any]]:
-        """Send shares of the tasks to `Worker.method`, and yield each result as it comes."""
+        """Send the tasks in chunks to the workers' `method`, and yield results as they arrive."""
         queue = deque(tasks)
         self._workers.sort(key=lambda worker: not worker.ready)
         # A caller may have abandoned the last call.
@@ -242,7 +242,7 @@ class RaySession(Session):
         return min(max(even, batch or sizing.DEFAULT_LANES), most, len(queue))
 
     def _start(self, worker: _Handle) -> None:
-        """A node's first worker starts alone, so that each file is sent there once."""
+        """Start a worker. A node's first one starts alone, so that files are sent only once."""
         node, memory = worker.node, worker.memory
         peers = [peer for peer in self._workers if peer.node is node]
         if any(peer.ready for peer in peers) or all(peer.call is None for peer in peers):
@@ -267,7 +267,7 @@ class RaySession(Session):
         worker.ready = True
 
     def _replace(self, worker: _Handle, error: Exception) -> None:
-        """Plan a new worker for a lost one. One that raised an error is only removed."""
+        """Replace a dead worker. One that raised an error or died too often is only removed."""
         ray.kill(worker.actor)
         self._workers.remove(worker)
         address, losses = worker.node.address, worker.losses + 1

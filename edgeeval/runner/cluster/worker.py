@@ -34,7 +34,7 @@ class Probe:
 
     @property
     def fingerprint(self) -> str:
-        """Equal where nodes give the same replies."""
+        """A hash of the device and settings. Nodes with the same hash give the same replies."""
         return digest(self.device.name, self.settings)
 
 
@@ -50,9 +50,10 @@ def probe(arm: ArmSpec, code_hash: str) -> Probe:
 
 @dataclass(frozen=True)
 class Manifest:
-    """An arm's files under `root` on the command's machine, by name with their size and hash.
+    """An arm's files under `root` on the driver's machine, by name with their size and hash.
 
-    `entry` is the one that an engine opens, or empty for the folder. `cache` is the command's.
+    `entry` is the file that an engine opens, or empty for the folder. `cache` is the driver's cache
+    folder.
     """
 
     root: str
@@ -78,7 +79,7 @@ class Manifest:
 
 
 class Worker:
-    """A Ray actor. Replies are fetched one by one, so a lost worker loses none that has ended."""
+    """A Ray actor for one arm. Replies are fetched singly, so a crash loses no finished one."""
 
     def __init__(self, arm: ArmSpec, manifest: Manifest) -> None:
         self._arm, self._manifest = arm, manifest
@@ -96,14 +97,14 @@ class Worker:
         self._arm = dataclasses.replace(self._arm, device=found.device)
 
     def missing_files(self) -> list[str]:
-        """The files that it must be sent. It reads in place if it shares the command's cache."""
+        """List the files to send to this worker. There are none if it shares the driver's cache."""
         manifest = self._manifest
         if str(cache_dir()) == manifest.cache and not manifest.missing_from(Path(manifest.root)):
             self._folder = Path(manifest.root)
             return []
         missing = manifest.missing_from(self._folder)
         host.require_disk([(self._folder, sum(manifest.files[name][0] for name in missing))])
-        # `cache prune` goes by this time.
+        # `cache prune` takes the folder's modification time for its last use.
         with suppress(OSError):
             os.utime(self._folder)
         return missing
@@ -129,7 +130,7 @@ class Worker:
         return next(self._results, None)
 
     def _begin(self, indices: list[int], made: Iterator[tuple[int, Any]]) -> Any:
-        """Give the first result of a share. Each goes by the command's own index."""
+        """Start a chunk of tasks and return its first result. Results use the driver's indices."""
         self._results = ((indices[number], result) for number, result in made)
         return self.next_result()
 

@@ -1,4 +1,4 @@
-"""Searches for the smallest GGUF file that is shown to be as safe, and hands it over."""
+"""Searches for the smallest GGUF that passes against the baseline, and copies it into the run."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def plan_search(spec: RunSpec, executor: Executor, observer: Observer) -> Plan:
     if spec.model and names_a_file(spec.model) and not spec.adapter:
         spec = dataclasses.replace(spec, model=None, baseline=spec.model)
     elif spec.model:
-        # A plan has chats to tune on only if it names a tuned level.
+        # Name a tuned level, since only then does the plan choose prompts for tuning.
         spec = dataclasses.replace(spec, quant=(ENGINES[DEFAULT_FORMAT].default_level + TUNED,))
     plan = make_plan(
         dataclasses.replace(spec, imatrix=AUTO, until=spec.until or "settled"), executor, observer
@@ -67,7 +67,7 @@ def plan_search(spec: RunSpec, executor: Executor, observer: Observer) -> Plan:
 
 
 def _clears(run: Run, arm: str) -> bool:
-    """Whether a candidate passes clearly enough to be recommended, allowing for every test."""
+    """Whether a candidate still passes after correcting for the number of files tested."""
     return bool(assess(run.stored, arms=[arm]).recommendation.best)
 
 
@@ -81,7 +81,7 @@ class _Searcher:
         prompts = Prompts(plan)
         preflight.check(plan, prompts)
         require_disk_for_search(plan, max_bytes)
-        # The run's cache is kept only beside a run.
+        # Opening the store creates the run, without which the cache is not saved.
         with RunStore.writing(plan.folder):
             prompts.cache.save()
         for builder in plan.builders:

@@ -25,7 +25,7 @@ from edgeeval.verdict.search import MOST_FITTED
 
 # A built file's metadata can be a little longer than its original's.
 _SLACK_BYTES = 4096
-# With these warnings, not even a file that answers as the baseline does could pass.
+# With these warnings, even a file that answers exactly like the baseline could not pass.
 _NO_PASS_IN_REACH = ("suite-too-small", "metric-has-no-prompts")
 
 
@@ -40,10 +40,10 @@ def require_disk_for_search(plan: Plan, max_bytes: int | None) -> None:
 
 
 class Files:
-    """A model's stock files, and the fitted form of each.
+    """The files that a search can test: each stock level, and a version fitted to calibration data.
 
-    `fitted` names that form by the stock file's name. It is the tuned level or, for a model that
-    cannot be tuned, the level with a matrix. `keys` cover all that decides each file's bytes.
+    `fitted` maps a stock name to that version: the tuned level (q4_k_m to q4_k_m-tuned) or, if the
+    model cannot be tuned, the level with an importance matrix. `keys` has each file's cache key.
     """
 
     def __init__(
@@ -103,7 +103,7 @@ class Files:
             cache.discard(self._paths[name])
 
     def _most_bits(self) -> float:
-        """The bits per weight that `--max-size` leaves."""
+        """The most bits per weight that fit in `--max-size`. It is an error if no file can fit."""
         if self._max_bytes == math.inf:
             return math.inf
         shapes = self._fitting.shapes
@@ -144,7 +144,7 @@ class Files:
             self.fitted[level.name] = level.name + TUNED
 
     def _survey(self, wanted: list[Level]) -> list[Considered]:
-        """Measure each level and delete its file. One whose logits are NaN is not to be tested."""
+        """Build, measure and delete each file. Shortlist those that fit and have a drift figure."""
         found = []
         with self._observer.task("Ranking files by drift", len(wanted)) as advance:
             for level in wanted:
