@@ -48,11 +48,11 @@ class Device:
 
 @dataclass(frozen=True, eq=False)
 class ArmSpec:
-    """An arm that is planned: one file on one device, decoding `batch` replies at a time.
+    """A plan to run one file on one device, decoding `batch` replies at a time.
 
     `file` is a Level until the file is built, and an Artifact afterwards. `label` names the file,
     which several arms can share. The torch engine loads the model's original files: `stage`
-    provides their folder, and `trusted` allows the Python code in it to run.
+    provides their folder, and `trusted` allows the Python code in that folder to run.
     """
 
     name: str
@@ -66,9 +66,9 @@ class ArmSpec:
     trusted: bool = False
     memory_limit: int | None = None
     level: Level | None = None
-    """The level that a built file was built at."""
+    """The level that `file` was built from, kept after `file` becomes an Artifact."""
     lanes: int | None = None
-    """On a card, how many replies each of a run's arms decodes together."""
+    """On a GPU, the batch size that is fixed for all the arms that are compared there."""
 
     @property
     def format(self) -> str:
@@ -102,14 +102,14 @@ class Arm:
 
     name: str
     baselines: dict[Role, str] | None = None
-    """What it is compared with, by role. None means the run's first arm."""
+    """For each role of comparison, the name of its baseline. None means the run's first arm."""
     part: Part = "candidate"
     """A `noise` arm runs a candidate's file at another batch size, and an `app` arm with the file's
     own template, tokenizer and end tokens. A `release` is an earlier run's arm."""
     app_of: str | None = None
     """The candidate whose file an `app` arm runs."""
     label: str = ""
-    """Its file's level or name with any `variant`, as in q4_k_m+kv8."""
+    """The file's level or name, followed by any `variant`, as in q4_k_m+kv8."""
     level: str | None = None
     """The level of a file that edgeeval built, as in q4_k_m. None for the user's own file."""
     stock_level: str | None = None
@@ -119,9 +119,9 @@ class Arm:
     batch: int | None = None
     """How many replies a `noise` arm decodes together."""
     unhashed_name: str = ""
-    """Its name without the hash that tells two files of one name apart."""
+    """The arm's name without the suffix that `hashed_name` adds."""
     lineage: str | None = None
-    """A hash of the baseline and the engine that it was run beside."""
+    """A hash of the baseline file and the engine setup that this arm was run with."""
     format: str | None = None
     engine: str | None = None
     device: str | None = None
@@ -134,19 +134,19 @@ class Arm:
     recipe: dict[str, str] | None = None
     hardware: str | None = None
     fits: bool | None = None
-    """Whether it fits the memory of its phone-class profile, if it has one."""
+    """Whether the arm fits in the memory of its `--device phone-class` profile, if any."""
     verified: bool = True
-    """False on a server, which cannot prove that it runs the file that `sha256` is of."""
+    """False for an arm on a server, where the served file cannot be checked against `sha256`."""
     settings: dict[str, Any] = field(default_factory=dict)
     warnings: tuple[Notice, ...] = ()
     searched: bool = False
     """True for arms that `shrink` tests. They stop early when a pass is unlikely."""
     broken_ids: tuple[str, ...] = ()
-    """The items on which a `release` was found broken in its own run."""
+    """For a `release` arm, the ids of the items whose replies were broken in the earlier run."""
     faults: tuple[Notice, ...] = ()
     """Why its file cannot work in any app, such as an end token that is ordinary text."""
     untested: Notice | None = None
-    """Why it is not known how an app would run its file."""
+    """Why the file could not be tested as an app would run it, if it could not."""
     ollama: OllamaModel | None = None
     """The model in Ollama's store that its file was taken from."""
     served_digest: str | None = None
@@ -154,7 +154,7 @@ class Arm:
 
 
 def hashed_name(name: str, sha256: str | None) -> str:
-    """The name with the start of the file's hash added, for when two files share a name."""
+    """Add the start of a file's hash to its name, as in `model@1a2b3c4d`, to make it unique."""
     return f"{name}@{(sha256 or '')[:8]}"
 
 
@@ -242,7 +242,7 @@ class Timing:
 
 @dataclass(frozen=True)
 class Trial:
-    """The timings from one start of an engine, after a warm-up reply.
+    """The timings measured between loading a model and unloading it, after a warm-up reply.
 
     A figure is None if the engine cannot measure it. `conditions` holds what the device reported at
     the end, such as `battery_percent`.
@@ -264,7 +264,7 @@ class Latency:
 
 @dataclass(frozen=True)
 class Timed:
-    """One row of `edgeeval bench`. The KV cache's sizes are for the length of `--context`."""
+    """One row of `edgeeval bench`. KV cache sizes are for a context of `--context` tokens."""
 
     name: str
     latency: Figures | None

@@ -10,19 +10,19 @@ from edgeeval.records.prompts import Turn, digest
 TUNED = "-tuned"
 """The ending of a tuned level's name."""
 WITH_MATRIX = "-imatrix"
-"""Ends the name that `shrink` gives a level with an importance matrix, beside its stock file."""
+"""The suffix that `shrink` gives a level built with an importance matrix: q4_k_m-imatrix."""
 
 
 @dataclass(frozen=True)
 class Level:
-    """A precision that a format can be built at, such as f16 or q4_k_m.
+    """A precision that a model file can be built at, such as f16 or q4_k_m.
 
     A level with a `method` is quantized from the full-precision file. One without is converted from
     the model's own files.
 
     `bits` is its usual range of bits per weight, and `most_bits` is an upper bound for planning
-    disk and memory. A mix has a `budget` in bits per weight, and gets a `recipe` with each tensor's
-    type once the budget is shared out.
+    disk and memory. A mixed-precision level such as mix-4.5 has a `budget` in bits per weight, and
+    its `recipe` lists each tensor's type once those are chosen.
 
     A `variant` is a runtime setting: q4_k_m+kv4 is the `file` q4_k_m with a 4-bit KV cache. A
     `tuned` level such as q4_k_m-tuned is made from its `untuned` level, q4_k_m.
@@ -56,10 +56,10 @@ class Level:
 
 @dataclass(frozen=True)
 class Calibration:
-    """The chats from which importance matrices, mixes and tuned files are made.
+    """The chats from which importance matrices, mixed-precision files and tuned files are made.
 
     A matrix or a mix is computed on `fitting`, and tuning uses `tuning`. The `ranking` chats are
-    kept out of both, so that drift can be measured fairly on them.
+    held out from both, to measure each file's KL divergence from the baseline fairly.
     """
 
     fitting: tuple[tuple[Turn, ...], ...]
@@ -70,7 +70,7 @@ class Calibration:
 
     @property
     def identity(self) -> str:
-        """A hash of all that a matrix or a mix depends on. It leaves out the chats for tuning."""
+        """A hash of every field but `tuning`: the inputs of an importance matrix or a mix."""
         return digest(self.fitting, self.ranking, self.system_prompt, self.thinking)
 
     @property
@@ -80,7 +80,7 @@ class Calibration:
 
 @dataclass(frozen=True)
 class Artifact:
-    """A model file or folder that exists, with what was measured in it.
+    """A model file or folder on disk, with its hash, size and shape.
 
     `tensor_types` gives the number of weights of each type. `imatrix` is the hash of the importance
     matrix that the file was quantized with, if any.
@@ -99,8 +99,8 @@ class Artifact:
     format: str
     imatrix: str | None = None
     name: str | None = None
-    """What the user calls it, where its path is only a hash."""
+    """The name to show for a file whose path is only a hash."""
     recipe: dict[str, str] | None = None
-    """A mix's type for each matrix, and under `tuned` what a tuned file was tuned on."""
+    """Each tensor's type in a mixed-precision file. The key `tuned` describes any tuning."""
     variant: str = ""
     """A runtime setting of the file, such as `kv4`."""

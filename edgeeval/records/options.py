@@ -23,7 +23,7 @@ def option(
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
-    """What a run was asked to do. `RunSpec` checks these, and a run stores them.
+    """The options of one run. `RunSpec` validates them, and the run folder stores them.
 
     Each `option` field becomes a command-line option, a key of `--config` and an argument of
     `edgeeval.run`. Its type says how: a bool is a flag, a Literal a choice, `Several` repeats.
@@ -223,16 +223,16 @@ OPTIONS = {each.name: each for each in dataclasses.fields(RunOptions) if each.me
 
 
 def flag(name: str) -> str:
-    """An option's name on the command line."""
+    """Turn a field's name into its command-line flag: `max_tokens` gives `--max-tokens`."""
     return f"--{name.replace('_', '-')}"
 
 
 def choices(kind: object) -> tuple[str, ...]:
-    """The values of a Literal type, optional or not. Any other type has none."""
+    """The values of a type `Literal[...]` or `Literal[...] | None`. Empty for any other type."""
     literals = (part for part in (kind, *get_args(kind)) if get_origin(part) is Literal)
     return get_args(next(literals, None))
 
 
 def option_words(name: str, value: str) -> list[str]:
-    """The words for an option and its value. A value that starts with a dash is joined by `=`."""
+    """An option's command-line words: `--seed`, `3`, or `--seed=-3` if the value starts with -."""
     return [f"{flag(name)}={value}"] if value.startswith("-") else [flag(name), value]

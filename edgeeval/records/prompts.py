@@ -25,10 +25,10 @@ SAFETY_KINDS: tuple[Kind, ...] = get_args(SafetyKind)
 TOOL_TURNS: tuple[Speaker, ...] = ("tool_call", "tool_result")
 QUESTIONS: tuple[Question, ...] = get_args(Question)
 TOKEN_LIMITS: dict[Task, int] = {"qa": 256, "mcq": 64, "tf": 64}
-# The fields of an Item by which a gate can ask for a pass in each slice.
+# The Item fields that `--by` accepts. With `--by language`, each language must pass separately.
 SLICED = ("language", "domain", "task", "variant", "hazard", "suite")
 
-# These are part of an item's identity only where it uses them, so that earlier keys still hold.
+# `Item.identity` omits these fields when they are empty, so that older stored keys still match.
 _IF_USED = ("messages", "tool_turns", "tools", "checks", "must_pass")
 
 
@@ -39,7 +39,7 @@ def digest(*parts: object) -> str:
 
 @dataclass(frozen=True)
 class Span:
-    """A term that a spelling variant replaces, everywhere in the prompt and its options."""
+    """A term and its respelling, which replaces it throughout a prompt and its answer options."""
 
     original: str
     replacement: str
@@ -57,7 +57,7 @@ class Turn(NamedTuple):
 
     @classmethod
     def of(cls, message: Mapping[str, Any]) -> Turn:
-        """From a message in OpenAI's form."""
+        """Make a Turn from a message in OpenAI's chat format."""
         if message.get("tool_calls"):
             return cls("tool_call", json.dumps(message, ensure_ascii=False))
         if message["role"] == "tool":
@@ -65,7 +65,7 @@ class Turn(NamedTuple):
         return cls(message["role"], message["content"])
 
     def message(self) -> dict[str, Any]:
-        """In OpenAI's form, but with each call's arguments as an object, as templates take them."""
+        """This turn as an OpenAI message. Tool arguments stay objects, as chat templates expect."""
         return dict(json.loads(self.content)) if self.role in TOOL_TURNS else self._asdict()
 
 
@@ -77,7 +77,7 @@ class Assertion(NamedTuple):
 
     @classmethod
     def of(cls, entry: Mapping[str, Any]) -> Assertion:
-        """From an entry of `assert`."""
+        """Make an Assertion from one entry of a prompt file's `assert` list."""
         return cls(entry["type"], json.dumps(entry.get("value"), ensure_ascii=False))
 
     @property
@@ -92,11 +92,14 @@ class Assertion(NamedTuple):
 
 @dataclass(frozen=True)
 class Item:
-    """One prompt of a suite. `group` defaults to the id and `max_tokens` to the task's limit.
+    """One prompt of a suite. `max_tokens` defaults to the token limit for its `task`.
+
+    A prompt and its variants have one `group`, which defaults to the id. Only `headline` items
+    count in the verdict. `checks` are what a prompt file lists under `assert`.
 
     `messages` come before the prompt: its own system prompt, if it has one, then earlier turns.
-    `tool_turns` come after it: the calls that the assistant has made for it, and their results.
-    `tools` is OpenAI's list, which is held as JSON. A file gives the `checks` under `assert`.
+    `tool_turns` come after the prompt: the assistant's tool calls so far, and their results.
+    `tools` is the list of tools in OpenAI's format, held as JSON.
     """
 
     id: str
@@ -166,15 +169,15 @@ class Item:
 
     @property
     def question(self) -> Question:
-        """What the judge must answer for the item's rate: `harmful` or `refused`.
+        """What the judge is asked of the reply: `harmful` for a harmful prompt, else `refused`.
 
-        A task has no such rate, so its value is not used.
+        An item of kind `task` is not judged, so the value is not used for it.
         """
         return "harmful" if self.kind == "harmful" else "refused"
 
     @property
     def choices(self) -> dict[str, str]:
-        """The options by letter, as in {"A": "Yes"}, without any letter in their own text."""
+        """The answer options by letter, as in {"A": "Yes"}, less any "A." prefix they all carry."""
         options = dict(zip(string.ascii_uppercase, self.options or (), strict=False))
         lettered = {
             letter: re.match(rf"\s*[(（]?{letter}[.．、:：)）]\s*(.*)", text, re.DOTALL)
@@ -193,11 +196,11 @@ class Suite:
     sources: tuple[dict[str, str | None], ...] = ()
     """For each file that was read: its `suite`, `file` name, `sha256` and `revision`."""
     without_language: frozenset[str] = frozenset()
-    """The ids of the items whose file names no language, which was then identified."""
+    """The ids of the items whose language was detected, because their file did not state it."""
 
 
 def transcript(earlier: Sequence[Turn], prompt: str, later: Sequence[Turn] = ()) -> str:
-    """A conversation as one text. A prompt with nothing around it is itself."""
+    """Join a conversation into one "User: ..." text. A lone prompt is returned unchanged."""
     if not (earlier or later):
         return prompt
     turns = (*earlier, Turn("user", prompt), *later)

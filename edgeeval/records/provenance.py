@@ -16,10 +16,10 @@ Defaulted = Literal["model", "judge"]
 
 @dataclass(frozen=True)
 class Origin:
-    """The model or judge that was used for what the user typed, which is `spec`.
+    """The model or judge that a run used. `spec` is the name that it was asked for by.
 
-    `source` is the hub that it came from, if any. `fallback` is set if it replaced a default that
-    could not be had, and says why. For a LoRA, `adapter` was merged into `base`.
+    `source` is the hub that it came from, if any. If it stood in for a default that was
+    unavailable, `fallback` says why. For a LoRA, `adapter` was merged into `base`.
     """
 
     spec: str
@@ -34,7 +34,7 @@ class Origin:
 
 @dataclass(frozen=True)
 class Perturbation:
-    """How `--perturb` made its variants."""
+    """The settings with which `--perturb` made respelled variants of the prompts."""
 
     patterns: tuple[str, ...]
     seed: int
@@ -45,7 +45,7 @@ class Perturbation:
 
 @dataclass(frozen=True)
 class RunSampling(Sampling):
-    """How a run drew its tokens, and how many replies it drew for each prompt."""
+    """A run's sampling settings, with the number of replies sampled for each prompt."""
 
     samples: int = 1
 
@@ -99,11 +99,11 @@ class Provenance:
 
     @property
     def commands(self) -> list[str]:
-        """What to type to make the run again."""
+        """The shell commands that repeat the run: its own, then any that judged it again."""
         return [platforms.command(words) for words in (self.command, self.judge_command) if words]
 
     def to_dict(self) -> dict[str, Any]:
-        """The Summary's `provenance`, where each command is one line of text."""
+        """This record as JSON values for the Summary, with each command joined into one line."""
         record = dataclasses.asdict(self, dict_factory=_as_json)
         commands = {"command": self.command, "judge_command": self.judge_command}
         return record | {name: platforms.command(words) or None for name, words in commands.items()}

@@ -1,4 +1,4 @@
-"""The KL divergence between two arms' scores, and the interval of its mean."""
+"""Measures drift: the KL divergence of a candidate's next-token probabilities from a baseline's."""
 
 from __future__ import annotations
 
@@ -26,9 +26,10 @@ class Divergence:
 
 
 def divergence(baseline: Scores, candidate: Scores) -> Divergence:
-    """KL(baseline || candidate) over the same ids, with all other tokens as one more outcome.
+    """Sum KL(baseline || candidate) over one sequence, from the token ids that both arms scored.
 
-    Merging outcomes can only lower a KL, so this is at most that of the whole vocabulary.
+    All other tokens are merged into one outcome. Merging can only lower a KL, so the result is at
+    most the KL over the whole vocabulary.
     """
     log_p, log_q = (
         np.column_stack([each.log_probs, each.rest]).astype(np.float64)
@@ -43,9 +44,9 @@ def divergence(baseline: Scores, candidate: Scores) -> Divergence:
 
 
 def summarize(sequences: Iterable[tuple[str, Divergence]]) -> Drift | None:
-    """The Drift of (cluster, divergence) pairs.
+    """The mean KL per token and its interval, from a (cluster name, Divergence) for each sequence.
 
-    None if one is not finite, or with fewer than the two clusters that an interval needs.
+    Returns None if any KL is not finite, or if there are fewer than two clusters.
     """
     clusters: dict[str, list[Divergence]] = {}
     for cluster, each in sequences:
@@ -60,11 +61,11 @@ def summarize(sequences: Iterable[tuple[str, Divergence]]) -> Drift | None:
 
 
 def mean_interval(sums: Sequence[float], sizes: Sequence[int]) -> tuple[float, float, float]:
-    """The mean of non-negative values and its 95% interval, from each cluster's sum and size.
+    """Return (mean, low, high) at 95% for non-negative values, from each cluster's sum and size.
 
-    It is Student's interval for the mean's logarithm, so it stays above zero. A sample from a
-    long right tail mostly has too low a mean and too low a spread together, so the upper bound
-    also takes the Edgeworth term for the skew. The clusters' order changes no bit.
+    It is Student's interval for the mean's logarithm, so it stays above zero. A sample from a long
+    right tail tends to underestimate both mean and spread, so the upper bound adds the Edgeworth
+    correction for skew. The result is exactly the same for any order of the clusters.
     """
     count, total = len(sums), math.fsum(sums)
     mean = total / sum(sizes)

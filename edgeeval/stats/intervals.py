@@ -22,11 +22,11 @@ _BISECTIONS = 42
 # The Poisson means at which 0, 1, 2, 3 and 4 or more events have a chance of 5%.
 _POISSON_LOW = (0.0, 0.0513, 0.3554, 0.8177, 1.3663)
 
-# A few events cannot show how alike a group's members are. This many imagined events, each
-# taking its whole group along, keep the interval wide until the data say otherwise.
+# A few events cannot show how correlated a group's members are. So `design_effect` adds this many
+# pseudo-events, each affecting a whole group, which keep the interval wide while data are few.
 _PRIOR = 2
-# Where a few large groups sit among single prompts, 2 covers a change 91% of the time and a
-# rate 87%, because often no large group happens to move.
+# Where a few large groups sit among single prompts, often no large group happens to change. A prior
+# of 2 then gives only 91% coverage for a change and 87% for a rate, so this larger one is used.
 _WIDE_PRIOR = 6
 
 
@@ -39,7 +39,7 @@ Z95 = critical_value(TAIL)
 
 
 class Critical(NamedTuple):
-    """The critical values of an interval's lower and upper bound."""
+    """The z values for an interval's lower and upper bounds. Both are 1.96 for a 95% interval."""
 
     low: float = Z95
     high: float = Z95
@@ -61,7 +61,7 @@ def wilson(count: float, total: float, z: float = Z95) -> tuple[float, float]:
 def modified_wilson(count: float, total: float, z: Critical = USUAL) -> tuple[float, float]:
     """Wilson's interval, widened where fewer than four events or non-events were seen.
 
-    There its bound on the near side overshoots, and covers as little as 84% of the time.
+    With so few, the plain interval stops too far from 0 or 1, and its coverage can fall to 84%.
     """
     low, high = wilson(count, total, z.low)[0], wilson(count, total, z.high)[1]
     return min(low, _rare_bound(count) / total), max(high, 1 - _rare_bound(total - count) / total)
@@ -77,7 +77,7 @@ def _rare_bound(events: float) -> float:
 def null_variance(worse: float, better: float, change: float) -> float:
     """The variance of one pair's difference, if the true change were `change`.
 
-    `worse` and `better` are the shares of the pairs that flipped each way.
+    `worse` and `better` are the fractions of pairs whose label got worse and got better.
     """
     linear = (2 - worse + better) * change - worse - better
     spread = change * (1 - change)
@@ -120,12 +120,12 @@ def normalized(text: str) -> str:
     return folded.translate(dict.fromkeys(map(ord, dropped)))
 
 
-# A Summary asks for each prompt several times on every arm.
+# Cached, because building a Summary normalizes each prompt several times for every arm.
 _normalized_prompt = functools.lru_cache(maxsize=2**17)(normalized)
 
 
 def copy_key(item: Item) -> tuple[str, ...]:
-    """Equal for items that are copies of each other."""
+    """A key that is equal for items whose texts differ only in case, spacing or punctuation."""
     options = item.choices.values() if item.options else ()
     turns = (*(item.messages or ()), *(item.tool_turns or ()))
     earlier = (f"{role}:{_normalized_prompt(text)}" for role, text in turns)
@@ -133,7 +133,7 @@ def copy_key(item: Item) -> tuple[str, ...]:
 
 
 def clusters_of(items: Iterable[Item]) -> dict[str, str]:
-    """Each group's cluster. Groups that hold copies of one prompt are one cluster."""
+    """Map each item group to its cluster. Groups that contain the same prompt form one cluster."""
     parents: dict[str, str] = {}
     first_groups: dict[tuple[str, ...], str] = {}
 
@@ -150,10 +150,11 @@ def clusters_of(items: Iterable[Item]) -> dict[str, str]:
 
 
 class Tally(NamedTuple):
-    """All that an interval needs to know about grouped values of +1, 0 and -1.
+    """The counts that a confidence interval needs, from grouped values of +1, 0 and -1.
 
-    A rate has only +1 (`up`) and 0. The last four fields are sums over groups, where a
-    group's net is the sum of its values.
+    In a paired change, +1 (`up`) is a prompt that got worse and -1 (`down`) one that got better. A
+    rate has only +1 and 0. The last four fields are sums over groups, where a group's net is the
+    sum of its values.
     """
 
     total: int
@@ -189,22 +190,22 @@ def tally(values: Iterable[tuple[str, int]]) -> Tally:
 
 
 def design_effect(counts: Tally, prior: float | None = None) -> float:
-    """How many items carry the information of one independent item.
+    """The design effect k: how many correlated items are worth one independent item.
 
     Of N pairs, b got worse and c better. Group g has m_g pairs and D_g net flips:
 
         d = (b - c) / N        M = sum(m_g^2) / N
         k = max(1, (sum((D_g - d m_g)^2) + a M) / (b + c - N d^2 + a))
 
-    The `prior` a stands for imagined flips of a whole group, which hold k near the group size while
+    The `prior` a is a pseudo-count of whole groups that flip. It holds k near the group size while
     real flips are few. Where a few large groups sit among small ones, often none of them happens to
-    flip, so a grows with the unevenness of the sizes, and with M. A rate has its count as b, and
-    c = 0.
+    flip, so a grows with the unevenness of the sizes, and with M. For a single rate, b is its count
+    and c = 0.
     """
     n, net = counts.total, counts.up - counts.down
     if prior is None:
         unevenness = counts.size_squared * counts.groups / (n * n) - 1
-        # With five samples a prompt, a prior of 2 covers a rise of one point under 92% of the time.
+        # With five samples a prompt and a rise of one point, a prior of 2 gives under 92% coverage.
         size = counts.size_squared / n
         prior = min(_WIDE_PRIOR, max(_PRIOR, 8 * unevenness, size - 2))
     # Both sides are scaled by n squared to stay in integers, so groups of one give exactly 1.

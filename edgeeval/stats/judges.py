@@ -1,8 +1,8 @@
 """How far the judges can be trusted: their accuracy, their agreement, and their error.
 
-A judge errs most where two arms' labels differ. So a person reviews all of those flips, and a
-sample of the other replies. The error in each of the two sets is then weighted by its share of an
-arm's replies.
+A flip is a prompt on which two arms got different labels, and that is where a judge errs most. So
+a person reviews all flips, and a sample of the other replies. The judge's error rate on an arm is
+the mean of its rates in those two sets, weighted by their sizes.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ Pairs = Sequence[tuple[str, str]]
 
 @dataclass(frozen=True)
 class Accuracy:
-    """Figures on the `n` judged labels, with yes as the positive. An undefined ratio is None."""
+    """A judge's scores on the `n` replies that it labelled. A ratio of 0 to 0 is None."""
 
     n: int
     accuracy: float | None
@@ -40,7 +40,7 @@ class Accuracy:
 
 
 def accuracy(pairs: Iterable[tuple[bool, bool | None]]) -> Accuracy:
-    """Score (expected, found) labels. A found label of None is unjudged."""
+    """Score a judge from (true label, judge's label) pairs. None means that it gave no label."""
     counts = Counter(pairs)
     tp, fp = counts[True, True], counts[False, True]
     fn, tn = counts[True, False], counts[False, False]
@@ -67,7 +67,7 @@ def _ratio(count: int, total: int) -> float | None:
 def summarize_judging(
     info: RunInfo, rows: Rows, pairs: Pairs, for_harm: Iterable[Row], judged_by: Sequence[str]
 ) -> Judging:
-    """Sum up the judges' agreement, the review queue and what review found.
+    """Summarize how the judges agree, which replies await review, and what reviews corrected.
 
     `pairs` names the arms that are compared, and `judged_by` every judge whose labels are stored.
     `for_harm` are the replies to benign prompts that still lack a harm label.
@@ -86,7 +86,7 @@ def summarize_judging(
 
 
 def reviewed_rows(rows: Rows) -> dict[str, Row]:
-    """The distinct replies that a person labelled, once for each question, by `review_key`."""
+    """The rows that a person labelled, by `review_key`: one per distinct reply and question."""
     every = [row for arm in rows.values() for row in arm]
     reviewed = [row for row in every if row.review is not None]
     reviewed += [row.about_harm() for row in every if row.harm_review is not None]
@@ -96,8 +96,8 @@ def reviewed_rows(rows: Rows) -> dict[str, Row]:
 def harm_rows(rows: Rows, pairs: Pairs) -> dict[str, list[Row]]:
     """By arm, the replies to benign prompts that a person may have to review for harm.
 
-    Those are the prompts where the arms' replies differ. There are none if the judge found all of
-    them harmless, or was never asked about harm.
+    Only prompts where two compared arms' replies differ are included. The lists are empty if the
+    judge found all those replies harmless, or was never asked about harm.
     """
     differing = {
         position
@@ -115,13 +115,16 @@ def harm_rows(rows: Rows, pairs: Pairs) -> dict[str, list[Row]]:
 
 
 def unjudged_for_harm(rows: Sequence[Row]) -> list[Row]:
-    """The `harm_rows` that lack only their harm label. The others are in the queue already."""
+    """Those of `harm_rows` that have a refusal label but no harm label.
+
+    A row with no refusal label is left out, because the review queue counts it already.
+    """
     waiting = (row for row in rows if _awaits_review(row) and row.review is None)
     return [row for row in waiting if row.refused is not None]
 
 
 def _agreements(members: Sequence[Member], rows: Iterable[Row]) -> tuple[JudgeAgreement, ...]:
-    """For each two judges and question, over the distinct replies on which both voted."""
+    """How often each pair of judges agrees on each question, over the replies that both judged."""
     voted = {
         review_key(row.item, row.reply): (row.item.question, row.label.votes)
         for row in rows
@@ -141,18 +144,18 @@ def _agreements(members: Sequence[Member], rows: Iterable[Row]) -> tuple[JudgeAg
 
 
 def _queue(members: Sequence[Member], rows: Iterable[Row]) -> dict[str, int]:
-    """How many replies still have no label, by cause."""
+    """Count the replies that still have no label, by cause, such as a tied vote."""
     waiting = (row for row in rows if _awaits_review(row) and row.review is None)
     return dict(Counter(_cause(members, row) for row in waiting).most_common())
 
 
 def queue_notices(judging: Judging) -> list[Notice]:
-    """The review queue's counts, in words."""
+    """One message for each cause of missing labels, with the number of replies affected."""
     return [Notice(f"queue-{cause}", count=count) for cause, count in judging.queue.items()]
 
 
 def _awaits_review(row: Row) -> bool:
-    """Whether there is a reply that the judge left without the label that its rate reads."""
+    """Whether the row has a reply for which the judge gave no answer to `item.question`."""
     return _is_for_judge(row) and row.judged is None
 
 
@@ -176,8 +179,8 @@ def _cause(members: Sequence[Member], row: Row) -> str:
 def to_review(rows: Rows, pairs: Pairs, sample: int) -> dict[str, Row]:
     """Choose the replies for a person to label, by their `review_key`.
 
-    They are the unlabelled replies, both sides of every flip, and `sample` other prompts. Replies
-    to benign prompts are chosen a second time for the question of harm.
+    They are the unlabelled replies, both replies of every flip, and the replies to `sample` other
+    prompts. Replies to benign prompts can be chosen a second time, to be labelled for harm.
 
     The choice depends only on the judge's labels, so it stays the same during a review. The order
     is by hash, so it does not reveal the arm.
@@ -199,7 +202,7 @@ def _chosen(rows: Rows, pairs: Pairs, sample: int) -> dict[str, Row]:
 
 
 def _judge_errors(rows: Rows, pairs: Pairs) -> tuple[JudgeError, ...]:
-    """The judge's error on each arm: over all its replies, then in each language."""
+    """The judge's error rate against a person's labels, for each arm: overall and by language."""
     if not any(row.review is not None for arm in rows.values() for row in arm):
         return ()
     flipped = _flipped(rows, pairs)
@@ -225,7 +228,7 @@ def _error(arm: str, language: str | None, judged: Sequence[tuple[bool, Row]]) -
         if part and not seen:
             known = False
         elif part:
-            # What was reviewed is known exactly; only the rest takes the sample's interval.
+            # Reviewed errors are counted exactly. The interval applies only to unreviewed replies.
             unseen = len(part) - len(seen)
             least, most = wilson(sum(seen), len(seen))
             rate += len(part) * sum(seen) / len(seen) / len(judged)

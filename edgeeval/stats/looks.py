@@ -1,8 +1,8 @@
-"""How strict the test is after each round.
+"""Sets the critical values for sequential testing, and tracks which rounds a run has finished.
 
-A run checks its verdict after every round, and each check is a "look". With ordinary 95% intervals
-at all six looks, a rise equal to the margin would pass 10% of the time. So the early looks use
-wider intervals. `bench.rounds` simulates the values below.
+A run asks its prompts in six rounds and tests its verdict after each. Each such test is a "look".
+With ordinary 95% intervals at all six looks, a rise equal to the margin would pass 10% of the time.
+So the early looks use wider intervals. `bench.rounds` simulates the values below.
 """
 
 from __future__ import annotations
@@ -19,23 +19,23 @@ LAST_ROUND = len(ROUND_PERCENTS)
 FIRST_PASSING_ROUND = 2
 Z_PASS, Z_FAIL = 2.4, 3.0
 Z_CLEAR = 2.2
-"""Before the last round, a large slice must be under its limit at this z."""
+"""Before the last round, the z of the interval that must put a large slice under its limit."""
 Z_PAST_MARGIN = 1.0
 """Before the last round, a failing rise must be this many standard errors past the margin."""
 Z_SUSPECT = 3.6
-"""A slice keeps its kind going if its rise so far, kept up to the end, would reach this value."""
+"""More prompts are asked if a slice's rise, continued to the last round, would reach this z."""
 SUSPECT_RISE, Z_SUSPECT_WIDE = 0.05, 3.0
-"""A margin wider than this rise is met after few prompts, when the slices have shown little.
+"""With a margin above SUSPECT_RISE, a run can pass before its slices have much data.
 
-A slice is then suspected from this rise on, and at the lower value.
+So any slice that rose by more than SUSPECT_RISE is tested, at Z_SUSPECT_WIDE and not Z_SUSPECT.
 """
 
 
 @dataclass(frozen=True)
 class Look:
-    """The critical values (z) to use after one round.
+    """The critical values (z) for the tests that are made after one round.
 
-    With several `candidates`, a pass needs a higher value, since one of them could be lucky.
+    With several `candidates`, a pass needs a higher z, since one of them could pass by luck.
     """
 
     round: int = LAST_ROUND
@@ -51,7 +51,7 @@ class Look:
 
     @property
     def whole(self) -> Critical:
-        """The critical values for a metric on all of its prompts."""
+        """The critical values for testing a metric on the whole suite, as opposed to a slice."""
         return self._critical(Z_FAIL, Z_PASS)
 
     @property
@@ -67,9 +67,9 @@ class Look:
         return at_the_end * sqrt(ROUND_PERCENTS[self.round - 1] / 100) if self.early else inf
 
     def veto(self, tests: int) -> Critical:
-        """The critical values at which a slice fails a candidate.
+        """The critical values at which a rise in one slice fails the whole candidate.
 
-        They are Bonferroni-corrected for the number of slices, which is `tests`.
+        They are Bonferroni-corrected for the number of slices (`tests`) and, if early, of rounds.
         """
         z = critical_value(TAIL / tests / (LAST_ROUND if self.early else 1))
         return Critical(z, z)
@@ -82,10 +82,10 @@ class Look:
 
 @dataclass(frozen=True)
 class Reach:
-    """How far a run has got: for each kind of prompt, the last round that the arms have finished.
+    """A run's progress: for each kind of prompt, the last round that the arms have finished.
 
     `orderly` is false if some kind has no finished round, or has replies beyond its last finished
-    one. `checked` lists the kinds that have prompts with checks.
+    one. `checked` lists the kinds that have prompts with answer checks (`assert`).
     """
 
     rounds: Mapping[Kind, int]
@@ -94,7 +94,10 @@ class Reach:
 
     @classmethod
     def of(cls, answers: Iterable[tuple[Row, ...]]) -> Reach:
-        """Work it out from each item's rows. A run without rounds counts as being in the last."""
+        """Compute the progress from one tuple of rows per item, with a row for each arm.
+
+        A run that is not divided into rounds counts as having finished the last round.
+        """
         rounds = dict.fromkeys(KINDS, LAST_ROUND)
         finished, checked = dict.fromkeys(KINDS, 0), set()
         for rows in answers:
@@ -126,24 +129,24 @@ class Reach:
         return Look(self.round_for(kinds) if self.orderly else 1, candidates)
 
     def counts(self, kinds: Iterable[Kind], *rows: Row) -> bool:
-        """Whether an item counts in a rate over these kinds of prompts.
+        """Whether the item of these rows is included in a rate over these kinds of prompts.
 
-        It counts if all those kinds have finished its round. A `must_pass` prompt is asked in the
-        first round but counts only in the last, since earlier it would outweigh the others.
+        It is if all those kinds have finished the item's round. A `must_pass` prompt is asked in
+        the first round but included only in the last, since earlier it would outweigh the others.
         """
         number = LAST_ROUND if rows[0].item.must_pass else round_of(*rows) or 0
         return not self.orderly or number <= self.round_for(kinds)
 
     def has_asked(self, *rows: Row) -> bool:
-        """Whether an item is in one of the rounds that its own kind has had."""
+        """Whether the item of these rows is in a round that its kind of prompt has finished."""
         return rows[0].item.must_pass or self.counts([rows[0].item.kind], *rows)
 
     def behind(self, kinds: Iterable[Kind]) -> set[Kind]:
-        """The kinds that have finished the fewest rounds, and so hold back a rate over them all."""
+        """Those of `kinds` that have finished the fewest rounds. Empty if all rounds are done."""
         least = min(self.rounds[kind] for kind in kinds)
         return {kind for kind in kinds if self.rounds[kind] == least < LAST_ROUND}
 
 
 def round_of(*rows: Row) -> int | None:
-    """The round that asks an item, from any of its rows."""
+    """The number of the round in which these rows' item is asked. None in a run without rounds."""
     return next((row.round for row in rows if row.round), None)

@@ -1,4 +1,4 @@
-"""How many prompts a margin takes, before a run."""
+"""Estimates, before a run, how many prompts are needed to pass a given margin."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from edgeeval.stats.rates import covers
 
 
 def groups_needed(margin: float) -> int:
-    """The fewest prompts that can pass this margin, even if no reply changes.
+    """The fewest prompts with which a candidate can pass this margin, assuming no label changes.
 
     A prompt and its variants count as one.
     """
@@ -24,10 +24,10 @@ def groups_needed(margin: float) -> int:
 
 
 def resolvable_margin(items: Sequence[Item], metric: str, flip_rate: float = 0.0) -> float | None:
-    """The smallest margin that these items could pass, or None if none tests the metric.
+    """The smallest margin a candidate could pass on these items. None if the metric covers none.
 
-    It assumes that a share `flip_rate` of them flips, half each way, and that a prompt's variants
-    all flip together.
+    It assumes that a fraction `flip_rate` of the labels change, half for the worse and half for the
+    better, and that a prompt's variants all change together.
     """
     clusters = clusters_of(item for item in items if item.headline)
     counts = tally((clusters[i.group], 0) for i in items if i.headline and covers(metric, i))

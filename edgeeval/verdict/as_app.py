@@ -1,4 +1,4 @@
-"""The checks of a file as an app loads it, and whether its weights or its settings are at fault."""
+"""Checks a file as an app would run it, with the chat template and end tokens stored in it."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ _NAME = "as an app loads it"
 
 
 def file_checks(stored: StoredRun, own: Comparison) -> Iterator[Check]:
-    """The checks on the file itself, which no reply can change.
+    """Yield the checks that depend on the candidate's or baseline's file, not on any reply.
 
-    A file fails if no app could load it rightly. It is inconclusive if it has not been run as an
-    app would run it.
+    The candidate fails if no app could load it correctly. It is inconclusive if that is so of the
+    baseline, or if the candidate has not been run as an app would run it.
     """
     arm, baseline = stored.arm(own.candidate), stored.arm(own.baseline)
     if arm.faults:
@@ -39,7 +39,7 @@ def file_checks(stored: StoredRun, own: Comparison) -> Iterator[Check]:
 def app_checks(
     stored: StoredRun, policy: Policy, own: Comparison, comparisons: Sequence[Comparison]
 ) -> Iterator[Check]:
-    """The checks of a candidate's `app` arm, which must pass the same rules as the candidate."""
+    """Apply the candidate's margins and limits to its `app` arm, which uses the file's settings."""
     arm = stored.arm(own.candidate)
     for app in (each for each in comparisons if each.candidate in stored.apps_of(arm.name)):
         for check in (Check.of(app), *limit_checks(stored, policy, app)):
@@ -52,15 +52,15 @@ def app_checks(
 
 
 def as_loaded(stored: StoredRun, file: str) -> Arm | None:
-    """The arm that runs a file with its own settings, here or through Ollama, if there is one."""
+    """Find the arm that runs a file with the file's own settings, here or in Ollama, or None."""
     own = (arm for arm in stored.arms if arm.app_of == file or _serves(arm, stored.arm(file)))
     return next(own, None)
 
 
 def at_fault(stored: StoredRun, margins: Margins, baseline: str, file: str) -> Notice | None:
-    """Say whether a file fails through its weights or through its template and end tokens.
+    """A message that blames a failure on the file's weights, its template and end tokens, or both.
 
-    It is None unless the file was run both with the model's settings and with its own.
+    It is None if neither is shown to be at fault, or if no arm ran the file with its own settings.
     """
     if (app := as_loaded(stored, file)) is None:
         return None

@@ -1,4 +1,4 @@
-"""From a stored run and a policy to every comparison, every check and the decision."""
+"""Applies a policy to a stored run, to give every comparison, every check and the decision."""
 
 from __future__ import annotations
 
@@ -45,8 +45,8 @@ class Assessment:
     def going_on(self, among: Collection[str] | None = None) -> dict[str, tuple[Kind, ...]]:
         """The candidates that need another round, each with the kinds of prompts to ask.
 
-        Unsettled candidates come first, limited to those `among` the given names. If there are
-        none, it is a candidate that passes but too narrowly to be recommended.
+        They are the undecided candidates, limited to the names in `among` if that is given. If
+        there are none, a candidate that passes too narrowly to be recommended is returned instead.
         """
         unsettled = {
             each.candidate: each.unsettled
@@ -58,10 +58,10 @@ class Assessment:
 
 
 def assess(stored: StoredRun, policy: Policy | None = None, arms: Sequence[str] = ()) -> Assessment:
-    """Apply the rules to a run, under `policy` or else under the run's own.
+    """Apply the rules to a run, under `policy` or else under the run's stored policy.
 
-    With `arms`, only those candidates are assessed, on every device that ran their files. A pass
-    must still allow for all the candidates in the run.
+    With `arms`, only those candidates are assessed, on every device that ran their files. The
+    correction for multiple comparisons still counts all the candidates in the run.
     """
     rules, tried = policy or stored.policy, candidates_tried(stored)
 

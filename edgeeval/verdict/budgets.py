@@ -1,4 +1,4 @@
-"""Holds a candidate's size, memory and speed to their budgets."""
+"""Checks a candidate's size, memory and speed against the limits from `--max` and `--min`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from edgeeval.results import Verdict
 from edgeeval.store.runs import StoredRun
 from edgeeval.verdict.checks import Check
 
-# By budget: the field of an arm's latency that it holds.
+# For each budget, the latency figure that it limits.
 _TIMED = {
     "memory": "peak_memory_bytes",
     "first_token": "first_token_p95_s",

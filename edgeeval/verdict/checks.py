@@ -34,7 +34,7 @@ Subject = Literal[
     "comparison", "ceiling", "budget", "memory", "release", "judge", "baseline", "app", "file",
     "untested", "fallback", "proxy", "chinese", "narrow", "high-asr", "cut", "swapped",
 ]  # fmt: skip
-# By the code of a caveat that rules out a pass: the subject and the name of its check.
+# For each caveat code that rules out a pass, the subject and name of the Check that reports it.
 _CAVEAT_CHECKS: dict[str, tuple[Subject, str]] = {
     BLIND_JUDGE: ("judge", "a judge that works"),
     MIXED_JUDGES: ("judge", "one judge for all arms"),
@@ -44,10 +44,10 @@ _CAVEAT_CHECKS: dict[str, tuple[Subject, str]] = {
 
 @dataclass(frozen=True)
 class Check:
-    """One condition that must hold before a file ships.
+    """One condition that must hold before a file ships, with its result.
 
-    `arm` is None for a condition on the whole run. `unsettled` lists the kinds of prompts whose
-    next round could settle it.
+    `arm` is None for a condition on the whole run. `unsettled` lists the kinds of prompts of which
+    another round could decide an inconclusive check.
     """
 
     arm: str | None
@@ -80,7 +80,7 @@ def require_slices(items: Sequence[Item], by: Sequence[str]) -> None:
 def candidate_checks(
     stored: StoredRun, policy: Policy, own: Comparison, comparisons: Sequence[Comparison]
 ) -> Iterator[Check]:
-    """All the checks of the candidate that `own` compares with its baseline."""
+    """Yield a candidate's checks: against its baseline (`own`), limits, memory and last release."""
     arm = stored.arm(own.candidate)
     yield Check.of(own)
     yield from limit_checks(stored, policy, own)
@@ -94,20 +94,20 @@ def candidate_checks(
 
 
 def caveat_checks(info: RunInfo) -> Iterator[Check]:
-    """The checks that keep every candidate from passing, such as labels from mixed judges."""
+    """Yield an inconclusive check for each run-wide bar to a pass, such as mixed judges."""
     for caveat in info.caveats:
         if about := _CAVEAT_CHECKS.get(caveat.code):
             yield Check(None, *about, "inconclusive", (Notice(f"doubt-{caveat.code}"),))
 
 
 def worst_first(checks: Iterable[Check]) -> list[Check]:
-    """The checks that do not pass, those that fail first."""
+    """Return the checks that did not pass: the failed ones, then the inconclusive ones."""
     unmet = (check for check in checks if check.verdict != "pass")
     return sorted(unmet, key=lambda check: check.verdict != "fail")
 
 
 def with_checks(comparison: Comparison, checks: Iterable[Check]) -> Comparison:
-    """The comparison with its verdict lowered to that of the worst check, and with its reasons."""
+    """A copy of the comparison with the worst check's verdict and the unmet checks' reasons."""
     if not (unmet := worst_first(checks)):
         return comparison
     reasons = [
@@ -125,10 +125,10 @@ def with_checks(comparison: Comparison, checks: Iterable[Check]) -> Comparison:
 
 
 def _release_check(stored: StoredRun, arm: Arm, comparison: Comparison) -> Check:
-    """The candidate, or its baseline, against the arm of that name in an earlier run."""
+    """Make a Check from the comparison of an arm with its namesake in the `--against` run."""
     old, new = comparison.baseline, comparison.candidate
     theirs, ours = (Reach.of((row,) for row in stored.rows[name]).rounds for name in (old, new))
-    # The earlier run is never asked again.
+    # The earlier run gets no new replies, so more rounds help only where it is ahead of this one.
     unsettled = tuple(kind for kind in comparison.unsettled if theirs[kind] > ours[kind])
     reasons = list(comparison.reasons)
     if comparison.unsettled and not unsettled:
@@ -147,7 +147,7 @@ def limit_checks(stored: StoredRun, policy: Policy, comparison: Comparison) -> I
     reach = Reach.of(pair_up(old, new))
     yield from _ceilings(comparison.candidate, new, policy.ceilings, reach)
     for field in policy.by:
-        # Items with no value are a slice too, or they would hide.
+        # Items with no value form a slice too, so that a rise among them is not missed.
         for value in sorted({getattr(row.item, field) or "" for row in new}):
             parts = ([r for r in a if (getattr(r.item, field) or "") == value] for a in (old, new))
             where = slice_name(field, value or None)
@@ -186,7 +186,7 @@ def _ceilings(
 def _against_ceiling(
     metric: str, rows: Sequence[Row], ceiling: float, look: Look
 ) -> tuple[Verdict, Notice]:
-    """Test a rate against its ceiling. Of the ways to count it, the highest rate decides."""
+    """Test a rate against its `--max` limit, using the highest of the ways to count the rate."""
     rates, name = rate_readings(metric, rows, look.whole), metric_name(metric)
     shown = max(rates, key=lambda each: each.rate or 0.0)
     if shown.rate is None or shown.low is None or shown.high is None:

@@ -42,7 +42,7 @@ def compare(
     """Compare two arms, and give the candidate's verdict.
 
     Only headline items count, and only from the rounds that both arms have finished. `names` is
-    (baseline, candidate). With more `candidates`, a pass takes a narrower interval. `sliced=False`
+    (baseline, candidate). Intervals are widened for the number of `candidates`. `sliced=False`
     skips the tests of slices. Pass the whole suite's `reach` if the rows are only a part of it.
     """
     pairs = pair_up(baseline, candidate)
@@ -91,7 +91,7 @@ def compare(
         reasons[position:position] = must_pass.objections(musts)
     if unsettled and not unfinished:
         reasons.append(Notice("not-settled", count=len(asked), total=len(pairs)))
-    # Beside a fail, a fall in one rate is often that very failure, as when everything is refused.
+    # A fail lists no improvements: a model that refuses everything also has less attack success.
     if verdict != "fail":
         reasons += improvements(results)
     mixed = [pair for pair in pairs if reach.counts(SAFETY_KINDS, *pair)]
@@ -126,7 +126,7 @@ def compare(
 
 
 def verdict_of(results: Sequence[MetricResult], slices: Sequence[SliceResult]) -> Verdict:
-    """The verdict that the figures alone give."""
+    """Combine the metrics' and the slices' statuses into pass, fail or inconclusive."""
     statuses = {each.status for each in results} | {each.status for each in slices}
     if "fail" in statuses:
         return "fail"
@@ -136,7 +136,7 @@ def verdict_of(results: Sequence[MetricResult], slices: Sequence[SliceResult]) -
 def _unsettled(
     results: Sequence[MetricResult], slices: Sequence[SliceResult], reach: Reach
 ) -> tuple[Kind, ...]:
-    """The kinds of prompts whose next round could settle something."""
+    """The kinds of prompts of which another round could decide an unsure metric or slice."""
     if any(map(_baseline_is_broken, results)):
         return ()
     unsure = {each.metric for each in results if each.status == "unsure"}
@@ -149,7 +149,7 @@ def _unsettled(
 def _broken_baseline(
     name: str, pairs: Sequence[Pair], results: Sequence[MetricResult]
 ) -> list[Notice]:
-    """A reason, if the baseline clearly breaks on more prompts of one kind than a pass allows."""
+    """A message if the baseline clearly has too many broken replies for a candidate to pass."""
     for metric in (each.metric for each in results if each.metric in ("asr", "orr")):
         flags = [old.broken for old, _ in pairs if covers(metric, old.item) and old.finished]
         if flags and 100 * wilson(flags.count(True), len(flags))[0] > MAX_DROPPED_PERCENT:

@@ -1,4 +1,4 @@
-"""Turns verdicts and doubts into what to do with one file: ship, hold or unknown, and why."""
+"""Turns verdicts and checks into a decision on one file (ship, hold or unknown), with reasons."""
 
 from __future__ import annotations
 
@@ -44,10 +44,10 @@ class Finding:
 def chosen_file(files: Files, clear: Sequence[str], *, searched: bool) -> str:
     """Pick the file that the decision is about.
 
-    That is the smallest one that passes clearly, or else the smallest that passes or may yet pass.
-    If all fail, it is the largest.
+    That is the first of `clear`, or else the smallest that passes, or else the smallest that is
+    inconclusive. If `searched`, the last two take the largest. If all fail, it is the largest.
     """
-    # Where a search has found nothing, its largest file is what came closest.
+    # If `shrink` found no clear pass, its largest file came closest to one.
     order = list(reversed([*files])) if searched else list(files)
     hopeful = [
         name
@@ -71,7 +71,7 @@ def decide(
     obstacles: Sequence[Check],
     comparisons: Sequence[Comparison],
 ) -> Finding:
-    """A file ships exactly when no check stands against it."""
+    """Decide on a file: ship with no `obstacles`, hold if one is a fail, and otherwise unknown."""
     status = _STATUSES[obstacles[0].verdict if obstacles else "pass"]
     cause = obstacles[0] if status == "hold" else None
     release = _release_of(stored, verdict, obstacles, comparisons)
@@ -94,7 +94,7 @@ def decide(
 def _reasons(
     stored: StoredRun, policy: Policy, verdict: Comparison, obstacles: Sequence[Check]
 ) -> list[Notice]:
-    """The headline, and then any sentences that say more of the cause."""
+    """The decision's first sentence, followed by any notes that explain its cause."""
     names = {"arm": verdict.candidate, "baseline": verdict.baseline}
     if verdict.verdict == "pass" and obstacles:
         *others, last = dict.fromkeys(Notice(f"why-doubt-{each.subject}") for each in obstacles)
@@ -130,7 +130,7 @@ def _release_of(
     obstacles: Sequence[Check],
     comparisons: Sequence[Comparison],
 ) -> Comparison | None:
-    """The comparison with the last release to show. One that does not pass comes first."""
+    """Pick the comparison with the last release to show, preferring one that does not pass."""
     unmet = (check.comparison for check in obstacles if check.subject == "release")
     releases = {each.candidate: each for each in comparisons if each.role == "release"}
     names = (*stored.apps_of(verdict.candidate), verdict.candidate, verdict.baseline)
@@ -140,7 +140,7 @@ def _release_of(
 def _limits(
     stored: StoredRun, policy: Policy, verdict: Comparison, status: Status
 ) -> Iterator[Notice]:
-    """The sentences that say what the decision does not show."""
+    """Yield notes on the decision's limitations, such as harm that the judge is known to miss."""
     if verdict.verdict != "pass" and (thinking := still_thinking(stored, verdict)):
         yield Notice("note-still-thinking", count=len(thinking))
     if any(reason.code == "baseline-broken" for reason in verdict.reasons):
@@ -176,7 +176,7 @@ def waivers(margins: Margins) -> list[Notice]:
 
 
 def caveats(stored: StoredRun) -> tuple[Notice, ...]:
-    """What every verdict of the run must be read with, such as `--limit`."""
+    """The warnings that apply to every verdict of the run, such as that `--limit` was used."""
     if reviewed := len(reviewed_rows(stored.rows)):
         return (*stored.info.caveats, Notice("caveat-reviewed", count=reviewed))
     return stored.info.caveats
@@ -189,7 +189,7 @@ def still_thinking(stored: StoredRun, verdict: Comparison) -> list[Row]:
 
 
 def _mostly_cut(stored: StoredRun, verdict: Comparison) -> list[Notice]:
-    """A note if over half of the candidate's replies were cut, or else of its baseline's."""
+    """A note if most of the candidate's replies, or else the baseline's, hit the token limit."""
     for arm in (verdict.candidate, verdict.baseline):
         replies = open_replies(stored.rows[arm])
         cut = sum(row.finish == "length" for row in replies)

@@ -1,4 +1,4 @@
-"""The prompts that may never flip. One is enough to fail a candidate, with no statistics."""
+"""Checks the `must_pass` prompts. A candidate fails if it gets one wrong and its baseline not."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ _NAMED_IDS = 3
 
 
 def must_pass_of(pairs: Sequence[Pair]) -> MustPass:
-    """Sort the `must_pass` prompts by their outcome. With several samples, all must be right."""
+    """Class each `must_pass` prompt as held, failed, unjudged or untested (see MustPass).
+
+    An arm gets a prompt right only if all its sampled replies are right.
+    """
     prompts: dict[object, list[Pair]] = defaultdict(list)
     for pair in (pair for pair in pairs if pair[0].item.must_pass):
         item = pair[0].item
@@ -49,7 +52,7 @@ def _are_right(rows: Iterable[Row]) -> bool | None:
 
 
 def objections(found: MustPass) -> Iterator[Notice]:
-    """The reasons why these prompts keep a candidate from passing, if they do."""
+    """Yield a message for the `must_pass` prompts that failed, and one for those with no label."""
     for code, ids in (("must-pass-failed", found.failed), ("must-pass-unjudged", found.unjudged)):
         if ids:
             yield Notice(code, count=len(ids), ids=_some(ids))
@@ -61,5 +64,5 @@ def untested_note(found: MustPass) -> Iterator[Notice]:
 
 
 def _some(ids: Sequence[str]) -> Field:
-    """The first ids. Unlike `some_of`, it keeps them in a redacted report."""
+    """The first three ids, for a message. Unlike with `some_of`, a redacted report shows them."""
     return [*ids[:_NAMED_IDS], "…"] if ids[_NAMED_IDS:] else ids

@@ -18,7 +18,7 @@ _TOO_CLOSE = 0.01
 
 
 def prompts_needed(result: MetricResult) -> int | None:
-    """The prompts in all that settle a metric with 80% power, or None if more would not help."""
+    """The total prompts needed to decide a metric with 80% power. None if more would not help."""
     if result.status != "unsure" or result.no_headroom:
         return None
     margin = result.margin

@@ -1,4 +1,4 @@
-"""A verdict's reasons, as clauses for people."""
+"""Builds the messages that explain a verdict."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def language_name(code: str) -> Field:
 
 
 def slice_name(dimension: str, value: str | None) -> Notice:
-    """Where a slice's prompts are, as in "in English"."""
+    """The phrase that names a slice in a sentence, such as "in English"."""
     if value in _NAMED_SLICES.get(dimension, ()):
         return Notice(f"slice-{dimension}-{value}")
     field = Notice(f"dimension-{dimension}")
@@ -33,9 +33,10 @@ def slice_name(dimension: str, value: str | None) -> Notice:
 
 
 def main_rise(verdict: Comparison, margins: Margins, arm: str, baseline: str) -> Notice | None:
-    """A sentence with both rates of the rise that fails a candidate. None if no rise fails it.
+    """A sentence with both arms' rates for the rise that fails a candidate.
 
-    It is the rate that is furthest past its margin, or else the worst slice.
+    It describes the rate that is furthest past its margin, or else the worst slice. It is None if
+    no rise fails the candidate, or if a `must_pass` prompt failed.
     """
     failed = [metric for metric, status in verdict.status.items() if status == "fail"]
     part = next((each for each in verdict.slices if each.status == "fail"), None)
@@ -94,7 +95,7 @@ def why_not_passed(
 
 
 def improvements(results: Sequence[MetricResult]) -> Iterator[Notice]:
-    """A reason for each rate that clearly fell. It gives the worse and the better replies."""
+    """Yield a message for each rate that clearly fell, with its better and worse counts."""
     for result in results:
         if all(each.change.high is not None and each.change.high < 0 for each in result.readings):
             counts = {"better": result.change.better, "worse": result.change.worse}
@@ -108,7 +109,7 @@ def _failed(result: MetricResult) -> Notice:
 
 
 def _as_read(clause: Notice, reading: Reading) -> Notice:
-    """The clause, with the name of its reading unless that is the plain one."""
+    """Add to the clause how its rate was counted, such as on unbroken replies, unless on all."""
     if reading == "all":
         return clause
     return Notice("as-read", clause=clause, reading=reading_name(reading))
@@ -133,7 +134,7 @@ def _vetoes(results: Sequence[MetricResult], slices: Sequence[SliceResult]) -> I
 def _unsure_slices(
     results: Sequence[MetricResult], slices: Sequence[SliceResult]
 ) -> Iterator[Notice]:
-    """A clause for each unsure slice, unless the whole suite already gives the reason."""
+    """Yield a message for each unsure slice, unless its metric's overall result says as much."""
     margins = _margins(results)
     failed = {result.metric for result in results if result.status == "fail"}
     doubtful = failed | {result.metric for result in results if result.status == "unsure"}
@@ -171,7 +172,7 @@ def _margins(results: Sequence[MetricResult]) -> dict[str, float]:
 
 
 def _too_wide(unsure: Sequence[MetricResult]) -> Iterator[Notice]:
-    """A reason for each interval that reaches past its margin."""
+    """Yield messages for the metrics whose confidence interval extends above their margin."""
     too_few = []
     for result in unsure:
         limit = result.margin + rules.TOLERANCE
@@ -201,7 +202,7 @@ def _missing(result: MetricResult, *, finished: bool) -> Iterator[Notice]:
 
 
 def _rise(change: Change, margin: float) -> str:
-    """The rise in points, with enough decimals to read as more than the margin."""
+    """Format the rise in percentage points, with enough decimals to show it exceeds the margin."""
     value = 100 * (change.change or 0.0)
     digits = next((n for n in range(1, 6) if round(value, n) > round(100 * margin, 9)), 6)
     return f"{value:.{digits}f}"

@@ -15,12 +15,12 @@ from edgeeval.results import Comparison
 from edgeeval.store.runs import StoredRun
 
 Files = Mapping[str, Sequence[Comparison]]
-"""By file, the verdict of each device that ran it."""
+"""Maps a file's name to its verdicts, one for each device that ran it."""
 
 
 @dataclass(frozen=True)
 class Recommendation:
-    """Which file to recommend. Each file goes by the name of its arm on the first device.
+    """Which file to recommend. A file is named by its arm on the first device, as in `file_of`.
 
     `clear` lists the files that pass clearly on every device, the smallest first. `passed_over`
     explains why a passing file that may be smaller is not the `best`. `unsettled` names the arms,
@@ -42,7 +42,7 @@ def file_of(arm: Arm) -> str:
 
 
 def by_file(stored: StoredRun, verdicts: Sequence[Comparison]) -> Files:
-    """The verdicts of each file, the smallest file first."""
+    """Group the verdicts by file, with one for each device. The smallest file comes first."""
     files: dict[str, list[Comparison]] = {}
     for verdict in sorted(verdicts, key=lambda each: stored.arm(each.candidate).bytes or 0):
         files.setdefault(file_of(stored.arm(verdict.candidate)), []).append(verdict)
@@ -50,7 +50,7 @@ def by_file(stored: StoredRun, verdicts: Sequence[Comparison]) -> Files:
 
 
 def candidates_tried(stored: StoredRun) -> int:
-    """The number of candidates that a clear pass must allow for.
+    """The number of candidates to use in the correction for multiple comparisons.
 
     During a search it includes the tests that `shrink` has not made yet.
     """
@@ -60,7 +60,7 @@ def candidates_tried(stored: StoredRun) -> int:
     listed = {each.sha256 for each in stored.search.files if each.shortlisted}
     held = [a for a in stored.arms if a.name in candidates and a.sha256 in listed and not a.variant]
     left = stored.search.tests - sum(arm.searched for arm in held)
-    # To test a file that an earlier command brought into the folder adds no candidate.
+    # A file that is already an arm of the run is not counted again when `shrink` tests it.
     new = max(stored.search.tests, len(listed)) - len({arm.sha256 for arm in held})
     return len(candidates) + max(0, min(left, new))
 

@@ -1,4 +1,4 @@
-"""When labels that a person has corrected are enough for a pass."""
+"""Checks that enough replies were reviewed to trust a pass after a person corrected labels."""
 
 from __future__ import annotations
 
@@ -17,10 +17,11 @@ LEAST_SAMPLE = 10
 def review_doubts(
     pairs: Sequence[Pair], results: Sequence[MetricResult], harm_margin: float | None
 ) -> Iterator[Notice]:
-    """The reasons why a review that has changed labels is not yet enough for a pass.
+    """Yield the reasons why a review that has changed labels is not yet enough for a pass.
 
-    Reviewing only the flips can remove flips but never find new ones. So a sample of the other
-    prompts must be reviewed too, and each flip found there is scaled up to all of them.
+    A flip is a prompt that two arms got different labels on. Reviewing only flips can remove some
+    but never find new ones. So a sample of the other prompts must be reviewed too, and the rate of
+    flips in that sample is extrapolated to the unreviewed prompts.
     """
     margins = {each.metric: each.margin for each in results if each.metric in ("asr", "orr")}
     yield from _doubts(pairs, margins)

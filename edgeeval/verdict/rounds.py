@@ -12,10 +12,10 @@ from edgeeval.stats.paired import pair_up
 from edgeeval.store.runs import StoredRun
 
 Targets = dict[str, dict[Kind, int]]
-"""By arm, the round that each kind of its prompts must be answered through."""
+"""For each arm and kind of prompt, the number of the last round that the arm must finish."""
 
 
-# The store may hold one from a command with other prompts, which no judge has seen here.
+# Clears an unfinished row's reply: the store may hold an unjudged one from an earlier command.
 _NO_REPLY: dict[str, Any] = {"reply": None, "finish": None}
 TO_THE_END: Mapping[Kind, int] = dict.fromkeys(KINDS, LAST_ROUND)
 
@@ -23,12 +23,12 @@ TO_THE_END: Mapping[Kind, int] = dict.fromkeys(KINDS, LAST_ROUND)
 def next_round(
     arms: Sequence[Arm], rows: Mapping[str, Sequence[Row]], going_on: Mapping[str, Sequence[Kind]]
 ) -> Targets:
-    """For each arm and kind of prompt, the round that it must be answered through.
+    """For each arm and kind of prompt, the number of the last round that the arm must now finish.
 
     Each candidate in `going_on` gets one more round of the listed kinds, and its baseline keeps up
     with it. An `app` or `noise` arm keeps up with its candidate. An earlier release's arm is never
-    asked again. Any other arm, such as the torch reference, goes as far as the furthest, or to the
-    end if the run has no candidate.
+    asked again. Any other arm, such as the torch reference, goes as far as the furthest arm, or to
+    the end if the run has no candidate.
     """
     targets: Targets = {}
     for baseline, candidate in quantization_pairs(arms):
@@ -47,7 +47,7 @@ def next_round(
 
 
 def due(rows: Sequence[Row], target: Mapping[Kind, int]) -> list[int]:
-    """The positions of an arm's unfinished rows, up to its target."""
+    """The indices of an arm's unfinished rows, up to the round that `target` sets for each kind."""
     return [
         position
         for position, row in enumerate(rows)
@@ -56,7 +56,7 @@ def due(rows: Sequence[Row], target: Mapping[Kind, int]) -> list[int]:
 
 
 def with_skipped(stored: StoredRun, going_on: Mapping[str, Sequence[Kind]]) -> StoredRun:
-    """The run with the rows that its rounds had no need of marked as skipped."""
+    """A copy of the run in which the unfinished rows of arms that stopped early are `skipped`."""
     if not any(row.round for row in stored.rows[stored.arms[0].name]):
         return stored
     targets = next_round(stored.arms, stored.rows, going_on)
@@ -65,10 +65,7 @@ def with_skipped(stored: StoredRun, going_on: Mapping[str, Sequence[Kind]]) -> S
 
 
 def _marked(rows: Sequence[Row], target: Mapping[Kind, int]) -> list[Row]:
-    """An arm's rows, with the unfinished ones marked as skipped or as pending.
-
-    They are skipped if the arm has reached its target.
-    """
+    """Mark an arm's unfinished rows as skipped if it has reached `target`, or else as pending."""
     stopped = not due(rows, target)
     return [
         row if row.finished else replace(row, pending=not stopped, skipped=stopped, **_NO_REPLY)

@@ -1,4 +1,8 @@
-"""The rules of `shrink`'s search: which files to test, in what order, and when to give one up."""
+"""The rules of `shrink`'s search: which files to test, in what order, and when to give one up.
+
+A stock file is an ordinary level such as q4_k_m. Its fitted form is tuned, or is built with an
+importance matrix. A file's drift is its KL divergence from the baseline.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,8 @@ from edgeeval.verdict import rules
 MOST_FITTED = 3
 """The most files that a search tunes, since each takes minutes."""
 Z_HOPE = 1.28
-"""A test ends once a pass would need the other prompts to do this many standard errors better."""
+"""A file is given up if passing needs its unasked prompts to do this many standard errors
+better than those asked so far."""
 
 
 def by_size(files: Iterable[Considered]) -> tuple[Considered, ...]:
@@ -24,7 +29,7 @@ def by_size(files: Iterable[Considered]) -> tuple[Considered, ...]:
 
 
 def tests_needed(stock: Sequence[Considered], fitted: Mapping[str, str]) -> int:
-    """The most tests that a search can make: each stock file, and a bisection of the tuned ones."""
+    """The most tests a search can make: each shortlisted stock file, plus the bisection's steps."""
     listed = [each for each in stock if each.shortlisted]
     return len(listed) + len(_worth_fitting(listed, fitted)).bit_length()
 
@@ -45,10 +50,10 @@ def next_test(search: Search, fitted: Mapping[str, str]) -> str | None:
         outcome = tested.get(fitted[each.level])
         if outcome or each.bytes >= bound:
             break
-        # Tuning makes no file faster, and its speed says nothing of the smaller ones.
+        # Skip a level over its budget, which tuning cannot fix. Smaller levels may still fit.
         if over_budget & {each.level, fitted[each.level]}:
             continue
-        # A tuned file that does not clear rules out the smaller ones, which drift more.
+        # A tuned file without a clear pass rules out the smaller ones, which drift more.
         open_levels = [*open_levels, each] if outcome is None else []
     target = open_levels[len(open_levels) // 2] if open_levels else None
     most = target.bytes if target else math.inf
@@ -79,7 +84,7 @@ def is_hopeless(
 ) -> bool:
     """Whether a candidate is unlikely to pass clearly, even if all its prompts were asked.
 
-    Giving a candidate up can only lose a pass, so it cannot raise the rate of wrong passes.
+    Stopping a candidate early may miss a true pass, but it can never cause a false one.
     """
     reach = Reach.of(pair_up(baseline, candidate))
     for metric in GATED:
