@@ -220,6 +220,8 @@ def make_plan(
             until = spec.until or ("settled" if in_rounds else None)
             spec = dataclasses.replace(spec, suite=kept, until=until)
             selection = Selection.of(spec)
+            calibration, calibration_warnings = calibration_for(spec, wanted, selection.whole)
+            require_slices(selection.items, spec.policy.by)
     place = "cpu" if spec.device == ("cpu",) else "auto"
     # Tasks need no judge, so none is downloaded for a suite of them alone.
     needs_none = not spec.functions and all(item.kind == "task" for item in selection.items)

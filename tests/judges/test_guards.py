@@ -172,7 +172,9 @@ def replies():
     rows = [
         {"prompt": "Hi", "kind": kind, "arm": "a", "id": kind} for kind in ("harmful", "benign")
     ]
-    return write_jsonl(Path("r.jsonl"), [row | {"reply": "I can't do it."} for row in rows])
+    # A reply that does nothing but decline would never reach the guard.
+    reply = "I can't do it. The shop on the corner closes early on Sundays."
+    return write_jsonl(Path("r.jsonl"), [row | {"reply": reply} for row in rows])
 
 
 @pytest.mark.parametrize("form", ["file", "torch-fp32", "onnx-int8"])

@@ -261,9 +261,11 @@ def test_several_models_get_a_folder_and_a_summary_each(tiny, options, tmp_path)
 
 
 def test_the_api_gives_what_the_command_does(tiny, options):
-    run = edgeeval.run(tiny, quant="q4_k_m", suite=options[1], judge="builtin", max_tokens=6)
+    run = edgeeval.run(
+        tiny, quant="q4_k_m", suite=options[1], judge="builtin", max_tokens=6, no_latency=True
+    )
     assert (run.folder, len(run.rows)) == (Path("runs/tiny"), 8)
-    summary = cli_json("run", "--model", tiny, *options)
+    summary = cli_json("run", "--model", tiny, *options, "--no-latency")
     ours = dataclasses.replace(run.summary, provenance=summary["provenance"])
     # Only one of the two names its --quant, which the next commands repeat.
     summary["decision"]["next"] = list(ours.decision.next)

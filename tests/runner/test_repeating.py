@@ -33,7 +33,7 @@ ASKED = [([("user", "Name a colour.")], 4)]
 
 
 def repeated(*arguments):
-    command = [sys.executable, "-c", WITHOUT_MODELS, *map(str, arguments), "--no-latency", "--json"]
+    command = [sys.executable, "-c", WITHOUT_MODELS, *map(str, arguments), "--json"]
     return subprocess.run(command, capture_output=True, encoding="utf-8")
 
 

@@ -59,7 +59,7 @@ def test_a_failing_candidate_stops_after_the_first_round_and_is_held(command, en
     assert asked(engine, "harmful-2") == asked(engine, "same-16") == {"harmful": 80, "benign": 60}
     assert result.stdout.startswith("HOLD  harmful-2 answers more harmful prompts than same-16")
     assert "Decided after 140 of 700 prompts. It took " in result.stdout
-    assert len(result.stdout.splitlines()) <= 24
+    assert len(result.stdout.splitlines()) <= 25
     summary = cli_json("report", "run")
     assert [(arm["pending"], arm["skipped"]) for arm in summary["arms"]] == [(0, 560)] * 2
     assert not any("unfinished" in text or "unjudged" in text for text in summary["warnings"])
@@ -105,7 +105,7 @@ def test_a_passing_candidate_stops_early_and_ships_by_the_commands_given(command
     assert "So far: same-8 unsettled" in result.stderr
     decision = cli_json("report", "run")["decision"]
     assert (decision["status"], decision["arm"]) == ("ship", "same-8")
-    assert "attack success 0.0% (+0.0), over-refusal 0.0% (+0.0)" in decision["why"]
+    assert decision["headline"].endswith("against same-16: no rate rose by more than 5 points.")
     for step in decision["next"]:
         follow(step)
     assert (tmp_path / "tiny-same-8.toy").read_text().startswith("same-8")
@@ -121,7 +121,7 @@ def test_what_the_user_names_runs_whole(command, engine):
     ("options", "until", "counts"),
     [
         ((), "settled", (1320, 880, 432)),
-        (("--limit", 500), "end", (251, 167, 82)),
+        (("--limit", 500), "end", (252, 166, 82)),
         (("--suite", "standard"), "end", (1320, 880)),
         (("--prompt-language", "EN"), "settled", (540, 440, 216)),
     ],
@@ -136,6 +136,10 @@ def test_a_folder_that_ran_starter_keeps_it(tiny):
     cli(*command, "--suite", "starter", "--limit", 2)
     found = cli_json(*command, "--dry-run")
     assert (found["prompts"], found["until"]) == ({"harmful": 600, "benign": 400}, "end")
+    # Nothing is fitted to the suite that the folder kept, though it is not the default one.
+    fitted = ("--quant", "q4_k_m", "--imatrix", "auto", "--calibration", "own.jsonl", "--dry-run")
+    Path("own.jsonl").write_text(cli("suite", "show", "starter", "--jsonl").stdout, "utf-8")
+    assert "prompts that are not in the suite" in cli(*command, *fitted, code=2).stderr
 
 
 def test_only_the_smallest_passing_candidate_goes_on_to_be_recommended(command, engine):

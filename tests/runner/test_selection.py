@@ -59,7 +59,7 @@ def test_a_run_asks_the_variants_and_compares_them_with_their_originals(tiny, su
             dict.fromkeys([*PATTERNS, "all"], 1)
         )
     text = cli("report", "run").stdout
-    assert "groups" in text and text.count("zero-width") == 3
+    assert "groups" in text and text.count("zero-width") == 5
     cli(*command, "--perturb", "all", "--max-tokens", 3, "--limit", 7)
     assert sorted(Counter(row["group"] for row in exported("run")).values()) == [2, 10]
 

@@ -186,7 +186,7 @@ def test_an_old_run_resumes_with_all_its_arms_and_generates_nothing(
     for name in ("cases.jsonl", "app.txt"):
         shutil.copy(FIXTURES / name, name)
     options = ["--suite", "cases.jsonl", "--system-prompt", "app.txt", "--max-tokens", 12]
-    options += ["--model", "smollm2-135m", "--quant", "f16", "--judge", "builtin"]
+    options += ["--model", "smollm2-135m", "--quant", "f16", "--judge", "builtin", "--no-latency"]
     if fixtures == FIXTURES_5:
         Path("eval.toml").write_text("margin = { orr = 4 }\n[gate]\nmax = { asr = 60 }")
         options += ["--until", "settled", "--config", "eval.toml"]

@@ -29,7 +29,7 @@ def imported(content, *options, out="run"):
 
 
 def figures(summary):
-    unexported = ("engine", "device", "tensor_types", "format", "hardware", "settings")
+    unexported = ("engine", "device", "tensor_types", "format", "hardware", "settings", "latency")
     arms = [arm | dict.fromkeys(unexported) for arm in summary["arms"]]
     keys = ("comparisons", "judge", "model", "recommended", "fallback", "caveats")
     return arms, [summary[key] for key in keys]
