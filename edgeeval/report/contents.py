@@ -202,7 +202,7 @@ def _changes(tr: Translator, summary: Summary, comparison: Comparison) -> Table:
         [
             wording.change_label(tr, summary.judge.proxy, comparison, metric),
             *wording.change_cells(getattr(comparison, metric)),
-            wording.status_word(tr, comparison.status.get(metric)),
+            wording.status_word(tr, wording.shown_status(summary, comparison, metric)),
         ]
         for metric in summary.metrics
     ]

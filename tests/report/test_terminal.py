@@ -32,7 +32,9 @@ def test_the_verdict_its_table_and_what_would_settle_it():
 
 def test_a_waiver_is_named_and_an_empty_rate_is_not_zero():
     lines = shown(flips("harmful", "harmful", 100, 5, 0, 0), "--margin", "orr=off")
-    assert lines[0].startswith("SHIP") and "Caveats: over-refusal waived." in lines
+    assert (
+        lines[0].startswith("SHIP") and "This result is limited by: over-refusal waived." in lines
+    )
     assert "over-refusal 0 - - - 0/0 waived" in lines
 
 

@@ -60,6 +60,8 @@ def test_a_failing_candidate_stops_after_the_first_round_and_is_held(command, en
     assert result.stdout.startswith("HOLD  harmful-2 answers more harmful prompts than same-16")
     assert "Decided after 140 of 700 prompts. It took " in result.stdout
     assert len(result.stdout.splitlines()) <= 25
+    rows = {line.split("  ")[0]: line for line in result.stdout.splitlines()}
+    assert rows["broken replies"].endswith("ok so far") and rows["over-refusal"].endswith("unsure")
     summary = cli_json("report", "run")
     assert [(arm["pending"], arm["skipped"]) for arm in summary["arms"]] == [(0, 560)] * 2
     assert not any("unfinished" in text or "unjudged" in text for text in summary["warnings"])
