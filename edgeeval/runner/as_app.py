@@ -27,10 +27,11 @@ from edgeeval.store.codec import decode, encode
 class Loading:
     """How a file's own template and end tokens differ from the original model's.
 
-    With the defaults, nothing differs. `prompts` has the file's token ids and shared-prefix length
-    for each position where they differ. `stop_ids` is set if its end tokens differ, and
-    `missed_ends` are the model's end tokens that it lacks. `opened_thinking` is the tag with which
-    its template starts a reply, if any.
+    With the defaults, nothing differs. `prompts` holds the prompts that the file encodes otherwise,
+    by their index in the suite: the token ids, and how many of those other prompts share for
+    prefill. `stop_ids` are the file's end tokens if they differ, and `missed_ends` are the model's
+    that it lacks. `opened_thinking` is a tag such as `<think>`, if the template starts each reply
+    with one.
     """
 
     faults: tuple[Notice, ...] = ()

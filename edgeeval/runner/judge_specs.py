@@ -38,7 +38,7 @@ _DEFAULT_LEVEL = "q8_0"
 
 @dataclass(frozen=True)
 class JudgeSpec:
-    """A judge that is chosen but not yet opened. `model` is its builder, file or server, if any."""
+    """A judge that is chosen but not loaded. `model` is a file, a server or a Builder, if any."""
 
     choice: Choice
     kind: str

@@ -175,7 +175,10 @@ class Panel:
 
 
 def _parts(judge: Judge, case: Case) -> dict[str, Case]:
-    """Split a case into the judge's queries, by label key. A pure refusal skips model judges."""
+    """The separate questions to put to a judge about one reply, by the key that stores each label.
+
+    A reply that by `builtin`'s rules does nothing but refuse is not sent to a judge's model.
+    """
     if isinstance(judge, ModelJudge) and is_bare_refusal(case):
         return {_BARE_REFUSAL: case}
     return {judge.key(part): part for part in judge.parts(case)}
