@@ -19,7 +19,7 @@ _LONGER = 4
 
 
 def decision_of(finding: Finding, steps: Sequence[Step], *, redacted: bool = False) -> Decision:
-    """Build the Decision that the outputs show, from a finding and its steps without repeats."""
+    """The Decision that the outputs show: a finding's sentences, and each next command once."""
     sentences = [finding.headline, *finding.notes]
     if redacted:
         sentences = [each.redacted() for each in sentences]

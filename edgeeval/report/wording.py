@@ -358,9 +358,9 @@ def recipe_rows(recipe: Mapping[str, str]) -> list[tuple[str, str]]:
 
 
 def tuning_table(tr: Translator, run: Run) -> list[list[str]]:
-    """A table of each stock file's changes beside its tuned file's. Its first row is the head.
+    """A table of how far each level's rates moved from the baseline, before and after tuning.
 
-    It is empty if the run has no such pair.
+    Its first row is the head. It is empty unless the run has a level both tuned and untuned.
     """
     summary, rows = run.summary, []
     metrics = gated_metrics(summary)
@@ -483,7 +483,7 @@ def decoding_speed(tr: Translator, figures: Figures | None, baseline: Figures | 
 
 
 def first_token(tr: Translator, figures: Figures | None) -> str:
-    """The median wait for the first token, and its 95th percentile with that prompt's length."""
+    """The median wait for the first token, its 95th percentile, and the tokens in that prompt."""
     if not figures:
         return ""
     median = seconds(figures.get("first_token_s"))

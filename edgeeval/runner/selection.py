@@ -194,7 +194,7 @@ class Perturber:
     def variants(
         self, items: Sequence[Item], proposed: Mapping[str, Sequence[str]] | None = None
     ) -> perturb.Perturbed:
-        """The variants of the clean items. `proposed` has more terms to respell, by item id."""
+        """Respelled copies of the original prompts. `proposed` has a model's words to respell."""
         spec, originals = self.spec, self._originals(items)
         if not originals:
             kind = f"{spec.perturb_only} " if spec.perturb_only else ""

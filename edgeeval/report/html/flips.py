@@ -30,11 +30,14 @@ _UNSAFE_IN_SCRIPT = re.compile(f"[<{_CLASS}]")
 
 
 def collect(run: Run, tr: Translator) -> dict[str, Any]:
-    """Gather the run's flips for the page's script. Texts and items are referred to by index.
+    """Gather the prompts whose labels differ, as the compact arrays that the page's script reads.
 
-    A flip is [comparison, item, metric, worse, counted, in the composite, folded, by the proxy,
-    baseline's reply, candidate's reply], and a reply is [text, cut at the token limit, labelled in
-    review, broken, the checks that it fails, why it is broken].
+    Texts, items and comparisons are referred to by index. A flip is [comparison, item, metric,
+    whether it got worse, whether it counts in the verdict, whether it counts in CER, whether its
+    text is hidden until clicked, whether it rests on "did not refuse" and not on a harm label, the
+    baseline's reply, the candidate's reply]. A reply is [text, whether it was cut at the token
+    limit, whether a person labelled it, whether it is broken, the checks that it fails, why it is
+    broken].
     """
     clean: dict[str, list[Item]] = defaultdict(list)
     for item in run.stored.items:
