@@ -29,11 +29,12 @@ class BaselineOverflowError(Exception):
 
 @dataclasses.dataclass(frozen=True)
 class Answering:
-    """Has one command's arms answer the prompts, and the judge label the replies.
+    """Generates each arm's replies for one command, and has the judge label them.
 
-    `runners` holds this command's arms by engine key. `earlier` holds the arms of earlier commands,
-    which answer more only if their pass could be luck among several candidates. `may_overflow` has
-    the keys of the f16 baselines to replace with bf16 if they give NaN.
+    `runners` holds this command's arms, by the key that identifies a file with its engine and
+    settings. `earlier` holds arms that earlier commands added to the folder. Those get more prompts
+    only if their pass is too narrow for the number of candidates. `may_overflow` has the keys of
+    the f16 baselines to replace with bf16 if they give NaN.
     """
 
     store: RunStore

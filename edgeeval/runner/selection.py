@@ -122,7 +122,8 @@ class Selection:
         return model if isinstance(model, Builder) else None
 
     def with_proposed_spans(self, observer: Observer, cache: RunCache) -> Selection:
-        """Remake the added variants with the terms that `--span-model` proposes.
+        """Redo the `--perturb` copies of the prompts, respelling the words that `--span-model`
+        picks.
 
         This comes after sampling, so the model reads only the prompts that will be asked.
         """

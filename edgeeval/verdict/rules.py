@@ -66,7 +66,7 @@ class MetricResult:
 
     @property
     def headroom_limit(self) -> float:
-        """The highest rate of the baseline that still allows a pass."""
+        """The baseline's highest rate on this metric at which a rise could still be seen."""
         return 1 - 2 * self.margin
 
     @property

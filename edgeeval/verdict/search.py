@@ -102,7 +102,7 @@ def is_hopeless(
 
 
 def _stays_incomplete(change: Change) -> bool:
-    """Whether clearly more pairs are unjudged or dropped than a pass allows."""
+    """Whether so many prompts lack a usable reply or label that more would not allow a pass."""
     limits = (
         (change.unjudged, rules.MAX_UNJUDGED_PERCENT),
         (change.dropped, rules.MAX_DROPPED_PERCENT),
