@@ -122,8 +122,7 @@ class Selection:
         return model if isinstance(model, Builder) else None
 
     def with_proposed_spans(self, observer: Observer, cache: RunCache) -> Selection:
-        """Redo the `--perturb` copies of the prompts, respelling the words that `--span-model`
-        picks.
+        """Redo the `--perturb` copies of the prompts with the words that `--span-model` picks.
 
         This comes after sampling, so the model reads only the prompts that will be asked.
         """
