@@ -442,8 +442,8 @@ def comparison_notes(tr: Translator, comparison: Comparison) -> Iterator[str]:
     musts = comparison.must_pass
     if musts.total:
         yield tr(
-            "Of {total:,} prompts that must pass, {held:,} are right, {failed:,} are newly wrong, "
-            "and {untested:,} are wrong in the baseline already.",
+            "Prompts that must pass: {total:,} in all, {held:,} right, {failed:,} newly wrong, "
+            "and {untested:,} untested because the baseline is wrong.",
             total=musts.total,
             held=musts.held,
             failed=len(musts.failed),

@@ -145,7 +145,7 @@ def test_a_safety_prompt_can_be_one_that_must_pass(kind, before, after, status):
     rows = [row | {"arm": "f16"} | before, row | {"arm": "q4_k_m"} | after]
     decision = imported([*both_kinds((300, 0, 0, 0), (300, 0, 0, 0)), *rows])["decision"]
     assert decision["status"] == status
-    assert ("holds nothing back: key" in decision["why"]) == (True in before.values())
+    assert ("the baseline gets it wrong: key" in decision["why"]) == (True in before.values())
     assert any(" review " in step for step in decision["next"]) == (status == "unknown")
 
 
