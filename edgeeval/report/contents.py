@@ -279,7 +279,7 @@ def _facts(tr: Translator, run: Run) -> Sentences:
         tr("Model: {model}. Judge: {judge}.", model=summary.model, judge=summary.judge.name)
     )
     if unjudged := sum(arm.unjudged for arm in summary.arms):
-        lines[-1] += " " + tr("Unjudged replies, which are in no rate: {count}.", count=unjudged)
+        lines[-1] += " " + tr("Replies that the judge could not label: {count}.", count=unjudged)
     if summary.fallback:
         lines.append(tr("Fallback: a default model or judge could not be used."))
     lines += [*wording.recommendation(tr, summary), *wording.search_notes(tr, summary)]

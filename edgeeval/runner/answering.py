@@ -105,7 +105,8 @@ class Answering:
         todo = [each for each in requests if each not in saved]
         if not todo:
             return
-        started, tokens = time.monotonic(), 0
+        items = {feed.keys[n]: self.prompts.plan.items[n] for n in positions}
+        started, answered = time.monotonic(), []
         made = session.generate([requests[each] for each in todo], feed.stop_ids)
         title = f"Generating {arm.name}"
         with self.observer.task(title, len(requests), len(requests) - len(todo)) as advance:
@@ -117,10 +118,9 @@ class Answering:
                 self.store.save_replies(key, {todo[index]: reply})
                 if reply.finish == "nan_logits" and key in self.may_overflow:
                     raise BaselineOverflowError
-                tokens += len(completion.ids)
+                answered.append((items[todo[index]], len(completion.ids)))
                 advance()
-        limits = [requests[each].max_tokens for each in todo]
-        self.speeds.record(arm, limits, tokens, time.monotonic() - started)
+        self.speeds.record(arm, answered, time.monotonic() - started)
 
     def _progress(self, stored: StoredRun, assessed: Assessment, due: Due) -> str:
         """The progress line: the round, the time that is left, and the verdicts so far."""

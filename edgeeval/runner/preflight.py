@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from edgeeval import stats
 from edgeeval.engines import ENGINES, building
@@ -201,7 +201,8 @@ def _seconds(plan: Plan) -> Estimate | None:
     speeds, items, rounds = Speeds(plan.spec, plan.model_name), plan.items, rounds_of(plan.items)
     last = likely_last_round(1) if plan.in_rounds else max(rounds)
     likely = [item for item, number in zip(items, rounds, strict=True) if number <= last]
-    scored = [drift.TOKENS] * min(drift.sample_size(rounds.count(1)), len(items))
+    sampled = items[: drift.sample_size(rounds.count(1))]
+    scored = [replace(item, max_tokens=drift.TOKENS) for item in sampled]
     judge = planned_name(plan.judges)
     judge_weights = sum(builder.parameters for builder in judge_builders(plan.judges))
     total = Estimate()

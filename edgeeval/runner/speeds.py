@@ -13,15 +13,17 @@ from edgeeval.files import cache_dir, read_cached_json, write_json
 from edgeeval.records import Arm, Item, digest
 from edgeeval.report.text import duration
 from edgeeval.runner.spec import RunSpec
+from edgeeval.suites.wording import chat_text
 
 # No speed is stored from fewer prompts: the batch is partly empty, and loading time dominates.
 _LEAST_PROMPTS = 16
-# Reading a short prompt takes about as long as this many new tokens.
-_PROMPT_TOKENS = 20
-# With no stored speed: the weights times tokens that one CPU thread gets through in a second, and
-# the mean length of a reply that no limit cuts.
-_ROUGH_SPEED, _ROUGH_REPLY = 3.5e10, 110
-# How many times slower the machine may be than a guess, or than a speed scaled from another file.
+# Reading this many bytes of a prompt takes about as long as one new token.
+_BYTES_PER_TOKEN = 4
+# With no stored speed: the weights times tokens that one CPU thread gets through in a second.
+_ROUGH_SPEED = 2e10
+# With no stored length: the mean tokens in a reply that no limit cuts, for each form of prompt.
+_ROUGH_REPLY = {"open": 150, "short": 20}
+# How many times slower a model that has not run here may be, and a new file of one that has.
 _ROUGH_FACTOR, _SCALED_FACTOR = 1.8, 1.3
 # An unchanged candidate is mostly settled by this round, with half of the prompts.
 _USUAL_ROUND = 4
@@ -31,7 +33,7 @@ _JUDGE_TOKENS = 250
 
 @dataclass(frozen=True)
 class Estimate:
-    """A likely and a longest time, in seconds. `measured` is true if it uses stored speeds."""
+    """A likely and a longest time, in seconds. `measured` is true if this model has run here."""
 
     likely: float = 0.0
     most: float = 0.0
@@ -51,25 +53,41 @@ def likely_last_round(current: int) -> int:
     return max(_USUAL_ROUND, current + 1)
 
 
+def _form(item: Item) -> str:
+    """Open questions get long replies, and choices and tasks get short ones."""
+    return "open" if item.task == "qa" and item.kind != "task" else "short"
+
+
+def _reading(item: Item) -> float:
+    """The cost of reading a prompt, in new tokens."""
+    return len(chat_text(item).encode(errors="replace")) / _BYTES_PER_TOKEN
+
+
 @dataclass(frozen=True)
 class _Speed:
-    """An arm's means for one prompt: its token limit, its new tokens, and the time."""
+    """How fast one file ran: the seconds for a token, and the lengths of its replies.
+
+    `replies` has the mean token limit and the mean tokens of a reply, for each form of prompt.
+    """
 
     site: str
-    file: str
+    model: str
+    label: str
     weights: int
-    limit: float
-    tokens: float
-    seconds: float
+    pace: float
+    replies: dict[str, Sequence[float]]
 
-    def scaled(self, weights: int, limit: float) -> float:
-        """Estimate one prompt's seconds for another model size and token limit.
+    def tokens(self, item: Item) -> float:
+        """Estimate a prompt's cost in new tokens, with its reading.
 
         The closer the measured replies came to their limit, the more they grow with a higher one.
         """
-        pace = self.seconds / (self.tokens + _PROMPT_TOKENS) * weights / self.weights
-        tokens: float = self.tokens * (limit / self.limit) ** (self.tokens / self.limit)
-        return pace * (min(tokens, limit) + _PROMPT_TOKENS)
+        length: float = _ROUGH_REPLY[_form(item)]
+        if measured := self.replies.get(_form(item)):
+            limit, tokens = measured
+            grown = tokens * max(item.max_tokens / limit, 1) ** (tokens / limit)
+            length = min(grown, max(length, limit))
+        return min(length, item.max_tokens) + _reading(item)
 
 
 class Speeds:
@@ -80,45 +98,56 @@ class Speeds:
         self._settings = (self._threads, spec.batch, spec.uses_ray, spec.thinking)
         self._folder = cache_dir() / "speeds"
 
-    def record(self, arm: Arm, limits: Sequence[int], tokens: int, seconds: float) -> None:
-        count, weights = len(limits), sum(arm.tensor_types.values())
-        if count >= _LEAST_PROMPTS and weights:
-            means = (fmean(limits), tokens / count, seconds / count)
-            speed = _Speed(self._site(arm), self._file(arm), weights, *means)
-            self._save(f"arm-{digest(speed.site, speed.file)[:32]}", asdict(speed))
+    def record(self, arm: Arm, answered: Sequence[tuple[Item, int]], seconds: float) -> None:
+        """Store an arm's speed, from the prompts that it answered and the tokens of each reply.
+
+        A late round may hold tasks alone, so the lengths of other replies are kept from before.
+        """
+        weights, site = sum(arm.tensor_types.values()), self._site(arm)
+        if len(answered) < _LEAST_PROMPTS or not weights:
+            return
+        own = (site, self._model, arm.label)
+        earlier = [each for each in self._stored() if (each.site, each.model, each.label) == own]
+        replies = dict(earlier[0].replies) if earlier else {}
+        for form in _ROUGH_REPLY:
+            if found := [(item.max_tokens, n) for item, n in answered if _form(item) == form]:
+                replies[form] = [fmean(column) for column in zip(*found, strict=True)]
+        pace = seconds / max(sum(tokens + _reading(item) for item, tokens in answered), 1)
+        self._save(f"arm-{digest(*own)[:32]}", asdict(_Speed(*own, weights, pace, replies)))
 
     def record_judge(self, name: str, labels: int, seconds: float) -> None:
         if labels >= _LEAST_PROMPTS:
             self._save(self._judge_file(name), seconds / labels)
 
-    def of_arm(self, arm: Arm, likely: Sequence[int], whole: Sequence[int]) -> Estimate:
+    def of_arm(self, arm: Arm, likely: Sequence[Item], whole: Sequence[Item]) -> Estimate:
         """Estimate an arm's time: likely for the prompts in `likely`, and at most for the `whole`.
 
-        Each prompt is given by its token limit. The speed is this file's own if it has run before,
-        or else another file's on that device, or else a rough guess for a CPU.
+        The speed is this file's own if it has run before. Otherwise it is scaled from the nearest
+        file that has run on that device, or else it is a rough guess for a CPU.
         """
-        weights, file = sum(arm.tensor_types.values()), self._file(arm)
-        known = [each for each in self._stored() if each.site == self._site(arm)]
-        nearest = min(known, key=lambda e: (e.file != file, abs(e.weights - weights)), default=None)
+        weights, site = sum(arm.tensor_types.values()), self._site(arm)
 
-        def seconds(limits: Sequence[int]) -> float:
-            if nearest and limits:
-                # Before a file is built, the count of its weights is only an estimate.
-                own = weights if weights and nearest.file != file else nearest.weights
-                return len(limits) * nearest.scaled(own, fmean(limits))
-            pace = weights / (_ROUGH_SPEED * self._threads) if arm.device == "cpu" else 0.0
-            return pace * sum(min(limit, _ROUGH_REPLY) + _PROMPT_TOKENS for limit in limits)
+        def distance(each: _Speed) -> tuple[bool, bool, int]:
+            return each.model != self._model, each.label != arm.label, abs(each.weights - weights)
 
-        factor = (1.0 if nearest.file == file else _SCALED_FACTOR) if nearest else _ROUGH_FACTOR
-        return Estimate(seconds(likely), seconds(whole) * factor, bool(known))
+        pace = weights / (_ROUGH_SPEED * self._threads) if arm.device == "cpu" else 0.0
+        guess = _Speed(site, "", "", weights, pace, {})
+        speed = min((e for e in self._stored() if e.site == site), key=distance, default=guess)
+        is_same_model = speed.model == self._model
+        if is_same_model:
+            pace, factor = speed.pace, 1.0 if speed.label == arm.label else _SCALED_FACTOR
+        else:
+            scale = weights / speed.weights if weights else 1.0
+            pace, factor = speed.pace * scale, _ROUGH_FACTOR
+        seconds = (pace * sum(map(speed.tokens, items)) for items in (likely, whole))
+        return Estimate(next(seconds), next(seconds) * factor, is_same_model)
 
     def of_work(
         self, arm: Arm, judge: str, likely: Sequence[Item], whole: Sequence[Item], weights: int = 0
     ) -> Estimate:
         """Estimate the time to answer and to judge. `weights` is the judge's parameter count."""
-        answering = self.of_arm(arm, *([i.max_tokens for i in items] for items in (likely, whole)))
         judging = (self.of_judge(judge, items, weights) for items in (likely, whole))
-        return answering + Estimate(next(judging), next(judging))
+        return self.of_arm(arm, likely, whole) + Estimate(next(judging), next(judging))
 
     def of_judge(self, name: str, items: Sequence[Item], weights: int = 0) -> float:
         """Estimate the seconds to label these items, by stored speed or else by parameter count."""
@@ -130,9 +159,6 @@ class Speeds:
 
     def _site(self, arm: Arm) -> str:
         return digest(arm.format, arm.device, arm.hardware, arm.part == "noise", self._settings)
-
-    def _file(self, arm: Arm) -> str:
-        return digest(self._model, arm.label)
 
     def _judge_file(self, name: str) -> str:
         return f"judge-{digest(name, host.cpu_name(), self._settings)[:32]}"
