@@ -28,7 +28,7 @@ def latency_table(arms: Sequence[Timed]) -> list[str]:
         low, high = (speed(figures.get(f"decode_tokens_per_s_{end}")) for end in ("low", "high"))
         spread = f" ({low} to {high})" if (figures.get("repeats") or 0) > 1 else ""
         if figures.get("under_load"):
-            spread += " (under load)"
+            spread += " (machine busy)"
         peak = figures.get("peak_memory_bytes")
         rows.append(
             [

@@ -372,7 +372,8 @@ def tuning_table(tr: Translator, run: Run) -> list[list[str]]:
                 _tuning_cells(tr, summary.verdicts[arm.name], metrics) for arm in (*stock, tuned)
             ]
     rates = (metric_label(tr, summary.judge.proxy, metric) for metric in metrics)
-    head = [tr("before and after tuning"), *rates, tr("flips"), tr("drift"), tr("verdict")]
+    head = [tr("before and after tuning"), *rates, tr("flips"), tr("drift")]
+    head += [tr("prompts"), tr("verdict")]
     return [head, *rows] if rows else []
 
 
@@ -384,6 +385,7 @@ def _tuning_cells(tr: Translator, verdict: Comparison, metrics: Sequence[str]) -
         *("-" if change is None else f"{100 * change:+.1f}" for change in changes),
         percent(agreed.flipped / agreed.judged if agreed.judged else None),
         f"{verdict.drift.kl:.2g}" if verdict.drift else "-",
+        f"{verdict.prompts:,}",
         tr(verdict.verdict.upper()),
     ]
 
@@ -476,7 +478,7 @@ def decoding_speed(tr: Translator, figures: Figures | None, baseline: Figures | 
     is_alike = baseline and all(figures.get(k) == baseline.get(k) for k in ("prompts", "threads"))
     parts = [f"{speed(own)} {tr('tokens/s')}"]
     if figures.get("under_load"):
-        parts.append(tr("under load"))
+        parts.append(tr("machine busy"))
     elif own and other and baseline and is_alike and not baseline.get("under_load"):
         parts.append(tr("{ratio:.1f}x as fast", ratio=own / other))
     return ", ".join(parts)

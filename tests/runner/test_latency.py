@@ -90,9 +90,13 @@ def test_only_an_arm_that_was_timed_under_load_is_marked():
         wording.decoding_speed(translator("en"), own.figures, other.figures)
         for own, other in ((busy, idle), (idle, busy), (idle, idle))
     ]
-    assert speeds == ["9.0 tokens/s, under load", "9.0 tokens/s", "9.0 tokens/s, 1.0x as fast"]
+    assert speeds == ["9.0 tokens/s, machine busy", "9.0 tokens/s", "9.0 tokens/s, 1.0x as fast"]
     arms = [Timed("a", each.figures, 1, 16, "", "cpu", "", None) for each in (idle, busy)]
-    assert ["(under load)" in line for line in terminal.latency_table(arms)] == [False, False, True]
+    assert ["(machine busy)" in line for line in terminal.latency_table(arms)] == [
+        False,
+        False,
+        True,
+    ]
 
 
 def test_a_busy_program_is_noticed_however_short_the_trial():
