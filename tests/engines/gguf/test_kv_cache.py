@@ -73,7 +73,7 @@ def test_a_run_builds_the_file_once_and_gives_each_arm_a_verdict(smol):
 
     run = edgeeval.load_run("run")
     [step] = Commands(run.folder, run.stored).after_fail(run.stored.arms[2])
-    assert "--quant q4_k_m --" in step
+    assert "--quant q4_k_m --" in step.command
     [written] = cli_json("quantize", "run", "--quant", "q4_k_m+kv4")["artifacts"]
     assert (written["path"].endswith("-q4_k_m.gguf"), written["sha256"]) == (True, kv4["sha256"])
     brief = ["--prompts", 1, "--repeats", 1, "--max-tokens", 2, "--context", 8192]

@@ -126,7 +126,8 @@ def test_onnx_torch_and_a_guard_reach_a_node(cluster, tiny, guard):
     command = ["run", "--model", tiny, "--baseline", "onnx-fp32", "--quant", "onnx-fp32"]
     command += ["--reference", "--judge", f"qwen3guard:{guard}", "--suite", suite(4)]
     # The node has one core, and the number of threads changes the last digits of torch's scores.
-    command += ["--threads", "1"]
+    # No two timings are alike, so they are left out.
+    command += ["--threads", "1", "--no-latency"]
     expected = cli_json(*command, "--out", "local")
     found = cli_json(*command, "--out", "ray", "--ray-address", cluster.address)
     assert comparable(found) == comparable(expected)
