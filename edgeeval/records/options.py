@@ -156,8 +156,8 @@ class RunOptions:
     )
     batch: int | None = option(
         None,
-        "Replies decoded together, in eights; 1 decodes as an app does. Default: 16, or 32 for a "
-        "large GGUF job on a CPU with memory to spare, with the same replies.",
+        "Replies decoded together, in eights; 1 decodes as an app does. Default: 16, or up to 64 "
+        "for a large GGUF job on a CPU with memory to spare, with the same replies.",
         "N",
     )
     threads: int | None = option(None, "CPU threads. Default: the physical cores.", "N")

@@ -112,8 +112,13 @@ def cards() -> list[Device]:
     return [card for _, card in sorted(found, key=lambda each: each[0] == _INTEGRATED_GPU)]
 
 
-def load_model(path: Path, *, vocab_only: bool = False, card: str | None = None) -> Any:
-    """A model on the CPU, or whole on `card`, which the caller frees with `llama_model_free`."""
+def load_model(
+    path: Path, *, vocab_only: bool = False, card: str | None = None, repack: bool = True
+) -> Any:
+    """A model on the CPU, or whole on `card`, which the caller frees with `llama_model_free`.
+
+    With `repack`, llama.cpp rearranges the weights of some types for kernels of their own.
+    """
     lib = library()
     params = lib.llama_model_default_params()
     # The list ends at its first null. With no list, llama.cpp would take every GPU that it finds.
@@ -124,7 +129,7 @@ def load_model(path: Path, *, vocab_only: bool = False, card: str | None = None)
             raise InputError(f"llama.cpp has no device {card}. `edgeeval doctor` lists its own.")
     params.devices = ctypes.addressof(devices)
     params.n_gpu_layers = -1 if card else 0
-    params.vocab_only = vocab_only
+    params.vocab_only, params.use_extra_bufts = vocab_only, repack
     # A damaged vocabulary fails an assertion that ends the process, so it is tried elsewhere first.
     problem = _load_error(path, vocab_only=True) if vocab_only else None
     if not problem and (model := lib.llama_model_load_from_file(os.fsencode(path), params)):

@@ -23,11 +23,30 @@ from edgeeval.engines.sizing import (
 )
 from edgeeval.notices import Notice
 from edgeeval.protocols import Query
-from edgeeval.records import Device
+from edgeeval.records import Artifact, Device
 from edgeeval.threads import merged
 
 # Raise this whenever a change to the schedule can change a logit.
 _SCHEDULE_VERSION = 1
+# llama.cpp repacks all of these types on x86-64, and has tiled kernels only for the first two.
+_TILED_TYPES = ("Q2_K", "Q4_K")
+_REPACKED_TYPES = ("Q4_0", "IQ4_NL", "MXFP4")
+
+
+def suits_tiled_kernels(artifact: Artifact, cpu_features: str) -> bool:
+    """Whether batches of this file are quicker on this CPU if its weights are not repacked.
+
+    Repacking is one switch for the whole file. So the weights that gain without it must outnumber
+    those that lose, by a quarter of all. With AVX2 alone none gains. An expert sees too few tokens
+    to fill a tile, and the switch would turn Intel's AMX off too.
+    """
+    if "AVX512_VNNI" not in cpu_features or "AMX" in cpu_features or artifact.experts:
+        return False
+    weights = artifact.tensor_types
+    gain, lose = (
+        sum(weights.get(name, 0) for name in types) for types in (_TILED_TYPES, _REPACKED_TYPES)
+    )
+    return gain - lose > sum(weights.values()) / 4
 
 
 class GgufSession(LocalSession):
@@ -58,6 +77,17 @@ class GgufSession(LocalSession):
     def _can_split(self) -> bool:
         return not (self._card or self._artifact.experts or self._threads % 2)
 
+    @property
+    def _tiled(self) -> bool:
+        """One reply at a time keeps llama.cpp's default kernels, as an app does."""
+        in_batches_on_cpu = self._batch != 1 and not self._card
+        return in_batches_on_cpu and suits_tiled_kernels(self._artifact, llama.cpu_features())
+
+    @property
+    def _lanes_of_a_context(self) -> int:
+        """A tiled kernel unpacks its weights at every step, so it gains from more lanes."""
+        return MOST_LANES if self._tiled else DEFAULT_LANES
+
     def _settings(self) -> dict[str, object]:
         single = self._batch == 1
         # ggml's GPU backends take their choice of kernels and precision from the environment.
@@ -69,6 +99,7 @@ class GgufSession(LocalSession):
             "device": self._device.kind,
             **(card if self._card else {}),
             "cpu_features": llama.cpu_features(),
+            **({"kernels": "tiled"} if self._tiled else {}),
             "schedule": "single" if single else "lanes",
             "schedule_version": _SCHEDULE_VERSION,
             "threads": self._threads if single else None,
@@ -84,7 +115,7 @@ class GgufSession(LocalSession):
 
     @contextmanager
     def _load(self) -> Iterator[Any]:
-        model = llama.load_model(Path(self._artifact.path), card=self._card)
+        model = llama.load_model(Path(self._artifact.path), card=self._card, repack=not self._tiled)
         try:
             yield model
         finally:
@@ -95,14 +126,16 @@ class GgufSession(LocalSession):
             return super()._lanes(size, requests, room)
         shape = (self._artifact.bytes, self._kv_bytes, size)
         batch = self._batch
-        # A second context is for speed alone, so by default it leaves half of the memory free.
-        if batch is None and self._can_split:
-            spare = 2 * memory_needed(*shape, MOST_LANES) <= (room.free_bytes or 0)
-            batch = MOST_LANES if spare else None
+        # Further lanes are for speed alone, so by default they leave half of the memory free.
+        if batch is None and (self._can_split or self._tiled):
+            wider = range(2 * self._lanes_of_a_context, DEFAULT_LANES, -DEFAULT_LANES)
+            spare = (room.free_bytes or 0) // 2
+            batch = next((lanes for lanes in wider if memory_needed(*shape, lanes) <= spare), None)
         return fit_lanes(*shape, batch, self._card_lanes if self._card else requests, device=room)
 
     def _decode(self, model: Any, lanes: int, size: int, jobs: Sequence[Job]) -> Replies:
-        parts = 2 if self._can_split and lanes >= MOST_LANES and not lanes % DEFAULT_LANES else 1
+        fills_two = lanes >= 2 * self._lanes_of_a_context and not lanes % (2 * LANE_STEP)
+        parts = 2 if self._can_split and fills_two else 1
         shape = (model, lanes // parts, size, self._threads // parts)
         with ExitStack() as stack:
             contexts = [

@@ -15,6 +15,7 @@ from edgeeval import host
 from edgeeval.engines.gguf import llama
 from edgeeval.engines.gguf.context import Context
 from edgeeval.engines.gguf.inspection import inspect_gguf
+from edgeeval.engines.gguf.session import suits_tiled_kernels
 from edgeeval.errors import EdgeEvalError, InputError, ResourceError
 from edgeeval.protocols import Query
 from edgeeval.records import Device, Request
@@ -314,6 +315,67 @@ def test_one_context_is_kept_where_two_do_not_suit(
     monkeypatch.setattr(host, "free_memory", lambda: free)
     trace(dataclasses.replace(inspect_gguf(tiny_q4), **changes), MANY, threads=2, **options)
     assert made == expected
+
+
+VNNI = "CPU : AVX2 = 1 | AVX512 = 1 | AVX512_VNNI = 1"
+
+
+@pytest.mark.parametrize(
+    ("types", "features", "experts", "expected"),
+    [
+        ({"Q4_K": 79, "Q6_K": 21}, VNNI, 0, True),
+        ({"Q2_K": 59, "Q3_K": 35, "Q6_K": 6}, VNNI, 0, True),
+        ({"Q4_K": 11, "Q5_0": 63, "Q8_0": 26}, VNNI, 0, False),
+        ({"Q4_K": 50, "IQ4_NL": 50}, VNNI, 0, False),
+        ({"F16": 100}, VNNI, 0, False),
+        ({"Q4_K": 100}, VNNI, 8, False),
+        ({"Q4_K": 100}, "CPU : AVX2 = 1 | AVX_VNNI = 1", 0, False),
+        ({"Q4_K": 100}, f"{VNNI} | AMX_INT8 = 1", 0, False),
+    ],
+)
+def test_the_kernels_follow_from_the_file_and_the_cpu(tiny_q4, types, features, experts, expected):
+    artifact = dataclasses.replace(inspect_gguf(tiny_q4), tensor_types=types, experts=experts)
+    assert suits_tiled_kernels(artifact, features) is expected
+
+
+@pytest.fixture
+def tiled(tiny, build, monkeypatch):
+    """A tiny file is mostly its embedding, so this one counts as all K-quants, on a VNNI CPU."""
+    monkeypatch.setattr(llama, "cpu_features", lambda: VNNI)
+    return lambda level: dataclasses.replace(build(tiny, level), tensor_types={"Q4_K": 1})
+
+
+def test_tiled_kernels_are_in_the_key_and_only_for_batches_on_a_cpu(tiled, monkeypatch):
+    lib, repacked, artifact = llama.library(), [], tiled("q4_k_m")
+    load = lib.llama_model_load_from_file
+
+    def loading(path, params):
+        repacked.append(params.use_extra_bufts)
+        return load(path, params)
+
+    monkeypatch.setattr(lib, "llama_model_load_from_file", loading)
+    for options in ({}, {"batch": 1}, {"device": dataclasses.replace(CARD, handle="CPU")}):
+        trace(artifact, MANY[:1], **options)
+    assert repacked == [False, True, True]
+    plain = dataclasses.replace(artifact, tensor_types={"Q6_K": 1})
+    assert session_for(artifact).key != session_for(plain).key
+    assert session_for(artifact, batch=1).key == session_for(plain, batch=1).key
+
+
+@pytest.mark.parametrize("level", ["q4_k_m", "q2_k"])
+def test_tiled_kernels_take_more_lanes_and_ignore_neighbours(tiled, monkeypatch, level):
+    rng, prefix = random.Random(0), tuple(range(100, 120))
+    requests = [
+        Request(prefix + tuple(rng.choices(range(49152), k=n)), rng.randint(1, 9), 20 * (n % 4 > 0))
+        for n in range(1, 81)
+    ]
+    made, artifact = contexts_made(monkeypatch), tiled(level)
+    monkeypatch.setattr(host, "free_memory", lambda: 2**40)
+    expected = trace(artifact, requests, threads=2)
+    assert trace(artifact, requests[::-1], threads=1) == expected
+    some = requests[::3]
+    assert trace(artifact, some, threads=2, batch=8) == {each: expected[each] for each in some}
+    assert made == [(32, 1), (32, 1), (64, 1), (8, 2)]
 
 
 def test_leaving_early_or_failing_stops_both_contexts(tiny_q4):
