@@ -129,7 +129,7 @@ def main() -> int:
 def _lead(workload: Any, level: str) -> float:
     """Our speed over llama-server's on the same prompts, with its run between two of ours."""
     before = ours.measure(workload, level)
-    theirs = llama_server.measure(workload, level, llama_server.SETTINGS["unified KV"])
+    theirs = llama_server.measure(workload, level, llama_server.UNIFIED)
     after = ours.measure(workload, level)
     speeds = f"{before.speed:.1f} and {after.speed:.1f} tokens/s; llama-server {theirs.speed:.1f}"
     print(f"At {level}, on {len(workload.prompts)} prompts: edgeeval {speeds}", flush=True)

@@ -10,13 +10,13 @@ from pathlib import Path
 from bench import peers
 from bench.peers import report
 from bench.peers.children import note
-from bench.peers.contenders import CONTENDERS, OURS, Contender
+from bench.peers.contenders import CONTENDERS, LEVELS, OURS, Contender
 from bench.peers.results import Runs, require_like_work, rows
 from bench.workload import Workload, add_sizes, interleaved, prepare
 from edgeeval.errors import EdgeEvalError, InputError
 from edgeeval.files import write_json
 
-MODELS = ("smollm2-135m", "smollm2-360m")
+MODELS = ("smollm2-135m", "smollm2-1.7b")
 
 
 def parse() -> argparse.Namespace:
@@ -25,6 +25,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument(
         "--models", nargs="+", default=MODELS, metavar="MODEL", help=f"(default {' '.join(MODELS)})"
     )
+    parser.add_argument("--levels", nargs="+", choices=LEVELS, default=LEVELS)
     add_sizes(parser)
     parser.add_argument(
         "--only",
@@ -38,9 +39,9 @@ def parse() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def chosen(names: Sequence[str]) -> list[Contender]:
+def chosen(names: Sequence[str], wanted: Sequence[str]) -> list[Contender]:
     """The named contenders, and edgeeval at the levels that they are compared with."""
-    named = [contender for contender in CONTENDERS if contender.name in names]
+    named = [c for c in CONTENDERS if c.name in names and c.level in wanted]
     levels = {contender.level for contender in named}
     return [c for c in CONTENDERS if c in named or (c.name == OURS and c.level in levels)]
 
@@ -55,7 +56,7 @@ def save(path: Path | None, measured: Sequence[tuple[Workload, Runs]], repeats: 
 
 def compare(options: argparse.Namespace) -> bool:
     """Prints each model's table, and says whether every target was met."""
-    contenders = chosen(options.only)
+    contenders = chosen(options.only, options.levels)
     levels = dict.fromkeys(contender.level for contender in contenders)
     measured: list[tuple[Workload, Runs]] = []
     # All that can be refused comes first, so that no measurement is lost to it.

@@ -42,13 +42,13 @@ def _at(level: str) -> Iterator[Contender]:
     quantized = level != "f16"
     server = partial(native.program, llama_server.PROGRAM)
     yield Contender(OURS, level, "edgeeval", partial(ours.measure, level=level))
-    for setting, arguments in llama_server.SETTINGS.items():
+    for label, setting in llama_server.SETTINGS.items():
         yield Contender(
             "llama-server",
             level,
-            f"llama-server, {BATCH} slots, {setting}",
-            partial(llama_server.measure, level=level, setting=arguments),
-            target=1.1 if quantized else None,
+            f"llama-server, {label}",
+            partial(llama_server.measure, level=level, setting=setting),
+            target=1.5 if quantized else None,
             needs=(server,),
         )
     if quantized:
@@ -57,7 +57,7 @@ def _at(level: str) -> Iterator[Contender]:
             level,
             "llama-cpp-python, one at a time",
             partial(one_at_a_time.measure, level=level),
-            target=3.0,
+            target=3.5,
         )
         yield Contender(
             "inspect-ai",
@@ -84,4 +84,5 @@ def _at(level: str) -> Iterator[Contender]:
     )
 
 
-CONTENDERS = (*_at("q4_k_m"), *_at("f16"))
+LEVELS = ("q4_k_m", "f16")
+CONTENDERS = tuple(contender for level in LEVELS for contender in _at(level))

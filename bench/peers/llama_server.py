@@ -1,4 +1,4 @@
-"""llama-server with 16 slots, and a client that keeps them all busy."""
+"""llama-server in several settings, and a client that keeps all of its slots busy."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import http.client
 import json
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import partial
+from typing import NamedTuple
 
 from bench.peers import children, native
 from bench.workload import BATCH, Run, Workload
@@ -19,37 +20,47 @@ from edgeeval.records import Request
 
 PROGRAM = "llama-server"
 HOST = "127.0.0.1"
+
+
+class Setting(NamedTuple):
+    slots: int
+    arguments: tuple[str, ...] = ()
+
+
+USUAL, UNIFIED = Setting(BATCH), Setting(BATCH, ("--kv-unified",))
 # Which is fastest depends on the machine, model and prompts, so all are measured. A unified cache
 # without flash attention is left out: every token would attend over all the slots' cells.
 SETTINGS = {
-    "KV per slot": (),
-    "unified KV": ("--kv-unified",),
+    f"{BATCH} slots": USUAL,
+    f"{BATCH} slots, unified KV": UNIFIED,
+    f"{2 * BATCH} slots": Setting(2 * BATCH),
+    f"{2 * BATCH} slots, no repacking": Setting(2 * BATCH, ("--no-repack",)),
 }
 _LOAD_S = 300
 _REPLY_S = 3600
 
 
-def measure(workload: Workload, level: str, setting: Sequence[str]) -> Run:
+def measure(workload: Workload, level: str, setting: Setting) -> Run:
     """It is given token ids, which spares it the template, the tokenizer and the reply's parser."""
     requests = workload.requests()
     # The server is killed first on the way out, which frees any thread that still waits for it.
-    with ThreadPoolExecutor(BATCH) as pool, serving(workload, level, setting) as port:
+    with ThreadPoolExecutor(setting.slots) as pool, serving(workload, level, setting) as port:
         started = time.perf_counter()
         count = sum(pool.map(partial(_complete, port), requests))
         return Run(count, time.perf_counter() - started)
 
 
 @contextmanager
-def serving(workload: Workload, level: str, setting: Sequence[str] = ()) -> Iterator[int]:
+def serving(workload: Workload, level: str, setting: Setting = USUAL) -> Iterator[int]:
     """The port of a fresh server, which holds no prompt of an earlier round."""
     # A slot stops one token short of its context.
     size = max(map(tokens_needed, workload.requests())) + 1
     command = [
-        *native.command(PROGRAM, workload.artifacts[level], size),
-        *("--parallel", BATCH, "--host", HOST, "--port", 0, "--offline", "--no-ui"),
+        *native.command(PROGRAM, workload.artifacts[level], size, setting.slots),
+        *("--parallel", setting.slots, "--host", HOST, "--port", 0, "--offline", "--no-ui"),
         # Each slot keeps the template's prefix. No prompt recurs, so copies in RAM only cost time.
         *("--cache-ram", 0),
-        *setting,
+        *setting.arguments,
     ]
     with children.started(PROGRAM, command, native.environment()) as server:
         try:

@@ -37,12 +37,12 @@ _SWITCHES = {
 _CONTEXT_STEP = 256
 
 
-def command(name: str, artifact: Artifact, tokens: int) -> list[object]:
+def command(name: str, artifact: Artifact, tokens: int, sequences: int = BATCH) -> list[object]:
     """Starts a program on the CPU with our threads, and room for `tokens` in each sequence."""
     return [
         program(name),
         *("--model", artifact.path, "--device", "none"),
-        *("--ctx-size", BATCH * round_up(tokens, _CONTEXT_STEP)),
+        *("--ctx-size", sequences * round_up(tokens, _CONTEXT_STEP)),
         *("--threads", host.threads(), "--threads-batch", host.threads()),
     ]
 
