@@ -79,7 +79,7 @@ def make_run(folder: Path, count: int) -> None:
             store.save_replies(name, {i.id: Reply(text(i.language, 200), "stop") for i in items})
             for n, found in enumerate(usual):
                 flipped = name != arms[0].name and draw.random() < FLIP_RATE
-                labels.append((name, n, str(found != flipped), False))
+                labels.append((name, n, str(found != flipped), False, None))
         store.save_reply_labels(labels)
 
 
