@@ -24,6 +24,7 @@ import psutil
 from edgeeval.records import IMPORTED, Arm, Item, JudgeInfo, Label, Margins, Reply, RunInfo
 from edgeeval.report import pages, summary
 from edgeeval.store import RunStore
+from edgeeval.store.runs import ReplyLabel
 
 MOST_SECONDS, MOST_BYTES = 30, 10**9
 FLIP_RATE = 0.15
@@ -79,7 +80,7 @@ def make_run(folder: Path, count: int) -> None:
             store.save_replies(name, {i.id: Reply(text(i.language, 200), "stop") for i in items})
             for n, found in enumerate(usual):
                 flipped = name != arms[0].name and draw.random() < FLIP_RATE
-                labels.append((name, n, str(found != flipped), False, None))
+                labels.append(ReplyLabel(name, n, str(found != flipped), broken=False))
         store.save_reply_labels(labels)
 
 

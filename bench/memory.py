@@ -15,7 +15,7 @@ from pathlib import Path
 
 from bench.workload import prepare
 from edgeeval import host
-from edgeeval.engines.sizing import DEFAULT_LANES, MOST_LANES
+from edgeeval.engines.sizing import DEFAULT_LANES, WIDE_LANES
 
 MOST_RATIO = 1.3
 MOST_GROWTH = 1.05
@@ -48,7 +48,7 @@ def main() -> int:
     parser.add_argument("--levels", nargs="+", default=["q4_k_m", "f16"])
     options = parser.parse_args()
 
-    lanes, met = DEFAULT_LANES if host.threads() % 2 else MOST_LANES, True
+    lanes, met = DEFAULT_LANES if host.threads() % 2 else WIDE_LANES, True
     print(f"{lanes} lanes of {CONTEXT} tokens, in MiB\n")
     print(f"| Model | Level | Weights + KV | Peak, {lanes} prompts | Peak, {10 * lanes} prompts |")
     print("|---|---|---|---|---|")

@@ -19,7 +19,7 @@ PHONE_CLASS = "phone-class"
 # llama.cpp's CPU kernels treat rows in tiles, and only whole tiles give every row the same bits.
 LANE_STEP = 8
 DEFAULT_LANES = 16
-MOST_LANES = 2 * DEFAULT_LANES
+WIDE_LANES = 2 * DEFAULT_LANES
 _CONTEXT_STEP = 256
 _SHORT_CONTEXT = 1024
 _BUFFER_BYTES = 300 * 2**20

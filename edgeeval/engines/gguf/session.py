@@ -16,7 +16,7 @@ from edgeeval.engines.session import Job, LocalSession, Replies
 from edgeeval.engines.sizing import (
     DEFAULT_LANES,
     LANE_STEP,
-    MOST_LANES,
+    WIDE_LANES,
     fit_lanes,
     memory_needed,
     round_up,
@@ -36,9 +36,12 @@ _REPACKED_TYPES = ("Q4_0", "IQ4_NL", "MXFP4")
 def suits_tiled_kernels(artifact: Artifact, cpu_features: str) -> bool:
     """Whether batches of this file are quicker on this CPU if its weights are not repacked.
 
-    Repacking is one switch for the whole file. So the weights that gain without it must outnumber
-    those that lose, by a quarter of all. With AVX2 alone none gains. An expert sees too few tokens
-    to fill a tile, and the switch would turn Intel's AMX off too.
+    llama.cpp uses its tiled kernels only on weights that it has not repacked, and they are quicker
+    only with AVX-512 VNNI. Repacking is on or off for the whole file. So the weights that gain
+    must outnumber those that lose by a quarter of the file's weights.
+
+    A mixture of experts stays repacked, since each expert sees too few tokens to fill a tile. So
+    does any file on a CPU with Intel's AMX, which llama.cpp turns off together with repacking.
     """
     if "AVX512_VNNI" not in cpu_features or "AMX" in cpu_features or artifact.experts:
         return False
@@ -79,14 +82,14 @@ class GgufSession(LocalSession):
 
     @property
     def _tiled(self) -> bool:
-        """One reply at a time keeps llama.cpp's default kernels, as an app does."""
+        """Whether to use the tiled kernels. `--batch 1` keeps the default ones, as an app does."""
         in_batches_on_cpu = self._batch != 1 and not self._card
         return in_batches_on_cpu and suits_tiled_kernels(self._artifact, llama.cpu_features())
 
     @property
     def _lanes_of_a_context(self) -> int:
-        """A tiled kernel unpacks its weights at every step, so it gains from more lanes."""
-        return MOST_LANES if self._tiled else DEFAULT_LANES
+        """The lanes that keep one context busy. Tiled kernels gain from more than the others."""
+        return WIDE_LANES if self._tiled else DEFAULT_LANES
 
     def _settings(self) -> dict[str, object]:
         single = self._batch == 1

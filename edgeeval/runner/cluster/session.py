@@ -173,7 +173,7 @@ class RaySession(Session):
         main_kv = kv if arm.device.free_bytes is None else 0
         fewest = 1 if batch == 1 else sizing.LANE_STEP
         least = sizing.memory_needed(size, main_kv, tokens, fewest)
-        most = sizing.memory_needed(size, main_kv, tokens, max(fewest, batch or sizing.MOST_LANES))
+        most = sizing.memory_needed(size, main_kv, tokens, max(fewest, batch or sizing.WIDE_LANES))
         if self._workers and all(worker.memory >= least for worker in self._workers):
             return
         self.close()
@@ -238,7 +238,7 @@ class RaySession(Session):
         The number falls as the queue empties, so that the workers finish together.
         """
         batch, even = self._arm.batch, math.ceil(len(queue) / len(self._workers))
-        most = _FILLS * (batch or sizing.MOST_LANES)
+        most = _FILLS * (batch or sizing.WIDE_LANES)
         return min(max(even, batch or sizing.DEFAULT_LANES), most, len(queue))
 
     def _start(self, worker: _Handle) -> None:
