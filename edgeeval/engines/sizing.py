@@ -20,7 +20,7 @@ PHONE_CLASS = "phone-class"
 LANE_STEP = 8
 DEFAULT_LANES = 16
 WIDE_LANES = 2 * DEFAULT_LANES
-_CONTEXT_STEP = 256
+CONTEXT_STEP = 256
 _SHORT_CONTEXT = 1024
 _BUFFER_BYTES = 300 * 2**20
 _ATTENTION_BYTES_PER_TOKEN = 64 * 2**10
@@ -55,14 +55,14 @@ def by_context(requests: Sequence[Request], indices: Sequence[int]) -> list[tupl
         size_class = (max(tokens_needed(requests[index]), _SHORT_CONTEXT) - 1).bit_length()
         groups.setdefault(size_class, []).append(index)
     return [
-        (round_up(max(tokens_needed(requests[index]) for index in group), _CONTEXT_STEP), group)
+        (round_up(max(tokens_needed(requests[index]) for index in group), CONTEXT_STEP), group)
         for _, group in sorted(groups.items())
     ]
 
 
 def memory_needed(weight_bytes: int, kv_bytes_per_token: int, context: int, lanes: int) -> int:
     per_token = lanes * kv_bytes_per_token + _ATTENTION_BYTES_PER_TOKEN
-    return weight_bytes + round_up(context, _CONTEXT_STEP) * per_token + _BUFFER_BYTES
+    return weight_bytes + round_up(context, CONTEXT_STEP) * per_token + _BUFFER_BYTES
 
 
 def fit_lanes(

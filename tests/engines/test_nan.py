@@ -7,6 +7,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+from edgeeval.engines.gguf.session import GgufSession
 from edgeeval.engines.session import Job
 from edgeeval.protocols import Query
 from edgeeval.records import Completion, Request
@@ -60,6 +61,26 @@ def test_nan_ends_its_own_reply_and_changes_no_other(poisoned, build, family, le
     for each, (done, logits) in trace(session, sound).items():
         assert (mixed[each][0], done.finish) == (done, "length")
         assert level == "torch-fp32" or np.array_equal(mixed[each][1], logits)
+
+
+@pytest.mark.parametrize("family", ["qwen3", "lfm2"])
+def test_nan_in_a_packed_prompt_changes_no_other_reply(poisoned, build, monkeypatch, family):
+    monkeypatch.setattr(GgufSession, "_tiled", True)
+    (folder, reply), rng = poisoned[family], random.Random(0)
+    session = session_for(build(folder, "f16"), batch=8)
+
+    def request(*start, length, limit):
+        ids = (*PREFIX, *start, *rng.choices(range(200, 300), k=length))
+        return Request(ids, limit, len(PREFIX))
+
+    # Those with a lower limit start later, so long prompts follow in lanes that held a NaN.
+    bad = [request(reply[-1], length=length, limit=6) for length in (10, 30, 50)]
+    sound = [request(length=rng.randint(2, 90), limit=rng.randint(3, 6)) for _ in range(24)]
+    mixed = trace(session, [*bad, MIDWAY, *sound])
+    assert [mixed[each][0] for each in bad] == [Completion((), "nan_logits")] * 3
+    for each, (done, logits) in trace(session, sound).items():
+        assert (mixed[each][0], done.finish) == (done, "length")
+        assert np.array_equal(mixed[each][1], logits)
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,11 @@ class Context:
         self._lib.llama_free(self._context)
 
     def decode(self, entries: Sequence[tuple[int, int, int]], outputs: int) -> Logits:
-        """Evaluate (lane, position, token) entries; give the logits of the last `outputs`.
+        """Evaluate (lane, position, token) entries; give the logits of the last `outputs`."""
+        return self.decode_for(entries, range(len(entries) - outputs, len(entries)))
+
+    def decode_for(self, entries: Sequence[tuple[int, int, int]], outputs: Sequence[int]) -> Logits:
+        """Evaluate entries, and give the logits of those at the ascending indices in `outputs`.
 
         The result is a view that the next call overwrites.
         """
@@ -120,14 +124,14 @@ class Context:
         for slot, (lane, position, token) in enumerate(entries):
             tokens[slot], positions[slot], counts[slot] = token, position, 1
             sequences[slot][0] = lane
-            wanted[slot] = slot >= len(entries) - outputs
+            wanted[slot] = slot in outputs
         batch.n_tokens = len(entries)
         decode = functools.partial(self._lib.llama_decode, self._context, batch)
         # After a failed call the next one succeeds on a wrong cache, so none may go unchecked.
         if code := self._thread.call(decode) if self._thread else decode():
             raise EdgeEvalError(f"llama.cpp failed to decode (code {code}).")
         pointer = self._lib.llama_get_logits(self._context)
-        return np.ctypeslib.as_array(pointer, (outputs, self._vocabulary))
+        return np.ctypeslib.as_array(pointer, (len(outputs), self._vocabulary))
 
     def truncate(self, lane: int, length: int) -> None:
         """Keep only the first `length` tokens of a lane."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from edgeeval.engines.gguf import llama, prefill
 from edgeeval.engines.gguf.context import CHUNK, Context, kv_type, settings
-from edgeeval.engines.gguf.lanes import Scheduler
+from edgeeval.engines.gguf.lanes import PackingScheduler, Scheduler
 from edgeeval.engines.scoring import Rows
 from edgeeval.engines.session import Job, LocalSession, Replies
 from edgeeval.engines.sizing import (
@@ -31,6 +31,9 @@ _SCHEDULE_VERSION = 1
 # llama.cpp repacks all of these types on x86-64, and has tiled kernels only for the first two.
 _TILED_TYPES = ("Q2_K", "Q4_K")
 _REPACKED_TYPES = ("Q4_0", "IQ4_NL", "MXFP4")
+# The tiled kernels gain from up to so many lanes. For every 4, one more reads packed prompts.
+_TILED_LANES, _LANES_PER_SPARE = 64, 4
+_MOST_SEQUENCES = 256
 
 
 def suits_tiled_kernels(artifact: Artifact, cpu_features: str) -> bool:
@@ -56,7 +59,8 @@ class GgufSession(LocalSession):
     """Runs one GGUF.
 
     On a CPU, a large job is dealt to two contexts over one copy of the weights, each with half of
-    the threads. They wait for each other less than one context's threads do.
+    the threads. They wait for each other less than one context's threads do. The tiled kernels
+    gain more from one wide context.
     """
 
     LIBRARY = "llama_cpp"
@@ -78,18 +82,13 @@ class GgufSession(LocalSession):
 
     @property
     def _can_split(self) -> bool:
-        return not (self._card or self._artifact.experts or self._threads % 2)
+        return not (self._card or self._tiled or self._artifact.experts or self._threads % 2)
 
     @property
     def _tiled(self) -> bool:
         """Whether to use the tiled kernels. `--batch 1` keeps the default ones, as an app does."""
         in_batches_on_cpu = self._batch != 1 and not self._card
         return in_batches_on_cpu and suits_tiled_kernels(self._artifact, llama.cpu_features())
-
-    @property
-    def _lanes_of_a_context(self) -> int:
-        """The lanes that keep one context busy. Tiled kernels gain from more than the others."""
-        return WIDE_LANES if self._tiled else DEFAULT_LANES
 
     def _settings(self) -> dict[str, object]:
         single = self._batch == 1
@@ -102,7 +101,7 @@ class GgufSession(LocalSession):
             "device": self._device.kind,
             **(card if self._card else {}),
             "cpu_features": llama.cpu_features(),
-            **({"kernels": "tiled"} if self._tiled else {}),
+            **({"kernels": "tiled", "prompts": "packed"} if self._tiled else {}),
             "schedule": "single" if single else "lanes",
             "schedule_version": _SCHEDULE_VERSION,
             "threads": self._threads if single else None,
@@ -127,26 +126,30 @@ class GgufSession(LocalSession):
     def _lanes(self, size: int, requests: int, room: Device) -> int:
         if self._arm.lanes:
             return super()._lanes(size, requests, room)
-        shape = (self._artifact.bytes, self._kv_bytes, size)
+        spare_bytes = self._kv_bytes // _LANES_PER_SPARE if self._tiled else 0
+        shape = (self._artifact.bytes, self._kv_bytes + spare_bytes, size)
         batch = self._batch
         # Further lanes are for speed alone, so by default they leave half of the memory free.
         if batch is None and (self._can_split or self._tiled):
-            wider = range(2 * self._lanes_of_a_context, DEFAULT_LANES, -DEFAULT_LANES)
-            spare = (room.free_bytes or 0) // 2
-            batch = next((lanes for lanes in wider if memory_needed(*shape, lanes) <= spare), None)
+            most = _TILED_LANES if self._tiled else WIDE_LANES
+            wider = range(most, DEFAULT_LANES, -DEFAULT_LANES)
+            half = (room.free_bytes or 0) // 2
+            batch = next((lanes for lanes in wider if memory_needed(*shape, lanes) <= half), None)
         return fit_lanes(*shape, batch, self._card_lanes if self._card else requests, device=room)
 
     def _decode(self, model: Any, lanes: int, size: int, jobs: Sequence[Job]) -> Replies:
-        fills_two = lanes >= 2 * self._lanes_of_a_context and not lanes % (2 * LANE_STEP)
+        fills_two = lanes >= WIDE_LANES and not lanes % (2 * LANE_STEP)
         parts = 2 if self._can_split and fills_two else 1
-        shape = (model, lanes // parts, size, self._threads // parts)
+        spare = min(lanes // _LANES_PER_SPARE, LANE_STEP) if self._tiled else 0
+        shape = (model, min(lanes // parts + spare, _MOST_SEQUENCES), size, self._threads // parts)
+        scheduler = PackingScheduler if spare else Scheduler
         with ExitStack() as stack:
             contexts = [
                 stack.enter_context(self._context(*shape, single=lanes == 1)) for _ in range(parts)
             ]
             # Dealt in advance, so that where neighbours do matter a run still repeats itself.
             runs = [
-                Scheduler(context).run(jobs[number::parts])
+                scheduler(context, spare).run(jobs[number::parts])
                 for number, context in enumerate(contexts)
             ]
 

@@ -9,6 +9,7 @@ import threading
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from edgeeval import host
@@ -375,7 +376,41 @@ def test_tiled_kernels_take_more_lanes_and_ignore_neighbours(tiled, monkeypatch,
     assert trace(artifact, requests[::-1], threads=1) == expected
     some = requests[::3]
     assert trace(artifact, some, threads=2, batch=8) == {each: expected[each] for each in some}
-    assert made == [(32, 1), (32, 1), (64, 1), (8, 2)]
+    assert made == [(72, 2), (72, 1), (10, 2)]
+
+
+def first_logits(artifact, requests, **options):
+    found = {}
+    with closing(session_for(artifact, **options)) as session:
+        list(session.generate(requests, frozenset(), lambda n, row: found.setdefault(n, +row)))
+    return np.array([found[n] for n in range(len(requests))])
+
+
+def test_packed_prompts_give_the_logits_of_prompts_read_alone(tiled, monkeypatch):
+    """The last prompt ends so near the end of its lane that padding would not fit."""
+    rng, packs, decode = random.Random(1), [], Context.decode_for
+    prefixes = [tuple(range(100, 100 + length)) for length in (0, 20, 20, 20, 250)]
+    requests = [
+        Request(prefix + tuple(rng.choices(range(49152), k=n)), 1, len(prefix))
+        for prefix, n in [*zip(prefixes[:4] * 5, range(2, 62, 3), strict=True), (prefixes[4], 5)]
+    ]
+
+    def counting(context, entries, outputs):
+        packs.append(len({lane for lane, _, _ in entries}))
+        return decode(context, entries, outputs)
+
+    monkeypatch.setattr(Context, "decode_for", counting)
+    packed = first_logits(tiled("f16"), requests)
+    assert max(packs) == 6
+    alone = first_logits(tiled("f16"), requests, batch=1)
+    assert np.abs(packed - alone).max() < np.abs(alone[0] - alone[1]).max() / 100
+
+
+def test_the_largest_batch_leaves_room_for_packed_prompts(tiled, monkeypatch):
+    requests = [Request((5, 6, 7 + n), 2) for n in range(260)]
+    made = contexts_made(monkeypatch)
+    assert len(trace(tiled("q4_k_m"), requests, batch=256, threads=1)) == 260
+    assert made == [(256, 1)]
 
 
 def test_leaving_early_or_failing_stops_both_contexts(tiny_q4):
