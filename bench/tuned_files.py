@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import edgeeval
 from edgeeval import host
@@ -71,6 +72,15 @@ def table(summary: Summary) -> list[str]:
     return text.columns(rows, "<>>>>>><")
 
 
+def half_of_standard(language: str) -> list[Path]:
+    return sorted(Path(bundled("data"), "standard").glob(f"{language}_*.jsonl"))
+
+
+def run_options(suite: list[Path], folder: Path) -> dict[str, Any]:
+    terms = {"judge": "builtin", "max_tokens": 64, "until": "end", "no_latency": True}
+    return terms | {"suite": suite, "out": folder, "observer": Timer()}
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
@@ -82,10 +92,8 @@ def main() -> int:
     parser.add_argument("--no-matrix", action="store_true", help="leave out the matrix alone")
     args = parser.parse_args()
 
-    half = sorted(Path(bundled("data"), "standard").glob(f"{args.language}_*.jsonl"))
-    options = {"suite": [TRIAL] if args.trial else half, "system_prompt": args.system_prompt}
-    options |= {"judge": "builtin", "max_tokens": 64, "until": "end", "no_latency": True}
-    options |= {"out": args.run, "observer": Timer()}
+    suite = [TRIAL] if args.trial else half_of_standard(args.language)
+    options = run_options(suite, args.run) | {"system_prompt": args.system_prompt}
     misses = []
     for level in args.levels:
         summary = edgeeval.run(args.model, quant=[level, f"{level}-tuned"], **options).summary

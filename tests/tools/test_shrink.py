@@ -116,7 +116,8 @@ def test_it_resumes_and_hands_over_a_tuned_file_where_its_stock_level_fails(
     for observer in (first, second):
         with pytest.raises(KeyboardInterrupt):
             edgeeval.shrink(tiny, margin=LAX, observer=observer, **options)
-    assert "Measuring the drift of q4_0" in {*first.titles} - {*second.titles}
+    once = {"Measuring the drift of q4_0", "Matching the model's weights with those of its GGUF"}
+    assert once <= {*first.titles} - {*second.titles}
     summary = edgeeval.shrink(tiny, margin=LAX, observer=third, **options).summary
     assert not {"Ranking files by drift", "Generating q4_0"} & {*third.titles}
 

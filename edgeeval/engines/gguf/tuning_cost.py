@@ -39,9 +39,10 @@ class Cost:
 
     def notice(self, arms: list[str]) -> Notice:
         minutes = math.ceil((self.shared_seconds + len(arms) * self.level_seconds) / 60)
-        memory = size_text(self.memory_bytes)
+        saved, memory = math.floor(self.shared_seconds / 60), size_text(self.memory_bytes)
+        device = self.device.name
         return Notice(
-            "tuning-cost", arms=arms, minutes=minutes, device=self.device.name, memory=memory
+            "tuning-cost", arms=arms, minutes=minutes, saved=saved, device=device, memory=memory
         )
 
     def require_memory(self) -> None:

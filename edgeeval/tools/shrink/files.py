@@ -128,12 +128,17 @@ class Files:
         return [levels.level(f"mix-{most_bits:.2f}")]
 
     def _can_tune(self) -> bool:
-        try:
+        """A yes is remembered, so that a search resumes as itself even with less memory free."""
+
+        def check() -> bool:
             self._plain.tuner(self._observer)
+            return True
+
+        try:
+            return self._cache.cached(["can tune", self._baseline.sha256], check)
         except (InputError, ResourceError) as error:
             self._observer.warn(Notice("shrink-without-tuning", error=str(error)))
             return False
-        return True
 
     def _add_fitted(self, level: Level, *, tunes: bool) -> None:
         if level.budget is None:
