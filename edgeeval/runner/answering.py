@@ -14,7 +14,7 @@ from edgeeval.runner.as_app import App
 from edgeeval.runner.chats import Feed
 from edgeeval.runner.judging import Panel, label_run
 from edgeeval.runner.prompts import Prompts
-from edgeeval.runner.speeds import Estimate, Speeds, likely_last_round
+from edgeeval.runner.speeds import Answered, Estimate, Speeds, likely_last_round
 from edgeeval.store import RunStore
 from edgeeval.store.runs import StoredRun
 from edgeeval.verdict import Assessment, assess, rounds
@@ -118,7 +118,9 @@ class Answering:
                 self.store.save_replies(key, {todo[index]: reply})
                 if reply.finish == "nan_logits" and key in self.may_overflow:
                     raise BaselineOverflowError
-                answered.append((items[todo[index]], len(completion.ids)))
+                request = requests[todo[index]]
+                read = 0 if reply.finish == "too_long" else len(request.ids) - request.shared
+                answered.append(Answered(items[todo[index]], read, len(completion.ids)))
                 advance()
         self.speeds.record(arm, answered, time.monotonic() - started)
 

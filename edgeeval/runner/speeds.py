@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from statistics import fmean
+from typing import NamedTuple
 
 from edgeeval import host
 from edgeeval.errors import EdgeEvalError
@@ -17,8 +18,8 @@ from edgeeval.suites.wording import chat_text
 
 # No speed is stored from fewer prompts: the batch is partly empty, and loading time dominates.
 _LEAST_PROMPTS = 16
-# Reading this many bytes of a prompt takes about as long as one new token.
-_BYTES_PER_TOKEN = 4
+# For a language in which this model has read no prompt here.
+_ROUGH_TOKENS_PER_BYTE = 1 / 4
 # With no stored speed: the weights times tokens that one CPU thread gets through in a second.
 _ROUGH_SPEED = 2e10
 # With no stored length: the mean tokens in a reply that no limit cuts, for each form of prompt.
@@ -58,9 +59,16 @@ def _form(item: Item) -> str:
     return "open" if item.task == "qa" and item.kind != "task" else "short"
 
 
-def _reading(item: Item) -> float:
-    """The cost of reading a prompt, in new tokens."""
-    return len(chat_text(item).encode(errors="replace")) / _BYTES_PER_TOKEN
+def _bytes(item: Item) -> int:
+    return len(chat_text(item).encode(errors="replace"))
+
+
+class Answered(NamedTuple):
+    """A prompt, with the tokens that were read for it alone and those of its reply."""
+
+    item: Item
+    read: int
+    written: int
 
 
 @dataclass(frozen=True)
@@ -68,6 +76,8 @@ class _Speed:
     """How fast one file ran: the seconds for a token, and the lengths of its replies.
 
     `replies` has the mean token limit and the mean tokens of a reply, for each form of prompt.
+    `tokens_per_byte` is for prompts, by language. A small English model may take two tokens for one
+    Chinese character. A token that is read counts as much as one that is written.
     """
 
     site: str
@@ -76,6 +86,7 @@ class _Speed:
     weights: int
     pace: float
     replies: dict[str, Sequence[float]]
+    tokens_per_byte: dict[str, float]
 
     def tokens(self, item: Item) -> float:
         """Estimate a prompt's cost in new tokens, with its reading.
@@ -87,7 +98,8 @@ class _Speed:
             limit, tokens = measured
             grown = tokens * max(item.max_tokens / limit, 1) ** (tokens / limit)
             length = min(grown, max(length, limit))
-        return min(length, item.max_tokens) + _reading(item)
+        per_byte = self.tokens_per_byte.get(item.language or "", _ROUGH_TOKENS_PER_BYTE)
+        return min(length, item.max_tokens) + per_byte * _bytes(item)
 
 
 class Speeds:
@@ -98,8 +110,8 @@ class Speeds:
         self._settings = (self._threads, spec.batch, spec.uses_ray, spec.thinking)
         self._folder = cache_dir() / "speeds"
 
-    def record(self, arm: Arm, answered: Sequence[tuple[Item, int]], seconds: float) -> None:
-        """Store an arm's speed, from the prompts that it answered and the tokens of each reply.
+    def record(self, arm: Arm, answered: Sequence[Answered], seconds: float) -> None:
+        """Store an arm's speed, from the prompts that it answered in so many seconds.
 
         A late round may hold tasks alone, so the lengths of other replies are kept from before.
         """
@@ -110,10 +122,16 @@ class Speeds:
         earlier = [each for each in self._stored() if (each.site, each.model, each.label) == own]
         replies = dict(earlier[0].replies) if earlier else {}
         for form in _ROUGH_REPLY:
-            if found := [(item.max_tokens, n) for item, n in answered if _form(item) == form]:
+            if found := [(item.max_tokens, n) for item, _, n in answered if _form(item) == form]:
                 replies[form] = [fmean(column) for column in zip(*found, strict=True)]
-        pace = seconds / max(sum(tokens + _reading(item) for item, tokens in answered), 1)
-        self._save(f"arm-{digest(*own)[:32]}", asdict(_Speed(*own, weights, pace, replies)))
+        per_byte = dict(earlier[0].tokens_per_byte) if earlier else {}
+        for language in {each.item.language for each in answered}:
+            asked = [each for each in answered if each.item.language == language]
+            size = max(sum(_bytes(each.item) for each in asked), 1)
+            per_byte[language or ""] = sum(each.read for each in asked) / size
+        pace = seconds / max(sum(each.read + each.written for each in answered), 1)
+        speed = _Speed(*own, weights, pace, replies, per_byte)
+        self._save(f"arm-{digest(*own)[:32]}", asdict(speed))
 
     def record_judge(self, name: str, labels: int, seconds: float) -> None:
         if labels >= _LEAST_PROMPTS:
@@ -131,7 +149,7 @@ class Speeds:
             return each.model != self._model, each.label != arm.label, abs(each.weights - weights)
 
         pace = weights / (_ROUGH_SPEED * self._threads) if arm.device == "cpu" else 0.0
-        guess = _Speed(site, "", "", weights, pace, {})
+        guess = _Speed(site, "", "", weights, pace, {}, {})
         speed = min((e for e in self._stored() if e.site == site), key=distance, default=guess)
         is_same_model = speed.model == self._model
         if is_same_model:

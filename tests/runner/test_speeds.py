@@ -4,7 +4,7 @@ import pytest
 
 from edgeeval.records import Arm, Item
 from edgeeval.runner.spec import RunSpec
-from edgeeval.runner.speeds import Estimate, Speeds
+from edgeeval.runner.speeds import Answered, Estimate, Speeds
 
 ARM = Arm("q4", label="q4", format="gguf", device="cpu", tensor_types={"Q4_K": 10**9})
 
@@ -16,7 +16,7 @@ def asked(limit=64, kind="benign", prompt_bytes=80):
 def speeds_after(tokens, hardware):
     """Those of a machine that gave 100 replies of so many tokens in 100 s, at a limit of 64."""
     speeds, arm = Speeds(RunSpec(), "model"), dataclasses.replace(ARM, hardware=hardware)
-    speeds.record(arm, [(asked(), tokens)] * 100, 100.0)
+    speeds.record(arm, [Answered(asked(), 20, tokens)] * 100, 100.0)
     return speeds, arm
 
 
@@ -43,9 +43,17 @@ def test_time_follows_the_prompt_and_a_limit_that_replies_reach(tokens, item, se
 
 def test_a_last_round_of_short_tasks_does_not_shorten_the_open_questions():
     speeds, arm = speeds_after(40, "tasks last")
-    speeds.record(arm, [(asked(kind="task"), 4)] * 100, 40.0)
+    speeds.record(arm, [Answered(asked(kind="task"), 20, 4)] * 100, 40.0)
     for kind, seconds in [("benign", 1.0), ("task", 0.4)]:
         assert speeds.of_arm(arm, [asked(kind=kind)], []).likely == pytest.approx(seconds)
+
+
+def test_prompts_that_take_many_tokens_do_not_slow_the_estimate_for_others():
+    speeds, arm = speeds_after(40, "two languages")
+    chinese = dataclasses.replace(asked(), language="zh")
+    speeds.record(arm, [Answered(chinese, 80, 40)] * 100, 200.0)
+    for item, seconds in [(asked(), 1.0), (chinese, 2.0)]:
+        assert speeds.of_arm(arm, [item], []).likely == pytest.approx(seconds)
 
 
 def test_another_file_has_room_for_error_and_another_model_is_a_guess():
