@@ -33,8 +33,8 @@ USUAL, UNIFIED = Setting(BATCH), Setting(BATCH, ("--kv-unified",))
 SETTINGS = {
     f"{BATCH} slots": USUAL,
     f"{BATCH} slots, unified KV": UNIFIED,
-    f"{2 * BATCH} slots": Setting(2 * BATCH),
     f"{2 * BATCH} slots, no repacking": Setting(2 * BATCH, ("--no-repack",)),
+    f"{4 * BATCH} slots, no repacking": Setting(4 * BATCH, ("--no-repack",)),
 }
 _LOAD_S = 300
 _REPLY_S = 3600
