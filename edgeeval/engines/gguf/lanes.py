@@ -3,7 +3,8 @@
 llama.cpp picks its kernels by the shape of a call, so every shape here is fixed by the request
 alone: the shared prefix has calls of its own, the rest of a prompt has calls of its own, and a
 decode step holds lanes 0..w-1 with w a multiple of 8, idle lanes taking a dummy token. A card
-has other kernels for 8 lanes than for 16, so there a step always holds them all.
+has other kernels for 8 lanes than for 16, so there a step always holds them all. Only under the
+tiled kernels do prompts share a call, which `PackingScheduler` shapes so that it changes no logit.
 """
 
 from __future__ import annotations
