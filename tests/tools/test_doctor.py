@@ -53,7 +53,7 @@ def test_the_tiny_model_takes_real_k_quants(tmp_path):
 def test_a_schedule_that_depends_on_neighbours_is_caught(in_process, monkeypatch):
     if "AMX" in llama.cpu_features():
         pytest.skip("AMX's kernels give a row the same bits at any width")
-    monkeypatch.setattr(lanes, "LANE_STEP", 1)
+    monkeypatch.setattr(lanes, "round_up", lambda value, _step: value)
     text = run("--device", "cpu", "--quant", "q4_k_m")
     assert "YES: logits differ by up to" in text
     assert all(word in text.partition("To fix:")[2] for word in ("--batch 1", "--noise-floor"))
