@@ -25,6 +25,7 @@ from bench.peers.ours import LOADING
 from bench.workload import english_standard
 from edgeeval.engines.gguf import llama
 from edgeeval.engines.gguf.context import Context
+from edgeeval.engines.gguf.lanes import DUMMY_TOKEN
 from edgeeval.files import file_sha256
 from edgeeval.protocols import Silent
 
@@ -37,7 +38,6 @@ _STAGES = {
     "Rounding": "tune",
     "Training": "tune",
     "Converting": "convert",
-    "Exporting": "convert",
     "Quantizing": "quantize",
     "drift": "drift",
     "Scoring": "drift",
@@ -49,8 +49,7 @@ _STAGES = {
 ANSWERING = ("load", "prefill", "decode", "idle lanes", "generate", "judge")
 """The stages of asking a round. `generate` is what the first four leave, and all of ONNX's."""
 _ORDER = ("convert", "hash", "quantize", "tune", *ANSWERING, "drift", "latency", "other")
-_DUMMY_TOKEN = 0
-_COMMAND = (sys.executable, "-m", "edgeeval")
+COMMAND = (sys.executable, "-m", "edgeeval")
 
 
 class Stages(Silent):
@@ -113,7 +112,7 @@ class Stages(Silent):
             # Outside the main thread, two contexts compute side by side.
             contexts = 1 if threading.current_thread() is threading.main_thread() else 2
             seconds = (time.perf_counter() - started) / contexts
-            idle = sum(token == _DUMMY_TOKEN for _, _, token in entries) / len(entries)
+            idle = sum(token == DUMMY_TOKEN for _, _, token in entries) / len(entries)
             parts = {"decode": seconds * (1 - idle), "idle lanes": seconds * idle}
             if self._open[-1] == "generate":
                 with lock:
@@ -125,9 +124,15 @@ class Stages(Silent):
         return call
 
 
+def run_arguments(model: str, options: dict[str, Any]) -> list[str]:
+    """The command line's words for `edgeeval.run(model, **options)`."""
+    flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
+    return ["run", "--model", model, *flags]
+
+
 def command_seconds(*words: object) -> float:
     started = time.perf_counter()
-    subprocess.run([*_COMMAND, *map(str, words)], check=True, capture_output=True)
+    subprocess.run([*COMMAND, *map(str, words)], check=True, capture_output=True)
     return time.perf_counter() - started
 
 
@@ -137,14 +142,13 @@ def measure(model: str, level: str, prompts: int, tokens: int) -> dict[str, floa
         options = {"quant": level, "suite": english_standard(folder)[0], "judge": "builtin"}
         options |= {"limit": prompts, "max_tokens": tokens, "until": "end"}
         stages.run(edgeeval.run, model, out=folder / "python", **options)
-        flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
         run, rows = folder / "command", folder / "rows.jsonl"
         found = {stage: stages.seconds[stage] for stage in _ORDER}
         found["**in Python**"] = stages.seconds.total()
-        found["**as a command**"] = command_seconds("run", "--model", model, *flags, "--out", run)
+        found["**as a command**"] = command_seconds(*run_arguments(model, options), "--out", run)
         found["`report`"] = command_seconds("report", run)
         with rows.open("wb") as file:
-            subprocess.run([*_COMMAND, "export", run], check=True, stdout=file)
+            subprocess.run([*COMMAND, "export", run], check=True, stdout=file)
         found["`import`"] = command_seconds("import", rows, "--out", folder / "imported")
     return found
 

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import edgeeval
 from bench.peers import llama_server, native
-from bench.stages import Stages
+from bench.stages import COMMAND, Stages, run_arguments
 from bench.workload import english_standard, prepare
 from edgeeval.report.writing import write_report
 from edgeeval.suites.sampling import sample
@@ -45,9 +45,7 @@ def main() -> int:
     native.program(llama_server.PROGRAM)
     options = {"quant": args.quant, "suite": suite, "judge": "builtin", "until": "settled"}
     options |= {"max_tokens": args.tokens, "out": args.out / "run"}
-    flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
-    dry_run = [sys.executable, "-m", "edgeeval", "run", "--model", args.model, *flags, "--dry-run"]
-    subprocess.run(dry_run, check=True)
+    subprocess.run([*COMMAND, *run_arguments(args.model, options), "--dry-run"], check=True)
 
     stages = Stages()
     print(write_report([stages.run(edgeeval.run, args.model, **options)], form="text").text)

@@ -4,7 +4,8 @@ llama.cpp picks its kernels by the shape of a call, so every shape here is fixed
 alone: the shared prefix has calls of its own, the rest of a prompt has calls of its own, and a
 decode step holds lanes 0..w-1 with w a multiple of 8, idle lanes taking a dummy token. A card
 has other kernels for 8 lanes than for 16, so there a step always holds them all. Only under the
-tiled kernels do prompts share a call, which `PackingScheduler` shapes so that it changes no logit.
+tiled kernels do prompts share a call. `PackingScheduler` shapes that call so that a prompt's logits
+do not depend on the others in it.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from edgeeval.engines.gguf.context import CHUNK, Context
 from edgeeval.engines.session import Job, Logits, Replies
 from edgeeval.engines.sizing import CONTEXT_STEP, LANE_STEP, round_up
 
-_DUMMY_TOKEN = 0
+DUMMY_TOKEN = 0
 # From 64 tokens a lane, llama.cpp computes attention with another kernel. A prompt of that length
 # is also quick enough in a call of its own.
 _LONGEST_PACKED = 56
@@ -111,7 +112,7 @@ class Scheduler:
     def _step(self) -> Replies:
         lanes = self._lanes[: self._decoding if self._context.offload else self._narrow()]
         entries = [
-            (number, lane.length, lane.job.reply[-1] if lane.job else _DUMMY_TOKEN)
+            (number, lane.length, lane.job.reply[-1] if lane.job else DUMMY_TOKEN)
             for number, lane in enumerate(lanes)
         ]
         logits = self._context.decode(entries, outputs=len(entries))
@@ -204,7 +205,7 @@ class PackingScheduler(Scheduler):
             self._lanes[number].job = job
             self._load_prefix(number, prefixes[0])
             ends.append(len(entries) + len(ids) - 1)
-            padded = ids + (_DUMMY_TOKEN,) * (width - len(ids))
+            padded = ids + (DUMMY_TOKEN,) * (width - len(ids))
             entries += [(number, *each) for each in enumerate(padded, len(prefixes[0]))]
         others = [slot for slot in range(len(entries)) if slot not in ends]
         outputs = sorted([*ends, *others[: LANE_STEP - len(ends)]])
