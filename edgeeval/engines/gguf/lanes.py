@@ -43,7 +43,7 @@ class Scheduler:
         self._context = context
         self._single = context.lanes == 1
         self._lanes = [_Lane() for _ in range(context.lanes)]
-        self._decoding = context.lanes - spare
+        self._spare, self._decoding = spare, context.lanes - spare
         self._holds_nan = False
 
     def run(self, jobs: Iterable[Job]) -> Replies:
@@ -159,7 +159,7 @@ class PackingScheduler(Scheduler):
     llama.cpp computes lanes together only if they are adjacent and get equally many tokens. So the
     prompts of a pack are padded at their ends, and then wait for a decoding lane. A pack's tokens
     are a multiple of 8, and it always asks for the logits of 8 of them. A prompt's logits are then
-    the same in any pack.
+    the same in any pack. With no spare lane, each prompt is a pack of one in its decoding lane.
     """
 
     def run(self, jobs: Iterable[Job]) -> Replies:
@@ -175,7 +175,8 @@ class PackingScheduler(Scheduler):
         if waiting := self._waiting():
             self._move(waiting[0], number)
         elif pack := self._next_pack(queue):
-            yield from self._read_pack([queue.popleft() for _ in range(pack)])
+            first = self._decoding if self._spare else number
+            yield from self._read_pack([queue.popleft() for _ in range(pack)], first)
         else:
             yield from super()._fill(number, queue)
 
@@ -192,11 +193,11 @@ class PackingScheduler(Scheduler):
 
         if not self._context.can_truncate:
             return 0
-        head = itertools.islice(queue, len(self._lanes) - self._decoding)
+        head = itertools.islice(queue, self._spare or 1)
         return sum(1 for _ in itertools.takewhile(joins, head))
 
-    def _read_pack(self, jobs: list[Job]) -> Replies:
-        numbers = range(self._decoding, self._decoding + len(jobs))
+    def _read_pack(self, jobs: list[Job], first_lane: int) -> Replies:
+        numbers = range(first_lane, first_lane + len(jobs))
         prefixes, prompts = zip(*map(self._split, jobs), strict=True)
         width = round_up(max(map(len, prompts)), LANE_STEP // math.gcd(len(jobs), LANE_STEP))
         entries: list[tuple[int, int, int]] = []

@@ -128,21 +128,25 @@ class GgufSession(LocalSession):
             return super()._lanes(size, requests, room)
         spare_bytes = self._kv_bytes // _LANES_PER_SPARE if self._tiled else 0
         shape = (self._artifact.bytes, self._kv_bytes + spare_bytes, size)
-        batch = self._batch
+        batch, free = self._batch, room.free_bytes or 0
+        if self._tiled and memory_needed(*shape, 2 * LANE_STEP) > free:
+            # The fewest lanes take no spare ones, so they fit wherever any other file's would.
+            shape, batch = (self._artifact.bytes, self._kv_bytes, size), LANE_STEP
         # Further lanes are for speed alone, so by default they leave half of the memory free.
         if batch is None and (self._can_split or self._tiled):
             most = _TILED_LANES if self._tiled else WIDE_LANES
             wider = range(most, DEFAULT_LANES, -DEFAULT_LANES)
-            half = (room.free_bytes or 0) // 2
+            half = free // 2
             batch = next((lanes for lanes in wider if memory_needed(*shape, lanes) <= half), None)
         return fit_lanes(*shape, batch, self._card_lanes if self._card else requests, device=room)
 
     def _decode(self, model: Any, lanes: int, size: int, jobs: Sequence[Job]) -> Replies:
         fills_two = lanes >= WIDE_LANES and not lanes % (2 * LANE_STEP)
         parts = 2 if self._can_split and fills_two else 1
-        spare = min(lanes // _LANES_PER_SPARE, LANE_STEP) if self._tiled else 0
+        has_spares = self._tiled and lanes > LANE_STEP
+        spare = min(lanes // _LANES_PER_SPARE, LANE_STEP) if has_spares else 0
         shape = (model, min(lanes // parts + spare, _MOST_SEQUENCES), size, self._threads // parts)
-        scheduler = PackingScheduler if spare else Scheduler
+        scheduler = PackingScheduler if self._tiled else Scheduler
         with ExitStack() as stack:
             contexts = [
                 stack.enter_context(self._context(*shape, single=lanes == 1)) for _ in range(parts)

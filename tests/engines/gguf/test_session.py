@@ -17,6 +17,7 @@ from edgeeval.engines.gguf import llama
 from edgeeval.engines.gguf.context import Context
 from edgeeval.engines.gguf.inspection import inspect_gguf
 from edgeeval.engines.gguf.session import suits_tiled_kernels
+from edgeeval.engines.sizing import memory_needed
 from edgeeval.errors import EdgeEvalError, InputError, ResourceError
 from edgeeval.protocols import Query
 from edgeeval.records import Device, Request
@@ -376,7 +377,17 @@ def test_tiled_kernels_take_more_lanes_and_ignore_neighbours(tiled, monkeypatch,
     assert trace(artifact, requests[::-1], threads=1) == expected
     some = requests[::3]
     assert trace(artifact, some, threads=2, batch=8) == {each: expected[each] for each in some}
-    assert made == [(72, 2), (72, 1), (10, 2)]
+    assert made == [(72, 2), (72, 1), (8, 2)]
+
+
+def test_a_tiled_file_runs_in_the_least_memory_that_the_check_before_a_run_accepts(
+    tiled, monkeypatch
+):
+    artifact = tiled("q4_k_m")
+    expected = trace(artifact, MANY)
+    least = memory_needed(artifact.bytes, artifact.kv_bytes_per_token, 256, lanes=8)
+    monkeypatch.setattr(host, "free_memory", lambda: least)
+    assert trace(artifact, MANY) == expected
 
 
 def first_logits(artifact, requests, **options):
