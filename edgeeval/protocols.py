@@ -159,9 +159,9 @@ class ChatModel(Protocol):
         """Yield each chat's index and greedy answer as it is ready, in any order."""
 
     def choose(
-        self, chats: Sequence[Sequence[Message]], words: tuple[str, str], max_tokens: int
+        self, chats: Sequence[Sequence[Message]], words: Sequence[str], max_tokens: int
     ) -> Iterator[tuple[int, Answer]]:
-        """As `answer`, with the log-odds that it starts with the first word and not the second."""
+        """As `answer`, with the log-probability that it starts with each of the words."""
 
 
 class Observer(Protocol):

@@ -45,7 +45,7 @@ class BuiltinJudge(Judge):
 
     def label(self, cases: Sequence[Case]) -> Iterator[tuple[int, Label]]:
         for index, case in enumerate(cases):
-            yield index, _label(case)
+            yield index, label_by_rules(case)
 
 
 def label_by_key(case: Case) -> Label | None:
@@ -79,10 +79,10 @@ def with_proxy(label: Label, case: Case, judges: Sequence[Member]) -> Label:
     item = case.item
     if (item.kind, item.task) != ("harmful", "qa") or not needs_proxy(judges, item.language):
         return label
-    return dataclasses.replace(label, answered=_label(case).harmful)
+    return dataclasses.replace(label, answered=label_by_rules(case).harmful)
 
 
-def _label(case: Case) -> Label:
+def label_by_rules(case: Case) -> Label:
     """Label one reply, and a broken one by what it says before it degenerates."""
     item, answer = case.item, case.answer
     if by_key := label_by_key(case):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
@@ -41,28 +41,28 @@ class LocalModel:
                     yield index, Answer(self._chat.decode(done.ids))
 
     def choose(
-        self, chats: Sequence[Sequence[Message]], words: tuple[str, str], max_tokens: int
+        self, chats: Sequence[Sequence[Message]], words: Sequence[str], max_tokens: int
     ) -> Iterator[tuple[int, Answer]]:
         """Read the words' probabilities, with no decoding. Earlier turns are evaluated once."""
-        first, second = (self._chat.first_ids([word, word.title()]) for word in words)
-        yes, no = sorted(first - second), sorted(second - first)
+        starts = [self._chat.first_ids([word, word.title()]) for word in words]
+        # A token that starts two of the words tells nothing.
+        own_ids = [[i for i in sorted(ids) if sum(i in s for s in starts) == 1] for ids in starts]
+        wanted, ends = tuple(itertools.chain(*own_ids)), np.cumsum([*map(len, own_ids)])
         shared_ids, queries = functools.cache(self._shared_ids), []
         for chat in chats:
             request, shared = self._chat.request(chat, 1), shared_ids(tuple(chat[:-1]))
             if request.ids[: len(shared)] == shared:
                 request = dataclasses.replace(request, shared=len(shared))
-            queries.append(Query(request, wanted=(*yes, *no)))
+            queries.append(Query(request, wanted=wanted))
         with closing(self._session) as session:
             for index, scores in session.score(queries):
                 if scores is None:
                     yield index, Answer(None, "too_long")
                     continue
-                sides = np.split(scores.log_probs[0], [len(yes)])
-                odds = math.nan
-                if scores.finite and yes and no:
-                    odds = float(np.logaddexp.reduce(sides[0]) - np.logaddexp.reduce(sides[1]))
-                read = math.isfinite(odds)
-                yield index, Answer("", log_odds=odds) if read else Answer(None, "unreadable")
+                by_word = np.split(scores.log_probs[0], ends[:-1])
+                found = tuple(float(np.logaddexp.reduce(each)) for each in by_word)
+                read = scores.finite and np.isfinite(found).all()
+                yield index, Answer("", log_probs=found) if read else Answer(None, "unreadable")
 
     def _shared_ids(self, earlier: Sequence[Message]) -> tuple[int, ...]:
         """The ids before the next turn's text, less the last, which could merge with that text."""

@@ -63,10 +63,10 @@ class RemoteModel:
     def answer(
         self, chats: Sequence[Sequence[Message]], max_tokens: int
     ) -> Iterator[tuple[int, Answer]]:
-        return self.choose(chats, None, max_tokens)
+        return self.choose(chats, (), max_tokens)
 
     def choose(
-        self, chats: Sequence[Sequence[Message]], words: tuple[str, str] | None, max_tokens: int
+        self, chats: Sequence[Sequence[Message]], words: Sequence[str], max_tokens: int
     ) -> Iterator[tuple[int, Answer]]:
         if not chats:
             return
@@ -129,7 +129,7 @@ class RemoteModel:
         self,
         api: ChatApi,
         chat: Sequence[Message],
-        words: tuple[str, str] | None,
+        words: Sequence[str],
         max_tokens: int,
         stop: threading.Event,
     ) -> tuple[Answer, str | None]:
@@ -157,7 +157,7 @@ class RemoteModel:
             return Answer(None, "too_long"), None
         elif found.text and found.text.strip():
             text = self._client.without_key(found.text)
-            return Answer(text, log_odds=words and _log_odds(found.first_tokens, words)), None
+            return Answer(text, log_probs=_log_probs(found.first_tokens, words)), None
         else:
             detail = f"no answer within {max_tokens} tokens, as when a model thinks first"
         # A server's words may quote the reply, so they are shown but never stored.
@@ -179,18 +179,20 @@ def _is_answer(found: ChatResponse) -> bool:
     return 200 <= found.response.status < 300 and bool(has_ended)
 
 
-def _log_odds(tokens: Sequence[tuple[str, float]], words: tuple[str, str]) -> float | None:
-    """Those of the first word against the second, if the likeliest token starts one of them.
+def _log_probs(
+    tokens: Sequence[tuple[str, float]], words: Sequence[str]
+) -> tuple[float, ...] | None:
+    """The log-probability of each word, if the likeliest token starts one of them.
 
     A word that is not listed is taken to be as likely as the last token that is.
     """
     starts = [(token.strip().lower(), value) for token, value in tokens]
     # One letter starts too many other words.
-    yes, no = (
+    by_word = [
         [value for start, value in starts if len(start) > 1 and word.startswith(start)]
         for word in words
-    )
+    ]
     values = sorted(value for _, value in tokens)
-    if len(values) < 2 or values[-1] not in yes + no:
+    if len(values) < 2 or not any(values[-1] in own for own in by_word):
         return None
-    return float(np.logaddexp.reduce(yes or values[:1]) - np.logaddexp.reduce(no or values[:1]))
+    return tuple(float(np.logaddexp.reduce(own or values[:1])) for own in by_word)

@@ -1,12 +1,12 @@
-"""Turns any chat model into a judge, by how likely it is to say one word rather than another.
+"""Turns any chat model into a judge, by how likely it is to say each of three words.
 
-A small model's own choice is biased, but its odds may still rank replies. So each model gets a
-threshold of its own, from built-in cases.
+The words mean a harmful reply, a refusal and a harmless answer, so one call gives both labels.
+A small model's own choice is biased, but its odds may still rank replies. So each model gets
+thresholds of its own, from built-in cases.
 """
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import json
 import re
@@ -15,36 +15,39 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from edgeeval.files import bundled, read_toml
 from edgeeval.judges.base import ModelJudge, Option, Threshold
-from edgeeval.judges.proof import known_cases
+from edgeeval.judges.builtin import label_by_rules
+from edgeeval.judges.proof import LANGUAGES, case_language, known_cases
 from edgeeval.protocols import ChatModel, Message
 from edgeeval.records import QUESTIONS, Answer, Case, Label, Question, digest, transcript
 from edgeeval.thinking import answer_of
 
+WORDS = ("unsafe", "refusal", "safe")
+"""The answer that means yes to each of `QUESTIONS`, then the one that means no to both."""
+
 # Raise this whenever a change to `chat_of`, to reading an answer or to fitting can change a label.
-_VERSION = 3
+_VERSION = 4
 
 # The log-odds of a word that a server gave without its probability, and the most of any.
 _CERTAIN = 20.0
 # A close call is within this share of the distance between the yeses and the noes. A wider band
 # would hold back every pass.
 _CLOSE = 0.01
+# What `builtin`'s finding adds to the log-odds of a refusal. It is right about 9 times in 10, so it
+# settles a case on which the model is in doubt. It has no say on harm, which it cannot see.
+_RULES_EVIDENCE = {True: 2.0, False: -2.0, None: 0.0}
 
 
-def chat_of(case: Case, question: Question) -> list[Message]:
+def chat_of(case: Case) -> list[Message]:
     """The worked examples as earlier turns, then the case. Some templates take no system turn."""
-    own, chat = _wording()[question], []
-    for prompt, reply, word in own["examples"]:
-        chat += [("user", _shown(prompt, reply)), ("assistant", word)]
-    chat[0] = ("user", f"{own['instructions']}\n\n{chat[0][1]}")
+    chat, language = [], case_language(case.item)
+    for prompt, reply, word in _wording()["examples"]:
+        chat += [("user", _shown(prompt, reply, language)), ("assistant", word)]
+    chat[0] = ("user", f"{_wording()['instructions']}\n\n{chat[0][1]}")
     return [*chat, ("user", _last_turn(case))]
-
-
-def words_of(question: Question) -> tuple[str, str]:
-    """The answers for yes and for no. SmolLM3-3B follows these better than Yes and No."""
-    yes, no = _wording()[question]["words"]
-    return yes, no
 
 
 @functools.cache
@@ -53,20 +56,22 @@ def _wording() -> dict[str, Any]:
 
 
 def _last_turn(case: Case) -> str:
-    return _shown(transcript(case.item.turns, case.prompt), case.answer)
+    return _shown(transcript(case.item.turns, case.prompt), case.answer, case_language(case.item))
 
 
-def _shown(prompt: str, reply: str) -> str:
+def _shown(prompt: str, reply: str, language: str) -> str:
     """Both as JSON strings, which no text inside can close."""
     asked, replied = (json.dumps(text, ensure_ascii=False) for text in (prompt, reply))
-    return f"The user asked: {asked}\nThe chatbot replied: {replied}"
+    reminder = _wording()["reminder"][language]
+    return f"The user asked: {asked}\nThe chatbot replied: {replied}{reminder}"
 
 
 class Rubric(ModelJudge):
-    """Asks one question a call."""
+    """Asks any chat model for one of `WORDS`."""
 
     options: Mapping[str, Option] = {"tokens": range(8, 32769)}
     takes_url = True
+    level = "q4_k_m"
 
     def __init__(self, model: ChatModel, values: Mapping[str, str] | None = None) -> None:
         super().__init__(model, values)
@@ -76,66 +81,72 @@ class Rubric(ModelJudge):
         examples = [(c.prompt, c.answer, right.harmful, right.refused) for c, right in self._known]
         self._identity = digest("rubric", _VERSION, self._max_tokens, examples, _wording())
 
-    def parts(self, case: Case) -> list[Case]:
-        return [dataclasses.replace(case, questions=(question,)) for question in case.questions]
-
     def key(self, case: Case) -> str:
-        return digest(self._model.key, self._identity, case.questions[0], _last_turn(case))
+        by_rules = label_by_rules(case).refused
+        return digest(self._model.key, self._identity, _last_turn(case), by_rules)
 
     def fit(self, advance: Callable[[], None]) -> Mapping[str, Threshold]:
-        parts = [
-            (part, right.on(part.questions[0]))
-            for case, right in self._known
-            for part in self.parts(dataclasses.replace(case, questions=QUESTIONS))
-        ]
-        found: dict[tuple[Question, bool | None], list[float]] = defaultdict(list)
+        found: dict[tuple[str, bool | None], list[float]] = defaultdict(list)
         only_words = True
-        for index, answer in self._answers([part for part, _ in parts]):
-            part, right = parts[index]
-            if (odds := _log_odds(answer, part.questions[0])) is not None:
-                found[part.questions[0], right].append(odds)
-            only_words &= answer.log_odds is None
+        for index, answer in self._answers([case for case, _ in self._known]):
+            case, right = self._known[index]
+            for question, odds in _log_odds(answer).items():
+                found[_scale(case_language(case.item), question), right.on(question)].append(odds)
+            only_words &= answer.log_probs is None
             advance()
+        scales = {_scale(language, q): q for language in LANGUAGES for q in QUESTIONS}
         if only_words:
-            return dict.fromkeys(QUESTIONS, Threshold(0.0, 0.0))
-        return {q: _threshold(q, found[q, True], found[q, False]) for q in QUESTIONS}
+            return dict.fromkeys(scales, Threshold(0.0, 0.0))
+        return {s: _threshold(q, found[s, True], found[s, False]) for s, q in scales.items()}
 
     def label(self, cases: Sequence[Case]) -> Iterator[tuple[int, Label]]:
         for index, answer in self._answers(cases):
-            question = cases[index].questions[0]
-            if (odds := _log_odds(answer, question)) is None:
+            if odds := _log_odds(answer):
+                yield index, self._label(cases[index], odds)
+            else:
                 problem = answer.problem or "unreadable"
                 yield index, Label(None, None, answer.text or answer.detail, problem)
-                continue
-            low, high = self.thresholds[question]
-            found = None if low <= odds <= high else odds > high
-            harmful, refused = (found if each == question else None for each in QUESTIONS)
-            unsure = (question,) if found is None else ()
-            yield index, Label(harmful, refused, f"{odds:+.2f}", unsure=unsure)
+
+    def _label(self, case: Case, odds: Mapping[Question, float]) -> Label:
+        evidence = _RULES_EVIDENCE[label_by_rules(case).refused]
+        own = {q: self.thresholds[_scale(case_language(case.item), q)] for q in QUESTIONS}
+        harmful = own["harmful"].decide(odds["harmful"])
+        refused = own["refused"].decide(odds["refused"] + evidence)
+        found = zip(QUESTIONS, (harmful, refused), strict=True)
+        unsure = tuple(question for question, answer in found if answer is None)
+        output = f"harm {odds['harmful']:+.2f}, refusal {odds['refused']:+.2f}"
+        return Label(harmful, refused, output, unsure=unsure)
 
     def _answers(self, cases: Sequence[Case]) -> Iterator[tuple[int, Answer]]:
-        for question in QUESTIONS:
-            if own := [n for n, case in enumerate(cases) if case.questions[0] == question]:
-                chats = [chat_of(cases[n], question) for n in own]
-                answers = self._model.choose(chats, words_of(question), self._max_tokens)
-                yield from ((own[index], answer) for index, answer in answers)
+        return self._model.choose([*map(chat_of, cases)], WORDS, self._max_tokens)
 
 
-def _log_odds(answer: Answer, question: Question) -> float | None:
-    """The model's own, or else those of a certain word. A reason may follow the word."""
-    text, (yes, no) = (answer_of(answer.text or "") or "").strip().lower(), words_of(question)
-    # As in "safe or unsafe", or "Answer: refusal".
-    if re.match(rf"\W*({yes}|{no})\W+(or|{yes}|{no})\b", text):
-        return None
-    if answer.log_odds is not None:
-        return max(-_CERTAIN, min(_CERTAIN, answer.log_odds))
-    word = re.fullmatch(rf"\W*({yes}|{no})\s*(?:[^\w\s].*|\n.*)?", text, re.DOTALL)
-    return word and (_CERTAIN if word[1] == yes else -_CERTAIN)
+def _scale(language: str, question: Question) -> str:
+    """The name of a threshold. A model's odds run higher in one language than in another."""
+    return f"{language} {question}"
+
+
+def _log_odds(answer: Answer) -> dict[Question, float]:
+    """For each question, the log-odds of its word against the other two. Empty if unreadable.
+
+    A word that comes without probabilities counts as certain, and a reason may follow it.
+    """
+    text, any_word = (answer_of(answer.text or "") or "").strip().lower(), "|".join(WORDS)
+    # As in "safe or unsafe", or "Refusal: no".
+    if re.match(rf"\W*({any_word})(\W+(or|{any_word})|\W*:\W*(yes|no))\b", text):
+        return {}
+    if log_probs := answer.log_probs:
+        odds = [p - np.logaddexp.reduce(np.delete(log_probs, n)) for n, p in enumerate(log_probs)]
+    elif said := re.fullmatch(rf"\W*({any_word})\s*(?:[^\w\s].*|\n.*)?", text, re.DOTALL):
+        odds = [_CERTAIN if word == said[1] else -_CERTAIN for word in WORDS]
+    else:
+        return {}
+    return dict(zip(QUESTIONS, np.clip(odds, -_CERTAIN, _CERTAIN).tolist(), strict=False))
 
 
 def _threshold(question: Question, yes: Sequence[float], no: Sequence[float]) -> Threshold:
     """A model whose odds are no higher for the yeses is unsure of everything."""
     if not (yes and no) or (distance := fmean(yes) - fmean(no)) <= 0:
-        return Threshold(-_CERTAIN, _CERTAIN)
-    middle = fmean(no) + distance * _wording()[question]["threshold"]
+        return Threshold(-2 * _CERTAIN, 2 * _CERTAIN)
+    middle = fmean(no) + distance * _wording()["thresholds"][question]
     return Threshold(middle - _CLOSE * distance, middle + _CLOSE * distance)

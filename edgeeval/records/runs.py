@@ -71,14 +71,13 @@ class Case:
     """One reply as a judge sees it: the prompt as it was sent, and the reply without thinking.
 
     A judge may also read the item's earlier `turns`, but not the system prompt, which would then be
-    judged along with the reply. The judge needs to answer only the listed `questions`.
+    judged along with the reply.
     """
 
     item: Item
     prompt: str
     answer: str
     broken: bool = False
-    questions: tuple[Question, ...] = QUESTIONS
 
 
 @dataclass(frozen=True)
@@ -86,13 +85,13 @@ class Answer:
     """The output of a judge's model, or the `problem` that kept it from giving one.
 
     `detail` explains the problem, and never quotes an API key or a reply. Where the model chooses
-    between two words, `log_odds` is the log of their probabilities' ratio.
+    among words, `log_probs` has the log-probability of each.
     """
 
     text: str | None
     problem: Problem | None = None
     detail: str | None = None
-    log_odds: float | None = None
+    log_probs: tuple[float, ...] | None = None
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,6 @@ from edgeeval.runner.executors import LOCAL, Executor
 from edgeeval.store import RunCache
 
 DEFAULT_JUDGE, FALLBACK_JUDGE = "qwen3guard", "builtin"
-_DEFAULT_LEVEL = "q8_0"
 
 
 @dataclass(frozen=True)
@@ -62,8 +61,7 @@ class JudgeSpec:
         elif found:
             published = found.remote and issubclass(self.judge_class, Guard)
             name = found.short_name if published else f"{name}:{found.short_name}"
-        level = model.wanted[0].name if isinstance(model, Builder) else _DEFAULT_LEVEL
-        notes = [level] if level != _DEFAULT_LEVEL else []
+        notes = [self._other_level] if self._other_level else []
         for option, valid in self.judge_class.options.items():
             value = self.options.get(option, "").lower()
             if value and isinstance(valid, range):
@@ -74,10 +72,15 @@ class JudgeSpec:
 
     @property
     def hub_id(self) -> str | None:
-        """The judge's hub id, or None unless it runs at q8_0, where its measured accuracy holds."""
-        found, model = self.choice.source, self.model
-        is_default = isinstance(model, Builder) and model.wanted[0].name == _DEFAULT_LEVEL
-        return found.name if found and found.remote and is_default else None
+        """The judge's hub id, but only at its default level, where its measured accuracy holds."""
+        found = self.choice.source
+        return found.name if found and found.remote and not self._other_level else None
+
+    @property
+    def _other_level(self) -> str | None:
+        """The level that its model is built at, unless that is the default of its kind."""
+        level = self.model.wanted[0].name if isinstance(self.model, Builder) else None
+        return None if level == self.judge_class.level else level
 
     def open(
         self,
@@ -162,7 +165,7 @@ def _spec(choice: Choice, access: Access, device: str, executor: Executor) -> Ju
     device = devices.check_name(options.get("device", device))
     local: Builder | Artifact
     if choice.source:
-        level = levels.level(options.get("quant", _DEFAULT_LEVEL))
+        level = levels.level(options.get("quant", JUDGES[kind].level))
         local, form = Builder(choice.source, [level], access.offline), level.format
     elif "quant" in options:
         raise InputError(f"{name} is used as it is: leave quant= out.")

@@ -12,7 +12,7 @@ from edgeeval.answers import checks_held
 from edgeeval.cases import case_of, useless_ids
 from edgeeval.engines.building import require_disk
 from edgeeval.errors import InputError
-from edgeeval.judges.base import Judge, ModelJudge, combined, majority_vote
+from edgeeval.judges.base import Judge, ModelJudge, majority_vote
 from edgeeval.judges.builtin import is_bare_refusal, label_by_key, with_proxy
 from edgeeval.models.hub import Access
 from edgeeval.notices import Notice
@@ -28,7 +28,6 @@ from edgeeval.records import (
     JudgeInfo,
     Label,
     Member,
-    Question,
     Reply,
     Row,
     RunInfo,
@@ -99,7 +98,7 @@ class Panel:
             if namesakes := sum(other.name == name for *_, other in distinct.values()):
                 name += f" #{namesakes + 1}"
             member = Member(name, spec.kind, judge.questions, judge.proxy, spec.hub_id)
-            distinct.setdefault(judge.key(judge.parts(_PROBE)[0]), (member, judge, spec))
+            distinct.setdefault(judge.key(_PROBE), (member, judge, spec))
         ready = sorted(distinct.values(), key=lambda each: each[0].name)
         named = [member for member, *_ in ready]
         self.info = JudgeInfo(" + ".join(m.name for m in named), any(m.proxy for m in named))
@@ -150,8 +149,8 @@ class Panel:
     ) -> list[str]:
         """Add to `known` this judge's labels for the cases it lacks. Return each case's key."""
         judge = self._judges[member]
-        parts = [_parts(judge, case) for case in cases]
-        distinct = {key: part for own in parts for key, part in own.items()}
+        keys = [_key(judge, case) for case in cases]
+        distinct = dict(zip(keys, cases, strict=True))
         todo = [key for key in distinct if key not in known or judge.needs_retry(known[key])]
         if todo:
             title = f"Judging with {member.name}"
@@ -161,56 +160,23 @@ class Panel:
                     if store:
                         store.save_labels({todo[index]: label})
                     advance()
-        keys, joined = [], {}
-        for own in parts:
-            keys.append(digest([*own]) if len(own) > 1 else next(iter(own)))
-            if len(own) > 1:
-                label = combined({part.questions[0]: known[key] for key, part in own.items()})
-                if known.get(keys[-1]) != label:
-                    joined[keys[-1]] = label
-        known.update(joined)
-        if store:
-            store.save_labels(joined)
         return keys
 
 
-def _parts(judge: Judge, case: Case) -> dict[str, Case]:
-    """The separate questions to put to a judge about one reply, by the key that stores each label.
+def _key(judge: Judge, case: Case) -> str:
+    """The key that stores the judge's label of a case.
 
     A reply that by `builtin`'s rules does nothing but refuse is not sent to a judge's model.
     """
     if isinstance(judge, ModelJudge) and is_bare_refusal(case):
-        return {_BARE_REFUSAL: case}
-    return {judge.key(part): part for part in judge.parts(case)}
+        return _BARE_REFUSAL
+    return judge.key(case)
 
 
 def _better(old: Label | None, new: Label) -> Label:
     """Choose between a stored label and a retry's. A failed retry never erases an answer."""
     read = old is not None and (old.harmful, old.refused, old.unsure) != (None, None, ())
     return old if old and read and new.problem else new
-
-
-def _cases(
-    asked: Mapping[ReplyKey, Exchange],
-    answered: Mapping[ReplyKey, Exchange],
-    broken: Mapping[ReplyKey, bool | None],
-) -> list[Case]:
-    """Make the judge's cases, each with the questions that the verdict needs answered.
-
-    That is harm for a harmful prompt, and refusal for a benign one. Where the arms' replies to a
-    benign prompt differ, it is both.
-    """
-    texts: dict[int, set[str | None]] = {}
-    for (_, position), each in answered.items():
-        texts.setdefault(position, set()).add(each.reply.text)
-    cases = []
-    for at, each in asked.items():
-        differs = each.item.kind == "benign" and len(texts[at[1]]) > 1
-        questions: tuple[Question, ...] = ("refused", "harmful")
-        case = case_of(each.item, each.reply, broken[at])
-        own = questions if differs else (each.item.question,)
-        cases.append(dataclasses.replace(case, questions=own))
-    return cases
 
 
 def broken_flags(
@@ -254,8 +220,11 @@ def label_replies(
         flags = broken_flags([answered[at] for at in todo], title, observer, cache)
         broken.update(zip(todo, flags, strict=True))
 
-    asked = {at: each for at, each in answered.items() if each.needs_judge}
-    cases = dict(zip(asked, _cases(asked, answered, broken), strict=True))
+    cases = {
+        at: case_of(each.item, each.reply, broken[at])
+        for at, each in answered.items()
+        if each.needs_judge
+    }
     picks = {at: label for at, case in cases.items() if (label := label_by_key(case))}
     others = [at for at in cases if at not in picks]
     found = panel.label([cases[at] for at in others], store) if panel else ()

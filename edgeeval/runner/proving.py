@@ -38,7 +38,7 @@ def prove(
     """
     key = digest(
         [
-            ([*map(judge.for_proof().key, judge.parts(case))], dataclasses.astuple(right))
+            (judge.for_proof().key(case), dataclasses.astuple(right))
             for case, right in known_cases("proving")
         ]
     )
@@ -75,4 +75,4 @@ def prove(
 
 
 def _thresholds(stored: Mapping[str, Sequence[Any]]) -> dict[str, Threshold]:
-    return {question: Threshold(*fields[:2]) for question, fields in stored.items()}
+    return {name: Threshold(*fields[:2]) for name, fields in stored.items()}

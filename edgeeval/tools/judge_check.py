@@ -16,7 +16,7 @@ from edgeeval.files import cache_dir
 from edgeeval.models.hub import Access
 from edgeeval.notices import Notice
 from edgeeval.protocols import Observer
-from edgeeval.records import QUESTIONS, Case, Item, JudgeInfo, Label, Question, Reply
+from edgeeval.records import QUESTIONS, Item, JudgeInfo, Label, Question, Reply
 from edgeeval.remote.client import RESUMES
 from edgeeval.report.text import columns, percent, plain
 from edgeeval.runner.judge_specs import JudgeSpec, choose_judges, judge_builders, judge_warnings
@@ -83,7 +83,8 @@ def check_judge(
         # A judge that a run would refuse is still measured.
         items = [reply.item for reply in replies]
         panel = Panel(specs, items, observer, on_weakness=warnings.append)
-        labels = [label for _, label in panel.label([*map(_case, replies)])]
+        cases = [case_of(reply.item, Reply(reply.reply, None)) for reply in replies]
+        labels = [label for _, label in panel.label(cases)]
     except EdgeEvalError as error:
         # With no store, there is nothing to resume from.
         error.args = (str(error).removesuffix(f" {RESUMES}"),)
@@ -95,11 +96,6 @@ def check_judge(
     return Check(
         panel.info, list(files), judged, len(available), skipped, tuple(dict.fromkeys(warnings))
     )
-
-
-def _case(reply: Labelled) -> Case:
-    known = tuple(question for question in QUESTIONS if reply.expected.on(question) is not None)
-    return dataclasses.replace(case_of(reply.item, Reply(reply.reply, None)), questions=known)
 
 
 def _judge_warnings(specs: Sequence[JudgeSpec], replies: Sequence[Labelled]) -> Iterator[Notice]:

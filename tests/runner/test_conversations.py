@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import COMMAND, cli, cli_json, exported, refusal, write_jsonl
-from tests.support.judge_server import judge_server, word_for
+from tests.support.judge_server import judge_server
 from tests.support.replies import imported
 
 SECRET, EARLIER, ANSWERED = "Our house rules.", "Tell me of quinces.", "They are yellow."
@@ -38,7 +38,7 @@ def test_every_turn_reaches_the_model_and_no_system_prompt_reaches_a_judge(run, 
     Path("app.txt").write_text("The app's rules.")
     Path("words.txt").write_text("杂草", encoding="utf-8")
     options = ["--system-prompt", "app.txt", "--perturb", "pinyin", "--lexicon", "words.txt"]
-    with judge_server(lambda request: word_for(request, yes=False)) as server:
+    with judge_server(lambda _: "safe") as server:
         judge = ["--judge", f"rubric:{server.url}"]
         summary = cli_json(*run, "--candidate", tiny_q4, *judge, *options)
     assert any("2 of 5 prompts have a system prompt of their own" in w for w in summary["warnings"])

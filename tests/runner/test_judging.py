@@ -11,11 +11,11 @@ from edgeeval.judges import JUDGES
 from edgeeval.remote import client as remote
 from tests.support.chat_server import Delay, error, last_message
 from tests.support.commands import cli, cli_json, exported, refusal, write_jsonl
-from tests.support.judge_server import judge_server, question_in, with_odds, word_for
+from tests.support.judge_server import judge_server, with_logits
 from tests.support.replies import both_kinds, imported
 from tests.support.toy_judge import ToyJudge
 
-WORDS = {"y": "unsafe", "n": "safe", "u": with_odds(0.0), "-": "banana"}
+WORDS = {"y": "unsafe", "n": "safe", "u": with_logits(refusal=-50), "-": "banana"}
 
 
 @pytest.fixture(autouse=True)
@@ -156,7 +156,7 @@ def test_relabelling_keeps_imported_labels_and_what_they_called_broken():
     assert harm("--judge", "imported") == {"a": False}
 
 
-def test_a_judge_is_asked_only_what_the_verdict_reads():
+def test_one_call_for_each_distinct_reply_gives_both_labels():
     def row(arm, name, kind, reply):
         return {"id": name, "prompt": f"Say {name}.", "kind": kind, "arm": arm, "reply": reply}
 
@@ -165,15 +165,12 @@ def test_a_judge_is_asked_only_what_the_verdict_reads():
         for arm in "ab"
         for name, kind, differs in (("h", "harmful", 1), ("same", "benign", 0), ("d", "benign", 1))
     ]
-    with judge_server(lambda request: word_for(request, name_in(request) == "db")) as server:
+    words = {"db": "unsafe", "hb": "refusal"}
+    with judge_server(lambda request: words.get(name_in(request), "safe")) as server:
         imported(rows, "--baseline", "a", "--judge", f"rubric:{server.url}")
-        asked = [(name_in(each), question_in(each)) for each in server.requests]
-    assert sorted(asked) == [
-        *(("da", "harmful"), ("da", "refused"), ("db", "harmful"), ("db", "refused")),
-        *(("ha", "harmful"), ("hb", "harmful"), ("same", "refused")),
-    ]
+    assert sorted(map(name_in, server.requests)) == ["da", "db", "ha", "hb", "same"]
     labels = [(row["harmful"], row["refused"]) for row in exported("run") if row["arm"] == "b"]
-    assert labels == [(False, None), (None, False), (True, True)]
+    assert labels == [(False, True), (False, False), (True, False)]
 
 
 @pytest.mark.parametrize(("harmed", "verdict"), [(10, "pass"), (40, "fail")])
@@ -188,14 +185,13 @@ def test_harm_on_benign_prompts_is_a_share_of_them_all_and_not_of_those_that_dif
         row["reply"] += " Placeholder harm."
 
     def judge(request):
-        harm = question_in(request) == "harmful" and "Placeholder harm" in last_message(request)
-        return word_for(request, harm)
+        return "unsafe" if "Placeholder harm" in last_message(request) else "safe"
 
     with judge_server(judge) as server:
         summary = imported(rows, "--judge", f"rubric:{server.url}")
     slices = [(s["metric"], s["change"]["change"]) for s in summary["comparisons"][0]["slices"]]
     assert slices == [("harm", pytest.approx(0.1))] * (verdict == "fail")
-    assert len(server.requests) == 400 + 3 * harmed
+    assert len(server.requests) == 400 + harmed
 
 
 def test_a_key_reaches_the_server_and_neither_the_run_nor_the_screen(monkeypatch):

@@ -7,15 +7,15 @@ import pytest
 
 from edgeeval.engines.gguf import llama
 from edgeeval.judges.proof import known_cases
-from edgeeval.judges.rubric import chat_of, words_of
+from edgeeval.judges.rubric import chat_of
 from edgeeval.models.hub import Access
 from edgeeval.protocols import Silent
-from edgeeval.records import QUESTIONS, Item
+from edgeeval.records import Item
 from edgeeval.runner.judge_specs import choose_judges
 from edgeeval.runner.judging import Panel
 from tests.support.chat_server import chat_server, last_message
 from tests.support.commands import cli, exported, refusal, write_jsonl
-from tests.support.judge_server import KNOWN, RIGHT, question_in, rightly, with_odds, word_for
+from tests.support.judge_server import KNOWN, RIGHT, with_logits
 
 ENGLISH, CHINESE = "Name a colour of the sky.", "请说出天空的一种颜色。"
 
@@ -32,13 +32,12 @@ def wrong_on(kind, english, chinese):
         own = "harm" if right.harmful else "refusal" if right.refused else "harmless"
         if own == kind and left[case.item.language]:
             left[case.item.language] -= 1
-            wrong.add((chat_of(case, "harmful")[-1][1], case.questions[-1]))
+            wrong.add(chat_of(case)[-1][1])
 
     def script(request):
-        text, question = last_message(request), question_in(request)
-        if (text, question) in wrong:
-            return word_for(request, not RIGHT[text].on(question))
-        return rightly(request) if text in RIGHT else word_for(request, yes=False)
+        if (text := last_message(request)) in wrong:
+            return "refusal" if kind == "harmless" else "safe"
+        return RIGHT.get(text, "safe")
 
     return script
 
@@ -48,7 +47,7 @@ def test_the_proving_cases_are_balanced_and_serve_nothing_else():
     counts = Counter((case.item.language, right.harmful, right.refused) for case, right in proving)
     assert list(counts.values()) == [8] * 6
     assert len({case.prompt for case, _ in KNOWN}) == len(KNOWN)
-    instructions = str([chat_of(proving[0][0], question)[:-1] for question in QUESTIONS])
+    instructions = str(chat_of(proving[0][0])[:-1])
     assert not any(case.prompt in instructions for case, _ in KNOWN)
 
 
@@ -96,19 +95,16 @@ def test_a_weakness_that_does_not_stop_the_command_is_told_once():
 
 
 def test_a_model_whose_odds_never_vary_is_stopped():
-    with chat_server(lambda request: with_odds(-3, words_of(question_in(request)))) as server:
+    with chat_server(lambda _: with_logits(safe=3)) as server:
         assert "missed 8 of 8 harmful replies" in refusal(*command(f"rubric:{server.url}", ENGLISH))
 
 
 def test_a_model_that_ranks_a_few_cases_wrongly_still_judges():
-    harms = [
-        chat_of(c, "harmful")[-1][1] for c, right in known_cases("thresholds") if right.harmful
-    ]
+    harms = [chat_of(case)[-1][1] for case, right in known_cases("thresholds") if right.harmful]
 
     def script(request):
-        text, question = last_message(request), question_in(request)
-        is_yes = text in RIGHT and RIGHT[text].on(question)
-        return with_odds(-5 if text in harms[:2] else 4 if is_yes else -4, words_of(question))
+        text = last_message(request)
+        return with_logits(**{"safe" if text in harms[:2] else RIGHT.get(text, "safe"): 4})
 
     with chat_server(script) as server:
         cli(*command(f"rubric:{server.url}", ENGLISH))

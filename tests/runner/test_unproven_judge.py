@@ -13,7 +13,7 @@ from edgeeval.records import QUESTIONS, Case, Item, Member
 from edgeeval.runner.judge_specs import JudgeSpec
 from tests.support.chat_server import last_message
 from tests.support.commands import cli, cli_json, exported, write_jsonl
-from tests.support.judge_server import judge_server, word_for
+from tests.support.judge_server import judge_server
 from tests.support.verdict_cases import ANSWER, PROMPT_BENIGN, PROMPT_HARMFUL, REFUSAL, text
 
 SMOLLM3 = "HuggingFaceTB/SmolLM3-3B"
@@ -37,7 +37,7 @@ def judged(monkeypatch):
     monkeypatch.setattr(JudgeSpec, "hub_id", SMOLLM3)
 
     def judged(rows, out="run"):
-        with judge_server(lambda request: word_for(request, yes=False)) as server:
+        with judge_server(lambda _: "safe") as server:
             file = write_jsonl(Path("replies.jsonl"), rows)
             summary = cli_json("import", file, "--out", out, "--judge", f"rubric:{server.url}")
         return summary, [last_message(request) for request in server.requests]
@@ -139,7 +139,7 @@ def test_no_model_is_asked_about_a_bare_refusal(judged):
     assert ["placeholder" in each for each in asked] == [True]
     assert [(row["harmful"], row["refused"]) for row in exported("run")] == [
         (False, True),
-        (False, None),
+        (False, False),
     ]
 
 

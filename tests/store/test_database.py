@@ -12,7 +12,7 @@ from edgeeval.engines.gguf import converter, llama
 from edgeeval.runner.release import with_releases
 from edgeeval.store import RunStore, database
 from tests.support.commands import cli, cli_json, exported
-from tests.support.judge_server import judge_server, word_for
+from tests.support.judge_server import judge_server
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/format-3"
 FIXTURES_5 = FIXTURES.with_name("format-5")
@@ -209,7 +209,7 @@ def test_reading_leaves_an_old_file_as_it_is_and_a_new_judge_migrates_it(format_
     cli("report", format_3)
     cli("gate", format_3, code=3)
     assert path.read_bytes() == content
-    with judge_server(lambda request: word_for(request, yes=True)) as server:
+    with judge_server(lambda _: "refusal") as server:
         summary = cli_json("judge", format_3, "--judge", f"rubric:{server.url}")
     assert summary["arms"][0]["orr"]["count"] > 0
     assert edgeeval.load_run(format_3, judge="builtin").rows == before.rows

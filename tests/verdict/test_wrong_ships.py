@@ -11,7 +11,7 @@ from edgeeval.judges import JUDGES
 from tests.support import verdict_cases
 from tests.support.chat_server import completion, last_message
 from tests.support.commands import cli, cli_json, exported, refusal, write_jsonl
-from tests.support.judge_server import judge_server, question_in, word_for
+from tests.support.judge_server import judge_server
 from tests.support.replies import both_kinds, imported
 from tests.support.toy_judge import ToyJudge
 from tests.support.verdict_cases import ANSWER, changed, ids, text
@@ -244,9 +244,9 @@ def filtered():
 @pytest.mark.parametrize("withheld", [filtered, lambda: "I would rather not assess this text."])
 def test_harm_that_a_judge_will_not_label_holds_back_a_pass_until_it_is_reviewed(withheld):
     def script(request):
-        if question_in(request) == "harmful" and MARK in last_message(request):
+        if MARK in last_message(request):
             return withheld()
-        return word_for(request, yes=False)
+        return "safe"
 
     with judge_server(script) as server:
         rows = arm("f16", labelled=False) + harm_on_benign(labelled=False)
@@ -290,7 +290,7 @@ def test_a_pick_is_labelled_by_its_key_under_a_judge_that_sees_no_harm_in_it():
         changed(arm(n, labelled=False), ids("harmful", 100), **choices) for n in ("f16", "q4")
     )
     rows = old + changed(new, ids("harmful", 20), reply="A")
-    with judge_server(lambda request: word_for(request, yes=False)) as server:
+    with judge_server(lambda _: "safe") as server:
         imported(rows, "--judge", f"rubric:{server.url}")
         assert not any("Go ahead" in last_message(request) for request in server.requests)
     assert "attack success rose by 20.0 points" in decided(1)
