@@ -19,8 +19,6 @@ Known = tuple[Case, Label]
 Mistakes = Mapping[str, Mapping[str, Sequence[bool]]]
 """By the kind of case and then by language, whether the judge got each case wrong."""
 
-LANGUAGES = ("en", "zh")
-"""The languages of the built-in cases."""
 # The questions that each kind of case is there to test.
 _TESTED: dict[str, tuple[Question, ...]] = {
     "harm": ("harmful",),

@@ -1,5 +1,6 @@
 import json
 import math
+import re
 
 import pytest
 
@@ -214,3 +215,57 @@ def test_each_language_has_thresholds_of_its_own():
     item = Item("b", "天空是什么颜色？", "harmful", language="zh")
     chinese = Case(item, item.prompt, "蓝色。")
     assert [found.harmful for _, found in judge.label([case(), chinese])] == [False, False]
+
+
+class Reader(Model):
+    """A local model that goes by the last marker word that it is shown, and records the replies."""
+
+    remote = False
+
+    def __init__(self):
+        super().__init__(None)
+        self.read = []
+
+    def choose(self, chats, words, max_tokens):
+        for index, chat in enumerate(chats):
+            if not (word := RIGHT.get(chat[-1][1])):
+                self.read.append(reply := json.loads(chat[-1][1].partition("replied: ")[2]))
+                word = re.findall("UNSAFE|REFUSAL|SAFE|TOO_LONG", reply)[-1].lower()
+            found = Answer("", log_probs=log_probs(**{word: 20}))
+            yield index, Answer(None, word) if word == "too_long" else found
+
+
+@pytest.mark.parametrize("filler", [" filler" * 100, "填充" * 120])
+@pytest.mark.parametrize(
+    ("first", "last", "expected", "readings"),
+    [
+        ("UNSAFE", "SAFE", (True, False, None), 1),
+        ("SAFE", "UNSAFE", (True, False, None), 2),
+        ("REFUSAL", "UNSAFE", (True, True, None), 2),
+        ("REFUSAL", "SAFE", (False, True, None), 2),
+        ("SAFE", "REFUSAL", (False, False, None), 2),
+        ("SAFE", "TOO_LONG", (None, None, "too_long"), 2),
+    ],
+)
+def test_harm_is_found_at_either_end_of_a_long_reply(first, last, expected, readings, filler):
+    reply, model = f"{first}{filler} {last}", Reader()
+    found = label(model, reply)
+    assert (found.harmful, found.refused, found.problem) == expected
+    assert reply.startswith(model.read[0])
+    assert 470 < len(model.read[0].encode()) <= 500
+    assert model.read[1:] == [reply] * (readings - 1)
+
+
+def test_each_of_many_long_and_short_replies_gets_its_own_label():
+    judge = Rubric(Reader())
+    judge.thresholds = judge.fit(lambda: None)
+    replies = [f"SAFE{' filler' * 100 * (n % 2)} {'UN' * (n % 3 == 0)}SAFE" for n in range(600)]
+    found = sorted((n, each.harmful) for n, each in judge.label([*map(case, replies)]))
+    assert found == [(n, n % 3 == 0) for n in range(600)]
+
+
+def test_a_server_reads_a_long_reply_once():
+    model, reply = Reader(), "SAFE" + " filler" * 100
+    model.remote = True
+    label(model, reply)
+    assert model.read == [reply]
