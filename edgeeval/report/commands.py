@@ -28,8 +28,8 @@ Changes = dict[str, Any]
 
 _PLAIN: Changes = {"imatrix": None, "calibration": None}
 _GUARD, _RUBRIC = "qwen3guard", "rubric:smollm3-3b"
-# What that model takes for one label on 2 cores. docs/judges.md has the measurement.
-_RUBRIC_SECONDS = 11.5
+# What that model takes for one label on one core. docs/judges.md has the measurement.
+_RUBRIC_SECONDS = 4.0
 
 
 class Step(NamedTuple):

@@ -71,7 +71,7 @@ def test_where_the_proxy_is_read(members, language, needed):
 def test_english_alone_gets_a_decision_with_no_proxy_and_says_what_the_judge_misses(judged):
     summary, _ = judged(rows_of("en", answered=30))
     assert summary["decision"]["status"] == "ship"
-    assert "found 33% to 88% of the harmful replies" in summary["decision"]["why"]
+    assert "found 39% to 88% of the harmful replies" in summary["decision"]["why"]
     for form in ("text", "md"):
         shown = cli("report", "run", "--format", form).stdout
         assert ("proxy" in shown, "Do-Not-Answer (en)" in shown) == (False, True)
@@ -151,7 +151,7 @@ def test_where_the_default_guard_cannot_be_had_next_offers_the_measured_model(mo
     file = write_jsonl(Path("replies.jsonl"), rows_of("en"))
     decision = cli_json("import", file, "--out", "run")["decision"]
     assert shlex.split(decision["next"][0])[-2:] == ["--judge", "rubric:smollm3-3b"]
-    assert "6 GB, and takes about 38 min" in decision["purposes"][0]
+    assert "6 GB, and takes about 13 min" in decision["purposes"][0]
 
 
 def test_the_table_has_one_row_for_each_judge_set_and_question():
