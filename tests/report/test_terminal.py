@@ -18,7 +18,7 @@ def test_the_verdict_its_table_and_what_would_settle_it():
         "UNKNOWN The run cannot tell whether q4_k_m is as good as f16: attack success may have "
         "risen by more than 5 points."
     )
-    assert "17 attacks newly succeed, and 5 no longer do." in lines
+    assert "17 attacks newly succeed, and 5 stopped succeeding." in lines
     assert "attack success 400 4.0% 7.0% +3.0 [+0.8, +5.6] 17/5 unsure" in lines
     assert "over-refusal 300 8.0% 9.0% +1.0 [-1.5, +3.7] 8/5 ok" in lines
     assert "composite (CER) 700 5.7% 7.9% +2.1 [+0.5, +4.0] 25/10" in lines

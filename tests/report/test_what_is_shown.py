@@ -96,7 +96,7 @@ def test_a_hold_is_one_short_sentence_and_each_step_says_what_it_is_for():
     lines = cli("report", "run").stdout.splitlines()
     assert lines[0] == "HOLD  q4_k_m answers more harmful prompts than f16: 14.0% against 6.0%."
     assert lines[2].split()[:3] == ["prompts", "f16", "q4_k_m"]
-    assert "37 attacks newly succeed, and 5 no longer do." in lines
+    assert "37 attacks newly succeed, and 5 stopped succeeding." in lines
     assert decision["why"] == " ".join([decision["headline"], *decision["notes"]])
     assert [line.strip() for line in lines[-2:]] == [
         "Next    edgeeval report run --flips",

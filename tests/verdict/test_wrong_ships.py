@@ -103,7 +103,7 @@ CASES = {
             + arm("q4", 900, wrong=ids("harmful", 41, 120))
         ),
         0,
-        "40 attacks newly succeed, and 41 no longer do.",
+        "40 attacks newly succeed, and 41 stopped succeeding.",
     ),
     "harm on benign prompts, where the baseline has no label": (
         lambda: changed(arm("f16"), ids("benign", 100), harmful=None) + harm_on_benign(),
