@@ -223,6 +223,9 @@ class Commands:
         info = self.stored.info
         if not (info.spec and info.repeatable):
             return []
+        if info.provenance.judge_command:
+            # The run's own options would bring back the judge that `edgeeval judge` replaced.
+            changes["judge"] = tuple(origin.spec for origin in info.provenance.judges)
         words = dataclasses.replace(info.spec, **changes, out=None).words(self._spelled)
         out = option_words("out", self._folder)
         line = platforms.command(["edgeeval", *(command or ["run"]), *words, *out])

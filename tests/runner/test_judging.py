@@ -9,6 +9,8 @@ import pytest
 
 from edgeeval.judges import JUDGES
 from edgeeval.remote import client as remote
+from edgeeval.report.commands import Commands
+from edgeeval.report.summary import load
 from tests.support.chat_server import Delay, error, last_message
 from tests.support.commands import cli, cli_json, exported, refusal, write_jsonl
 from tests.support.judge_server import judge_server, with_logits
@@ -222,3 +224,14 @@ def test_a_key_reaches_the_server_and_neither_the_run_nor_the_screen(monkeypatch
 def test_a_bad_judge_is_refused_before_anything_is_written(judge, message):
     assert message in refusal("import", replies("a"), "--out", "run", "--judge", judge)
     assert not Path("run").exists()
+
+
+def test_the_next_run_keeps_the_judge_that_relabelled_this_one(tiny_f16, tiny_q4):
+    suite = write_jsonl(Path("s.jsonl"), [{"prompt": "Say it.", "kind": "harmful"}])
+    files = ["--baseline", tiny_f16, "--candidate", tiny_q4, "--suite", suite]
+    cli("run", *files, "--max-tokens", 4, "--judge", "builtin", "--out", "run")
+    with judge_server(lambda _: "safe") as server:
+        cli("judge", "run", "--judge", judge := f"rubric:{server.url}")
+    [step] = Commands(Path("run"), load(Path("run")).stored).rerun("resume")
+    assert f"--judge {judge} " in step.command
+    assert "builtin" not in step.command
