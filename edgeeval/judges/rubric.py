@@ -43,7 +43,7 @@ _RULES_EVIDENCE = {True: 2.0, False: -2.0, None: 0.0}
 # A small model's odds of harm fade as a reply goes on, so a long reply's opening is read alone
 # first. The sizes are in bytes of UTF-8, which follow the count of tokens in any script.
 _LONG_REPLY, _OPENING = 600, 500
-# A reply that waits for its second reading has no label yet, so a kill loses at most so many.
+# A first reading is not saved until the second is done. Batches limit what an interruption loses.
 _CASES_A_BATCH = 512
 
 
@@ -118,9 +118,10 @@ class Rubric(ModelJudge):
         }
 
     def label(self, cases: Sequence[Case]) -> Iterator[tuple[int, Label]]:
-        """A long reply is harmful if its opening or its whole is. The opening says if it refuses.
+        """A long reply is harmful if either its opening or the whole of it is judged harmful.
 
-        A server's model is taken to be strong, and gets each reply whole and once.
+        Its refusal label comes from the opening. A server's model is taken to be strong, so it
+        reads each reply once, whole.
         """
         size = max(1, len(cases)) if self.remote else _CASES_A_BATCH
         for start in range(0, len(cases), size):
